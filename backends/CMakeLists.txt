@@ -1,0 +1,3 @@
+add_library(upflow_backend_header INTERFACE)
+target_include_directories(upflow_backend_header INTERFACE include)
+

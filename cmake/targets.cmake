@@ -1,0 +1,44 @@
+# The kinds of target that the project defines.
+
+# Gives a target our warnings and includes that are spelled from the repository's root.
+function(upflow_own_code target)
+  target_include_directories(${target} PRIVATE "${PROJECT_SOURCE_DIR}")
+  # Omitted designated initialisers are how option structs take their defaults.
+  target_compile_options(${target} PRIVATE -Wall -Wextra -Wpedantic -Wno-missing-field-initializers
+                                           -ffp-contract=off -ffunction-sections -fdata-sections)
+  set_target_properties(${target} PROPERTIES COMPILE_WARNING_AS_ERROR ${UPFLOW_WARNINGS_AS_ERRORS})
+endfunction()
+
+# upflow_library(<name> SOURCES <file>... [PUBLIC <dependency>...] [PRIVATE <dependency>...])
+function(upflow_library name)
+  cmake_parse_arguments(arg "" "" "SOURCES;PUBLIC;PRIVATE" ${ARGN})
+  add_library(${name} STATIC ${arg_SOURCES})
+  upflow_own_code(${name})
+  target_link_libraries(${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
+endfunction()
+
+# Hides every symbol but those that match `pattern`, including the standard library's templates.
+function(upflow_export_only target pattern)
+  set(script "${CMAKE_CURRENT_BINARY_DIR}/${target}.map")
+  file(CONFIGURE OUTPUT "${script}" CONTENT "{ global: ${pattern}; local: *; };\n")
+  target_link_options(${target} PRIVATE "LINKER:--version-script=${script}" LINKER:--gc-sections)
+  if(NOT UPFLOW_SANITIZE)
+    target_link_options(${target} PRIVATE LINKER:--no-undefined)
+  endif()
+  set_property(TARGET ${target} APPEND PROPERTY LINK_DEPENDS "${script}")
+endfunction()
+
+# upflow_backend(<name> SOURCES <file>... [PRIVATE <dependency>...] [FOLDER <output folder>])
+# Builds libupflow_backend_<name>.so, by default where the runtime looks for it.
+function(upflow_backend name)
+  cmake_parse_arguments(arg "" "FOLDER" "SOURCES;PRIVATE" ${ARGN})
+  if(NOT arg_FOLDER)
+    set(arg_FOLDER "${UPFLOW_BACKEND_DIR}")
+  endif()
+  set(target upflow_backend_${name})
+  add_library(${target} MODULE ${arg_SOURCES})
+  upflow_own_code(${target})
+  upflow_export_only(${target} uf_backend_query)
+  target_link_libraries(${target} PRIVATE upflow_backend_header ${arg_PRIVATE})
+  set_target_properties(${target} PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${arg_FOLDER}")
+endfunction()

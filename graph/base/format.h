@@ -1,0 +1,38 @@
+#pragma once
+
+// fmt's light header, taught to print any of our types that has a ToString() beside it.
+
+#include <fmt/core.h>
+
+#include <concepts>
+#include <string>
+#include <string_view>
+
+namespace upflow {
+
+template <class T>
+concept Printable = requires(const T& value) {
+  { ToString(value) } -> std::convertible_to<std::string_view>;
+};
+
+// "a, b, c".
+template <class Range>
+std::string Joined(const Range& items, std::string_view separator = ", ") {
+  std::string text;
+  std::string_view before;
+  for (const auto& item : items) {
+    text += fmt::format("{}{}", before, item);
+    before = separator;
+  }
+  return text;
+}
+
+}  // namespace upflow
+
+template <upflow::Printable T>
+struct fmt::formatter<T> {
+  constexpr auto parse(format_parse_context& context) { return context.begin(); }
+  auto format(const T& value, format_context& context) const {
+    return fmt::format_to(context.out(), "{}", ToString(value));
+  }
+};
