@@ -7,11 +7,12 @@
 #include <concepts>
 #include <string>
 #include <string_view>
+#include <type_traits>
 
 namespace upflow {
 
 template <class T>
-concept Printable = requires(const T& value) {
+concept Printable = (std::is_class_v<T> || std::is_enum_v<T>) && requires(const T& value) {
   { ToString(value) } -> std::convertible_to<std::string_view>;
 };
 

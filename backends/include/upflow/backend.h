@@ -276,9 +276,10 @@ typedef struct ufb_launch_args {
   void* workspace;
   const char* label; /* Names the node, for errors that surface later. Lives until the stream is next synchronised. */
   void* context;
-  /* Each output with a negative extent must get its shape and memory here. Returns NULL and sets `*data`, or an error
-   * to pass on. The characters of a string output must live until the next call on the instance. */
-  ufb_error* (*allocate_output)(void* context, int32_t value, const int64_t* dims, void** data);
+  /* Each output with a negative extent must get its shape and memory here. Returns 0 and sets `*data`, or an error
+   * code: then the launch fails, and the runtime reports the cause. The characters of any string output must live until
+   * the next call on the instance. */
+  int32_t (*allocate_output)(void* context, int32_t value, const int64_t* dims, void** data);
 } ufb_launch_args;
 
 enum { UFB_COPY_TO_DEVICE = 1, UFB_COPY_TO_HOST = 2, UFB_COPY_ON_DEVICE = 3 };
