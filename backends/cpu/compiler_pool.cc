@@ -1,0 +1,85 @@
+#include "backends/cpu/compiler_pool.h"
+
+#include <chrono>
+
+namespace upflow::cpu {
+namespace {
+
+constexpr std::chrono::milliseconds kIdleLife(250);
+
+}  // namespace
+
+CompilerPool::~CompilerPool() {
+  {
+    const Lock lock(mutex_);
+    is_closing_ = true;
+  }
+  closing_.notify_all();
+  if (reaper_.joinable()) reaper_.join();
+}
+
+Result<std::vector<std::string>> CompilerPool::Compile(const std::vector<CompileRequest>& requests) {
+  Lock lock(mutex_);
+  // Waiting comes last, so that callers who need the same several pieces share the work.
+  std::vector<std::shared_ptr<const Job>> jobs;
+  for (const CompileRequest& request : requests) {
+    const Job& job = *jobs.emplace_back(JoinOrRun(Encode(request), lock));
+    if (job && !job->ok()) break;
+  }
+  std::vector<std::string> pieces;
+  for (const std::shared_ptr<const Job>& job : jobs) {
+    job_ended_.wait(lock, [&] { return job->has_value(); });
+    UF_ASSIGN_OR_RETURN(pieces.emplace_back(), **job);
+  }
+  return pieces;
+}
+
+std::shared_ptr<const CompilerPool::Job> CompilerPool::JoinOrRun(const std::string& request, Lock& lock) {
+  if (const auto known = jobs_.find(request); known != jobs_.end()) return known->second;
+  const auto job = std::make_shared<Job>();
+  jobs_.emplace(request, job);
+  lock.unlock();
+  Result<std::string> code = Guarded([&] { return AskWorker(request); });
+  lock.lock();
+  if (!code.ok()) jobs_.erase(request);
+  job->emplace(std::move(code));
+  job_ended_.notify_all();
+  return job;
+}
+
+Result<std::string> CompilerPool::AskWorker(const std::string& request) {
+  std::unique_ptr<Worker> worker;
+  if (const Lock lock(mutex_); !idle_.empty()) {
+    worker = std::move(idle_.back());
+    idle_.pop_back();
+  }
+  if (worker == nullptr) {
+    UF_ASSIGN_OR_RETURN(worker, Worker::Start(path_, timeout_seconds_));
+  }
+  UF_ASSIGN_OR_RETURN(CompileReply reply, worker->Ask(request));
+  Park(std::move(worker));
+  if (!reply.error.empty()) return BuildFailure("the compiler failed: {}", reply.error);
+  return std::move(reply.code);
+}
+
+void CompilerPool::Park(std::unique_ptr<Worker> worker) {
+  const Lock lock(mutex_);
+  idle_.push_back(std::move(worker));
+  ++times_parked_;
+  if (reaper_runs_) return;
+  if (reaper_.joinable()) reaper_.join();
+  reaper_ = std::thread([this] { EndIdleWorkers(); });
+  reaper_runs_ = true;
+}
+
+void CompilerPool::EndIdleWorkers() {
+  Lock lock(mutex_);
+  for (uint64_t seen = 0; seen != times_parked_ && !is_closing_;) {
+    seen = times_parked_;
+    closing_.wait_for(lock, kIdleLife, [&] { return is_closing_; });
+  }
+  idle_.clear();
+  reaper_runs_ = false;
+}
+
+}  // namespace upflow::cpu

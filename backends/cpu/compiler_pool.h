@@ -1,0 +1,49 @@
+#pragma once
+
+#include <condition_variable>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "backends/cpu/worker.h"
+
+namespace upflow::cpu {
+
+// Compiles each distinct request once. There are as many workers as callers at a time; they are reused, and ended soon
+// after the last request.
+class CompilerPool {
+ public:
+  CompilerPool(std::string path, double timeout_seconds) : path_(std::move(path)), timeout_seconds_(timeout_seconds) {}
+  ~CompilerPool();
+
+  // The code for each request. Any thread may call this.
+  Result<std::vector<std::string>> Compile(const std::vector<CompileRequest>& requests);
+
+ private:
+  using Lock = std::unique_lock<std::mutex>;
+  using Job = std::optional<Result<std::string>>;  // Empty while it is being compiled.
+
+  std::shared_ptr<const Job> JoinOrRun(const std::string& request, Lock& lock);
+  Result<std::string> AskWorker(const std::string& request);
+  void Park(std::unique_ptr<Worker> worker);
+  void EndIdleWorkers();
+
+  const std::string path_;
+  const double timeout_seconds_;
+
+  std::mutex mutex_;
+  std::condition_variable job_ended_;
+  std::map<std::string, std::shared_ptr<Job>> jobs_;  // Failed ones are forgotten.
+  std::vector<std::unique_ptr<Worker>> idle_;
+  uint64_t times_parked_ = 0;
+  std::thread reaper_;  // Runs only while there are idle workers.
+  bool reaper_runs_ = false;
+  std::condition_variable closing_;
+  bool is_closing_ = false;
+};
+
+}  // namespace upflow::cpu

@@ -1,0 +1,133 @@
+// The CPU backend: its options, its device, and its one export.
+
+#include <charconv>
+
+#include "backends/cpu/build_id.h"
+#include "backends/cpu/code_space.h"
+#include "backends/cpu/compiler_pool.h"
+#include "backends/cpu/family.h"
+
+namespace upflow::cpu {
+namespace {
+
+struct Options {
+  std::string target;
+  std::string compiler;
+  double compile_timeout = 60;
+};
+
+Result<double> ParseTimeout(std::string_view text) {
+  constexpr double kLongest = 1e6;
+  double seconds = 0;
+  const char* end = text.data() + text.size();
+  if (std::from_chars(text.data(), end, seconds).ptr == end && seconds > 0 && seconds <= kLongest) return seconds;
+  return InvalidArgument("compile_timeout is \"{}\", but must be seconds above 0 and up to {}", text, kLongest);
+}
+
+Result<Options> ParseOptions(const ufb_device_request& request) {
+  Options options{.compiler = fmt::format("{}/upflow-cpu-compiler", request.backend_folder)};
+  for (const ufb_option& option : std::span(request.options, request.option_count)) {
+    const std::string_view key = option.key;
+    if (key == "target") {
+      options.target = option.value;
+    } else if (key == "compiler") {
+      options.compiler = option.value;
+    } else if (key == "compile_timeout") {
+      UF_ASSIGN_OR_RETURN(options.compile_timeout, ParseTimeout(option.value));
+    } else {
+      return InvalidArgument("the device cpu has no option \"{}\"; it has target, compiler and compile_timeout", key);
+    }
+  }
+  return options;
+}
+
+// Notes what a kernel asks for, and answers from the code that is at hand, if any.
+class DeviceToolbox final : public Toolbox {
+ public:
+  DeviceToolbox(kit::Host host, const Target& target, std::span<const EntryPoint> code)
+      : Toolbox(host, target), code_(code) {}
+  const std::vector<CompileRequest>& requests() const { return requests_; }
+
+ private:
+  EntryPoint Provide(CompileRequest request) override {
+    requests_.push_back(std::move(request));
+    return requests_.size() <= code_.size() ? code_[requests_.size() - 1] : nullptr;
+  }
+
+  std::span<const EntryPoint> code_;
+  std::vector<CompileRequest> requests_;
+};
+
+// An artifact is the code for each of a kernel's requests.
+class Device final : public kit::Device {
+ public:
+  Device(kit::Host host, const Target& target, const Options& options)
+      : host_(host),
+        target_(target),
+        identity_(fmt::format("cpu {} backend {} compiler {}", target.name, OwnBuildId(), BuildIdOf(options.compiler))),
+        compilers_(options.compiler, options.compile_timeout) {}
+
+  kit::DeviceInfo Describe() const override {
+    return {.description = fmt::format("generated {} kernels on {} threads", target_.name, host_.thread_count()),
+            .build_identity = identity_};
+  }
+
+  Status ClaimNodes(kit::Partition& partition) override {
+    Planner::ClaimNodes(partition, target_);
+    return Ok();
+  }
+
+  Result<std::string> Build(const kit::KernelSpec& spec) override {
+    UF_ASSIGN_OR_RETURN(const Family* family, FamilyOf(spec));
+    DeviceToolbox toolbox(host_, target_, {});
+    UF_RETURN_IF_ERROR(family->make(spec, toolbox).status());
+    UF_ASSIGN_OR_RETURN(const std::vector<std::string> pieces, compilers_.Compile(toolbox.requests()));
+    return Encode(pieces);
+  }
+
+  KernelResult Load(kit::KernelSpec spec, std::string_view artifact) override {
+    UF_ASSIGN_OR_RETURN(const Family* family, FamilyOf(spec));
+    UF_ASSIGN_OR_RETURN(const std::vector<std::string> pieces, Decode<std::vector<std::string>>(artifact));
+    std::vector<EntryPoint> code;
+    for (const std::string& piece : pieces) {
+      UF_ASSIGN_OR_RETURN(code.emplace_back(), code_space_.Map(piece));
+    }
+    DeviceToolbox toolbox(host_, target_, code);
+    KernelResult kernel = family->make(spec, toolbox);
+    if (kernel.ok() && toolbox.requests().size() != code.size()) {
+      return Internal("the kernel needs {} pieces of code, but was built with {}", toolbox.requests().size(),
+                      code.size());
+    }
+    return kernel;
+  }
+
+ private:
+  kit::Host host_;
+  Target target_;
+  std::string identity_;
+  CompilerPool compilers_;
+  CodeSpace code_space_;
+};
+
+Result<std::unique_ptr<kit::Device>> Open(kit::Host host, const ufb_device_request& request) {
+  if (const std::string_view selector = request.selector; !selector.empty() && selector != "0") {
+    return NotFound("there is no device cpu:{}; all processors together are the device cpu", selector);
+  }
+  UF_ASSIGN_OR_RETURN(const Options options, ParseOptions(request));
+  UF_ASSIGN_OR_RETURN(const Target target, ChooseTarget(options.target));
+  return std::make_unique<Device>(host, target, options);
+}
+
+constexpr ufb_device_kind kCpu = {.struct_size = sizeof(ufb_device_kind),
+                                  .name = "cpu",
+                                  .description = "This machine's processors, with kernels generated for them",
+                                  .auto_priority = 1,
+                                  .fallback_rank = 2};
+constexpr const ufb_device_kind* kKinds[] = {&kCpu};
+
+}  // namespace
+}  // namespace upflow::cpu
+
+const ufb_backend* uf_backend_query(uint32_t runtime_abi_major) {
+  return upflow::kit::ExportBackend(runtime_abi_major, upflow::cpu::kKinds, upflow::cpu::Open);
+}
