@@ -1,0 +1,19 @@
+# What the backend and the compiler share. No LLVM.
+upflow_library(upflow_cpu_protocol SOURCES protocol.cc target.cc PUBLIC upflow_base)
+
+upflow_library(upflow_cpu_builder
+  SOURCES builder.cc cast.cc linker.cc llvm_module.cc pointer.cc value.cc vector_math.cc
+  PUBLIC upflow_cpu_protocol
+  PRIVATE upflow_llvm)
+
+upflow_library(upflow_cpu_families
+  SOURCES
+    families.cc
+  PUBLIC upflow_cpu_builder)
+
+add_executable(upflow-cpu-compiler main.cc)
+upflow_own_code(upflow-cpu-compiler)
+target_link_libraries(upflow-cpu-compiler PRIVATE upflow_cpu_families)
+# Relocating LLVM's tables would add milliseconds to every cold start.
+target_link_options(upflow-cpu-compiler PRIVATE -no-pie LINKER:--gc-sections)
+set_target_properties(upflow-cpu-compiler PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${UPFLOW_BACKEND_DIR}")

@@ -1,0 +1,43 @@
+// The table of kernel families. A family is a struct of parameters, in a header that the backend shares, and a
+// function `void Generate(Builder&, const Parameters&)` that only the compiler links.
+
+#include "backends/cpu/compiler/families.h"
+
+#include <initializer_list>
+
+#include "backends/cpu/compiler/builder.h"
+
+namespace upflow::cpu {
+namespace {
+
+struct Family {
+  std::string_view name;
+  Status (*generate)(Builder& builder, std::string_view parameters);
+};
+
+template <class Parameters>
+constexpr Family FamilyOf() {
+  return {Parameters::kFamily, [](Builder& builder, std::string_view encoded) -> Status {
+            UF_ASSIGN_OR_RETURN(const Parameters parameters, Decode<Parameters>(encoded));
+            Generate(builder, parameters);
+            return Ok();
+          }};
+}
+
+constexpr std::initializer_list<Family> kFamilies = {};
+
+}  // namespace
+
+Result<std::string> Compile(const CompileRequest& request) {
+  UF_ASSIGN_OR_RETURN(const Target target, TargetNamed(request.target));
+  for (const Family& family : kFamilies) {
+    if (family.name != request.family) continue;
+    Builder builder(target);
+    UF_RETURN_IF_ERROR(family.generate(builder, request.parameters));
+    return builder.Finish();
+  }
+  return NotFound("there is no kernel family \"{}\"; is the compiler from the same build as the backend?",
+                  request.family);
+}
+
+}  // namespace upflow::cpu

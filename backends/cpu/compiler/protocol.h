@@ -1,0 +1,51 @@
+#pragma once
+
+// How the CPU backend talks to upflow-cpu-compiler.
+//
+// The worker's standard input is one end of a stream socket. It reads a CompileRequest, writes a CompileReply to the
+// same socket, and repeats until the other end closes. Each message is a 32-bit length and then its Encode()d bytes.
+//
+// The code in a reply is position-independent and refers to nothing outside itself. Copy it to an executable address
+// that is a multiple of kCodeAlignment; its first byte is an EntryPoint.
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "backends/cpu/compiler/encoding.h"
+#include "backends/cpu/compiler/target.h"
+#include "graph/base/status.h"
+
+namespace upflow::cpu {
+
+inline constexpr size_t kCodeAlignment = 64;
+
+// Does the work items from `begin` up to `end`. Each family defines its struct of arguments and what an item is.
+using EntryPoint = void (*)(const void* arguments, int64_t begin, int64_t end);
+
+// Equal requests give equal code.
+struct CompileRequest {
+  std::string target;
+  std::string family;
+  std::string parameters;
+  void Fields(auto& visit) { visit(target, family, parameters); }
+};
+
+struct CompileReply {
+  std::string code;
+  std::string error;  // Empty on success.
+  void Fields(auto& visit) { visit(code, error); }
+};
+
+// `Parameters` is the encodable struct of a kernel family, which names that family in `kFamily`.
+template <class Parameters>
+CompileRequest RequestFor(const Target& target, const Parameters& parameters) {
+  return {std::string(target.name), std::string(Parameters::kFamily), Encode(parameters)};
+}
+
+// Both block, and neither raises SIGPIPE. A peer that has closed its end is kCancelled; an expired SO_RCVTIMEO or
+// SO_SNDTIMEO is kTimedOut.
+Status SendMessage(int socket, std::string_view message);
+Result<std::string> ReceiveMessage(int socket);
+
+}  // namespace upflow::cpu

@@ -1,0 +1,25 @@
+#pragma once
+
+// Elementary functions of float32 scalars and vectors, without branches or tables. Each maps NaN to NaN and is right
+// at the infinities. The bounds hold on every target; an ulp is that of the exact result.
+
+#include <initializer_list>
+
+#include "backends/cpu/compiler/value.h"
+
+namespace upflow::cpu {
+
+// Horner's rule, from the highest power down.
+Value Polynomial(const Value& x, std::initializer_list<double> coefficients);
+
+Value Exp(const Value& x);  // Within 2 ulp, subnormal results included.
+// The cheaper exponential of a softmax: for x <= 0, within 2 ulp, and zero where the result would be below 2e-38.
+Value ExpOfNonPositive(const Value& x);
+Value Log(const Value& x);       // Within 2 ulp.
+Value Tanh(const Value& x);      // Within 3 ulp.
+Value Sigmoid(const Value& x);   // Within 4 ulp, and zero where the result would be below 2e-38.
+Value Erf(const Value& x);       // Within 3 ulp.
+Value Gelu(const Value& x);      // x * Phi(x), within 2e-7 * |x|.
+Value GeluTanh(const Value& x);  // The tanh approximation of Gelu, within 2e-7 * |x| of that formula.
+
+}  // namespace upflow::cpu
