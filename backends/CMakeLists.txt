@@ -4,3 +4,4 @@ target_include_directories(upflow_backend_header INTERFACE include)
 upflow_library(upflow_kit SOURCES kit/backend.cc kit/decode.cc kit/export.cc PUBLIC upflow_backend_header upflow_graph)
 
 add_subdirectory(cpu)
+add_subdirectory(reference)

@@ -3,3 +3,4 @@ upflow_library(upflow_graph
   SOURCES ir/attributes.cc ir/graph.cc shape/dim.cc shape/type.cc
           tensor/dtype.cc tensor/element.cc tensor/layout.cc tensor/tensor.cc
   PUBLIC upflow_base)
+add_subdirectory(ops)

@@ -1,0 +1,21 @@
+#include "backends/reference/families.h"
+
+namespace upflow::reference {
+namespace {
+
+constexpr std::span<const KernelDef> (*kFamilies[])() = {
+    ScaledDotProductAttentionKernels,
+};
+
+}  // namespace
+
+const KernelDef* FindKernel(const Node& node) {
+  for (const auto family : kFamilies) {
+    for (const KernelDef& kernel : family()) {
+      if (node.Is(kernel.name, kernel.domain)) return &kernel;
+    }
+  }
+  return nullptr;
+}
+
+}  // namespace upflow::reference

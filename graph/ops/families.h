@@ -1,0 +1,13 @@
+#pragma once
+
+// Each family of operators is one file with one table, and one line in registry.cc.
+
+#include <span>
+
+#include "graph/ops/op.h"
+
+namespace upflow::ops {
+
+std::span<const OpDef> ScaledDotProductAttentionOps();
+
+}  // namespace upflow::ops

@@ -1,0 +1,38 @@
+#include <algorithm>
+#include <tuple>
+
+#include "graph/ops/families.h"
+#include "graph/ops/op.h"
+
+namespace upflow {
+namespace {
+
+constexpr std::span<const OpDef> (*kFamilies[])() = {
+    ops::ScaledDotProductAttentionOps,
+};
+
+auto KeyOf(const OpDef* op) { return std::tuple(op->domain, op->name, op->since_opset); }
+
+}  // namespace
+
+std::span<const OpDef* const> AllOps() {
+  static const std::vector<const OpDef*> kSorted = [] {
+    std::vector<const OpDef*> all;
+    for (const auto family : kFamilies) {
+      for (const OpDef& op : family()) all.push_back(&op);
+    }
+    std::ranges::sort(all, {}, KeyOf);
+    return all;
+  }();
+  return kSorted;
+}
+
+const OpDef* FindOp(std::string_view domain, std::string_view name, int opset) {
+  const std::span<const OpDef* const> all = AllOps();
+  const auto later = std::ranges::upper_bound(all, std::tuple(domain, name, opset), {}, KeyOf);
+  if (later == all.begin()) return nullptr;
+  const OpDef* op = *(later - 1);
+  return op->domain == domain && op->name == name ? op : nullptr;
+}
+
+}  // namespace upflow
