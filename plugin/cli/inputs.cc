@@ -1,0 +1,154 @@
+#include "plugin/cli/inputs.h"
+
+#include <algorithm>
+#include <cstdio>
+#include <numeric>
+
+#include "plugin/cli/files.h"
+#include "plugin/cli/npy.h"
+#include "plugin/cli/refuse.h"
+
+namespace upflow::cli {
+namespace {
+
+bool IsRequired(const uf_port_info& port) {
+  return port.has_default == 0 && (port.kind == UF_KIND_TENSOR || port.kind == UF_KIND_SEQUENCE);
+}
+
+NamedValue ParsePb(int32_t kind, std::string_view bytes) {
+  NamedValue parsed;
+  parsed.value = uf::Tensor::ParseOnnx(kind, bytes, &parsed.name);
+  return parsed;
+}
+
+// The port that the file's own name selects.
+std::optional<size_t> PortByName(const ValueFile& file, const Ports& ports) {
+  for (size_t i = 0; i < ports.size(); ++i) {
+    try {
+      if (file.Read(ports[i].kind).name == ports[i].name) return i;
+    } catch (const uf::Error&) {
+      continue;  // It is another kind of message.
+    }
+  }
+  return std::nullopt;
+}
+
+// Older exporters list weights among the inputs, and their files count only the other inputs.
+size_t PortByPosition(size_t number, size_t file_count, const Ports& ports) {
+  std::vector<size_t> order(ports.size());
+  std::iota(order.begin(), order.end(), 0);
+  if (file_count < ports.size()) {
+    std::stable_partition(order.begin(), order.end(), [&](size_t i) { return ports[i].has_default == 0; });
+  }
+  if (number >= order.size()) Refuse("it names no input, and the model has only {}", ports.size());
+  return order[number];
+}
+
+uf::Dims SmallestShape(const uf_port_info& port) {
+  if (port.rank < 0) Refuse("its rank is unknown; pass --shape {}=DIMS", port.name);
+  uf::Dims dims(port.dims, port.dims + port.rank);
+  std::ranges::replace(dims, -1, 1);
+  return dims;
+}
+
+// Floats spread over [0, 1). Integers are 1, which is a valid index, mask and divisor.
+uf::Tensor MakeUp(const uf_port_info& port, const uf::Dims& dims) {
+  if (port.kind != UF_KIND_TENSOR || port.dtype == UF_STRING) {
+    Refuse("a {} cannot be made up; pass --input {}=FILE", TypeText(port), port.name);
+  }
+  uf::Tensor tensor = uf::Tensor::Zeros(port.dtype, dims);
+  std::vector<float> values(tensor.Describe().size / uf_dtype_size(port.dtype), 1);
+  if (IsFloat(port.dtype)) {
+    for (size_t i = 0; i < values.size(); ++i) values[i] = static_cast<float>((i * 40503 + 7919) % 65536) / 65536;
+  }
+  tensor.Upload(values);
+  return tensor;
+}
+
+}  // namespace
+
+ValueFile::ValueFile(std::string path) : path_(std::move(path)) {
+  const bool is_npy = path_.ends_with(".npy");
+  if (!is_npy && !path_.ends_with(".pb")) Refuse("{}: expected a .npy or a .pb file", path_);
+  const std::string bytes = ReadFile(path_);
+  if (is_npy) {
+    as_tensor_ = NamedValue{.value = Within(path_, [&] { return ParseNpy(bytes); })};
+    return;
+  }
+  try {
+    as_tensor_ = ParsePb(UF_KIND_TENSOR, bytes);
+  } catch (const uf::Error&) {
+    as_tensor_.reset();  // Read() reports this if the file has to be a tensor.
+  }
+}
+
+NamedValue ValueFile::Read(int32_t kind) const {
+  if (as_tensor_ && (kind == UF_KIND_TENSOR || path_.ends_with(".npy"))) return *as_tensor_;
+  const std::string bytes = ReadFile(path_);
+  return Within(path_, [&] { return ParsePb(kind, bytes); });
+}
+
+InputSet::InputSet(const std::string& folder, const std::vector<Assignment>& named) {
+  if (!folder.empty()) {
+    for (const auto& [number, path] : ListNumbered(folder, "input_", ".pb")) numbered_.emplace_back(number, path);
+  }
+  for (const auto& [name, path] : named) named_.emplace_back(name, path);
+}
+
+uf::Tensors InputSet::Given(const Ports& ports) const {
+  std::vector<const ValueFile*> files(ports.size());
+  for (const auto& [number, file] : numbered_) {
+    std::optional<size_t> port = PortByName(file, ports);
+    if (!port) port = Within(file.path(), [&] { return PortByPosition(number, numbered_.size(), ports); });
+    if (files[*port] != nullptr) {
+      Refuse("{} and {} are both for the input \"{}\"", files[*port]->path(), file.path(), ports[*port].name);
+    }
+    files[*port] = &file;
+  }
+  for (const auto& [name, file] : named_) files[FindPort(ports, "input", name)] = &file;
+  uf::Tensors inputs(ports.size());
+  for (size_t i = 0; i < ports.size(); ++i) {
+    if (files[i] != nullptr) inputs[i] = files[i]->Read(ports[i].kind).value;
+  }
+  return inputs;
+}
+
+uf::Tensors InputSet::Bind(const uf::Model& model) const {
+  const Ports ports = InputsOf(model);
+  uf::Tensors inputs = Given(ports);
+  std::string missing;
+  for (size_t i = 0; i < ports.size(); ++i) {
+    if (!inputs[i] && IsRequired(ports[i])) missing += fmt::format("\n  \"{}\": {}", ports[i].name, TypeText(ports[i]));
+  }
+  if (!missing.empty()) Refuse("inputs are missing; pass --input NAME=FILE or --inputs DIR for:{}", missing);
+  return inputs;
+}
+
+uf::Tensors InputSet::BindOrMakeUp(const uf::Model& model, const std::vector<Assignment>& shapes) const {
+  const Ports ports = InputsOf(model);
+  uf::Tensors inputs = Given(ports);
+  std::vector<std::optional<uf::Dims>> chosen(ports.size());
+  for (const auto& [name, dims] : shapes) {
+    const size_t i = FindPort(ports, "input", name);
+    if (inputs[i]) Refuse("the input \"{}\" has both a file and a --shape; pass one of them", name);
+    chosen[i] = ParseDims(dims);
+  }
+  for (size_t i = 0; i < ports.size(); ++i) {
+    const uf_port_info& port = ports[i];
+    if (inputs[i] || (!IsRequired(port) && !chosen[i])) continue;
+    inputs[i] = Within(fmt::format("input \"{}\"", port.name),
+                       [&] { return MakeUp(port, chosen[i] ? *chosen[i] : SmallestShape(port)); });
+    if (!chosen[i]) fmt::print(stderr, "upflow: note: made up \"{}\" as {}\n", port.name, TypeText(inputs[i]));
+  }
+  return inputs;
+}
+
+std::vector<InputSet> ReadInputSets(const Request& request) {
+  if (request.input_folders.empty()) return {InputSet("", request.input_files)};
+  std::vector<InputSet> sets;
+  sets.reserve(request.input_folders.size());
+  for (const std::string& folder : request.input_folders) sets.emplace_back(folder, request.input_files);
+  return sets;
+}
+
+}  // namespace upflow::cli

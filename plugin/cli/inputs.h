@@ -1,0 +1,52 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "plugin/cli/commands.h"
+#include "plugin/cli/values.h"
+#include "upflow/upflow.hpp"
+
+namespace upflow::cli {
+
+struct NamedValue {
+  std::string name;
+  uf::Tensor value;
+};
+
+// A .npy or .pb file. What a .pb file holds depends on the port that it is for, so only a plain tensor can be read
+// before the model is loaded.
+class ValueFile {
+ public:
+  explicit ValueFile(std::string path);
+  NamedValue Read(int32_t kind) const;
+  const std::string& path() const { return path_; }
+
+ private:
+  std::string path_;
+  std::optional<NamedValue> as_tensor_;
+};
+
+// The inputs of one run. Files are read on construction, so that a wrong path is reported before a long build.
+class InputSet {
+ public:
+  // `folder` may be empty. A `named` file takes the place of the folder's.
+  InputSet(const std::string& folder, const std::vector<Assignment>& named);
+
+  // In the model's order. Inputs that have a default, and optional ones, may be absent.
+  uf::Tensors Bind(const uf::Model& model) const;
+  // As above, but invents missing tensors. An extent that neither the model nor `shapes` fixes is 1.
+  uf::Tensors BindOrMakeUp(const uf::Model& model, const std::vector<Assignment>& shapes) const;
+
+ private:
+  uf::Tensors Given(const Ports& ports) const;
+
+  std::vector<std::pair<size_t, ValueFile>> numbered_;
+  std::vector<std::pair<std::string, ValueFile>> named_;
+};
+
+// One set for each --inputs, or a single one without.
+std::vector<InputSet> ReadInputSets(const Request& request);
+
+}  // namespace upflow::cli

@@ -1,0 +1,94 @@
+#include "plugin/cli/session.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+
+namespace upflow::cli {
+namespace {
+
+constexpr char kClearLine[] = "\r\x1b[K";
+
+bool StderrIsTerminal() {
+  const char* terminal = std::getenv("TERM");
+  return isatty(STDERR_FILENO) != 0 && (terminal == nullptr || std::string_view(terminal) != "dumb");
+}
+
+void PrintLog(void* /*user_data*/, int32_t level, const char* message) {
+  constexpr const char* kLevels[] = {"debug", "info", "warning", "error"};
+  std::fprintf(stderr, "%supflow: %s: %s\n", StderrIsTerminal() ? kClearLine : "",
+               kLevels[std::clamp<int32_t>(level, UF_LOG_DEBUG, UF_LOG_ERROR) - UF_LOG_DEBUG], message);
+}
+
+// Leaves the line empty however the build ends.
+class ProgressBar {
+ public:
+  ProgressBar() = default;
+  ProgressBar(const ProgressBar&) = delete;
+  ProgressBar& operator=(const ProgressBar&) = delete;
+  ~ProgressBar() {
+    if (shown_) std::fputs(kClearLine, stderr);
+  }
+
+  static void Update(void* self, const uf_build_progress* progress) {
+    constexpr size_t kWidth = 24;
+    if (progress->outcome == UF_KERNEL_CACHED) return;  // A warm start would only flicker.
+    std::string bar(kWidth * progress->done / progress->total, '#');
+    bar.resize(kWidth, '.');
+    std::fprintf(stderr, "%sBuilding kernels [%s] %zu/%zu %.24s", kClearLine, bar.c_str(), progress->done,
+                 progress->total, progress->kernel);
+    static_cast<ProgressBar*>(self)->shown_ = true;
+  }
+
+ private:
+  bool shown_ = false;
+};
+
+}  // namespace
+
+uf::Runtime CreateRuntime(const RuntimeFlags& flags) {
+  std::vector<const char*> backends;
+  backends.reserve(flags.backends.size());
+  for (const std::string& path : flags.backends) backends.push_back(path.c_str());
+  return uf::Runtime::Create({.threads = flags.threads,
+                              .flags = flags.switches,
+                              .cache_dir = flags.has_cache_dir ? flags.cache_dir.c_str() : nullptr,
+                              .memory_limit = flags.memory_limit,
+                              .backend_paths = backends.data(),
+                              .backend_path_count = backends.size(),
+                              .log_level = std::max<int32_t>(UF_LOG_WARNING - flags.verbosity, UF_LOG_DEBUG),
+                              .log = PrintLog});
+}
+
+Session::Session(const Request& request) : flags_(request.loading), runtime_(CreateRuntime(request.runtime)) {
+  std::vector<uf_option> options;
+  options.reserve(flags_.device_options.size());
+  for (const auto& [key, value] : flags_.device_options) options.push_back({key.c_str(), value.c_str()});
+  devices_[flags_.device] = uf::Device::Open(runtime_, flags_.device, options);
+  for (const auto& [prefix, name] : flags_.placements) {
+    uf::Device& device = devices_[name];
+    if (!device) device = uf::Device::Open(runtime_, name);
+    placements_.push_back({prefix.c_str(), device.get()});
+  }
+}
+
+uf::Model Session::Load(const std::string& path) const {
+  ProgressBar bar;
+  return uf::Model::Load(device(), path,
+                         {.flags = flags_.switches,
+                          .placements = placements_.data(),
+                          .placement_count = placements_.size(),
+                          .on_progress = StderrIsTerminal() ? ProgressBar::Update : nullptr,
+                          .progress_user_data = &bar});
+}
+
+bool Session::ComputesOnHost(const std::string& device_name) const {
+  for (const auto& [spelling, device] : devices_) {
+    if (device.name() == device_name) return uf::Tensor::Zeros(UF_FLOAT32, {}, device).Describe().host_data != nullptr;
+  }
+  return true;
+}
+
+}  // namespace upflow::cli

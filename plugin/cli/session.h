@@ -1,0 +1,34 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "plugin/cli/commands.h"
+#include "upflow/upflow.hpp"
+
+namespace upflow::cli {
+
+// Its warnings go to stderr.
+uf::Runtime CreateRuntime(const RuntimeFlags& flags);
+
+// A runtime with the devices that the flags name.
+class Session {
+ public:
+  explicit Session(const Request& request);
+
+  // On a terminal, shows the kernel build as a bar.
+  uf::Model Load(const std::string& path) const;
+  uf_run_options run_options() const { return {.timeout_seconds = flags_.timeout_seconds}; }
+  const uf::Device& device() const { return devices_.at(flags_.device); }
+  // False for a chosen device with memory of its own. Fallbacks compute on the host.
+  bool ComputesOnHost(const std::string& device_name) const;
+
+ private:
+  const ModelFlags& flags_;
+  uf::Runtime runtime_;
+  std::map<std::string, uf::Device> devices_;
+  std::vector<uf_placement> placements_;
+};
+
+}  // namespace upflow::cli

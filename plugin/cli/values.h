@@ -1,0 +1,34 @@
+#pragma once
+
+// Tensors, sequences and ports, as people read and write them.
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "upflow/upflow.hpp"
+
+namespace upflow::cli {
+
+using Ports = std::vector<uf_port_info>;
+
+Ports InputsOf(const uf::Model& model);
+Ports OutputsOf(const uf::Model& model);
+// `role` is "input" or "output". A wrong name is refused with the right ones.
+size_t FindPort(const Ports& ports, std::string_view role, std::string_view name);
+
+bool IsFloat(int32_t dtype);
+bool IsSequence(const uf::Tensor& value);
+std::string RawBytes(const uf::Tensor& tensor);
+std::vector<std::string> Strings(const uf::Tensor& tensor);
+
+// Extents separated by commas or by x.
+uf::Dims ParseDims(std::string_view text);
+std::string ShapeText(const uf::Dims& dims);
+// Such as "float32 [batch, 3]".
+std::string TypeText(const uf_port_info& port);
+std::string TypeText(const uf::Tensor& value);
+// The type, the first elements and their range.
+std::string Summary(const uf::Tensor& value);
+
+}  // namespace upflow::cli
