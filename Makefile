@@ -1,0 +1,78 @@
+# Front door to the CMake build. Each target installs what it misses, and says so.
+
+BUILD ?= build
+JOBS ?= $(shell nproc)
+CMAKE_FLAGS ?=
+PYTEST_FLAGS ?=
+# What `make lint` checks. Default: every file.
+FILES ?=
+# Which of tests/bench/ratios.py's benchmarks `make bench` runs. Default: all.
+BENCH ?=
+# Python environments, exported models and benchmark workloads outlive the build folder.
+CACHE ?= .cache
+WORKLOADS ?= $(CACHE)/workloads
+# An existing Python environment to use as it is, in place of the private ones.
+VENV ?=
+
+BUILD_PACKAGES := g++ cmake ninja-build ccache mold python3-venv dpkg-dev protobuf-compiler llvm-19-dev \
+    zlib1g-dev libzstd-dev libtbb-dev libspdlog-dev libfmt-dev libcli11-dev nlohmann-json3-dev libxxhash-dev \
+    libgtest-dev libgmock-dev
+LINT_PACKAGES := git clang-format-22 clang-tidy-22
+
+LIGHT_PYTHON := $(or $(VENV),$(CACHE)/venv/test)/bin/python
+HEAVY_PYTHON := $(or $(VENV),$(CACHE)/venv/models)/bin/python
+LIGHT_ENVIRONMENT := $(if $(VENV),,$(CACHE)/venv/test/installed)
+HEAVY_ENVIRONMENT := $(if $(VENV),,$(CACHE)/venv/models/installed)
+BUILD_TARGET := cmake --build $(BUILD) --parallel $(JOBS) --target
+
+export UPFLOW_BUILD_DIR := $(abspath $(BUILD))
+export UPFLOW_WORKLOADS_DIR := $(abspath $(WORKLOADS))
+export UPFLOW_MODELS_DIR ?= $(abspath $(CACHE)/models)
+export ORT_DISABLE_TELEMETRY := 1
+export HF_HUB_DISABLE_TELEMETRY := 1
+
+.PHONY: all packages configure demo test test-models bench lint format clean
+.NOTPARALLEL:
+MAKEFLAGS += --no-print-directory
+
+all: configure
+	$(BUILD_TARGET) all
+
+packages:
+	@tools/install-packages $(BUILD_PACKAGES)
+
+configure: packages
+	cmake -S . -B $(BUILD) -G Ninja $(CMAKE_FLAGS)
+
+demo: configure
+	$(BUILD_TARGET) upflow_demo
+	$(BUILD)/bin/upflow-demo
+
+test: all $(LIGHT_ENVIRONMENT)
+	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure
+	$(LIGHT_PYTHON) -m pytest $(PYTEST_FLAGS)
+
+test-models: all $(HEAVY_ENVIRONMENT)
+	$(HEAVY_PYTHON) -m pytest tests/models $(PYTEST_FLAGS)
+
+bench: configure $(HEAVY_ENVIRONMENT)
+	$(BUILD_TARGET) upflow_cli upflow_microbench
+	$(HEAVY_PYTHON) tests/bench/ratios.py $(BENCH)
+
+lint: configure $(LIGHT_ENVIRONMENT)
+	@tools/install-packages $(LINT_PACKAGES)
+	$(BUILD_TARGET) upflow_onnx_messages
+	$(LIGHT_PYTHON) tools/lint.py --build $(BUILD) --jobs $(JOBS) $(FILES)
+
+format: $(LIGHT_ENVIRONMENT)
+	@tools/install-packages $(LINT_PACKAGES)
+	$(LIGHT_PYTHON) tools/lint.py --format $(FILES)
+
+clean:
+	rm -rf $(BUILD)
+
+$(CACHE)/venv/%/installed: tools/requirements/%.txt tools/requirements/test.txt | packages
+	@echo "Installing the Python packages of $< into $(@D)"
+	python3 -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --requirement $<
+	@touch $@

@@ -1,0 +1,23 @@
+import os
+from pathlib import Path
+
+import pytest
+from command_line import BUILD, Upflow
+
+os.environ["ORT_DISABLE_TELEMETRY"] = os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory) -> Path:
+    """One kernel cache for the whole test run, so that no test sees or fills the user's."""
+    folder = tmp_path_factory.mktemp("cache")
+    os.environ["UPFLOW_CACHE_DIR"] = str(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def upflow() -> Upflow:
+    cli = Upflow()
+    if not cli.path.exists():
+        pytest.exit(f"{BUILD} has no bin/upflow: run make, or set UPFLOW_BUILD_DIR", returncode=1)
+    return cli
