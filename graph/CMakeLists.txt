@@ -4,3 +4,4 @@ upflow_library(upflow_graph
           tensor/dtype.cc tensor/element.cc tensor/layout.cc tensor/tensor.cc
   PUBLIC upflow_base)
 add_subdirectory(ops)
+add_subdirectory(onnx)

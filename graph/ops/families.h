@@ -8,6 +8,9 @@
 
 namespace upflow::ops {
 
+std::span<const OpDef> ControlFlowOps();
+std::span<const OpDef> DimsOps();
+std::span<const OpDef> SequenceOps();
 std::span<const OpDef> ScaledDotProductAttentionOps();
 
 }  // namespace upflow::ops

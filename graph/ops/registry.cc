@@ -8,6 +8,9 @@ namespace upflow {
 namespace {
 
 constexpr std::span<const OpDef> (*kFamilies[])() = {
+    ops::ControlFlowOps,
+    ops::DimsOps,
+    ops::SequenceOps,
     ops::ScaledDotProductAttentionOps,
 };
 

@@ -1,0 +1,18 @@
+upflow_library(upflow_loader
+  SOURCES
+    attribute_proto.cc
+    body_types.cc
+    file.cc
+    functions.cc
+    importer.cc
+    loader.cc
+    model_bytes.cc
+    node_order.cc
+    old_opsets.cc
+    operator_check.cc
+    raw_data.cc
+    schemas.cc
+    tensor_proto.cc
+    value_file.cc
+  PUBLIC upflow_graph
+  PRIVATE upflow_ops upflow_onnx)

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <span>
+
+#include "graph/base/status.h"
+#include "graph/ir/graph.h"
+#include "graph/onnx/proto.h"
+#include "graph/onnx/raw_data.h"
+
+namespace upflow::onnx {
+
+// Bodies and function calls within one another.
+inline constexpr int kDeepestNesting = 32;
+// Nodes that are read from bodies and functions, counting each call. A small file could otherwise ask for billions.
+inline constexpr int kMostExpandedNodes = 500'000;
+
+// Turns messages into the IR: sorts nodes, expands functions, closes bodies and infers every type.
+Result<Graph> ImportModel(const proto::ModelProto& model, RawDataSource& source);
+
+// The function body of a node whose present inputs have `input_types`, and which are all named differently.
+Result<Graph> ImportFunctionCall(const proto::NodeProto& call, int opset, std::span<const Type> input_types);
+
+}  // namespace upflow::onnx

@@ -1,0 +1,56 @@
+#include "graph/onnx/loader.h"
+
+#include "graph/onnx/attribute_proto.h"
+#include "graph/onnx/file.h"
+#include "graph/onnx/importer.h"
+#include "graph/onnx/model_bytes.h"
+#include "graph/onnx/old_opsets.h"
+
+namespace upflow {
+namespace {
+
+namespace proto = onnx::proto;
+
+Result<Graph> Import(proto::ModelProto& model, onnx::RawDataSource source) {
+  UF_RETURN_IF_ERROR(onnx::UpgradeOldOpset(model));
+  return onnx::ImportModel(model, source);
+}
+
+Status ParseFile(const onnx::File& file, proto::ModelProto& model) {
+  UF_ASSIGN_OR_RETURN(const onnx::SharedBytes mapping, file.Map(0, file.size()));
+  return onnx::ParseModel(mapping.bytes, model);
+}
+
+}  // namespace
+
+Result<Graph> LoadOnnxFile(const std::string& path, const std::string& external_data_dir) {
+  UF_ASSIGN_OR_RETURN(const std::unique_ptr<onnx::File> file, onnx::File::Open(path));
+  proto::ModelProto model;
+  UF_RETURN_IF_ERROR(ParseFile(*file, model));
+  return Import(model, onnx::RawDataSource(*file, path, external_data_dir));
+}
+
+Result<Graph> LoadOnnxBytes(std::span<const std::byte> bytes, const std::string& external_data_dir) {
+  proto::ModelProto model;
+  UF_RETURN_IF_ERROR(onnx::ParseModel(bytes, model));
+  return Import(model, onnx::RawDataSource(bytes, external_data_dir));
+}
+
+Result<Graph> ExpandOnnxFunction(const Node& node, std::span<const Type> input_types) {
+  proto::NodeProto call;
+  call.set_name(node.name.empty() ? node.op : node.name);
+  call.set_domain(node.domain);
+  call.set_op_type(node.op);
+  for (const Attributes::Entry& attribute : node.attributes.entries()) {
+    UF_RETURN_IF_ERROR(onnx::WriteAttribute(attribute, *call.add_attribute()));
+  }
+  for (size_t i = 0; i < input_types.size(); ++i) {
+    call.add_input(input_types[i].dtype == DType::kUndefined ? "" : fmt::format("input_{}", i));
+  }
+  for (size_t i = 0; i < node.outputs.size(); ++i) {
+    call.add_output(node.outputs[i] == kNoValue ? "" : fmt::format("output_{}", i));
+  }
+  return onnx::ImportFunctionCall(call, node.opset, input_types);
+}
+
+}  // namespace upflow

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "graph/base/status.h"
+#include "graph/onnx/file.h"
+#include "graph/onnx/proto.h"
+
+namespace upflow::onnx {
+
+// Finds the raw data of a model's tensors: in their messages, elsewhere in the model's bytes, or in external files.
+// Each result has memory of its own, so a weight is freed as soon as a backend has packed it.
+//
+// External data is mapped. What lies inside the model is read instead: protobuf does not align it.
+class RawDataSource {
+ public:
+  // For lone tensors, which must hold their data.
+  RawDataSource() = default;
+  // An empty `folder` refuses external data.
+  RawDataSource(std::span<const std::byte> model, std::string folder) : bytes_(model), folder_(std::move(folder)) {}
+  RawDataSource(const File& model, std::string model_path, const std::string& folder);
+
+  static bool HasRawData(const proto::TensorProto& tensor);
+  // Exactly `size` bytes, aligned for elements of `element_size`.
+  Result<SharedBytes> Get(const proto::TensorProto& tensor, size_t size, size_t element_size);
+
+ private:
+  Result<SharedBytes> GetEmbedded(const proto::TensorProto& tensor, size_t size) const;
+  Result<SharedBytes> GetExternal(const proto::TensorProto& tensor, const std::string& location, size_t size,
+                                  size_t element_size);
+  Result<std::string> Resolve(const std::string& location) const;
+
+  const File* file_ = nullptr;
+  std::span<const std::byte> bytes_;
+  std::string model_path_;
+  std::string folder_;
+  // Only the latest stays open: some models have a file for each weight.
+  std::string open_location_;
+  std::unique_ptr<File> open_file_;
+};
+
+}  // namespace upflow::onnx

@@ -1,0 +1,29 @@
+#include "graph/onnx/schemas.h"
+
+#include <onnx/defs/operator_sets.h>
+#include <onnx/defs/operator_sets_ml.h>
+#include <onnx/defs/operator_sets_preview.h>
+
+#include <climits>
+#include <mutex>
+
+#include "graph/onnx/proto.h"
+
+namespace upflow::onnx {
+
+void RegisterSchemas() {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    proto::RegisterOnnxOperatorSetSchema();
+    proto::RegisterOnnxMLOperatorSetSchema();
+    proto::RegisterOnnxPreviewOperatorSetSchema();
+  });
+}
+
+int NewestOpset(const char* domain) {
+  const auto& ranges = proto::OpSchemaRegistry::DomainToVersionRange::Instance().Map();
+  const auto range = ranges.find(domain);
+  return range == ranges.end() ? INT_MAX : range->second.second;
+}
+
+}  // namespace upflow::onnx
