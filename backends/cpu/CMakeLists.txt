@@ -1,1 +1,2 @@
 add_subdirectory(compiler)
+add_subdirectory(tuned)

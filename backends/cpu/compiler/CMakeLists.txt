@@ -9,6 +9,11 @@ upflow_library(upflow_cpu_builder
 upflow_library(upflow_cpu_families
   SOURCES
     families.cc
+    tuned/attention_steps.cc
+    tuned/depthwise.cc
+    tuned/epilogue_writer.cc
+    tuned/matrix.cc
+    tuned/winograd.cc
   PUBLIC upflow_cpu_builder)
 
 add_executable(upflow-cpu-compiler main.cc)

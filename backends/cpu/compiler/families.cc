@@ -6,6 +6,10 @@
 #include <initializer_list>
 
 #include "backends/cpu/compiler/builder.h"
+#include "backends/cpu/compiler/tuned/attention_steps.h"
+#include "backends/cpu/compiler/tuned/depthwise.h"
+#include "backends/cpu/compiler/tuned/matrix.h"
+#include "backends/cpu/compiler/tuned/winograd.h"
 
 namespace upflow::cpu {
 namespace {
@@ -24,7 +28,14 @@ constexpr Family FamilyOf() {
           }};
 }
 
-constexpr std::initializer_list<Family> kFamilies = {};
+constexpr std::initializer_list<Family> kFamilies = {
+    FamilyOf<MatrixCode>(),
+    FamilyOf<TransposeToPanelCode>(),
+    FamilyOf<PanelSoftmaxCode>(),
+    FamilyOf<DepthwiseCode>(),
+    FamilyOf<WinogradInputCode>(),
+    FamilyOf<WinogradOutputCode>(),
+};
 
 }  // namespace
 

@@ -87,6 +87,9 @@ Value Sigmoid(const Value& x) {
   return Select(x >= 0, 1.0, small) / (small + 1);
 }
 
+// The upper bound is just high enough to give infinity.
+Value Silu(const Value& x) { return x / (ExpInRange(Min(Max(-x, -87.0), 88.5)) + 1); }
+
 Value Erf(const Value& x) {
   const Value a = Min(Abs(x), 4.0);
   const Value near_zero = MulAdd(a,

@@ -18,6 +18,7 @@ Value ExpOfNonPositive(const Value& x);
 Value Log(const Value& x);       // Within 2 ulp.
 Value Tanh(const Value& x);      // Within 3 ulp.
 Value Sigmoid(const Value& x);   // Within 4 ulp, and zero where the result would be below 2e-38.
+Value Silu(const Value& x);      // x * Sigmoid(x), within 4 ulp above -87. NaN at -infinity, as that product is.
 Value Erf(const Value& x);       // Within 3 ulp.
 Value Gelu(const Value& x);      // x * Phi(x), within 2e-7 * |x|.
 Value GeluTanh(const Value& x);  // The tanh approximation of Gelu, within 2e-7 * |x| of that formula.

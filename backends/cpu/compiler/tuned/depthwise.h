@@ -1,0 +1,45 @@
+#pragma once
+
+// Depthwise convolution of one channels-last image, for the output rows from `begin` to `end`.
+
+#include <cstdint>
+#include <string_view>
+
+#include "backends/cpu/compiler/tuned/epilogue.h"
+
+namespace upflow::cpu {
+
+class Builder;
+
+// The window along a row is compiled in, so that neighbouring outputs share what they load.
+struct DepthwiseCode {
+  static constexpr std::string_view kFamily = "depthwise";
+  int kernel_x;
+  int stride_x;
+  int dilation_x;
+  bool ragged;  // The channels may end within a vector.
+  Activation activation;
+  void Fields(auto& visit) { visit(kernel_x, stride_x, dilation_x, ragged, activation); }
+};
+
+// Output (y, x) is the epilogue's row y * output_width + x. Its first tap is input (y * stride_y - pad_top,
+// x * stride_x - pad_left), and taps outside the input count as zero.
+struct DepthwiseArguments {
+  const float* input;
+  int64_t pixel_stride;
+  int64_t height;
+  int64_t width;
+  int64_t channels;
+  const float* weights;  // [channels / lanes][kernel_y][kernel_x][lanes]
+  int64_t kernel_y;
+  int64_t stride_y;
+  int64_t dilation_y;
+  int64_t pad_top;
+  int64_t pad_left;
+  int64_t output_width;
+  EpilogueArguments epilogue;
+};
+
+void Generate(Builder& b, const DepthwiseCode& code);
+
+}  // namespace upflow::cpu

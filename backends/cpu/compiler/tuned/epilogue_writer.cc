@@ -1,0 +1,69 @@
+#include "backends/cpu/compiler/tuned/epilogue_writer.h"
+
+#include "backends/cpu/compiler/vector_math.h"
+
+namespace upflow::cpu {
+
+EpilogueWriter::EpilogueWriter(Builder& b, size_t offset, Activation activation, int most_vectors)
+    : activation_(activation),
+      lanes_(b.target().float_lanes()),
+      zeros_(b.StackArray(Scalar::kF32, most_vectors * lanes_)),
+      origin_{.result = b.PointerArgument(offset + offsetof(EpilogueArguments, result), Scalar::kF32),
+              .bias = b.PointerArgument(offset + offsetof(EpilogueArguments, bias), Scalar::kF32),
+              .addend = b.PointerArgument(offset + offsetof(EpilogueArguments, addend), Scalar::kF32)},
+      result_stride_(b.Argument(offset + offsetof(EpilogueArguments, result_stride))),
+      addend_stride_(
+          Select(origin_.addend.IsNull(), 0, b.Argument(offset + offsetof(EpilogueArguments, addend_stride)))),
+      scale_(b.Argument(offset + offsetof(EpilogueArguments, scale), Scalar::kF32)),
+      alpha_(b.Argument(offset + offsetof(EpilogueArguments, alpha), Scalar::kF32)),
+      beta_(b.Argument(offset + offsetof(EpilogueArguments, beta), Scalar::kF32)) {
+  for (int i = 0; i < most_vectors; ++i) (zeros_ + i * lanes_).Store(b.Constant({Scalar::kF32, lanes_}, 0));
+}
+
+EpilogueWriter::Columns EpilogueWriter::From(const Value& column) const {
+  return {.result = origin_.result + column,
+          .bias = Select(origin_.bias.IsNull(), zeros_, origin_.bias + column),
+          .addend = Select(origin_.addend.IsNull(), zeros_, origin_.addend + column)};
+}
+
+Value EpilogueWriter::LoadBias(const Columns& columns, const Value& offset, const Value& mask) const {
+  return (columns.bias + offset).Load(lanes_, mask);
+}
+
+void EpilogueWriter::Store(const Value& sum, const Value& bias, const Columns& columns, const Value& row,
+                           const Value& offset, const Value& mask) const {
+  const Value addend = (columns.addend + row * addend_stride_ + offset).Load(lanes_, mask);
+  (columns.result + row * result_stride_ + offset).Store(Activate(MulAdd(sum, scale_, bias) + addend), mask);
+}
+
+void EpilogueWriter::Prefetch(const Columns& columns, const Value& row, const Value& offset) const {
+  (columns.addend + row * addend_stride_ + offset).Prefetch();
+  (columns.result + row * result_stride_ + offset).Prefetch();
+}
+
+Value EpilogueWriter::Activate(const Value& x) const {
+  const auto hard_sigmoid = [&] { return Min(Max(MulAdd(x, alpha_, beta_), 0), 1); };
+  switch (activation_) {
+    case Activation::kClamp:
+      return Min(Max(x, alpha_), beta_);
+    case Activation::kLeakyRelu:
+      return Select(x < 0, x * alpha_, x);
+    case Activation::kHardSigmoid:
+      return hard_sigmoid();
+    case Activation::kHardSwish:
+      return x * hard_sigmoid();
+    case Activation::kSigmoid:
+      return Sigmoid(x);
+    case Activation::kSilu:
+      return Silu(x);
+    case Activation::kTanh:
+      return Tanh(x);
+    case Activation::kGelu:
+      return Gelu(x);
+    case Activation::kGeluTanh:
+      return GeluTanh(x);
+  }
+  return x;
+}
+
+}  // namespace upflow::cpu

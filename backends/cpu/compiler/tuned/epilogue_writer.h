@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstddef>
+
+#include "backends/cpu/compiler/builder.h"
+#include "backends/cpu/compiler/tuned/epilogue.h"
+
+namespace upflow::cpu {
+
+// Emits the epilogue whose EpilogueArguments lie at `offset` in the arguments. An absent bias or addend is read from
+// zeros on the stack, so one piece of code without branches serves every combination.
+class EpilogueWriter {
+ public:
+  // The operands for a run of columns.
+  struct Columns {
+    Pointer result;
+    Pointer bias;
+    Pointer addend;
+  };
+
+  // No run of columns may be longer than `most_vectors`.
+  EpilogueWriter(Builder& b, size_t offset, Activation activation, int most_vectors = 1);
+
+  Columns From(const Value& column) const;
+  Value LoadBias(const Columns& columns, const Value& offset = 0, const Value& mask = {}) const;
+  // Finishes and stores one vector, `offset` columns into the run.
+  void Store(const Value& sum, const Value& bias, const Columns& columns, const Value& row, const Value& offset = 0,
+             const Value& mask = {}) const;
+  void Prefetch(const Columns& columns, const Value& row, const Value& offset) const;
+
+ private:
+  Value Activate(const Value& x) const;
+
+  Activation activation_;
+  int lanes_;
+  Pointer zeros_;
+  Columns origin_;
+  Value result_stride_;
+  Value addend_stride_;
+  Value scale_;
+  Value alpha_;
+  Value beta_;
+};
+
+}  // namespace upflow::cpu

@@ -1,0 +1,57 @@
+#pragma once
+
+// The matrix micro-kernel behind MatMul, Gemm, Conv and attention: epilogue(A B) for the rows from `begin` to `end`.
+// Every extent is an argument, so a model needs only a few versions of it.
+
+#include <algorithm>
+#include <cstdint>
+#include <string_view>
+
+#include "backends/cpu/compiler/target.h"
+#include "backends/cpu/compiler/tuned/epilogue.h"
+
+namespace upflow::cpu {
+
+class Builder;
+
+struct MatrixCode {
+  static constexpr std::string_view kFamily = "matrix";
+  int vectors;  // Across a panel of B.
+  Activation activation;
+  void Fields(auto& visit) { visit(vectors, activation); }
+};
+
+// The rows whose sums fit in registers beside one row of a panel and one element of A. Each also takes an address
+// register, which sets the upper limit.
+inline int TileRows(const Target& target, int vectors) {
+  const int temporaries = target.has_fma() ? 1 : 2;
+  return std::min((target.vector_registers - vectors - temporaries) / vectors, 8);
+}
+
+inline constexpr int64_t kOnlyTap[] = {0};
+
+// A is read where it lies. A row of it is `taps` runs of `depth` elements, which lets it be a convolution's window:
+//   A[row, tap * depth + k] = a[start of row + tap_offsets[tap] + k * a_step]
+// B is packed in panels, each [taps * depth][vectors * lanes], the last one padded. Offsets and strides count floats.
+struct MatrixArguments {
+  const float* a = nullptr;
+  int64_t a_stride = 0;                  // A row starts at row * a_stride,
+  const int64_t* row_offsets = nullptr;  // or, if this is set, at row_offsets[row].
+  const int64_t* tap_offsets = kOnlyTap;
+  int64_t taps = 1;
+  int64_t depth = 0;
+  int64_t a_step = 1;
+
+  const float* b = nullptr;
+  int64_t panel_stride = 0;
+  int64_t columns = 0;
+  // While it works on one panel, the kernel fetches the next, this many bytes for each row of B that a tile reads.
+  int64_t prefetch_step = 0;
+  const float* after_last_panel = nullptr;
+
+  EpilogueArguments epilogue;
+};
+
+void Generate(Builder& b, const MatrixCode& code);
+
+}  // namespace upflow::cpu

@@ -1,0 +1,155 @@
+// Conv in float32: what a kernel takes in, and which method computes it.
+
+#include <array>
+
+#include "backends/cpu/tuned/conv_method.h"
+#include "backends/cpu/tuned/product.h"
+
+namespace upflow::cpu {
+namespace {
+
+constexpr size_t kChannelAxis = 1;
+constexpr size_t kMostStages = 2;
+
+Result<Convolution> MatchOne(const Scope& scope, NodeId id) {
+  const Graph& graph = scope.graph();
+  const Node& node = graph.nodes[id];
+  UF_RETURN_IF_ERROR(RequireFloat32(graph, node));
+  const std::optional<Shape>& weight_shape = graph.type(node.input(1)).shape;
+  const std::optional<Extents> weight_dims = weight_shape ? StaticExtents(*weight_shape) : std::nullopt;
+  if (!weight_dims) return Unsupported("the shape of its weights is not known until it runs");
+  if (node.input(0) == node.input(1)) return Unsupported("its input is also its weights");
+  UF_ASSIGN_OR_RETURN(ops::Conv op, ops::Conv::Parse(node.attributes, *weight_dims));
+  Convolution conv{.op = std::move(op),
+                   .input = node.input(0),
+                   .weights = node.input(1),
+                   .weight_dims = *weight_dims,
+                   .weights_are_packed = scope.is_constant(node.input(1)),
+                   .fusion = Fusion(graph, id)};
+  conv.fusion.bias = node.input(2);
+  conv.fusion.Extend(scope, kChannelAxis);
+  return conv;
+}
+
+// One convolution, or a pointwise one and the depthwise one that it feeds.
+Result<std::vector<Convolution>> Match(const Scope& scope, NodeId id) {
+  std::vector<Convolution> stages;
+  UF_ASSIGN_OR_RETURN(Convolution first, MatchOne(scope, id));
+  stages.push_back(std::move(first));
+  const Convolution& head = stages.front();
+  const NodeId next = scope.Next(head.fusion.result);
+  if (!IsPointwise(head) || head.fusion.addend != kNoValue || next == kNoNode) return stages;
+  if (!scope.graph().nodes[next].Is("Conv")) return stages;
+  Result<Convolution> second = MatchOne(scope, next);
+  if (second.ok() && IsDepthwise(*second) && second->input == head.fusion.result && second->weights_are_packed &&
+      second->weights != head.weights) {
+    stages.push_back(*std::move(second));
+  }
+  return stages;
+}
+
+class ConvInstance final : public kit::Instance {
+ public:
+  ConvInstance(std::span<const Convolution> stages, const ConvMethod& method, std::unique_ptr<ConvPlan> plan)
+      : stages_(stages), method_(method), plan_(std::move(plan)) {
+    if (plan_ != nullptr && !stages.front().weights_are_packed) weight_floats_ = method.PackedFloats(0);
+  }
+
+  size_t workspace_size() const override {
+    return plan_ == nullptr ? 0 : (weight_floats_ + plan_->workspace_floats()) * sizeof(float);
+  }
+
+  Status Launch(const kit::LaunchArgs& args) override {
+    if (plan_ == nullptr) return Ok();
+    const kit::Tensors tensors = args.tensors();
+    auto* workspace = static_cast<float*>(args.workspace());
+    std::array<ConvOperands, kMostStages> operands;
+    for (size_t i = 0; i < stages_.size(); ++i) {
+      const Convolution& conv = stages_[i];
+      operands[i] = {FloatsOf(tensors[conv.weights]), conv.fusion.Arguments(tensors, conv.output_channels())};
+    }
+    if (!stages_.front().weights_are_packed) {
+      method_.Pack(0, operands[0].weights, workspace);
+      operands[0].weights = workspace;
+    }
+    plan_->Run(FloatsOf(tensors[stages_.front().input]), {operands.data(), stages_.size()}, workspace + weight_floats_);
+    return Ok();
+  }
+
+ private:
+  std::span<const Convolution> stages_;
+  const ConvMethod& method_;
+  std::unique_ptr<ConvPlan> plan_;  // Null if the result is empty.
+  int64_t weight_floats_ = 0;       // At the start of the workspace.
+};
+
+class ConvKernel final : public kit::Kernel {
+ public:
+  ConvKernel(const kit::KernelSpec& spec, Toolbox& toolbox, std::vector<Convolution> stages)
+      : stages_(std::move(stages)), method_(ChooseMethod(spec, toolbox)) {}
+
+  Status Pack(ValueId value, const Tensor& constant, const kit::Reserve& reserve) const override {
+    const size_t stage = value == stages_.front().weights ? 0 : 1;
+    UF_ASSIGN_OR_RETURN(std::byte * packed, reserve(method_->PackedFloats(stage) * sizeof(float)));
+    method_->Pack(stage, constant.data<float>(), reinterpret_cast<float*>(packed));
+    return Ok();
+  }
+
+  InstanceResult Resize(kit::Tensors tensors) const override {
+    const bool empty = CountOf(kit::DimsOf(tensors[stages_.back().fusion.result])) == 0;
+    return std::make_unique<ConvInstance>(stages_, *method_,
+                                          empty ? nullptr : method_->Plan(kit::DimsOf(tensors[stages_.front().input])));
+  }
+
+ private:
+  std::unique_ptr<ConvMethod> ChooseMethod(const kit::KernelSpec& spec, Toolbox& toolbox) const {
+    const Convolution& conv = stages_.back();
+    if (stages_.size() > 1) return DepthwiseMethod(toolbox, &stages_.front(), conv);
+    const Layout layout = LayoutsCoincide(spec.graph.type(conv.input)) ? Layout::kNhwc : spec.layouts[conv.input];
+    if (layout == Layout::kNhwc) {
+      if (IsDepthwise(conv)) return DepthwiseMethod(toolbox, nullptr, conv);
+      if (const int tile = WinogradTile(conv, spec.graph.type(conv.fusion.result))) {
+        return WinogradMethod(toolbox, conv, tile);
+      }
+    }
+    return DirectMethod(toolbox, conv, layout);
+  }
+
+  std::vector<Convolution> stages_;
+  std::unique_ptr<ConvMethod> method_;
+};
+
+Result<kit::Claim> Claim(const Planner& planner, NodeId node) {
+  UF_ASSIGN_OR_RETURN(const std::vector<Convolution> stages, Match(Scope(planner), node));
+  kit::Claim claim;
+  for (const Convolution& conv : stages) {
+    conv.fusion.AddTo(claim);
+    if (conv.weights_are_packed) claim.Bind(conv.weights, UFB_USE_PACKED);
+  }
+  const Convolution& first = stages.front();
+  const Fusion& last = stages.back().fusion;
+  // An image of a few channels is interleaved by the copy that pads it.
+  constexpr int64_t kFewChannels = 4;
+  const bool reads_any_layout =
+      stages.size() == 1 && first.op.group == 1 && first.input_channels() <= kFewChannels && last.addend != first.input;
+  claim.Bind(first.input, UFB_USE_DEVICE, reads_any_layout ? planner.layout(first.input) : Layout::kNhwc);
+  if (last.addend != kNoValue && last.addend != first.input) claim.Bind(last.addend, UFB_USE_DEVICE, Layout::kNhwc);
+  claim.Bind(last.result, UFB_USE_DEVICE, Layout::kNhwc);
+  return claim;
+}
+
+KernelResult Make(const kit::KernelSpec& spec, Toolbox& toolbox) {
+  const UseDef use_def(spec.graph);
+  UF_ASSIGN_OR_RETURN(std::vector<Convolution> stages, Match(Scope(spec, use_def), 0));
+  return std::make_unique<ConvKernel>(spec, toolbox, std::move(stages));
+}
+
+Layout ResultLayout(const Planner& planner, const Node& node) {
+  return RequireFloat32(planner.graph(), node).ok() ? Layout::kNhwc : Layout::kRowMajor;
+}
+
+}  // namespace
+
+extern const Family kTunedConv = {.name = "conv", .ops = "Conv", .layout = ResultLayout, .claim = Claim, .make = Make};
+
+}  // namespace upflow::cpu

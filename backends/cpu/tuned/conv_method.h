@@ -1,0 +1,65 @@
+#pragma once
+
+// The ways to compute a float32 Conv. All write channels-last.
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "backends/cpu/family.h"
+#include "backends/cpu/tuned/fusion.h"
+#include "graph/ops/window.h"
+
+namespace upflow::cpu {
+
+// A Conv node with its epilogue.
+struct Convolution {
+  ops::Conv op;
+  ValueId input;
+  ValueId weights;
+  Extents weight_dims;
+  bool weights_are_packed;  // Else they are packed at each launch.
+  Fusion fusion;
+
+  int64_t input_channels() const { return weight_dims[1] * op.group; }
+  int64_t output_channels() const { return weight_dims[0]; }
+  int64_t taps() const { return CountOf(op.window.kernel); }
+};
+
+// What one convolution reads and writes at a launch, besides its input.
+struct ConvOperands {
+  const float* weights;  // Packed.
+  EpilogueArguments epilogue;
+};
+
+// A method, for one shape of input.
+class ConvPlan {
+ public:
+  virtual ~ConvPlan() = default;
+  virtual int64_t workspace_floats() const = 0;
+  virtual void Run(const float* input, std::span<const ConvOperands> stages, float* workspace) const = 0;
+};
+
+// Computes one convolution, or a chain of them, which are its stages. It outlives its plans.
+class ConvMethod {
+ public:
+  virtual ~ConvMethod() = default;
+  virtual int64_t PackedFloats(size_t stage) const = 0;
+  virtual void Pack(size_t stage, const float* weights, float* packed) const = 0;
+  // For an input that gives a result with at least one element.
+  virtual std::unique_ptr<ConvPlan> Plan(ExtentsView input) const = 0;
+};
+
+// Any convolution, as a matrix product over its windows. Only this method also reads a row-major input.
+std::unique_ptr<ConvMethod> DirectMethod(Toolbox& toolbox, const Convolution& conv, Layout input_layout);
+
+// The size of tile with which Winograd's method clearly beats the direct one, or 0.
+int WinogradTile(const Convolution& conv, const Type& result);
+std::unique_ptr<ConvMethod> WinogradMethod(Toolbox& toolbox, const Convolution& conv, int tile);
+
+bool IsDepthwise(const Convolution& conv);
+bool IsPointwise(const Convolution& conv);
+// `expansion` is null, or a pointwise convolution whose result only `conv` reads and so never leaves the cache.
+std::unique_ptr<ConvMethod> DepthwiseMethod(Toolbox& toolbox, const Convolution* expansion, const Convolution& conv);
+
+}  // namespace upflow::cpu

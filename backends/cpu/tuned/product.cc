@@ -1,0 +1,149 @@
+#include "backends/cpu/tuned/product.h"
+
+#include <algorithm>
+
+namespace upflow::cpu {
+namespace {
+
+// Longer sums are made in several passes, so that two panels of B and a block of A fit in L2 together.
+constexpr int64_t kLongestPass = 768;
+// More tasks than threads, so that one which is interrupted does not hold up the rest.
+constexpr int64_t kTasksPerThread = 4;
+
+int64_t EvenPiece(int64_t total, int64_t most) {
+  return total <= most ? total : PiecesOf(total, PiecesOf(total, most));
+}
+
+}  // namespace
+
+Interval ShareOf(int64_t total, int64_t index, int64_t parts, int64_t unit) {
+  const int64_t units = PiecesOf(total, unit);
+  const auto cut = [&](int64_t part) { return std::min(PiecesOf(units * part, parts) * unit, total); };
+  return {cut(index), cut(index + 1)};
+}
+
+int64_t ThreadsFor(const kit::Host& host, double work) {
+  constexpr double kFewMicroseconds = 200e3;
+  return work < kFewMicroseconds ? 1 : host.thread_count();
+}
+
+Product Product::ForColumns(Toolbox& toolbox, int64_t columns, Activation activation) {
+  const Target& target = toolbox.target();
+  const auto cost = [&](int vectors) {
+    const double rows = TileRows(target, vectors);
+    // Each multiply-add counts once and each load a little; a load of B, which comes from L2, more than one of A.
+    return RoundedUp(columns, vectors * target.float_lanes()) * (1 + 0.3 / vectors + 0.8 / rows);
+  };
+  int best = 1;
+  for (int vectors = 2; vectors <= target.vector_registers / 8; ++vectors) {
+    if (cost(vectors) < cost(best)) best = vectors;
+  }
+  return {toolbox, best, activation};
+}
+
+Product::Product(Toolbox& toolbox, int vectors, Activation activation)
+    : width_(vectors * toolbox.target().float_lanes()),
+      tile_rows_(TileRows(toolbox.target(), vectors)),
+      partial_sums_(toolbox.Code(MatrixCode{vectors, Activation::kClamp})),
+      final_sums_(activation == Activation::kClamp ? partial_sums_ : toolbox.Code(MatrixCode{vectors, activation})) {}
+
+void Product::Pack(const UnpackedMatrix& b, float* packed) const {
+  constexpr int64_t kRowsAtOnce = 16;  // So that both sides are walked a cache line at a time.
+  const int64_t panel_floats = b.taps * b.depth * width_;
+  for (int64_t first_k = 0; first_k < b.depth; first_k += kRowsAtOnce) {
+    const int64_t rows = std::min(kRowsAtOnce, b.depth - first_k);
+    for (int64_t first_column = 0; first_column < b.columns; first_column += width_) {
+      const int64_t columns = std::min(width_, b.columns - first_column);
+      for (int64_t tap = 0; tap < b.taps; ++tap) {
+        const float* from = b.data + tap + first_k * b.depth_stride + first_column * b.column_stride;
+        float* to = packed + first_column / width_ * panel_floats + (tap * b.depth + first_k) * width_;
+        if (columns < width_) std::fill_n(to, rows * width_, 0.0F);
+        if (b.column_stride == 1) {
+          for (int64_t k = 0; k < rows; ++k) std::copy_n(from + k * b.depth_stride, columns, to + k * width_);
+          continue;
+        }
+        for (int64_t column = 0; column < columns; ++column) {
+          for (int64_t k = 0; k < rows; ++k)
+            to[k * width_ + column] = from[k * b.depth_stride + column * b.column_stride];
+        }
+      }
+    }
+  }
+}
+
+void Product::Run(const MatrixArguments& whole, Interval rows, Interval columns) const {
+  if (rows.size() <= 0 || columns.size() <= 0) return;
+  const int64_t total_depth = whole.taps * whole.depth;
+  const int64_t tiles = PiecesOf(rows.size(), tile_rows_);
+  MatrixArguments pass = whole;
+  pass.panel_stride = total_depth * width_;
+  pass.columns = columns.size();
+  pass.prefetch_step = PiecesOf(width_ * sizeof(float), tiles);
+  pass.epilogue = whole.epilogue.From(0, columns.begin);
+  const float* panels = whole.b + columns.begin * total_depth;
+  const float* following_panel = panels + PackedFloats(total_depth, columns.size());
+  if (total_depth <= kLongestPass) {
+    pass.b = panels;
+    pass.after_last_panel = following_panel;
+    return final_sums_(&pass, rows.begin, rows.end);
+  }
+
+  // The first pass adds the bias and the addend. Each later one adds to the result, and the last activates it.
+  const int64_t depth_per_pass = EvenPiece(whole.depth, kLongestPass);
+  const int64_t taps_per_pass = EvenPiece(whole.taps, std::max<int64_t>(kLongestPass / whole.depth, 1));
+  for (int64_t done = 0; done < total_depth;) {
+    const int64_t tap = done / whole.depth;
+    const int64_t k = done % whole.depth;
+    pass.a = whole.a + k * whole.a_step;
+    pass.tap_offsets = whole.tap_offsets + tap;
+    pass.taps = std::min(taps_per_pass, whole.taps - tap);
+    pass.depth = std::min(depth_per_pass, whole.depth - k);
+    pass.b = panels + done * width_;
+    done += pass.taps * pass.depth;
+    const bool last = done == total_depth;
+    pass.after_last_panel = last ? following_panel : panels + done * width_;
+    const EpilogueArguments bounds = last ? whole.epilogue : EpilogueArguments();
+    pass.epilogue.alpha = bounds.alpha;
+    pass.epilogue.beta = bounds.beta;
+    (last ? final_sums_ : partial_sums_)(&pass, rows.begin, rows.end);
+    pass.epilogue.bias = nullptr;
+    pass.epilogue.addend = pass.epilogue.result;
+    pass.epilogue.addend_stride = pass.epilogue.result_stride;
+  }
+}
+
+Tiling Product::Tile(const kit::Host& host, int64_t batch, int64_t rows, int64_t depth, int64_t columns) const {
+  // A few rows take as long as a whole tile, since the time goes into fetching B.
+  const int64_t threads = ThreadsFor(host, double(batch) * std::max(rows, tile_rows_) * depth * columns);
+  // All threads read the whole of one operand, so let that be the smaller.
+  Tiling tiling{.threads = threads, .batch = batch, .rows = rows, .threads_own_rows = rows > columns};
+  if (batch == 0 || rows == 0 || columns == 0) return tiling;
+
+  const int64_t tiles = PiecesOf(rows, tile_rows_);
+  const int64_t panels = PiecesOf(columns, width_);
+  const int64_t wanted = threads == 1 ? 1 : PiecesOf(threads * kTasksPerThread, batch);
+  const int64_t sharers = PiecesOf(threads, batch);
+  const int64_t pass_depth = std::clamp<int64_t>(EvenPiece(depth, kLongestPass), 1, kLongestPass);
+  const int64_t fewest_row_parts = PiecesOf(rows * pass_depth, kCachedFloats);
+  if (!tiling.threads_own_rows) {
+    tiling.column_parts = std::min(panels, wanted);
+    const bool uneven = panels <= wanted && panels % sharers != 0;
+    tiling.row_parts = std::min(tiles, uneven ? RoundedUp(fewest_row_parts, sharers) : fewest_row_parts);
+    return tiling;
+  }
+  // If B stays cached, short blocks of rows cost nothing, and finish each line of the result while it is near.
+  const bool b_stays_cached = PackedFloats(depth, columns) <= kCachedFloats;
+  const int64_t short_blocks = std::max(wanted, PiecesOf(rows * (pass_depth + columns), kCachedFloats / 4));
+  tiling.row_parts = std::min(tiles, RoundedUp(b_stays_cached ? short_blocks : fewest_row_parts, sharers));
+  tiling.column_parts = std::min(panels, PiecesOf(wanted, tiling.row_parts));
+  return tiling;
+}
+
+void Product::RunPart(const MatrixArguments& whole, const Tiling& tiling, int64_t part) const {
+  const int64_t row_part = tiling.threads_own_rows ? part / tiling.column_parts : part % tiling.row_parts;
+  const int64_t column_part = tiling.threads_own_rows ? part % tiling.column_parts : part / tiling.row_parts;
+  Run(whole, ShareOf(tiling.rows, row_part, tiling.row_parts, tile_rows_),
+      ShareOf(whole.columns, column_part, tiling.column_parts, width_));
+}
+
+}  // namespace upflow::cpu

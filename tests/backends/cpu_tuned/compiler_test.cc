@@ -1,0 +1,161 @@
+#include <gtest/gtest.h>
+#include <sys/mman.h>
+
+#include <bit>
+#include <cmath>
+#include <cstring>
+#include <numbers>
+#include <vector>
+
+#include "backends/cpu/compiler/builder.h"
+#include "backends/cpu/compiler/families.h"
+#include "backends/cpu/compiler/tuned/attention_steps.h"
+#include "backends/cpu/compiler/tuned/depthwise.h"
+#include "backends/cpu/compiler/tuned/matrix.h"
+#include "backends/cpu/compiler/tuned/winograd.h"
+#include "backends/cpu/compiler/vector_math.h"
+#include "tests/support/status_matchers.h"
+
+namespace upflow::cpu {
+namespace {
+
+using testing::FailsWith;
+using Function = Value (*)(const Value&);
+
+constexpr std::string_view kTargetNames[] = {"avx512", "avx2", "baseline", "neon"};
+
+std::vector<Target> HostTargets() {
+  std::vector<Target> targets;
+  for (const std::string_view name : kTargetNames) {
+    if (const Result<Target> target = ChooseTarget(name); target.ok()) targets.push_back(*target);
+  }
+  return targets;
+}
+
+// Compiles `function` into a loop, maps it away from a page boundary, and runs it.
+std::vector<float> Apply(const Target& target, Function function, std::vector<float> numbers) {
+  Builder b(target);
+  const Pointer data = b.PointerArgument(0, Scalar::kF32);
+  b.ForVectors(b.begin(), b.end(), target.float_lanes(), [&](const Value& i, const Value& mask) {
+    (data + i).Store(function((data + i).Load(target.float_lanes(), mask)), mask);
+  });
+  const Result<std::string> code = b.Finish();
+  EXPECT_OK(code);
+  if (!code.ok()) return numbers;
+
+  const size_t size = kCodeAlignment + code->size();
+  auto* pages = static_cast<char*>(mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  code->copy(pages + kCodeAlignment, code->size());
+  mprotect(pages, size, PROT_READ | PROT_EXEC);
+  __builtin___clear_cache(pages, pages + size);
+  float* argument = numbers.data();
+  reinterpret_cast<EntryPoint>(pages + kCodeAlignment)(static_cast<void*>(&argument), 0, std::ssize(numbers));
+  munmap(pages, size);
+  return numbers;
+}
+
+// Floats of every magnitude, many of the moderate ones, and the special ones.
+std::vector<float> Samples() {
+  std::vector<float> samples = {0, -0.0F, INFINITY, -INFINITY, NAN, 0.5, 1.5, 2.5, -0.5, 65519, 65520};
+  for (uint64_t bits = 0; bits <= UINT32_MAX; bits += 65521) samples.push_back(std::bit_cast<float>(uint32_t(bits)));
+  for (int i = -60000; i < 60000; ++i) samples.push_back(i * 1.0123e-4F);
+  return samples;
+}
+
+double UlpOf(double exact) { return std::ldexp(1, std::max(std::ilogb(exact), -126) - 23); }
+double Logistic(double x) { return 1 / (1 + std::exp(-x)); }
+
+// The nearest number with `digits` significant bits, in a format whose exponents have these limits.
+double Rounded(double x, int digits, int least_exponent, int most_exponent) {
+  if (x == 0 || !std::isfinite(x)) return x;
+  const double step = std::ldexp(1, std::max(std::ilogb(x), least_exponent) - (digits - 1));
+  const double rounded = std::nearbyint(x / step) * step;
+  return rounded != 0 && std::ilogb(rounded) > most_exponent ? x * INFINITY : rounded;
+}
+
+struct Bound {
+  const char* name;
+  Function function;
+  double (*exact)(double);
+  double ulps = 0;
+  double absolute = 0;
+  double relative_to_input = 0;
+};
+
+const Bound kBounds[] = {
+    {"Exp", Exp, std::exp, 2},
+    {"ExpOfNonPositive", [](const Value& x) { return ExpOfNonPositive(-Abs(x)); },
+     [](double x) { return std::exp(-std::abs(x)); }, 2, 2e-38},
+    {"Log", Log, std::log, 2},
+    {"Tanh", Tanh, std::tanh, 3},
+    {"Sigmoid", Sigmoid, Logistic, 4, 2e-38},
+    {"Silu", Silu, [](double x) { return x * Logistic(x); }, 4, 1e-36},
+    {"Erf", Erf, std::erf, 3},
+    {"Gelu", Gelu, [](double x) { return x < -40 ? 0 : x * std::erfc(-x / std::numbers::sqrt2) / 2; }, 1, 0, 2e-7},
+    {"GeluTanh", GeluTanh,
+     [](double x) { return x < -40 ? 0 : x * Logistic(std::sqrt(8 / std::numbers::pi) * (x + 0.044715 * x * x * x)); },
+     1, 0, 2e-7},
+    {"Floor", Floor, std::floor},
+    {"Ceil", Ceil, std::ceil},
+    {"RoundToEven", RoundToEven, std::nearbyint},
+    {"float16", [](const Value& x) { return Cast(Cast(x, Scalar::kF16), Scalar::kF32); },
+     [](double x) { return Rounded(x, 11, -14, 15); }},
+    {"float16 from float64",
+     [](const Value& x) { return Cast(Cast(Cast(x, Scalar::kF64) * (1 + 0x1p-40), Scalar::kF16), Scalar::kF32); },
+     [](double x) { return Rounded(x * (1 + 0x1p-40), 11, -14, 15); }},
+    {"bfloat16", [](const Value& x) { return Cast(Cast(x, Scalar::kBF16), Scalar::kF32); },
+     [](double x) { return Rounded(x, 8, -126, 127); }},
+};
+
+TEST(VectorMath, KeepsItsErrorBoundsOnEveryTarget) {
+  const std::vector<float> samples = Samples();
+  for (const Target& target : HostTargets()) {
+    for (const Bound& bound : kBounds) {
+      const std::vector<float> results = Apply(target, bound.function, samples);
+      for (size_t i = 0; i < samples.size(); ++i) {
+        const double exact = bound.exact(samples[i]);
+        if (std::isnan(exact) ? std::isnan(results[i]) : results[i] == float(exact)) continue;
+        const double allowed =
+            bound.ulps * UlpOf(exact) + bound.absolute + bound.relative_to_input * std::abs(samples[i]);
+        if (std::isfinite(samples[i]) && std::isfinite(exact) && std::abs(results[i] - exact) <= allowed) continue;
+        ADD_FAILURE() << bound.name << "(" << samples[i] << ") on " << target.name << " is " << results[i]
+                      << ", which is off by " << results[i] - exact;
+        break;
+      }
+    }
+  }
+}
+
+TEST(Compiler, LinksTheTunedFamiliesForEveryTarget) {
+  for (const std::string_view name : kTargetNames) {
+    ASSERT_OK_AND_ASSIGN(const Target target, TargetNamed(name));
+    for (const CompileRequest& request :
+         {RequestFor(target, MatrixCode{2, Activation::kGelu}), RequestFor(target, TransposeToPanelCode{}),
+          RequestFor(target, PanelSoftmaxCode{2, true}),
+          RequestFor(target, DepthwiseCode{3, 2, 1, true, Activation::kSilu}),
+          RequestFor(target, WinogradInputCode{4, true}),
+          RequestFor(target, WinogradOutputCode{4, true, Activation::kTanh})}) {
+      EXPECT_OK(Compile(request)) << request.family << " for " << name;
+    }
+  }
+}
+
+TEST(Compiler, SaysWhatIsWrongWithARequest) {
+  EXPECT_THAT(Compile({"avx3", "matrix", ""}), FailsWith("no CPU target \"avx3\""));
+  EXPECT_THAT(Compile({"avx2", "tensor", ""}), FailsWith("no kernel family \"tensor\""));
+  EXPECT_THAT(Compile({"avx2", "matrix", "?"}), FailsWith("do not hold the expected fields"));
+}
+
+TEST(Builder, RefusesMixedTypesAndCallsOutOfTheCode) {
+  const auto compile = [](Function function) {
+    Builder b(*TargetNamed("baseline"));
+    const Pointer number = b.PointerArgument(0, Scalar::kF32);
+    number.Store(function(number.Load()));
+    return b.Finish();
+  };
+  EXPECT_THAT(compile([](const Value& x) { return x + Cast(x, Scalar::kI32); }), FailsWith("an operand has"));
+  EXPECT_THAT(compile([](const Value& x) { return x % 3; }), FailsWith("calls fmodf"));
+}
+
+}  // namespace
+}  // namespace upflow::cpu
