@@ -1,12 +1,24 @@
 upflow_library(upflow_ops
   SOURCES
+    arithmetic.cc
     attention.cc
     axes.cc
     control_flow.cc
+    conv.cc
     dims.cc
+    elementwise.cc
     flops.cc
+    generator.cc
+    indexing.cc
+    matmul.cc
+    norm.cc
     op.cc
+    rearrange.cc
+    reduce.cc
     registry.cc
+    reshape.cc
     rule.cc
     sequence.cc
+    slice.cc
+    window.cc
   PUBLIC upflow_graph)

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <vector>
 
 #include "graph/base/status.h"
 #include "graph/ir/graph.h"
@@ -35,6 +36,9 @@ struct GroupNorm {
 
   static Result<GroupNorm> Parse(const Node& node);
 };
+
+// The axes of MeanVarianceNormalization.
+Result<std::vector<size_t>> MeanVarianceAxes(const Attributes& attributes, size_t rank);
 
 struct Lrn {
   float alpha;

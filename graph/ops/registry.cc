@@ -8,10 +8,10 @@ namespace upflow {
 namespace {
 
 constexpr std::span<const OpDef> (*kFamilies[])() = {
-    ops::ControlFlowOps,
-    ops::DimsOps,
-    ops::SequenceOps,
-    ops::ScaledDotProductAttentionOps,
+    ops::ControlFlowOps, ops::ConvOps,     ops::DimsOps,    ops::ElementwiseOps,
+    ops::GeneratorOps,   ops::IndexingOps, ops::MatMulOps,  ops::NormOps,
+    ops::RearrangeOps,   ops::ReduceOps,   ops::ReshapeOps, ops::ScaledDotProductAttentionOps,
+    ops::SequenceOps,    ops::SliceOps,
 };
 
 auto KeyOf(const OpDef* op) { return std::tuple(op->domain, op->name, op->since_opset); }

@@ -86,6 +86,27 @@ Shape UnknownShape(const InferContext& context, size_t rank) {
   return shape;
 }
 
+std::optional<Shape> ShapeOperand(const InferContext& context, size_t input) {
+  if (std::optional<Shape> contents = context.Contents(input)) return contents;
+  // A longer list is left to the run, so that a declared length alone cannot cost much memory.
+  constexpr int64_t kMostSymbols = 64;
+  const std::optional<int64_t> length = StaticCount(context, input);
+  return length && *length <= kMostSymbols ? std::optional(UnknownShape(context, *length)) : std::nullopt;
+}
+
+Result<std::optional<std::vector<Dim>>> ListOperand(const InferContext& context, size_t input,
+                                                    std::string_view attribute) {
+  UF_RETURN_IF_ERROR(RequireIndexList(context, input));
+  if (context.has_input(input)) return context.Contents(input);
+  UF_ASSIGN_OR_RETURN(const std::vector<int64_t> list, context.attributes().Ints(attribute));
+  return ShapeOf(list);
+}
+
+Result<std::vector<int64_t>> ListOperand(const Node& node, const Tensor* input, std::string_view attribute) {
+  if (input != nullptr) return input->ToInts();
+  return node.attributes.Ints(attribute);
+}
+
 Result<DType> DTypeAttribute(const Attributes& attributes, std::string_view name, std::optional<DType> if_absent) {
   if (if_absent && !attributes.Has(name)) return *if_absent;
   UF_ASSIGN_OR_RETURN(const int64_t number, attributes.Int(name));

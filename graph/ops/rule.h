@@ -59,6 +59,14 @@ bool AllRanked(const InferContext& context);
 std::optional<int64_t> StaticCount(const InferContext& context, size_t input);
 // A new symbol for each axis.
 Shape UnknownShape(const InferContext& context, size_t rank);
+// The elements of a list of extents; new symbols if only its length is known.
+std::optional<Shape> ShapeOperand(const InferContext& context, size_t input);
+
+// A list of integers that was an attribute until some opset made it an input. It is empty if the node has neither.
+// The first gives nothing while the input's elements are unknown.
+Result<std::optional<std::vector<Dim>>> ListOperand(const InferContext& context, size_t input,
+                                                    std::string_view attribute);
+Result<std::vector<int64_t>> ListOperand(const Node& node, const Tensor* input, std::string_view attribute);
 
 // An attribute that holds the number of an element type.
 Result<DType> DTypeAttribute(const Attributes& attributes, std::string_view name, std::optional<DType> if_absent = {});
@@ -70,5 +78,11 @@ Result<size_t> ChoiceAttribute(const Attributes& attributes, std::string_view na
 Types Single(DType dtype, std::optional<Shape> shape = {}, std::optional<std::vector<Dim>> contents = {});
 // One output with the type and shape of input 0.
 Types LikeInput(const InferContext& context);
+// The whole rule of an operator whose one input is of a type in `kAllowed`, and whose result is like it.
+template <DTypeSet kAllowed>
+Result<Types> InferLikeInput(const InferContext& context) {
+  UF_RETURN_IF_ERROR(RequireDType(context, 0, kAllowed));
+  return LikeInput(context);
+}
 
 }  // namespace upflow::ops

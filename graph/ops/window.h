@@ -74,6 +74,8 @@ struct Pool {
   int64_t p;
 
   static Result<Pool> Parse(const Attributes& attributes);
+  // The geometry of MaxUnpool.
+  ConvTranspose Inverse() const { return {window, 1, Extents(window.rank()), {}}; }
 };
 
 // The result's shape for inputs `data` and `weights`, for the rules of Conv and of operators like it. Nothing if a rank

@@ -1,0 +1,170 @@
+#include "graph/ops/indexing.h"
+
+#include "graph/ops/families.h"
+#include "graph/ops/rule.h"
+
+namespace upflow::ops {
+
+Result<ScatterReduction> ParseScatterReduction(const Attributes& attributes) {
+  UF_ASSIGN_OR_RETURN(const size_t at, ChoiceAttribute(attributes, "reduction", {"none", "add", "mul", "max", "min"}));
+  return static_cast<ScatterReduction>(at);
+}
+
+namespace {
+
+// An index that is out of range is left for the kernel to report.
+std::optional<std::vector<Dim>> GatheredContents(const Type& data, const Type& indices) {
+  if (!data.contents || !indices.contents) return std::nullopt;
+  const int64_t extent = std::ssize(*data.contents);
+  std::vector<Dim> picked;
+  for (const Dim& index : *indices.contents) {
+    if (!index.is_static() || index.value() < -extent || index.value() >= extent) return std::nullopt;
+    picked.push_back((*data.contents)[(index.value() + extent) % extent]);
+  }
+  return picked;
+}
+
+Result<Types> InferGather(const InferContext& context) {
+  UF_RETURN_IF_ERROR(RequireDType(context, 1, kIndices));
+  const Type& data = context.input(0);
+  const Type& indices = context.input(1);
+  if (!AllRanked(context)) return Single(data.dtype);
+  UF_ASSIGN_OR_RETURN(const size_t axis, AxisAttribute(context.attributes(), data.rank(), 0));
+  Shape shape = *data.shape;
+  shape.insert(shape.erase(shape.begin() + axis), indices.shape->begin(), indices.shape->end());
+  return Single(data.dtype, std::move(shape), GatheredContents(data, indices));
+}
+
+// Each index replaces one coordinate of its own position, so the others must lie within the data.
+Status CheckElementIndices(const InferContext& context) {
+  UF_RETURN_IF_ERROR(RequireDType(context, 1, kIndices));
+  if (!AllRanked(context)) return Ok();
+  const Type& data = context.input(0);
+  const Type& indices = context.input(1);
+  UF_RETURN_IF_ERROR(RequireRank(context, 1, data.rank()));
+  UF_ASSIGN_OR_RETURN(const size_t at, AxisAttribute(context.attributes(), data.rank(), 0));
+  for (size_t axis = 0; axis < data.rank(); ++axis) {
+    if (axis != at && data[axis].is_static() && indices[axis].is_static() &&
+        indices[axis].value() > data[axis].value()) {
+      return InvalidModel("the indices are {}, but may exceed the data {} only on axis {}", indices, data, at);
+    }
+  }
+  return Ok();
+}
+
+Result<Types> InferGatherElements(const InferContext& context) {
+  UF_RETURN_IF_ERROR(CheckElementIndices(context));
+  return Single(context.input(0).dtype, context.input(1).shape);
+}
+
+Status CheckUpdates(const InferContext& context) {
+  UF_ASSIGN_OR_RETURN(const ScatterReduction reduction, ParseScatterReduction(context.attributes()));
+  return RequireSameDType(context, {0, 2}, reduction == ScatterReduction::kNone ? ~0U : kNumbers | kBools);
+}
+
+Result<Types> InferScatterElements(const InferContext& context) {
+  UF_RETURN_IF_ERROR(CheckElementIndices(context));
+  UF_RETURN_IF_ERROR(CheckUpdates(context));
+  if (context.input(1).shape) UF_RETURN_IF_ERROR(RequireShape(context, 2, *context.input(1).shape));
+  return LikeInput(context);
+}
+
+// The shape of the slices that tuples of indices select.
+Result<std::optional<Shape>> SelectedShape(const InferContext& context, int64_t batch_axes) {
+  UF_RETURN_IF_ERROR(RequireDType(context, 1, kIndices));
+  if (batch_axes < 0) return InvalidModel("batch_dims is {}, but cannot be negative", batch_axes);
+  UF_RETURN_IF_ERROR(RequireRank(context, 1, static_cast<size_t>(batch_axes) + 1, kAnyRank));
+  const Type& data = context.input(0);
+  const Type& indices = context.input(1);
+  if (!data.shape || !indices.shape || !indices.shape->back().is_static()) return std::nullopt;
+  const int64_t indexed_axes = batch_axes + indices.shape->back().value();
+  if (indexed_axes > std::ssize(*data.shape)) {
+    return InvalidModel("the indices {} address {} axes, but the data is {}", indices, indexed_axes, data);
+  }
+  Shape shape(indices.shape->begin(), indices.shape->end() - 1);
+  for (int64_t axis = 0; axis < batch_axes; ++axis) {
+    UF_ASSIGN_OR_RETURN(shape[axis], context.Unify(data[axis], indices[axis], "the batches of data and indices"));
+  }
+  shape.insert(shape.end(), data.shape->begin() + indexed_axes, data.shape->end());
+  return shape;
+}
+
+Result<Types> InferGatherNd(const InferContext& context) {
+  UF_ASSIGN_OR_RETURN(const int64_t batch_axes, context.attributes().Int("batch_dims", 0));
+  UF_ASSIGN_OR_RETURN(std::optional<Shape> shape, SelectedShape(context, batch_axes));
+  return Single(context.input(0).dtype, std::move(shape));
+}
+
+Result<Types> InferScatterNd(const InferContext& context) {
+  UF_RETURN_IF_ERROR(CheckUpdates(context));
+  UF_ASSIGN_OR_RETURN(const std::optional<Shape> shape, SelectedShape(context, 0));
+  if (shape) UF_RETURN_IF_ERROR(RequireShape(context, 2, *shape));
+  return LikeInput(context);
+}
+
+Result<Types> InferTensorScatter(const InferContext& context) {
+  UF_RETURN_IF_ERROR(RequireSameDType(context, {0, 1}));
+  UF_RETURN_IF_ERROR(RequireDType(context, 2, kIndices));
+  UF_RETURN_IF_ERROR(ChoiceAttribute(context.attributes(), "mode", {"linear", "circular"}).status());
+  if (!AllRanked(context)) return LikeInput(context);
+  const Type& cache = context.input(0);
+  const Type& update = context.input(1);
+  UF_RETURN_IF_ERROR(RequireRank(context, 1, cache.rank()));
+  UF_ASSIGN_OR_RETURN(const size_t axis, AxisAttribute(context.attributes(), cache.rank(), -2));
+  if (axis == 0) return InvalidModel("axis names the batch, but must name a later axis of {}", cache);
+  if (cache[axis].is_static() && update[axis].is_static() && update[axis].value() > cache[axis].value()) {
+    return InvalidModel("the update is {}, but cannot be longer than the cache {} on axis {}", update, cache, axis);
+  }
+  Shape expected = *cache.shape;
+  expected[axis] = update[axis];
+  UF_RETURN_IF_ERROR(RequireShape(context, 1, expected));
+  UF_RETURN_IF_ERROR(RequireShape(context, 2, {cache[0]}));
+  return LikeInput(context);
+}
+
+Result<Types> InferOneHot(const InferContext& context) {
+  UF_RETURN_IF_ERROR(RequireDType(context, 0, kNumbers));
+  UF_RETURN_IF_ERROR(RequireDType(context, 1, kNumbers));
+  UF_RETURN_IF_ERROR(RequireScalar(context, 1));
+  UF_RETURN_IF_ERROR(RequireShape(context, 2, {2}));
+  const DType dtype = context.input(2).dtype;
+  if (!AllRanked(context)) return Single(dtype);
+  Shape shape = *context.input(0).shape;
+  UF_ASSIGN_OR_RETURN(const size_t axis, AxisAttribute(context.attributes(), shape.size() + 1, -1));
+  const Tensor* value = context.value(1);
+  const std::optional<Shape>& contents = context.input(1).contents;
+  shape.insert(shape.begin() + axis, value != nullptr ? value->IntAt(0)
+                                     : contents       ? contents->front()
+                                                      : context.new_symbol());
+  return Single(dtype, std::move(shape));
+}
+
+Result<Types> InferNonZero(const InferContext& context) {
+  UF_RETURN_IF_ERROR(RequireDType(context, 0, kReals | DTypes(DType::kString)));
+  const Type& data = context.input(0);
+  return Single(DType::kInt64,
+                Shape{data.shape ? std::ssize(*data.shape) : context.new_symbol(), context.new_symbol()});
+}
+
+constexpr OpDef kOps[] = {
+    {.name = "Gather", .min_inputs = 2, .max_inputs = 2, .infer = InferGather},
+    {.name = "GatherElements", .since_opset = 11, .min_inputs = 2, .max_inputs = 2, .infer = InferGatherElements},
+    {.name = "GatherND", .since_opset = 11, .min_inputs = 2, .max_inputs = 2, .infer = InferGatherNd},
+    {.name = "NonZero", .since_opset = 9, .traits = kDataDependent, .infer = InferNonZero},
+    {.name = "OneHot",
+     .since_opset = 9,
+     .min_inputs = 3,
+     .max_inputs = 3,
+     .value_inputs = Inputs(1),
+     .infer = InferOneHot},
+    {.name = "Scatter", .since_opset = 9, .min_inputs = 3, .max_inputs = 3, .infer = InferScatterElements},
+    {.name = "ScatterElements", .since_opset = 11, .min_inputs = 3, .max_inputs = 3, .infer = InferScatterElements},
+    {.name = "ScatterND", .since_opset = 11, .min_inputs = 3, .max_inputs = 3, .infer = InferScatterNd},
+    {.name = "TensorScatter", .since_opset = 24, .min_inputs = 2, .max_inputs = 3, .infer = InferTensorScatter},
+};
+
+}  // namespace
+
+std::span<const OpDef> IndexingOps() { return kOps; }
+
+}  // namespace upflow::ops

@@ -1,0 +1,254 @@
+#include "graph/ops/slice.h"
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+
+#include "graph/ops/families.h"
+#include "graph/ops/rule.h"
+
+namespace upflow::ops {
+namespace {
+
+// No tensor has this many elements, and a few such numbers add up without overflow.
+constexpr int64_t kHuge = int64_t{1} << 58;
+
+// The axes that lists of `count` entries speak of: the first ones, unless they are named.
+Result<std::vector<size_t>> ListedAxes(Extents axes, size_t count, size_t rank) {
+  if (axes.empty()) {
+    axes.resize(count);
+    std::iota(axes.begin(), axes.end(), 0);
+  }
+  if (axes.size() != count) return InvalidModel("axes is {}, but must have {} entries", FormatExtents(axes), count);
+  return ResolveAxes(axes, rank);
+}
+
+struct SymbolicRange {
+  Dim start;
+  int64_t step;
+  Dim count;
+};
+
+// Nothing if the bound's sign is unknown.
+std::optional<Dim> FromFront(const Dim& bound, const Dim& extent) {
+  if (bound.LowerBound().value_or(-1) >= 0) return bound;
+  return bound.is_static() ? std::optional(bound + extent) : std::nullopt;
+}
+
+std::optional<SymbolicRange> RangeOf(const Dim& extent, const Dim& start, const Dim& end, int64_t step) {
+  const std::optional<Dim> from = FromFront(start, extent);
+  const std::optional<Dim> to = FromFront(end, extent);
+  if (!from || !to) return std::nullopt;
+  const Dim highest = step > 0 ? extent : extent - 1;
+  const Dim first = Min(Max(*from, 0), highest);
+  const Dim stop = Min(Max(*to, step > 0 ? 0 : -1), highest);
+  const Dim distance = Max(step > 0 ? stop - first : first - stop, 0);
+  return SymbolicRange{first, step, CeilDiv(distance, std::abs(std::clamp(step, -kHuge, kHuge)))};
+}
+
+Result<std::vector<std::optional<SymbolicRange>>> RangesOf(const Shape& shape, const Shape& starts, const Shape& ends,
+                                                           const Extents& axes, Extents steps) {
+  if (steps.empty()) steps.assign(starts.size(), 1);
+  if (ends.size() != starts.size() || steps.size() != starts.size()) {
+    return InvalidModel("starts {}, ends {} and steps {} must be equally long", starts, ends, FormatExtents(steps));
+  }
+  UF_ASSIGN_OR_RETURN(const std::vector<size_t> sliced, ListedAxes(axes, starts.size(), shape.size()));
+  std::vector<std::optional<SymbolicRange>> ranges;
+  ranges.reserve(shape.size());
+  for (const Dim& extent : shape) ranges.emplace_back(SymbolicRange{0, 1, extent});
+  for (size_t i = 0; i < sliced.size(); ++i) {
+    if (steps[i] == 0) return InvalidModel("steps is {}, but a step cannot be 0", FormatExtents(steps));
+    ranges[sliced[i]] = RangeOf(shape[sliced[i]], starts[i], ends[i], steps[i]);
+  }
+  return ranges;
+}
+
+std::optional<std::vector<Dim>> SliceOfContents(const Type& data, const SymbolicRange& range) {
+  if (!data.contents || !range.start.is_static() || !range.count.is_static()) return std::nullopt;
+  std::vector<Dim> contents(std::max<int64_t>(range.count.value(), 0));
+  for (int64_t i = 0; i < std::ssize(contents); ++i)
+    contents[i] = (*data.contents)[range.start.value() + i * range.step];
+  return contents;
+}
+
+Result<Types> InferSlice(const InferContext& context) {
+  UF_ASSIGN_OR_RETURN(const std::optional<Shape> starts, ListOperand(context, 1, "starts"));
+  UF_ASSIGN_OR_RETURN(const std::optional<Shape> ends, ListOperand(context, 2, "ends"));
+  UF_ASSIGN_OR_RETURN(const std::optional<Shape> listed_axes, ListOperand(context, 3, "axes"));
+  UF_ASSIGN_OR_RETURN(const std::optional<Shape> listed_steps, ListOperand(context, 4, "steps"));
+  const std::optional<Extents> axes = listed_axes ? StaticExtents(*listed_axes) : std::nullopt;
+  const std::optional<Extents> steps = listed_steps ? StaticExtents(*listed_steps) : std::nullopt;
+  const Type& data = context.input(0);
+  if (!data.shape) return Single(data.dtype);
+
+  Shape shape = *data.shape;
+  if (!starts || !ends || !axes || !steps) {
+    if (!axes || axes->empty()) return Single(data.dtype, UnknownShape(context, data.rank()));
+    UF_ASSIGN_OR_RETURN(const std::vector<size_t> sliced, ResolveAxes(*axes, data.rank()));
+    for (const size_t axis : sliced) shape[axis] = context.new_symbol();
+    return Single(data.dtype, std::move(shape));
+  }
+  UF_ASSIGN_OR_RETURN(const auto ranges, RangesOf(shape, *starts, *ends, *axes, *steps));
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    shape[axis] = ranges[axis] ? ranges[axis]->count : context.new_symbol();
+  }
+  const bool is_known_list = ranges.size() == 1 && ranges[0];
+  return Single(data.dtype, std::move(shape), is_known_list ? SliceOfContents(data, *ranges[0]) : std::nullopt);
+}
+
+Result<Shape> SplitSizes(const Node& node, const Dim& extent, Shape sizes) {
+  const int64_t parts = std::ssize(node.outputs);
+  if (sizes.empty()) {
+    UF_ASSIGN_OR_RETURN(const int64_t declared, node.attributes.Int("num_outputs", parts));
+    if (declared != parts) return InvalidModel("num_outputs is {}, but the node has {} outputs", declared, parts);
+    const bool may_be_uneven = node.opset >= 18;
+    sizes.assign(parts, may_be_uneven ? CeilDiv(extent, parts) : FloorDiv(extent, parts));
+    if (may_be_uneven) sizes.back() = extent - sizes[0] * (parts - 1);
+  }
+  const Dim total = std::accumulate(sizes.begin(), sizes.end(), Dim());
+  const auto is_invalid = [](const Dim& size) {
+    return size.is_static() && (size.value() < 0 || size.value() > kHuge);
+  };
+  if (std::ssize(sizes) != parts || std::ranges::any_of(sizes, is_invalid) ||
+      (total.is_static() && extent.is_static() && total != extent)) {
+    return InvalidModel("the sizes are {}, but must split an extent of {} into {} parts", sizes, extent, parts);
+  }
+  return sizes;
+}
+
+Result<Types> InferSplit(const InferContext& context) {
+  UF_ASSIGN_OR_RETURN(const std::optional<Shape> listed, ListOperand(context, 1, "split"));
+  const Type& data = context.input(0);
+  Types parts(context.output_count(), {data.dtype, data.shape});
+  if (!data.shape) return parts;
+  UF_ASSIGN_OR_RETURN(const size_t axis, AxisAttribute(context.attributes(), data.rank(), 0));
+  UF_ASSIGN_OR_RETURN(const Shape sizes,
+                      listed ? SplitSizes(context.node, data[axis], *listed) : UnknownShape(context, parts.size()));
+  const bool is_fixed = StaticExtents(sizes).has_value();
+  Dim start = 0;
+  for (size_t i = 0; i < parts.size(); ++i) {
+    (*parts[i].shape)[axis] = sizes[i];
+    if (is_fixed) parts[i].contents = SliceOfContents(data, {start, 1, sizes[i]});
+    start = start + sizes[i];
+  }
+  return parts;
+}
+
+Result<Pad::Mode> PadMode(const Attributes& attributes) {
+  UF_ASSIGN_OR_RETURN(const size_t mode, ChoiceAttribute(attributes, "mode", {"constant", "reflect", "edge", "wrap"}));
+  return static_cast<Pad::Mode>(mode);
+}
+
+struct Margins {
+  Shape before;
+  Shape after;
+};
+
+Result<Margins> MarginsOf(const Shape& pads, const Extents& axes, size_t rank) {
+  const size_t count = axes.empty() ? rank : axes.size();
+  if (pads.size() != 2 * count) return InvalidModel("pads is {}, but must have {} entries", pads, 2 * count);
+  if (std::ranges::any_of(pads, [](const Dim& pad) { return pad.value() < -kHuge || pad.value() > kHuge; })) {
+    return InvalidModel("pads is {}, which is beyond the size of any tensor", pads);
+  }
+  UF_ASSIGN_OR_RETURN(const std::vector<size_t> padded, ListedAxes(axes, count, rank));
+  Margins margins{Shape(rank), Shape(rank)};
+  for (size_t i = 0; i < count; ++i) {
+    margins.before[padded[i]] = pads[i];
+    margins.after[padded[i]] = pads[count + i];
+  }
+  return margins;
+}
+
+Result<Types> InferPad(const InferContext& context) {
+  UF_ASSIGN_OR_RETURN(const Pad::Mode mode, PadMode(context.attributes()));
+  UF_ASSIGN_OR_RETURN(const std::optional<Shape> pads, ListOperand(context, 1, "pads"));
+  UF_ASSIGN_OR_RETURN(const std::optional<Shape> listed_axes, ListOperand(context, 3, "axes"));
+  UF_RETURN_IF_ERROR(RequireSameDType(context, {0, 2}, context.attributes().Has("value") ? kReals : ~0U));
+  UF_RETURN_IF_ERROR(RequireScalar(context, 2));
+  const std::optional<Extents> axes = listed_axes ? StaticExtents(*listed_axes) : std::nullopt;
+  const Type& data = context.input(0);
+  if (!data.shape) return Single(data.dtype);
+  if (!pads || !axes) return Single(data.dtype, UnknownShape(context, data.rank()));
+
+  UF_ASSIGN_OR_RETURN(const Margins margins, MarginsOf(*pads, *axes, data.rank()));
+  Shape shape = *data.shape;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    const Dim kept = shape[axis] + Min(margins.before[axis], 0) + Min(margins.after[axis], 0);
+    shape[axis] = shape[axis] + margins.before[axis] + margins.after[axis];
+    if (mode != Pad::Mode::kConstant && kept.is_static() && kept.value() <= 0 && shape[axis].value() > 0) {
+      return InvalidModel("axis {} of {} has no elements to repeat; only mode \"constant\" can pad it", axis, data);
+    }
+  }
+  return Single(data.dtype, std::move(shape));
+}
+
+constexpr OpDef kOps[] = {
+    {.name = "Pad", .since_opset = 2, .infer = InferPad},
+    {.name = "Pad",
+     .since_opset = 11,
+     .min_inputs = 2,
+     .max_inputs = 4,
+     .value_inputs = Inputs(1, 3),
+     .infer = InferPad},
+    {.name = "Slice", .infer = InferSlice},
+    {.name = "Slice",
+     .since_opset = 10,
+     .min_inputs = 3,
+     .max_inputs = 5,
+     .value_inputs = Inputs(1, 2, 3, 4),
+     .infer = InferSlice},
+    {.name = "Split",
+     .since_opset = 2,
+     .max_inputs = 2,
+     .max_outputs = kVariadic,
+     .value_inputs = Inputs(1),
+     .infer = InferSplit},
+};
+
+}  // namespace
+
+Result<Slice> Slice::Parse(const Node& node, ExtentsView dims, const Tensor* starts, const Tensor* ends,
+                           const Tensor* axes, const Tensor* steps) {
+  UF_ASSIGN_OR_RETURN(const Extents start_list, ListOperand(node, starts, "starts"));
+  UF_ASSIGN_OR_RETURN(const Extents end_list, ListOperand(node, ends, "ends"));
+  UF_ASSIGN_OR_RETURN(const Extents axis_list, ListOperand(node, axes, "axes"));
+  UF_ASSIGN_OR_RETURN(const Extents step_list, ListOperand(node, steps, "steps"));
+  UF_ASSIGN_OR_RETURN(const auto ranges,
+                      RangesOf(ShapeOf(dims), ShapeOf(start_list), ShapeOf(end_list), axis_list, step_list));
+  Slice slice;
+  for (const std::optional<SymbolicRange>& range : ranges) {
+    const int64_t count = range->count.value();
+    slice.ranges.push_back({count > 0 ? range->start.value() : 0, count > 1 ? range->step : 1, count});
+  }
+  return slice;
+}
+
+Result<Split> Split::Parse(const Node& node, ExtentsView dims, const Tensor* split) {
+  UF_ASSIGN_OR_RETURN(const size_t axis, AxisAttribute(node.attributes, dims.size(), 0));
+  UF_ASSIGN_OR_RETURN(const Extents listed, ListOperand(node, split, "split"));
+  UF_ASSIGN_OR_RETURN(const Shape sizes, SplitSizes(node, dims[axis], ShapeOf(listed)));
+  return Split{axis, *StaticExtents(sizes)};
+}
+
+Result<Pad> Pad::Parse(const Node& node, size_t rank, const Tensor* pads, const Tensor* axes) {
+  UF_ASSIGN_OR_RETURN(const Mode mode, PadMode(node.attributes));
+  UF_ASSIGN_OR_RETURN(const Extents pad_list, ListOperand(node, pads, "pads"));
+  UF_ASSIGN_OR_RETURN(const Extents axis_list, ListOperand(node, axes, "axes"));
+  UF_ASSIGN_OR_RETURN(const Margins margins, MarginsOf(ShapeOf(pad_list), axis_list, rank));
+  return Pad{mode, *StaticExtents(margins.before), *StaticExtents(margins.after)};
+}
+
+Result<Tensor> Pad::FillValue(const Node& node, DType dtype, const Tensor* constant_value) {
+  if (constant_value != nullptr) return *constant_value;
+  if (node.attributes.Has("value")) {
+    UF_ASSIGN_OR_RETURN(const double value, node.attributes.Float("value"));
+    return Tensor::FromDoubles(dtype, {}, std::array{value});
+  }
+  UF_ASSIGN_OR_RETURN(Tensor zero, Tensor::Allocate(dtype, {}));
+  std::fill_n(zero.mutable_data(), zero.byte_size(), std::byte{0});
+  return zero;
+}
+
+std::span<const OpDef> SliceOps() { return kOps; }
+
+}  // namespace upflow::ops
