@@ -5,3 +5,4 @@ upflow_library(upflow_graph
   PUBLIC upflow_base)
 add_subdirectory(ops)
 add_subdirectory(onnx)
+add_subdirectory(passes)

@@ -1,0 +1,19 @@
+upflow_library(upflow_passes
+  SOURCES
+    attention_rules.cc
+    branches.cc
+    conv_rules.cc
+    dead_code.cc
+    folding.cc
+    gelu_rules.cc
+    identity_rules.cc
+    keys.cc
+    match.cc
+    matmul_rules.cc
+    norm_rules.cc
+    rewriter.cc
+    simplify.cc
+    symbols.cc
+    view_rules.cc
+  PUBLIC upflow_graph
+  PRIVATE upflow_ops)

@@ -1,0 +1,226 @@
+#include "graph/passes/rewriter.h"
+
+#include <algorithm>
+
+#include "graph/ops/dims.h"
+#include "graph/ops/op.h"
+#include "graph/ops/rule.h"
+#include "graph/passes/folding.h"
+#include "graph/passes/keys.h"
+
+namespace upflow::passes {
+namespace {
+
+// The first that has all the operators that rules emit.
+constexpr int kEmittedOpset = 23;
+
+}  // namespace
+
+Rewriter::Rewriter(Graph& graph, const Evaluator& evaluate, std::span<const Rule> rules, Options options)
+    : graph_(graph), evaluate_(evaluate), rules_(rules), options_(options), states_(graph.values.size()) {
+  for (const Node& node : graph.nodes) CountReads(node, +1);
+  for (const Port& output : graph.outputs) ++states_[output.value].uses;
+  for (const Port& input : graph.inputs) NoteSymbols(input.value);
+  for (ValueId value = 0; value < std::ssize(graph.values); ++value) {
+    const Tensor* constant = graph.constant(value);
+    if (std::string key = constant != nullptr ? KeyOf(*constant) : ""; !key.empty()) {
+      Replace(value, constants_by_key_.try_emplace(std::move(key), value).first->second);
+    }
+  }
+}
+
+Result<Rewriter::Outcome> Rewriter::Sweep(Graph& graph, const Evaluator& evaluate, std::span<const Rule> rules,
+                                          Options options) {
+  Rewriter rewriter(graph, evaluate, rules, options);
+  for (Node& node : graph.nodes) UF_RETURN_IF_ERROR(rewriter.Process(std::move(node)));
+  graph.nodes.assign(std::make_move_iterator(rewriter.kept_.begin()), std::make_move_iterator(rewriter.kept_.end()));
+  for (Port& output : graph.outputs) output.value = rewriter.Resolve(output.value);
+  return std::move(rewriter.outcome_);
+}
+
+Status Rewriter::Process(Node node) {
+  current_name_ = node.name;
+  for (ValueId& input : node.inputs) input = Resolve(input);
+  const auto note = [&](const Dim& left, const Dim& right) { outcome_.equations.push_back({left, right}); };
+  UF_RETURN_IF_ERROR(InferNode(graph_, node, note));
+
+  const std::vector<ValueId> results = Lower(node);
+  for (size_t i = 0; i < results.size(); ++i) Replace(node.outputs[i], results[i]);
+  CountReads(node, -1);
+  // A weight goes as soon as it is folded, so that a model is never held twice.
+  for (const ValueId input : node.inputs) {
+    const Tensor* constant = graph_.constant(input);
+    if (constant != nullptr && uses(input) == 0 && constant->count() > kLargestSmallTensor) {
+      graph_.values[input].constant.reset();
+    }
+  }
+  return Ok();
+}
+
+std::vector<ValueId> Rewriter::Lower(const Node& node) {
+  if (node.Is("Identity")) return {node.inputs[0]};
+  if (node.outputs.size() == 1 && graph_.type(node.outputs[0]).contents) {
+    const Type type = graph_.type(node.outputs[0]);
+    if (std::optional<Tensor> value = ops::StaticValue(type)) return {AddConstant(*std::move(value))};
+    const ValueId dims = node.Is("Dims", kUpflowDomain) ? kNoValue : EmitContents(type);
+    if (dims != kNoValue) return {dims};
+  }
+  std::string key = KeyOf(node);
+  if (const auto same = nodes_by_key_.find(key); same != nodes_by_key_.end()) return same->second->outputs;
+  if (std::optional<std::vector<ValueId>> constants = Fold(node)) return *std::move(constants);
+  if (const ValueId rewritten = ApplyRules(node); rewritten != kNoValue) return {rewritten};
+  return Keep(node, std::move(key));
+}
+
+std::optional<std::vector<ValueId>> Rewriter::Fold(const Node& node) {
+  if (options_.defer_weight_transposes && node.Is("Transpose")) {
+    const Tensor* weight = graph_.constant(node.inputs[0]);
+    if (weight != nullptr && weight->count() > kLargestSmallTensor && uses(node.inputs[0]) > 1) return std::nullopt;
+  }
+  std::optional<std::vector<Tensor>> tensors = FoldNode(graph_, node, evaluate_);
+  if (!tensors) return std::nullopt;
+  std::vector<ValueId> constants;
+  for (size_t i = 0; i < tensors->size(); ++i) {
+    constants.push_back(node.outputs[i] == kNoValue ? kNoValue : AddConstant(std::move((*tensors)[i])));
+  }
+  return constants;
+}
+
+ValueId Rewriter::ApplyRules(const Node& node) {
+  const auto is_unused = [&](ValueId output) { return output == kNoValue || uses(output) == 0; };
+  const ValueId result = node.outputs[0];
+  if (!node.domain.empty() || rank(result) < 0 ||
+      !std::all_of(node.outputs.begin() + 1, node.outputs.end(), is_unused)) {
+    return kNoValue;
+  }
+  for (const Rule& rule : rules_) {
+    const ValueId other = rule.op == node.op ? rule.apply(*this, node) : kNoValue;
+    if (other != kNoValue && dtype(other) == dtype(result) && graph_.type(other).shape == graph_.type(result).shape) {
+      return other;
+    }
+  }
+  return kNoValue;
+}
+
+std::vector<ValueId> Rewriter::Keep(const Node& node, std::string key) {
+  const Node& kept = kept_.emplace_back(node);
+  if (!key.empty()) nodes_by_key_.emplace(std::move(key), &kept);
+  CountReads(kept, +1);
+  states_[kept.outputs[0]].producer = &kept;
+  for (const ValueId output : kept.outputs) {
+    if (output != kNoValue) NoteSymbols(output);
+  }
+  return kept.outputs;
+}
+
+ValueId Rewriter::EmitContents(const Type& type) {
+  if (std::optional<Tensor> value = ops::StaticValue(type)) return AddConstant(*std::move(value));
+  Node node{.domain = std::string(kUpflowDomain), .op = "Dims", .opset = 1};
+  ops::Dims dims{.dtype = type.dtype, .scalar = type.rank() == 0};
+  std::unordered_map<SymbolId, SymbolId> numbering;
+  for (const Dim& element : *type.contents) {
+    for (const SymbolId symbol : element.Symbols()) {
+      const auto source = symbol_sources_.find(symbol);
+      if (source == symbol_sources_.end()) return kNoValue;
+      if (!numbering.try_emplace(symbol, static_cast<SymbolId>(dims.sources.size())).second) continue;
+      const size_t input = std::ranges::find(node.inputs, source->second.value) - node.inputs.begin();
+      if (input == node.inputs.size()) node.inputs.push_back(source->second.value);
+      dims.sources.push_back({.input = input, .axis = source->second.axis});
+    }
+    dims.elements.push_back(element.Substitute([&](SymbolId symbol) { return Dim::Symbol(numbering[symbol]); }));
+  }
+  node.attributes = dims.ToAttributes();
+  return Emit(std::move(node));
+}
+
+ValueId Rewriter::Emit(Node node) {
+  if (std::ranges::count(node.inputs, kNoValue) > 0) return kNoValue;
+  if (node.name.empty()) node.name = current_name_;
+  if (node.opset == 0) node.opset = kEmittedOpset;
+  node.outputs = {AddValue({.name = node.name})};
+  if (!InferNode(graph_, node).ok()) return kNoValue;
+  CountReads(node, +1);
+  const ValueId result = Lower(node)[0];
+  CountReads(node, -1);
+  return result;
+}
+
+ValueId Rewriter::Emit(std::string_view op, std::initializer_list<ValueId> inputs, Attributes attributes) {
+  return Emit({.op = std::string(op), .attributes = std::move(attributes), .inputs = inputs});
+}
+
+ValueId Rewriter::EmitReshape(ValueId data, const Shape& shape) {
+  const ValueId target = EmitContents({.dtype = DType::kInt64, .shape = Shape{std::ssize(shape)}, .contents = shape});
+  return Emit("Reshape", {data, target}, Attributes().Set("allowzero", int64_t{1}));
+}
+
+ValueId Rewriter::EmitTranspose(ValueId data, std::vector<int64_t> perm) {
+  return Emit("Transpose", {data}, Attributes().Set("perm", std::move(perm)));
+}
+
+ValueId Rewriter::AddConstant(Tensor tensor) {
+  std::string key = KeyOf(tensor);
+  if (const auto same = constants_by_key_.find(key); same != constants_by_key_.end()) return same->second;
+  const ValueId value = AddValue({.name = current_name_, .type = TypeOf(tensor), .constant = std::move(tensor)});
+  if (!key.empty()) constants_by_key_.emplace(std::move(key), value);
+  return value;
+}
+
+ValueId Rewriter::AddValue(Value value) {
+  states_.emplace_back();
+  return graph_.AddValue(std::move(value));
+}
+
+int Rewriter::rank(ValueId value) const {
+  const Type& type = graph_.type(value);
+  return type.shape ? static_cast<int>(type.rank()) : -1;
+}
+
+std::optional<Tensor> Rewriter::Constant(ValueId value) const {
+  return value == kNoValue ? std::nullopt : graph_.values[value].constant;
+}
+
+std::optional<double> Rewriter::Scalar(ValueId value) const {
+  const Tensor* constant = graph_.constant(value);
+  if (constant == nullptr || constant->count() != 1 || !ops::Contains(ops::kReals, constant->dtype())) {
+    return std::nullopt;
+  }
+  return constant->DoubleAt(0);
+}
+
+const Node* Rewriter::Producer(ValueId value) const { return value == kNoValue ? nullptr : states_[value].producer; }
+
+const Node* Rewriter::Producer(ValueId value, std::string_view op) const {
+  const Node* node = Producer(value);
+  return node != nullptr && node->Is(op) ? node : nullptr;
+}
+
+ValueId Rewriter::Resolve(ValueId value) const {
+  return value == kNoValue || states_[value].replacement == kNoValue ? value : states_[value].replacement;
+}
+
+void Rewriter::Replace(ValueId value, ValueId replacement) {
+  if (value == replacement) return;
+  states_[value].replacement = replacement;
+  states_[replacement].uses += states_[value].uses;
+  outcome_.changed = true;
+}
+
+void Rewriter::CountReads(const Node& node, int change) {
+  for (const ValueId input : node.inputs) {
+    if (input != kNoValue) states_[input].uses += change;
+  }
+}
+
+// The first value that has a symbol as an extent is where shape arithmetic reads it from.
+void Rewriter::NoteSymbols(ValueId value) {
+  const Type& type = graph_.type(value);
+  if (type.kind != Kind::kTensor || !type.shape) return;
+  for (size_t axis = 0; axis < type.rank(); ++axis) {
+    if (const std::optional<SymbolId> symbol = type[axis].AsSymbol()) {
+      symbol_sources_.try_emplace(*symbol, SymbolSource{value, axis});
+    }
+  }
+}
+
+}  // namespace upflow::passes

@@ -1,0 +1,74 @@
+#include "graph/passes/simplify.h"
+
+#include <algorithm>
+
+#include "graph/passes/branches.h"
+#include "graph/passes/dead_code.h"
+#include "graph/passes/rewriter.h"
+#include "graph/passes/rules.h"
+#include "graph/passes/symbols.h"
+
+namespace upflow {
+namespace {
+
+using passes::Rewriter;
+using passes::Rule;
+
+// Real models settle in three or four. The limit keeps the time linear for any other.
+constexpr int kMostSweeps = 8;
+
+std::vector<Rule> AllRules() {
+  std::vector<Rule> all;
+  for (const auto family : {passes::IdentityRules, passes::ViewRules, passes::MatMulRules, passes::ConvRules,
+                            passes::NormRules, passes::GeluRules, passes::AttentionRules}) {
+    std::ranges::copy(family(), std::back_inserter(all));
+  }
+  return all;
+}
+
+class Simplifier {
+ public:
+  explicit Simplifier(const Evaluator& evaluate) : evaluate_(evaluate) {}
+
+  Status Run(Graph& graph, bool may_unify_inputs) const {
+    passes::RemoveDeadCode(graph);
+    for (int sweep = 1; sweep <= kMostSweeps; ++sweep) {
+      const Rewriter::Options options{.defer_weight_transposes = sweep == 1};
+      UF_ASSIGN_OR_RETURN(Rewriter::Outcome outcome, Rewriter::Sweep(graph, evaluate_, rules_, options));
+      // These two leave types for the next sweep to infer.
+      if (sweep < kMostSweeps) {
+        outcome.changed |= may_unify_inputs && passes::UnifyInputSymbols(graph, outcome.equations);
+        outcome.changed |= passes::InlineDecidedBranches(graph);
+      }
+      passes::RemoveDeadCode(graph);
+      if (!outcome.changed && !options.defer_weight_transposes) break;
+    }
+    for (Node& node : graph.nodes) SimplifyBodies(node);
+    return Ok();
+  }
+
+ private:
+  void SimplifyBodies(Node& node) const {
+    for (const std::string_view name : {"body", "then_branch", "else_branch"}) {
+      if (!node.attributes.Has(name)) continue;
+      const Result<std::shared_ptr<const Graph>> original = node.attributes.Body(name);
+      if (!original.ok()) continue;
+      Graph body = **original;
+      // The types of a loop's inputs also describe its results, which no turn reads.
+      const bool may_unify_inputs = node.Is("If");
+      // A body that turns out to be invalid stays as it is: that is only an error for a run that reaches it.
+      if (Run(body, may_unify_inputs).ok()) node.attributes.Set(name, std::make_shared<const Graph>(std::move(body)));
+    }
+  }
+
+  const Evaluator& evaluate_;
+  const std::vector<Rule> rules_ = AllRules();
+};
+
+}  // namespace
+
+Status Simplify(Graph& graph, const Evaluator& evaluate) {
+  return Simplifier(evaluate).Run(graph, /*may_unify_inputs=*/true);
+}
+
+}  // namespace upflow
