@@ -1,12 +1,24 @@
 # A module, so that no other backend can link the kernels that it is compared with.
 upflow_backend(reference
   SOURCES
+    arithmetic.cc
     attention.cc
     backend.cc
+    binary.cc
     call.cc
+    cast.cc
+    conv.cc
     elements.cc
     families.cc
+    generator.cc
+    indexing.cc
+    lanes.cc
+    matmul.cc
+    norm.cc
     numerics.cc
+    rearrange.cc
+    reduce.cc
+    unary.cc
   PRIVATE upflow_kit upflow_ops)
 # Products spend their time in AddScaled(), which -O2 leaves scalar.
 set_source_files_properties(numerics.cc PROPERTIES COMPILE_OPTIONS -O3)

@@ -1,6 +1,7 @@
 #include "backends/reference/elements.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "graph/ops/axes.h"
 
@@ -68,6 +69,21 @@ Ints StridedOffsets(ExtentsView dims, ExtentsView strides, int64_t first) {
 }
 
 Ints BroadcastOffsets(ExtentsView from, ExtentsView to) { return StridedOffsets(to, ops::BroadcastStrides(from, to)); }
+
+Ints PermutedOffsets(ExtentsView dims, std::span<const int64_t> perm) {
+  const Extents dense = RowMajorStrides(dims);
+  Extents permuted;
+  Extents strides;
+  for (const int64_t axis : perm) {
+    permuted.push_back(dims[axis]);
+    strides.push_back(dense[axis]);
+  }
+  return StridedOffsets(permuted, strides);
+}
+
+int64_t OffsetOf(ExtentsView position, ExtentsView strides) {
+  return std::inner_product(position.begin(), position.end(), strides.begin(), int64_t{0});
+}
 
 bool Advance(std::span<int64_t> position, ExtentsView dims) {
   for (size_t axis = dims.size(); axis-- > 0;) {

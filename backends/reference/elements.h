@@ -36,6 +36,9 @@ void FillWithZeros(const Tensor& out);
 Ints StridedOffsets(ExtentsView dims, ExtentsView strides, int64_t first = 0);
 // For each element of `to`, the offset of its source in `from`.
 Ints BroadcastOffsets(ExtentsView from, ExtentsView to);
+// For each element of a transposed tensor, the offset of its source in one with the extents `dims`.
+Ints PermutedOffsets(ExtentsView dims, std::span<const int64_t> perm);
+int64_t OffsetOf(ExtentsView position, ExtentsView strides);
 // Steps `position` through `dims` in row-major order. After the last, it is all zeros again and the result is false.
 bool Advance(std::span<int64_t> position, ExtentsView dims);
 

@@ -4,7 +4,9 @@ namespace upflow::reference {
 namespace {
 
 constexpr std::span<const KernelDef> (*kFamilies[])() = {
-    ScaledDotProductAttentionKernels,
+    BinaryKernels, CastKernels, ConvKernels,      GeneratorKernels, IndexingKernels,
+    MatMulKernels, NormKernels, RearrangeKernels, ReduceKernels,    ScaledDotProductAttentionKernels,
+    UnaryKernels,
 };
 
 }  // namespace

@@ -11,6 +11,16 @@ namespace upflow::reference {
 // Null if there is none.
 const KernelDef* FindKernel(const Node& node);
 
+std::span<const KernelDef> BinaryKernels();
+std::span<const KernelDef> CastKernels();
+std::span<const KernelDef> ConvKernels();
+std::span<const KernelDef> GeneratorKernels();
+std::span<const KernelDef> IndexingKernels();
+std::span<const KernelDef> MatMulKernels();
+std::span<const KernelDef> NormKernels();
+std::span<const KernelDef> RearrangeKernels();
+std::span<const KernelDef> ReduceKernels();
 std::span<const KernelDef> ScaledDotProductAttentionKernels();
+std::span<const KernelDef> UnaryKernels();
 
 }  // namespace upflow::reference

@@ -33,6 +33,12 @@ void SoftmaxInPlace(std::span<double> row) {
   for (double& x : row) x /= sum;
 }
 
+double LpNorm(std::span<const double> values, double p) {
+  double sum = 0;
+  for (const double x : values) sum += std::pow(std::abs(x), p);
+  return std::pow(sum, 1 / p);
+}
+
 Moments MomentsOf(std::span<const double> values) {
   const auto count = static_cast<double>(values.size());
   double sum = 0;

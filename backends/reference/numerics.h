@@ -21,6 +21,8 @@ double GeluByTanh(double x);
 // A row that is all -infinity becomes NaN.
 void SoftmaxInPlace(std::span<double> row);
 
+double LpNorm(std::span<const double> values, double p);
+
 // A population's, by two passes. NaN for an empty one.
 struct Moments {
   double mean;

@@ -1,0 +1,121 @@
+#include <charconv>
+#include <cmath>
+#include <limits>
+#include <optional>
+
+#include "backends/reference/elements.h"
+#include "backends/reference/families.h"
+
+namespace upflow::reference {
+namespace {
+
+std::string Spell(const Tensor& tensor, int64_t index) {
+  if (tensor.dtype() == DType::kUint64) return std::to_string(static_cast<uint64_t>(tensor.IntAt(index)));
+  if (!IsFloat(tensor.dtype())) return std::to_string(tensor.IntAt(index));
+  const double value = tensor.DoubleAt(index);
+  if (std::isnan(value)) return "NaN";
+  if (std::isinf(value)) return value < 0 ? "-INF" : "INF";
+  // The fewest digits that read back as the same number.
+  return tensor.dtype() == DType::kFloat64 ? fmt::format("{}", value) : fmt::format("{}", static_cast<float>(value));
+}
+
+template <class T>
+std::optional<T> Read(std::string_view text) {
+  if (text.starts_with('+')) text.remove_prefix(1);
+  T value;
+  const char* const end = text.data() + text.size();
+  const std::from_chars_result result = std::from_chars(text.data(), end, value);  // NOLINT(*-stringview-data-usage)
+  return result.ec == std::errc() && result.ptr == end ? std::optional(value) : std::nullopt;
+}
+
+// Stores doubles as the attributes of a Cast ask.
+class Rounding {
+ public:
+  static Result<Rounding> Parse(const Call& call) {
+    Rounding rounding;
+    rounding.out_ = call.output(0);
+    UF_ASSIGN_OR_RETURN(rounding.saturate_, call.attributes().Flag("saturate", true));
+    UF_ASSIGN_OR_RETURN(rounding.exponent_mode_, call.attributes().String("round_mode", "up"));
+    const DType dtype = rounding.out_.dtype();
+    rounding.infinity_is_nan_ =
+        call.opset() < 24 && (dtype == DType::kFloat8E4M3Fnuz || dtype == DType::kFloat8E5M2Fnuz);
+    return rounding;
+  }
+
+  void Store(int64_t index, double value) const {
+    if (infinity_is_nan_ && std::isinf(value)) value = std::numeric_limits<double>::quiet_NaN();
+    if (out_.dtype() == DType::kFloat8E8M0 && exponent_mode_ != "nearest") {
+      const double below = std::exp2(std::logb(value));
+      value = exponent_mode_ == "up" && below < std::abs(value) ? 2 * below : below;
+    }
+    StoreDouble(out_.dtype(), out_.mutable_data(), index, value, saturate_);
+  }
+
+ private:
+  Tensor out_;
+  bool saturate_ = true;
+  bool infinity_is_nan_ = false;
+  std::string exponent_mode_;
+};
+
+Status ReadNumbers(const Tensor& strings, const Rounding& rounding, const Tensor& out) {
+  for (int64_t i = 0, count = out.count(); i < count; ++i) {
+    const std::string_view text = strings.data<StringRef>()[i].view();
+    std::optional<int64_t> integer = Read<int64_t>(text);
+    if (!integer) integer = Read<uint64_t>(text);
+    if (integer && IsInteger(out.dtype())) {
+      StoreInt(out.dtype(), out.mutable_data(), i, *integer);
+    } else if (const std::optional<double> real = Read<double>(text)) {
+      rounding.Store(i, *real);
+    } else {
+      return InvalidArgument("element {} is \"{}\", but must be a number such as -12, 3.5e-2, INF or NaN", i, text);
+    }
+  }
+  return Ok();
+}
+
+Status Cast(Call& call) {
+  const Tensor& in = call.input(0);
+  const Tensor& out = call.output(0);
+  const int64_t count = out.count();
+  UF_ASSIGN_OR_RETURN(const Rounding rounding, Rounding::Parse(call));
+  if (in.dtype() == out.dtype()) {
+    CopyElements(in, 0, out, 0, count);
+  } else if (in.dtype() == DType::kString) {
+    return ReadNumbers(in, rounding, out);
+  } else if (out.dtype() == DType::kString) {
+    for (int64_t i = 0; i < count; ++i) out.mutable_data<StringRef>()[i] = call.Keep(Spell(in, i));
+  } else if (IsInteger(in.dtype()) &&
+             (IsInteger(out.dtype()) || (out.dtype() == DType::kFloat32 && in.dtype() != DType::kUint64))) {
+    // A detour through double would round.
+    for (int64_t i = 0; i < count; ++i) StoreInt(out.dtype(), out.mutable_data(), i, in.IntAt(i));
+  } else {
+    for (int64_t i = 0; i < count; ++i) rounding.Store(i, in.DoubleAt(i));
+  }
+  return Ok();
+}
+
+Status BitCast(Call& call) {
+  const Tensor& out = call.output(0);
+  CopyElements(call.input(0), 0, out, 0, out.count());
+  const int bits = BitsOf(out.dtype());
+  if (bits >= 8 && out.dtype() != DType::kBool) return Ok();
+  // These types leave part of their byte unused, and each has its own rule for what is there.
+  auto* bytes = out.mutable_data<uint8_t>();
+  for (int64_t i = 0, count = out.count(); i < count; ++i) {
+    if (IsFloat(out.dtype())) {
+      bytes[i] &= (1U << bits) - 1;
+    } else {
+      StoreInt(out.dtype(), bytes, i, bytes[i]);
+    }
+  }
+  return Ok();
+}
+
+constexpr KernelDef kKernels[] = {{"BitCast", BitCast}, {"Cast", Cast}, {"CastLike", Cast}};
+
+}  // namespace
+
+std::span<const KernelDef> CastKernels() { return kKernels; }
+
+}  // namespace upflow::reference

@@ -1,0 +1,167 @@
+#include "graph/ops/norm.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "backends/reference/families.h"
+#include "backends/reference/lanes.h"
+#include "backends/reference/numerics.h"
+#include "graph/ops/axes.h"
+
+namespace upflow::reference {
+namespace {
+
+double InverseDeviation(double variance, double epsilon) { return 1 / std::sqrt(variance + epsilon); }
+
+void Standardise(Doubles& lane, const Moments& moments, double epsilon) {
+  const double factor = InverseDeviation(moments.variance, epsilon);
+  for (double& x : lane) x = (x - moments.mean) * factor;
+}
+
+// Applies inputs 1 and 2, the scale and the optional bias. `view` is the shape that they broadcast to, after
+// `trailing_ones` more axes have been appended to their own.
+Status StoreAffine(const Call& call, Doubles values, ExtentsView view, size_t trailing_ones = 0) {
+  const auto parameter = [&](size_t input) {
+    Extents dims = call.input(input).dims();
+    dims.resize(dims.size() + trailing_ones, 1);
+    return ToDoubles(call.input(input).Reshaped(std::move(dims)), view);
+  };
+  const Doubles scale = parameter(1);
+  const Doubles bias = call.has_input(2) ? parameter(2) : Doubles(values.size());
+  for (size_t i = 0; i < values.size(); ++i) values[i] = values[i] * scale[i] + bias[i];
+  call.StoreOutput(0, values);
+  return Ok();
+}
+
+Status LayerNorm(Call& call) {
+  const Tensor& data = call.input(0);
+  UF_ASSIGN_OR_RETURN(const auto op, ops::LayerNorm::Parse(call.attributes(), data.rank()));
+  Doubles values = ToDoubles(data);
+  Doubles means;
+  Doubles inverse_deviations;
+  Lanes(data.dims(), op.axis, data.rank()).RewriteEach(values, [&](Doubles& lane) {
+    const Moments moments = MomentsOf(lane);
+    Standardise(lane, moments, op.epsilon);
+    means.push_back(moments.mean);
+    inverse_deviations.push_back(InverseDeviation(moments.variance, op.epsilon));
+  });
+  call.StoreOutput(1, means);
+  call.StoreOutput(2, inverse_deviations);
+  return StoreAffine(call, std::move(values), data.dims());
+}
+
+Status RmsNorm(Call& call) {
+  const Tensor& data = call.input(0);
+  UF_ASSIGN_OR_RETURN(const auto op, ops::LayerNorm::Parse(call.attributes(), data.rank()));
+  Doubles values = ToDoubles(data);
+  Lanes(data.dims(), op.axis, data.rank()).RewriteEach(values, [&](Doubles& lane) {
+    const double mean_square = Dot(lane.data(), lane.data(), std::ssize(lane)) / static_cast<double>(lane.size());
+    Standardise(lane, {.mean = 0, .variance = mean_square}, op.epsilon);
+  });
+  return StoreAffine(call, std::move(values), data.dims());
+}
+
+// The data as [batch, channels, rest].
+Extents ChannelView(const Tensor& data, int64_t channels) {
+  const int64_t rows = data.dims()[0] * channels;
+  return {data.dims()[0], channels, rows == 0 ? 0 : data.count() / rows};
+}
+
+Status BatchNorm(Call& call) {
+  UF_ASSIGN_OR_RETURN(const auto op, ops::BatchNorm::Parse(call.node()));
+  Doubles values = ToDoubles(call.input(0));
+  Doubles means = ToDoubles(call.input(3));
+  Doubles variances = ToDoubles(call.input(4));
+  Doubles batch_means;
+  Doubles batch_variances;
+  Extents view = ChannelView(call.input(0), std::ssize(means));
+  Lanes(view, Ints{0, 2}).RewriteEach(values, [&](Doubles& lane) {
+    const size_t channel = batch_means.size();
+    const Moments moments = op.training ? MomentsOf(lane) : Moments{means[channel], variances[channel]};
+    Standardise(lane, moments, op.epsilon);
+    means[channel] = std::lerp(moments.mean, means[channel], op.momentum);
+    variances[channel] = std::lerp(moments.variance, variances[channel], op.momentum);
+    batch_means.push_back(moments.mean);
+    batch_variances.push_back(moments.variance);
+  });
+  call.StoreOutput(1, means);
+  call.StoreOutput(2, variances);
+  call.StoreOutput(3, batch_means);
+  call.StoreOutput(4, batch_variances);
+  if (!op.spatial) return StoreAffine(call, std::move(values), call.input(0).dims());
+  return StoreAffine(call, std::move(values), view, 1);
+}
+
+Status NormaliseGroups(const Call& call, int64_t groups, double epsilon) {
+  Doubles values = ToDoubles(call.input(0));
+  Lanes(ChannelView(call.input(0), groups), 2, 3).RewriteEach(values, [&](Doubles& lane) {
+    Standardise(lane, MomentsOf(lane), epsilon);
+  });
+  return StoreAffine(call, std::move(values), ChannelView(call.input(0), call.input(1).count()), 1);
+}
+
+Status InstanceNorm(Call& call) {
+  UF_ASSIGN_OR_RETURN(const float epsilon, ops::Epsilon(call.attributes()));
+  return NormaliseGroups(call, call.input(0).dims()[1], epsilon);
+}
+
+Status GroupNorm(Call& call) {
+  UF_ASSIGN_OR_RETURN(const auto op, ops::GroupNorm::Parse(call.node()));
+  return NormaliseGroups(call, op.groups, op.epsilon);
+}
+
+template <class Rewrite>
+Status StoreRewritten(const Call& call, const Lanes& lanes, const Rewrite& rewrite) {
+  Doubles values = ToDoubles(call.input(0));
+  lanes.RewriteEach(values, rewrite);
+  call.StoreOutput(0, values);
+  return Ok();
+}
+
+Status MeanVarianceNorm(Call& call) {
+  UF_ASSIGN_OR_RETURN(const std::vector<size_t> axes, ops::MeanVarianceAxes(call.attributes(), call.input(0).rank()));
+  return StoreRewritten(call, Lanes(call.input(0).dims(), Ints(axes.begin(), axes.end())), [](Doubles& lane) {
+    constexpr double kEpsilon = 1e-9;  // Fixed by the operator's definition, outside the root.
+    const Moments moments = MomentsOf(lane);
+    for (double& x : lane) x = (x - moments.mean) / (std::sqrt(moments.variance) + kEpsilon);
+  });
+}
+
+Status LpNormalise(Call& call) {
+  UF_ASSIGN_OR_RETURN(const size_t axis, ops::AxisAttribute(call.attributes(), call.input(0).rank(), -1));
+  UF_ASSIGN_OR_RETURN(const int64_t p, call.attributes().Int("p", 2));
+  return StoreRewritten(call, Lanes(call.input(0).dims(), axis, axis + 1), [&](Doubles& lane) {
+    const double norm = LpNorm(lane, static_cast<double>(p));
+    for (double& x : lane) x = norm == 0 ? 0 : x / norm;
+  });
+}
+
+Status Lrn(Call& call) {
+  UF_ASSIGN_OR_RETURN(const auto op, ops::Lrn::Parse(call.attributes()));
+  return StoreRewritten(call, Lanes(call.input(0).dims(), 1, 2), [&](Doubles& lane) {
+    const Doubles channels = lane;
+    for (int64_t channel = 0; channel < std::ssize(lane); ++channel) {
+      const int64_t begin = std::max<int64_t>(channel - (op.size - 1) / 2, 0);
+      const int64_t end = std::min<int64_t>(channel + op.size / 2 + 1, std::ssize(lane));
+      const double squares = Dot(&channels[begin], &channels[begin], end - begin);
+      lane[channel] /= std::pow(op.bias + op.alpha * squares / static_cast<double>(op.size), op.beta);
+    }
+  });
+}
+
+constexpr KernelDef kKernels[] = {
+    {"BatchNormalization", BatchNorm},
+    {"GroupNormalization", GroupNorm},
+    {"InstanceNormalization", InstanceNorm},
+    {"LRN", Lrn},
+    {"LayerNormalization", LayerNorm},
+    {"LpNormalization", LpNormalise},
+    {"MeanVarianceNormalization", MeanVarianceNorm},
+    {"RMSNormalization", RmsNorm},
+};
+
+}  // namespace
+
+std::span<const KernelDef> NormKernels() { return kKernels; }
+
+}  // namespace upflow::reference

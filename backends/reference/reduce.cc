@@ -1,0 +1,222 @@
+#include "graph/ops/reduce.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <numeric>
+#include <utility>
+
+#include "backends/reference/arithmetic.h"
+#include "backends/reference/families.h"
+#include "backends/reference/lanes.h"
+#include "backends/reference/numerics.h"
+#include "graph/ops/axes.h"
+
+namespace upflow::reference {
+namespace {
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+template <class T>
+T Fold(const std::vector<T>& lane, T (*operation)(T, T), std::type_identity_t<T> initial) {
+  return std::accumulate(lane.begin(), lane.end(), initial, operation);
+}
+
+double Sum(const Doubles& lane) { return Fold(lane, kAdd.on_floats, 0); }
+double Product(const Doubles& lane) { return Fold(lane, kMultiply.on_floats, 1); }
+double Largest(const Doubles& lane) { return Fold(lane, kMaximum.on_floats, -kInfinity); }
+double Smallest(const Doubles& lane) { return Fold(lane, kMinimum.on_floats, kInfinity); }
+double Mean(const Doubles& lane) { return Sum(lane) / static_cast<double>(lane.size()); }
+double L1(const Doubles& lane) { return LpNorm(lane, 1); }
+double L2(const Doubles& lane) { return LpNorm(lane, 2); }
+double SumOfSquares(const Doubles& lane) { return Dot(lane.data(), lane.data(), std::ssize(lane)); }
+double LogSum(const Doubles& lane) { return std::log(Sum(lane)); }
+
+double LogSumExp(const Doubles& lane) {
+  const double largest = Largest(lane);
+  if (!std::isfinite(largest)) return largest;
+  double sum = 0;
+  for (const double x : lane) sum += std::exp(x - largest);
+  return largest + std::log(sum);
+}
+
+int64_t Lowest(DType dtype) { return IsSignedInteger(dtype) ? INT64_MIN >> (64 - BitsOf(dtype)) : 0; }
+int64_t Highest(DType dtype) {
+  return IsSignedInteger(dtype) ? ~Lowest(dtype) : static_cast<int64_t>(UINT64_MAX >> (64 - BitsOf(dtype)));
+}
+
+int64_t Sum(DType /*dtype*/, const Ints& lane) { return Fold(lane, kAdd.on_ints, 0); }
+int64_t Product(DType /*dtype*/, const Ints& lane) { return Fold(lane, kMultiply.on_ints, 1); }
+int64_t Largest(DType dtype, const Ints& lane) { return Fold(lane, kMaximum.For(dtype), Lowest(dtype)); }
+int64_t Smallest(DType dtype, const Ints& lane) { return Fold(lane, kMinimum.For(dtype), Highest(dtype)); }
+
+int64_t Mean(DType dtype, const Ints& lane) {
+  return lane.empty() ? 0 : kDivide.For(dtype)(Sum(dtype, lane), std::ssize(lane));
+}
+
+int64_t L1(DType dtype, const Ints& lane) {
+  int64_t sum = 0;
+  for (const int64_t x : lane) sum = kAdd.on_ints(sum, Magnitude(dtype, x));
+  return sum;
+}
+
+int64_t SumOfSquares(DType /*dtype*/, const Ints& lane) {
+  return std::inner_product(lane.begin(), lane.end(), lane.begin(), int64_t{0}, kAdd.on_ints, kMultiply.on_ints);
+}
+
+template <class T, class Reduce>
+Status StoreReduced(const Call& call, const Lanes& lanes, const std::vector<T>& data, const Reduce& reduce) {
+  std::vector<T> results(lanes.count());
+  for (int64_t lane = 0; lane < lanes.count(); ++lane) results[lane] = reduce(lanes.Read(lane, data));
+  call.StoreOutput(0, results);
+  return Ok();
+}
+
+using OnFloats = double (*)(const Doubles&);
+using OnInts = int64_t (*)(DType, const Ints&);
+
+// Without `on_ints`, integers go through double.
+Status ReduceWith(const Call& call, OnFloats on_floats, OnInts on_ints) {
+  const Tensor& data = call.input(0);
+  UF_ASSIGN_OR_RETURN(const auto op, ops::Reduce::Parse(call.node(), data.rank(), call.optional_input(1)));
+  const Lanes lanes(data.dims(), op.axes);
+  if (IsFloat(data.dtype()) || on_ints == nullptr) return StoreReduced(call, lanes, ToDoubles(data), on_floats);
+  return StoreReduced(call, lanes, data.ToInts(), [&](const Ints& lane) { return on_ints(data.dtype(), lane); });
+}
+
+template <OnFloats kOnFloats, OnInts kOnInts = nullptr>
+Status Reduce(Call& call) {
+  return ReduceWith(call, kOnFloats, kOnInts);
+}
+
+Lanes PlanesOf(const Tensor& data) { return {data.dims(), 2, data.rank()}; }
+
+template <OnFloats kReduce>
+Status GlobalPool(Call& call) {
+  return StoreReduced(call, PlanesOf(call.input(0)), ToDoubles(call.input(0)), kReduce);
+}
+
+Status GlobalLpPool(Call& call) {
+  UF_ASSIGN_OR_RETURN(const int64_t p, call.attributes().Int("p", 2));
+  return StoreReduced(call, PlanesOf(call.input(0)), ToDoubles(call.input(0)),
+                      [&](const Doubles& plane) { return LpNorm(plane, static_cast<double>(p)); });
+}
+
+// NaN wins for both ArgMax and ArgMin, as in NumPy.
+Status ArgReduce(Call& call) {
+  const Tensor& data = call.input(0);
+  UF_ASSIGN_OR_RETURN(const auto op, ops::ArgReduce::Parse(call.attributes(), data.rank()));
+  Ints keys = OrderKeys(data, data.dims());
+  if (call.node().op == "ArgMin") {
+    for (int64_t& key : keys) key = key == kNanKey && IsFloat(data.dtype()) ? key : ~key;
+  }
+  return StoreReduced(call, Lanes(data.dims(), op.axis, op.axis + 1), keys, [&](const Ints& lane) {
+    if (op.select_last_index) return lane.rend() - std::max_element(lane.rbegin(), lane.rend()) - 1;
+    return std::max_element(lane.begin(), lane.end()) - lane.begin();
+  });
+}
+
+Status TopK(Call& call) {
+  const Tensor& data = call.input(0);
+  UF_ASSIGN_OR_RETURN(const auto op, ops::TopK::Parse(call.attributes(), data.rank()));
+  const Ints keys = OrderKeys(data, data.dims());
+  const Lanes from(data.dims(), op.axis, op.axis + 1);
+  const Lanes to(call.output(call.has_output(0) ? 0 : 1).dims(), op.axis, op.axis + 1);
+  Ints indices(to.count() * to.length());
+  Ints offsets(indices.size());
+  for (int64_t lane = 0; lane < from.count(); ++lane) {
+    std::vector<std::pair<int64_t, int64_t>> ranked(from.length());
+    for (int64_t i = 0; i < from.length(); ++i) {
+      const int64_t key = keys[from.Offset(lane, i)];
+      ranked[i] = {op.largest ? ~key : key, i};
+    }
+    std::partial_sort(ranked.begin(), ranked.begin() + to.length(), ranked.end());
+    for (int64_t i = 0; i < to.length(); ++i) {
+      indices[to.Offset(lane, i)] = ranked[i].second;
+      offsets[to.Offset(lane, i)] = from.Offset(lane, ranked[i].second);
+    }
+  }
+  if (call.has_output(0)) GatherElements(data, offsets, call.output(0));
+  call.StoreOutput(1, indices);
+  return Ok();
+}
+
+void Softmax(Doubles& lane) { SoftmaxInPlace(lane); }
+
+void LogSoftmax(Doubles& lane) {
+  // Shifting first keeps small results exact beside a huge input.
+  const double largest = Largest(lane);
+  for (double& x : lane) x -= largest;
+  const double log_sum = LogSumExp(lane);
+  for (double& x : lane) x -= log_sum;
+}
+
+void Hardmax(Doubles& lane) {
+  const auto winner = std::max_element(lane.begin(), lane.end());
+  std::fill(lane.begin(), lane.end(), 0);
+  *winner = 1;
+}
+
+template <void (*kRewrite)(Doubles&)>
+Status AlongSoftmaxAxes(Call& call) {
+  const Tensor& data = call.input(0);
+  UF_ASSIGN_OR_RETURN(const auto op, ops::Softmax::Parse(call.node(), data.rank()));
+  Doubles values = ToDoubles(data);
+  Lanes(data.dims(), op.begin, op.end).RewriteEach(values, kRewrite);
+  call.StoreOutput(0, values);
+  return Ok();
+}
+
+template <class T>
+Status Scan(const Call& call, std::vector<T> values, T (*operation)(T, T), std::type_identity_t<T> initial) {
+  UF_ASSIGN_OR_RETURN(const bool exclusive, call.attributes().Flag("exclusive", false));
+  UF_ASSIGN_OR_RETURN(const bool reverse, call.attributes().Flag("reverse", false));
+  UF_ASSIGN_OR_RETURN(const size_t axis, ops::ResolveAxis(call.input(1).IntAt(0), call.input(0).rank()));
+  Lanes(call.input(0).dims(), axis, axis + 1).RewriteEach(values, [&](std::vector<T>& lane) {
+    T total = initial;
+    for (size_t i = 0; i < lane.size(); ++i) {
+      T& element = lane[reverse ? lane.size() - 1 - i : i];
+      const T before = std::exchange(total, operation(total, element));
+      element = exclusive ? before : total;
+    }
+  });
+  call.StoreOutput(0, values);
+  return Ok();
+}
+
+template <const Arithmetic& kOperation, int kInitial>
+Status Cumulative(Call& call) {
+  const Tensor& data = call.input(0);
+  return IsFloat(data.dtype()) ? Scan(call, ToDoubles(data), kOperation.on_floats, kInitial)
+                               : Scan(call, data.ToInts(), kOperation.on_ints, kInitial);
+}
+
+constexpr KernelDef kKernels[] = {
+    {"ArgMax", ArgReduce},
+    {"ArgMin", ArgReduce},
+    {"CumProd", Cumulative<kMultiply, 1>},
+    {"CumSum", Cumulative<kAdd, 0>},
+    {"GlobalAveragePool", GlobalPool<Mean>},
+    {"GlobalLpPool", GlobalLpPool},
+    {"GlobalMaxPool", GlobalPool<Largest>},
+    {"Hardmax", AlongSoftmaxAxes<Hardmax>},
+    {"LogSoftmax", AlongSoftmaxAxes<LogSoftmax>},
+    {"ReduceL1", Reduce<L1, L1>},
+    {"ReduceL2", Reduce<L2>},
+    {"ReduceLogSum", Reduce<LogSum>},
+    {"ReduceLogSumExp", Reduce<LogSumExp>},
+    {"ReduceMax", Reduce<Largest, Largest>},
+    {"ReduceMean", Reduce<Mean, Mean>},
+    {"ReduceMin", Reduce<Smallest, Smallest>},
+    {"ReduceProd", Reduce<Product, Product>},
+    {"ReduceSum", Reduce<Sum, Sum>},
+    {"ReduceSumSquare", Reduce<SumOfSquares, SumOfSquares>},
+    {"Softmax", AlongSoftmaxAxes<Softmax>},
+    {"TopK", TopK},
+};
+
+}  // namespace
+
+std::span<const KernelDef> ReduceKernels() { return kKernels; }
+
+}  // namespace upflow::reference
