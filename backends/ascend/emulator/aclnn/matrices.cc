@@ -1,0 +1,128 @@
+// Matrix products, the FRACTAL_NZ weight format, and quantisation.
+
+#include <cmath>
+
+#include "backends/ascend/cann/aclnn_math.h"
+#include "backends/ascend/cann/aclnn_nn.h"
+#include "backends/ascend/emulator/aclnn/operator.h"
+#include "backends/ascend/emulator/handles.h"
+#include "backends/ascend/emulator/math/cube.h"
+#include "backends/ascend/emulator/math/movement.h"
+#include "backends/ascend/emulator/math/reduce.h"
+
+namespace upflow::emulator {
+namespace {
+
+// A `rank` of 0 allows any.
+Value Product(const Value& a, const Value& b, int64_t rank, int8_t math_type) {
+  UF_RETURN_IF_ERROR(RequireType("the right operand", b, kCubeFloats));
+  UF_EMU_REQUIRE(rank == 0 || (a.rank() == rank && b.rank() == rank), "{} and {} must have rank {}", a, b, rank);
+  UF_EMU_REQUIRE((a.type() == ACL_BF16) == (b.type() == ACL_BF16), "{} and {} mix bf16 with another type", a, b);
+  const aclDataType type = Promote(a.type(), b.type());
+  return MatMul(CubeOperand(Cast(a, type), math_type), CubeOperand(Cast(b, type), math_type));
+}
+
+Value Accumulate(const Value& addend, double beta, const Value& product, double alpha) {
+  UF_RETURN_IF_ERROR(product.status());
+  const Value spread = Broadcast(addend, product.dims());
+  UF_RETURN_IF_ERROR(spread.status());
+  return beta == 0 ? Scale(product, alpha) : Affine(Scale(product, alpha), {}, Scale(spread, beta));
+}
+
+UF_ACLNN(aclnnMatmul, kCubeFloats,
+         [](In a, Weight b, DenseOut out, int8_t math_type) { return out.Takes(Product(a, b, 0, math_type)); });
+UF_ACLNN(aclnnMm, kCubeFloats,
+         [](In a, Weight b, DenseOut out, int8_t math_type) { return out.Takes(Product(a, b, 2, math_type)); });
+UF_ACLNN(aclnnBatchMatMul, kCubeFloats,
+         [](In a, In b, DenseOut out, int8_t math_type) { return out.Takes(Product(a, b, 3, math_type)); });
+
+UF_ACLNN(aclnnMatmulWeightNz, kCubeFloats, [](In a, Weight b, DenseOut out, int8_t math_type) {
+  UF_EMU_REQUIRE(Find<Tensor>(out.plan->slots[1].handle)->format == ACL_FORMAT_FRACTAL_NZ, "mat2 must be FRACTAL_NZ");
+  return out.Takes(Product(a, b, 2, math_type));
+});
+
+UF_ACLNN(aclnnAddmm, kCubeFloats,
+         [](In addend, In a, Weight b, Scalar beta, Scalar alpha, DenseOut out, int8_t math_type) {
+           UF_RETURN_IF_ERROR(RequireRank("self", addend, 1, 2));
+           return out.Takes(Accumulate(addend, beta.AsReal(), Product(a, b, 2, math_type), alpha.AsReal()));
+         });
+
+UF_ACLNN(aclnnBaddbmm, kCubeFloats,
+         [](In addend, In a, In b, Scalar beta, Scalar alpha, DenseOut out, int8_t math_type) {
+           return out.Takes(Accumulate(addend, beta.AsReal(), Product(a, b, 3, math_type), alpha.AsReal()));
+         });
+
+UF_ACLNN(aclnnGemm, kCubeFloats,
+         [](In a, In b, In addend, float alpha, float beta, int64_t transpose_a, int64_t transpose_b, DenseOut out,
+            int8_t math_type) {
+           UF_RETURN_IF_ERROR(RequireRank("C", addend, 2, 2));
+           const Value product = Product(transpose_a != 0 ? Transpose(a) : Value(a),
+                                         transpose_b != 0 ? Transpose(b) : Value(b), 2, math_type);
+           return out.Takes(Accumulate(addend, beta, product, alpha));
+         });
+
+// Converts the buffer in place, and rewrites the descriptor during phase 1.
+UF_ACLNN(aclnnTransMatmulWeight, "f16 bf16", [](InOut weight) {
+  Plan& plan = *weight.plan;
+  const Layout& given = plan.program.tensors[weight.slot];
+  UF_EMU_REQUIRE(weight.rank() == 2 && weight.count() > 0 && given.IsContiguous() && given.offset == 0,
+                 "the weight must be a contiguous matrix with elements, at offset 0");
+  const Dims stored = FractalDims(weight.dims());
+  const int64_t padded = CountOf(stored);
+  plan.program.tensors[weight.slot] = Layout::Contiguous(weight.type(), {padded});
+  const Value buffer = Value::Argument(weight.slot, weight.type(), {padded}, ACL_FORMAT_ND);
+  plan.program.outputs.push_back({weight.slot, ToFractal(Reshape(Slice(buffer, 0, 0, weight.count()), weight.dims()))});
+  plan.copies = true;
+  const auto tensor = Find<Tensor>(plan.slots[weight.slot].handle);
+  tensor->format = ACL_FORMAT_FRACTAL_NZ;
+  tensor->storage_dims = stored;
+  tensor->layout.storage_count = padded;
+  return Ok();
+});
+
+// Only the exact form is emulated: with an i32 output, CANN applies no scale.
+UF_ACLNN(aclnnQuantMatmulV3, "i8",
+         [](In a, In b, In /*scale*/, OptionalIn /*offset*/, OptionalIn bias, bool transpose_a, bool transpose_b,
+            DenseOut out) {
+           if (out.type() != ACL_INT32) return Unsupported("the emulator computes only an i32 output");
+           UF_EMU_REQUIRE(a.rank() >= 2 && b.rank() >= 2 && a.count() > 0 && b.count() > 0,
+                          "the operands need elements, and rank 2 to 6");
+           const Value product = MatMul(transpose_a ? Transpose(a) : Value(a), transpose_b ? Transpose(b) : Value(b));
+           UF_RETURN_IF_ERROR(product.status());
+           UF_RETURN_IF_ERROR(RequireLike("bias", bias, ACL_INT32, {product.dim(-1)}));
+           return out.Is(bias ? product + bias : product);
+         });
+
+UF_ACLNN(aclnnQuantize, kCubeFloats,
+         [](In x, In scales, OptionalIn zero_points, aclDataType type, int32_t given_axis, Out out) {
+           UF_RETURN_IF_ERROR(RequireType("out", out, "i8 u8 i32"));
+           UF_RETURN_IF_ERROR(RequireRank("scales", scales, 1, 1));
+           UF_EMU_REQUIRE(!zero_points || zero_points.dims() == scales.dims(), "zeroPoints and scales differ in shape");
+           const auto along_axis = [&](const Value& parameter) -> Value {
+             const Value reals = Cast(parameter, ACL_FLOAT);
+             if (parameter.count() == 1) return Reshape(reals, {});
+             UF_ASSIGN_OR_RETURN(const int64_t axis, ResolveAxis(given_axis, x));
+             return OnAxis(reals, axis, x.rank());
+           };
+           Value scaled = Cast(x / along_axis(scales), ACL_FLOAT);
+           if (zero_points) scaled = scaled + along_axis(zero_points);
+           UF_EMU_REQUIRE(type == out.type(), "dtype differs from the type of out");
+           return out.Is(Cast(Map(scaled, ::nearbyint), type));
+         });
+
+}  // namespace
+
+extern "C" aclnnStatus aclnnCalculateMatmulWeightSizeV2(const aclIntArray* handle, aclDataType type, uint64_t* count) {
+  std::shared_ptr<IntArray> shape;
+  UF_CANN_TRY(Require(handle, shape, cann::kNnNullArgument));
+  UF_CANN_TRY(RequirePointer(count, "weightTensorSize", cann::kNnNullArgument));
+  if (shape->values.size() != 2 || shape->values[0] <= 0 || shape->values[1] <= 0 || !TypeSet("f16 bf16").Has(type)) {
+    return Refuse(cann::kNnInvalidArgument, "{}{} is not a matrix of f16 or bf16", NameOf(type), Show(shape->values));
+  }
+  *count = CountOf(FractalDims(shape->values));
+  return cann::kSuccess;
+}
+
+const bool kExported = AddExports({UF_EMU_EXPORT(aclnnCalculateMatmulWeightSizeV2)});
+
+}  // namespace upflow::emulator

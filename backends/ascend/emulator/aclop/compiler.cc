@@ -1,0 +1,269 @@
+// aclopCompile checks an operator and files it under a key, by which aclopExecuteV2 finds it.
+
+#include <algorithm>
+
+#include "backends/ascend/cann/aclop_compiler.h"
+#include "backends/ascend/cann/aclop_executor.h"
+#include "backends/ascend/emulator/aclop/descriptors.h"
+#include "backends/ascend/emulator/chip.h"
+#include "backends/ascend/emulator/handles.h"
+#include "backends/ascend/emulator/math/reduce.h"
+#include "backends/ascend/emulator/monitor.h"
+#include "backends/ascend/emulator/program.h"
+#include "backends/ascend/emulator/runtime/machine.h"
+
+namespace upflow::emulator {
+namespace {
+
+struct Compiler {
+  std::mutex mutex;
+  std::map<aclCompileOpt, std::string> options;
+  std::map<std::string, std::shared_ptr<const Program>> compiled;
+};
+
+Compiler& TheCompiler() {
+  static Compiler& compiler = *new Compiler;
+  return compiler;
+}
+
+std::string Option(aclCompileOpt option) {
+  const std::lock_guard lock(TheCompiler().mutex);
+  return TheCompiler().options[option];
+}
+
+// Null where any text is allowed.
+const char* ChoicesOf(aclCompileOpt option) {
+  switch (option) {
+    case ACL_PRECISION_MODE:
+      return " force_fp16 allow_fp32_to_fp16 must_keep_origin_dtype ";
+    case ACL_PRECISION_MODE_V2:
+      return " fp16 origin ";
+    case ACL_OP_COMPILER_CACHE_MODE:
+      return " enable force disable ";
+    case ACL_OP_JIT_COMPILE:
+      return " enable disable ";
+    case ACL_ALLOW_HF32:
+      return " 00 01 10 11 ";
+    default:
+      return nullptr;
+  }
+}
+
+Precision CurrentPrecision() {
+  const std::string mode = Option(ACL_PRECISION_MODE);
+  if (mode != "must_keep_origin_dtype" && Option(ACL_PRECISION_MODE_V2) != "origin") {
+    return {mode != "allow_fp32_to_fp16", cann::kCubeUseFloat16, cann::kCubeUseFloat16};
+  }
+  // One digit for convolutions, then one for matrix products. Convolutions use HF32 unless told otherwise.
+  const std::string digits = Option(ACL_ALLOW_HF32).empty() ? "10" : Option(ACL_ALLOW_HF32);
+  const auto math = [](char digit) {
+    return digit == '1' && TheChip().has_float32_cube ? cann::kCubeUseHf32 : cann::kCubeKeepType;
+  };
+  return {false, math(digits[0]), math(digits[1])};
+}
+
+struct Request {
+  std::string type;
+  std::vector<TensorDesc> tensors;  // Inputs, then outputs.
+  size_t input_count = 0;
+  Attributes attributes;
+
+  std::string Key() const {
+    std::string key = fmt::format("{} {}", type, input_count);
+    for (const TensorDesc& tensor : tensors) {
+      key += fmt::format("|{}{}{}", NameOf(tensor.type), Show(tensor.dims), static_cast<int>(tensor.format));
+      for (const Cell& cell : tensor.constant.value_or(Cells()))
+        key.append(reinterpret_cast<const char*>(&cell), sizeof(cell));
+    }
+    for (const auto& [name, value] : attributes) {
+      key += fmt::format("|{}:{}{}{}{}", name, value.kind, Show(value.integers), Joined(value.reals), value.text);
+    }
+    return key;
+  }
+};
+
+aclError AddTensors(int count, const aclTensorDesc* const* handles, Request& request) {
+  if (count != 0) UF_CANN_TRY(RequirePointer(handles, "an array of descriptors"));
+  for (int i = 0; i < count; ++i) {
+    std::shared_ptr<TensorDesc> desc;
+    UF_CANN_TRY(Require(handles[i], desc, cann::kInvalidParameter));
+    request.tensors.push_back(*desc);
+  }
+  return cann::kSuccess;
+}
+
+aclError ReadRequest(const char* type, int input_count, const aclTensorDesc* const* inputs, int output_count,
+                     const aclTensorDesc* const* outputs, const aclopAttr* attributes, Request& request) {
+  UF_CANN_TRY(RequirePointer(type, "opType"));
+  request.type = type;
+  UF_CANN_TRY(AddTensors(input_count, inputs, request));
+  request.input_count = request.tensors.size();
+  UF_CANN_TRY(AddTensors(output_count, outputs, request));
+  if (attributes == nullptr) return cann::kSuccess;
+  std::shared_ptr<AttributeSet> set;
+  UF_CANN_TRY(Require(attributes, set, cann::kInvalidParameter));
+  request.attributes = set->values;
+  return cann::kSuccess;
+}
+
+Value TensorValue(const TensorDesc& desc, size_t slot) {
+  if (desc.type == ACL_DT_UNDEFINED) return {};
+  UF_EMU_REQUIRE(kAllTypes.Has(desc.type) && (desc.type != ACL_BF16 || TheChip().has_bfloat16),
+                 "{} does not have type {}", TheChip().soc_name, static_cast<int>(desc.type));
+  UF_EMU_REQUIRE(desc.dims.size() <= 8 && std::ranges::all_of(desc.dims, [](int64_t dim) { return dim >= 0; }),
+                 "the shape is {}, but the emulator compiles static shapes of rank 8 at most", Show(desc.dims));
+  if (desc.constant) return Value::Constant(desc.type, desc.dims, *desc.constant);
+  UF_EMU_REQUIRE(desc.placement == ACL_MEMTYPE_DEVICE, "the emulator takes host values only through aclSetTensorConst");
+  return Value::Argument(slot, desc.type, desc.dims, desc.format);
+}
+
+Result<Program> Compile(const IrOperator& op, const Request& request) {
+  const Precision precision = CurrentPrecision();
+  const auto lowered = [&](const Value& x) {
+    return precision.lowers_vectors && x.type() == ACL_FLOAT ? Relabel(Cast(x, ACL_FLOAT16), ACL_FLOAT) : x;
+  };
+  Program program{.name = request.type};
+  std::vector<Value> inputs;
+  std::vector<Value> outputs;
+  for (const TensorDesc& desc : request.tensors) {
+    const size_t slot = program.tensors.size();
+    const Value value = TensorValue(desc, slot);
+    UF_RETURN_IF_ERROR(value.status().In("tensor {}", slot));
+    program.tensors.push_back(desc.constant ? Layout{} : Layout::Contiguous(desc.type, desc.dims));
+    if (slot < request.input_count) {
+      inputs.push_back(lowered(value));
+    } else {
+      outputs.push_back(value);
+    }
+  }
+  Operation operation(std::move(inputs), request.attributes, precision);
+  for (size_t i = 0; i < request.input_count; ++i) operation.formats.push_back(request.tensors[i].format);
+  UF_RETURN_IF_ERROR(RequireType("the input", operation[op.data_input], op.types));
+  const Value first = op.rule(operation);
+  UF_RETURN_IF_ERROR(operation.status);
+  UF_RETURN_IF_ERROR(first.status());
+  UF_RETURN_IF_ERROR(operation.CheckEverythingWasUsed());
+  std::vector<Value>& results = operation.later_outputs;
+  results.insert(results.begin(), first);
+  UF_EMU_REQUIRE(results.size() == outputs.size(), "there are {} outputs, but must be {}", outputs.size(),
+                 results.size());
+  for (size_t i = 0; i < results.size(); ++i) {
+    UF_RETURN_IF_ERROR(results[i].status());
+    UF_EMU_REQUIRE(outputs[i] && outputs[i].constant().empty(), "output {} is absent or constant", i);
+    UF_RETURN_IF_ERROR(RequireLike("an output", outputs[i], results[i].type(), results[i].dims()));
+    program.outputs.push_back({request.input_count + i, lowered(results[i])});
+  }
+  return program;
+}
+
+aclError ClaimStream(aclrtStream handle) {
+  const Machine machine;
+  std::shared_ptr<Stream> stream;
+  UF_CANN_TRY(machine.UseStream(handle, stream));
+  if (stream->is_default) return Violation(cann::kInvalidParameter, "compiled operators cannot use the default stream");
+  Schedule::Queue& queue = machine->schedule.QueueOf(handle);
+  const bool is_busy = !queue.entries.empty() && queue.retired < stream->aclop_tasks;
+  if (is_busy && stream->aclop_thread != std::this_thread::get_id()) {
+    return Violation(cann::kInvalidParameter, "another thread has unsynchronised compiled operators on this stream");
+  }
+  stream->aclop_thread = std::this_thread::get_id();
+  stream->aclop_tasks = queue.clock[handle] + (stream->capture ? 0 : 1);
+  return cann::kSuccess;
+}
+
+}  // namespace
+
+extern "C" {
+
+aclError aclSetCompileopt(aclCompileOpt option, const char* value) {
+  UF_CANN_TRY(RequirePointer(value, "value"));
+  const char* choices = ChoicesOf(option);
+  if (choices != nullptr && std::string_view(choices).find(fmt::format(" {} ", value)) == std::string_view::npos) {
+    return Refuse(cann::kInvalidParameter, "the emulator takes one of{}for option {}, not {}", choices,
+                  static_cast<int>(option), value);
+  }
+  const std::lock_guard lock(TheCompiler().mutex);
+  TheCompiler().options[option] = value;
+  return cann::kSuccess;
+}
+
+size_t aclGetCompileoptSize(aclCompileOpt option) {
+  const std::string value = Option(option);
+  return value.empty() ? 0 : value.size() + 1;
+}
+
+aclError aclGetCompileopt(aclCompileOpt option, char* buffer, size_t size) {
+  UF_CANN_TRY(RequirePointer(buffer, "value"));
+  const std::string value = Option(option);
+  if (value.empty() || size <= value.size()) return Refuse(cann::kInvalidParameter, "the option is unset, or too long");
+  std::copy_n(value.c_str(), value.size() + 1, buffer);
+  return cann::kSuccess;
+}
+
+aclError aclopCompile(const char* type, int input_count, const aclTensorDesc* const inputs[], int output_count,
+                      const aclTensorDesc* const outputs[], const aclopAttr* attributes, aclopEngineType /*engine*/,
+                      aclopCompileType flag, const char* path) {
+  if (flag != ACL_COMPILE_SYS || path != nullptr)
+    return Violation(cann::kInvalidParameter, "compileFlag must be 0, and opPath NULL");
+  std::shared_ptr<Context> context;
+  UF_CANN_TRY(Machine().CurrentContext(context));
+  Request request;
+  UF_CANN_TRY(ReadRequest(type, input_count, inputs, output_count, outputs, attributes, request));
+  const IrOperator* op = FindIrOperator(type);
+  if (op == nullptr) return Refuse(cann::kGraphEngineFailure, "there is no operator {}", type);
+  RunCompileHook(type);
+  Result<Program> program = Compile(*op, request);
+  if (!program.ok()) return Refuse(cann::kGraphEngineFailure, "{}: {}", type, program.status().message());
+  Count(&Counters::compiles);
+  const std::lock_guard lock(TheCompiler().mutex);
+  TheCompiler().compiled[request.Key()] = std::make_shared<Program>(*std::move(program));
+  return cann::kSuccess;
+}
+
+aclError aclopExecuteV2(const char* type, int input_count, aclTensorDesc* input_descs[], aclDataBuffer* inputs[],
+                        int output_count, aclTensorDesc* output_descs[], aclDataBuffer* outputs[],
+                        aclopAttr* attributes, aclrtStream stream) {
+  Request request;
+  UF_CANN_TRY(ReadRequest(type, input_count, input_descs, output_count, output_descs, attributes, request));
+  std::shared_ptr<Program> program;
+  {
+    const std::lock_guard lock(TheCompiler().mutex);
+    const auto found = TheCompiler().compiled.find(request.Key());
+    if (found == TheCompiler().compiled.end()) {
+      return Violation(cann::kOperatorNotFound,
+                       "{} was never compiled with these descriptors, constants and attributes", type);
+    }
+    program = std::make_shared<Program>(*found->second);
+  }
+  std::vector<void*> addresses;
+  for (Layout& layout : program->tensors) {
+    const size_t slot = addresses.size();
+    const bool is_input = slot < request.input_count;
+    UF_CANN_TRY(RequirePointer(is_input ? inputs : outputs, "an array of buffers"));
+    std::shared_ptr<DataBuffer> buffer;
+    UF_CANN_TRY(
+        Require(is_input ? inputs[slot] : outputs[slot - request.input_count], buffer, cann::kInvalidParameter));
+    addresses.push_back(buffer->data);
+    if (layout.type == ACL_DT_UNDEFINED) continue;
+    const size_t needed = std::max<size_t>(1, layout.storage_count * SizeOf(layout.type));
+    if (buffer->data == nullptr || buffer->size < needed) {
+      return Violation(cann::kInvalidParameter, "buffer {} is NULL or holds {} bytes, but needs {}", slot, buffer->size,
+                       needed);
+    }
+    layout.storage_count = buffer->size / SizeOf(layout.type);
+  }
+  UF_CANN_TRY(ClaimStream(stream));
+  return Launch(program, addresses, nullptr, stream);
+}
+
+}  // extern "C"
+
+const bool kExported = AddExports({
+    UF_EMU_EXPORT(aclSetCompileopt),
+    UF_EMU_EXPORT_AS(aclGetCompileoptSize, kNeverFails),
+    UF_EMU_EXPORT(aclGetCompileopt),
+    UF_EMU_EXPORT(aclopCompile),
+    UF_EMU_EXPORT(aclopExecuteV2),
+});
+
+}  // namespace upflow::emulator

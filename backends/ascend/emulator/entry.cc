@@ -1,0 +1,77 @@
+#include "backends/ascend/emulator/entry.h"
+
+#include <map>
+#include <string>
+#include <utility>
+
+#include "backends/ascend/cann/runtime.h"
+#include "backends/ascend/emulator/monitor.h"
+
+namespace upflow::emulator {
+namespace {
+
+struct ThreadState {
+  const char* call = "";
+  bool must_fail = false;
+  std::string error_text;
+  std::string returned_text;
+};
+
+ThreadState& ThisThread() {
+  thread_local ThreadState state;
+  return state;
+}
+
+std::map<std::string_view, AnyFunction>& Exports() {
+  static auto& exports = *new std::map<std::string_view, AnyFunction>;
+  return exports;
+}
+
+}  // namespace
+
+bool AddExports(std::initializer_list<Export> exports) {
+  for (const Export& entry : exports) Exports().emplace(entry.name, entry.function);
+  return true;
+}
+
+AnyFunction FindExport(const char* name) {
+  const auto found = Exports().find(name);
+  return found == Exports().end() ? nullptr : found->second;
+}
+
+aclError Reporter::Report(aclError code, fmt::string_view message, fmt::format_args args) const {
+  ThreadState& thread = ThisThread();
+  thread.error_text = fmt::format("{}: {}", thread.call, fmt::vformat(message, args));
+  if (is_violation) RecordViolation(thread.error_text);
+  return code;
+}
+
+bool BeginCall(const char* name, WhenFailed when_failed) {
+  CountCallOf(name);
+  ThreadState& thread = ThisThread();
+  thread.call = name;
+  thread.must_fail = when_failed != WhenFailed::kNeverFails && NextCallFails(name);
+  return thread.must_fail;
+}
+
+bool ThisCallMustFail() { return ThisThread().must_fail; }
+
+aclError InjectedFailure() { return Refuse(cann::kDriverError, "failure injected by the emulator"); }
+
+aclError ReportCurrentException() noexcept {
+  try {
+    return Refuse(cann::kInternalError, "{}", StatusOfCurrentException().message());
+  } catch (...) {
+    return cann::kInternalError;
+  }
+}
+
+extern "C" const char* aclGetRecentErrMsg() {
+  ThreadState& thread = ThisThread();
+  thread.returned_text = std::exchange(thread.error_text, {});
+  return thread.returned_text.empty() ? nullptr : thread.returned_text.c_str();
+}
+
+const bool kExported = AddExports({UF_EMU_EXPORT_AS(aclGetRecentErrMsg, kNeverFails)});
+
+}  // namespace upflow::emulator

@@ -1,0 +1,146 @@
+// Capture and replay.
+
+#include "backends/ascend/cann/runtime.h"
+#include "backends/ascend/emulator/chip.h"
+#include "backends/ascend/emulator/handles.h"
+#include "backends/ascend/emulator/monitor.h"
+#include "backends/ascend/emulator/runtime/machine.h"
+
+namespace upflow::emulator {
+namespace {
+
+bool EveryStreamRejoined(Capture& capture) {
+  Clock seen = capture.schedule.QueueOf(capture.origin).clock;
+  for (const auto& [stream, queue] : capture.schedule.queues()) {
+    if (seen[stream] < queue.entries.size()) return false;
+  }
+  return true;
+}
+
+aclError CheckEnd(Capture& capture) {
+  if (ThisCallMustFail()) return InjectedFailure();
+  if (capture.status == ACL_MODEL_RI_CAPTURE_STATUS_INVALIDATED) {
+    return Refuse(cann::kCaptureInvalidated, "an earlier error spoiled the capture");
+  }
+  if (capture.mode != ACL_MODEL_RI_CAPTURE_MODE_RELAXED && capture.thread != std::this_thread::get_id()) {
+    return Violation(cann::kForbiddenByCaptureMode, "only a relaxed capture may end on another thread");
+  }
+  if (!EveryStreamRejoined(capture)) {
+    return Violation(cann::kStreamNotJoined, "a stream joined the capture, and the first stream never waited for it");
+  }
+  return cann::kSuccess;
+}
+
+void Discard(const Machine& machine, Capture& capture) {
+  for (const Task& task : capture.tasks) {
+    for (const Access& access : task.accesses) --access.allocation->captures;
+  }
+  capture.tasks.clear();
+  --machine->devices[capture.device].streams;
+  RemoveHandle(capture.handle);
+}
+
+Fault Replay(const Capture& capture) {
+  Fault last;
+  for (const Task& task : capture.tasks) {
+    if (Fault fault = task.run(); fault.code != cann::kSuccess) last = {cann::kReplayFailed, std::move(fault.text)};
+  }
+  return last;
+}
+
+}  // namespace
+
+extern "C" {
+
+aclError aclmdlRICaptureBegin(aclrtStream handle, aclmdlRICaptureMode mode) {
+  const Machine machine;
+  std::shared_ptr<Stream> stream;
+  UF_CANN_TRY(machine.UseStream(handle, stream));
+  if (stream->is_default) return Violation(cann::kFeatureUnsupported, "the default stream cannot be captured");
+  if (stream->capture) return Violation(cann::kStreamIsCaptured, "the stream is already being captured");
+  Device& device = machine->devices[stream->device];
+  if (device.streams >= TheChip().max_streams) return Refuse(cann::kOutOfStreams, "a capture needs a free stream");
+  ++device.streams;
+  stream->capture = std::make_shared<Capture>(Capture{handle, stream->device, mode, std::this_thread::get_id()});
+  stream->capture->handle = NewHandle<aclmdlRI>(stream->capture);
+  stream->capture->schedule.QueueOf(handle);
+  machine->open_captures.insert(stream->capture);
+  return cann::kSuccess;
+}
+
+aclError aclmdlRICaptureEnd(aclrtStream handle, aclmdlRI* model) {
+  UF_CANN_TRY(RequirePointer(model, "modelRI"));
+  *model = nullptr;
+  const Machine machine;
+  std::shared_ptr<Stream> stream;
+  UF_CANN_TRY(machine.UseStream(handle, stream));
+  const std::shared_ptr<Capture> capture = stream->capture;
+  if (!capture || capture->origin != handle) {
+    return Violation(cann::kStreamNotCapturing, "no capture began on this stream");
+  }
+  const aclError error = CheckEnd(*capture);
+  for (const auto& [member, queue] : capture->schedule.queues()) Find<Stream>(member)->capture = nullptr;
+  capture->schedule = {};
+  machine->open_captures.erase(capture);
+  if (error == cann::kSuccess) {
+    *model = capture->handle;
+  } else {
+    Discard(machine, *capture);
+  }
+  return error;
+}
+
+aclError aclmdlRICaptureGetInfo(aclrtStream handle, aclmdlRICaptureStatus* status, aclmdlRI* model) {
+  const Machine machine;
+  std::shared_ptr<Stream> stream;
+  UF_CANN_TRY(machine.UseStream(handle, stream));
+  if (status != nullptr) *status = stream->capture ? stream->capture->status : ACL_MODEL_RI_CAPTURE_STATUS_NONE;
+  if (model != nullptr) *model = stream->capture ? stream->capture->handle : nullptr;
+  return cann::kSuccess;
+}
+
+aclError aclmdlRIExecuteAsync(aclmdlRI model, aclrtStream handle) {
+  Machine machine;
+  std::shared_ptr<Stream> stream;
+  std::shared_ptr<Capture> capture;
+  UF_CANN_TRY(machine.UseStream(handle, stream));
+  UF_CANN_TRY(Require(model, capture));
+  if (stream->capture || machine->open_captures.contains(capture)) {
+    return Violation(cann::kStreamIsCaptured, "nothing can be replayed before its capture, or the stream's, has ended");
+  }
+  if (capture->device != stream->device) {
+    return Violation(cann::kStreamOfOtherContext, "the work was captured on device {}", capture->device);
+  }
+  Task replay{.name = "a replay", .run = [capture] { return Replay(*capture); }};
+  for (const Task& task : capture->tasks) {
+    replay.accesses.insert(replay.accesses.end(), task.accesses.begin(), task.accesses.end());
+  }
+  UF_CANN_TRY(machine.Submit(*stream, std::move(replay)));
+  capture->replays[stream->handle] = machine->schedule.QueueOf(stream->handle).clock[stream->handle];
+  Count(&Counters::replays);
+  return cann::kSuccess;
+}
+
+aclError aclmdlRIDestroy(aclmdlRI model) {
+  const Machine machine;
+  std::shared_ptr<Capture> capture;
+  UF_CANN_TRY(Require(model, capture));
+  if (machine->open_captures.contains(capture)) return Violation(cann::kStreamIsCaptured, "end the capture first");
+  if (!machine->schedule.Reached(capture->replays)) {
+    return Violation(cann::kRuntimeInvalidParameter, "a replay is still queued; synchronise first");
+  }
+  Discard(machine, *capture);
+  return cann::kSuccess;
+}
+
+}  // extern "C"
+
+const bool kExported = AddExports({
+    UF_EMU_EXPORT(aclmdlRICaptureBegin),
+    UF_EMU_EXPORT_AS(aclmdlRICaptureEnd, kDecides),
+    UF_EMU_EXPORT(aclmdlRICaptureGetInfo),
+    UF_EMU_EXPORT(aclmdlRIExecuteAsync),
+    UF_EMU_EXPORT_AS(aclmdlRIDestroy, kDoesItsWork),
+});
+
+}  // namespace upflow::emulator
