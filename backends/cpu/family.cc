@@ -1,11 +1,28 @@
 #include "backends/cpu/family.h"
 
+#include "backends/cpu/generic/families.h"
+
 namespace upflow::cpu {
 
-// Each is defined in the file of its name in kernels/.
+// Defined in tuned/.
+extern const Family kTunedAttention;
+extern const Family kTunedConv;
+extern const Family kTunedMatMul;
+
+bool Family::StartsFrom(const Node& node) const {
+  const std::string word = node.domain.empty() ? node.op : node.domain + "." + node.op;
+  for (size_t at = ops.find(word); at != std::string_view::npos; at = ops.find(word, at + 1)) {
+    const size_t end = at + word.size();
+    if ((at == 0 || ops[at - 1] == ' ') && (end == ops.size() || ops[end] == ' ')) return true;
+  }
+  return false;
+}
 
 std::span<const Family* const> AllFamilies() {
-  static constexpr std::initializer_list<const Family*> kFamilies = {};
+  static constexpr std::initializer_list<const Family*> kFamilies = {
+      &kTunedConv, &kTunedMatMul, &kTunedAttention, &kRowNorm, &kReduce,
+      &kPool,      &kCopy,        &kIndexing,       &kPattern, &kElementwise,
+  };
   return kFamilies;
 }
 

@@ -42,7 +42,7 @@ struct Family {
   std::string_view name;
   // The operators that a claim can start from, separated by spaces. One outside ONNX's own domain is "domain.Op".
   std::string_view ops;
-  // The layout in which the family would write the node's first output; row-major if null. Of the Planner's layouts,
+  // The layout in which the family would write the node's outputs; row-major if null. Of the Planner's layouts,
   // only those of earlier nodes are settled.
   Layout (*layout)(const Planner& planner, const Node& node) = nullptr;
   // A claim with `node` in it, or the reason why there is none; then later families are asked. Only the last of its
@@ -50,6 +50,8 @@ struct Family {
   Result<kit::Claim> (*claim)(const Planner& planner, NodeId node) = nullptr;
   KernelResult (*make)(const kit::KernelSpec& spec, Toolbox& toolbox) = nullptr;
   bool claims_last_node_first = false;  // For a family that fuses a node with its producers.
+
+  bool StartsFrom(const Node& node) const;
 };
 
 // In the order in which they choose: each sees the whole graph before the next.

@@ -3,28 +3,11 @@
 #include <algorithm>
 #include <string>
 #include <unordered_map>
+#include <utility>
 
 #include "backends/cpu/family.h"
 
 namespace upflow::cpu {
-namespace {
-
-// The offered nodes that a family can start from, in graph order.
-using Candidates = std::unordered_map<const Family*, std::vector<NodeId>>;
-
-std::unordered_map<std::string_view, std::vector<const Family*>> FamiliesByOperator() {
-  std::unordered_map<std::string_view, std::vector<const Family*>> families;
-  for (const Family* family : AllFamilies()) {
-    for (std::string_view rest = family->ops; !rest.empty();) {
-      const std::string_view op = rest.substr(0, rest.find(' '));
-      families[op].push_back(family);
-      rest.remove_prefix(std::min(op.size() + 1, rest.size()));
-    }
-  }
-  return families;
-}
-
-}  // namespace
 
 bool LayoutsCoincide(const Type& type) {
   const auto is_one = [](const Dim& extent) { return extent == 1; };
@@ -36,17 +19,14 @@ Planner::Planner(kit::Partition& partition, const Target& target)
 
 void Planner::ClaimNodes(kit::Partition& partition, const Target& target) {
   Planner planner(partition, target);
-  const auto families_by_operator = FamiliesByOperator();
-  Candidates candidates;
+  std::unordered_map<const Family*, std::vector<NodeId>> candidates;
   for (NodeId id = 0; id < std::ssize(partition.graph().nodes); ++id) {
     if (!partition.is_available(id)) continue;
-    const Node& node = planner.node(id);
-    const auto found = families_by_operator.find(node.domain.empty() ? node.op : node.domain + "." + node.op);
-    if (found == families_by_operator.end()) continue;
-    for (const Family* family : found->second) candidates[family].push_back(id);
-    const Family& first = *found->second.front();
-    if (first.layout != nullptr && node.output(0) != kNoValue && planner.type(node.output(0)).rank() >= 3) {
-      planner.layouts_[node.output(0)] = first.layout(planner, node);
+    bool is_first = true;
+    for (const Family* family : AllFamilies()) {
+      if (!family->StartsFrom(planner.node(id))) continue;
+      candidates[family].push_back(id);
+      if (std::exchange(is_first, false)) planner.ChooseLayout(*family, planner.node(id));
     }
   }
 
@@ -66,6 +46,14 @@ void Planner::ClaimNodes(kit::Partition& partition, const Target& target) {
   }
   for (const auto& [id, reason] : reasons) {
     if (partition.is_available(id) && !partition.is_view(id)) partition.Decline(id, reason);
+  }
+}
+
+void Planner::ChooseLayout(const Family& family, const Node& node) {
+  if (family.layout == nullptr || node.output(0) == kNoValue) return;
+  const Layout layout = family.layout(*this, node);
+  for (const ValueId output : node.outputs) {
+    if (output != kNoValue && type(output).rank() >= 3) layouts_[output] = layout;
   }
 }
 

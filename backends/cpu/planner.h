@@ -7,6 +7,8 @@
 
 namespace upflow::cpu {
 
+struct Family;
+
 // Divides a graph among the kernel families. First each value gets the layout that its producer likes, in graph order,
 // so channels-last starts at a convolution and flows on until an operator cannot follow. Then the families claim nodes.
 class Planner {
@@ -29,6 +31,7 @@ class Planner {
 
  private:
   Planner(kit::Partition& partition, const Target& target);
+  void ChooseLayout(const Family& family, const Node& node);
   void Take(std::string_view family, kit::Claim claim);
 
   kit::Partition& partition_;

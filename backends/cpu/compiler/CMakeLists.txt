@@ -9,16 +9,21 @@ upflow_library(upflow_cpu_builder
 upflow_library(upflow_cpu_families
   SOURCES
     families.cc
+    generic/convert.cc
+    generic/formula.cc
+    generic/operators.cc
+    generic/row_norm.cc
+    generic/transposition.cc
     tuned/attention_steps.cc
     tuned/depthwise.cc
     tuned/epilogue_writer.cc
     tuned/matrix.cc
     tuned/winograd.cc
-  PUBLIC upflow_cpu_builder)
+  PUBLIC upflow_cpu_builder upflow_graph)
 
 add_executable(upflow-cpu-compiler main.cc)
 upflow_own_code(upflow-cpu-compiler)
 target_link_libraries(upflow-cpu-compiler PRIVATE upflow_cpu_families)
 # Relocating LLVM's tables would add milliseconds to every cold start.
-target_link_options(upflow-cpu-compiler PRIVATE -no-pie LINKER:--gc-sections)
+target_link_options(upflow-cpu-compiler PRIVATE -no-pie LINKER:--gc-sections LINKER:--build-id)
 set_target_properties(upflow-cpu-compiler PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${UPFLOW_BACKEND_DIR}")

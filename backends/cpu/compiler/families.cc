@@ -6,6 +6,7 @@
 #include <initializer_list>
 
 #include "backends/cpu/compiler/builder.h"
+#include "backends/cpu/compiler/generic/parameters.h"
 #include "backends/cpu/compiler/tuned/attention_steps.h"
 #include "backends/cpu/compiler/tuned/depthwise.h"
 #include "backends/cpu/compiler/tuned/matrix.h"
@@ -29,12 +30,11 @@ constexpr Family FamilyOf() {
 }
 
 constexpr std::initializer_list<Family> kFamilies = {
-    FamilyOf<MatrixCode>(),
-    FamilyOf<TransposeToPanelCode>(),
-    FamilyOf<PanelSoftmaxCode>(),
-    FamilyOf<DepthwiseCode>(),
-    FamilyOf<WinogradInputCode>(),
-    FamilyOf<WinogradOutputCode>(),
+    FamilyOf<MatrixCode>(),        FamilyOf<TransposeToPanelCode>(),
+    FamilyOf<PanelSoftmaxCode>(),  FamilyOf<DepthwiseCode>(),
+    FamilyOf<WinogradInputCode>(), FamilyOf<WinogradOutputCode>(),
+    FamilyOf<Formula>(),           FamilyOf<RowNorm>(),
+    FamilyOf<Transposition>(),
 };
 
 }  // namespace

@@ -69,6 +69,14 @@ Pointer Pointer::LoadPointer(Scalar element) const {
   return {*builder_, element, LLVMBuildLoad2(llvm.code, llvm.pointer_type(), handle_, "")};
 }
 
+Value Pointer::Call(const Value& x, const Value& y) const {
+  const LlvmModule& llvm = builder_->llvm();
+  LLVMTypeRef types[] = {llvm.TypeOf(x.type()), llvm.TypeOf(y.type())};
+  LLVMValueRef arguments[] = {x.handle(), y.handle()};
+  LLVMTypeRef signature = LLVMFunctionType(types[0], types, 2, /*IsVarArg=*/0);
+  return {*builder_, x.type(), LLVMBuildCall2(llvm.code, signature, handle_, arguments, 2, "")};
+}
+
 void Pointer::Prefetch(Cache into) const {
   const LlvmModule& llvm = builder_->llvm();
   constexpr int kForReading = 0;

@@ -127,6 +127,9 @@ class Pointer {
   // Reads the address that is stored here, in a table whose own elements are kU64.
   Pointer LoadPointer(Scalar element) const;
 
+  // Calls the C function at this address, which takes two numbers and returns one, all of the same type.
+  Value Call(const Value& x, const Value& y) const;
+
   enum class Cache : uint8_t { kL1, kL2 };
   void Prefetch(Cache into = Cache::kL1) const;  // Any address is safe.
 

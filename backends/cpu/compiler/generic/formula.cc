@@ -1,0 +1,214 @@
+#include <algorithm>
+#include <limits>
+
+#include "backends/cpu/compiler/generic/convert.h"
+#include "backends/cpu/compiler/generic/operators.h"
+#include "backends/cpu/compiler/generic/tile_access.h"
+
+namespace upflow::cpu {
+namespace {
+
+using Combiner = Value (*)(const Value&, const Value&);
+
+Combiner CombinerOf(Formula::Combine combine) {
+  constexpr Combiner kCombiners[] = {operator+, operator*, Maximum, Minimum};
+  return kCombiners[static_cast<int>(combine)];
+}
+
+Value NeutralElement(Formula::Combine combine, Scalar scalar) {
+  if (combine == Formula::Combine::kSum) return 0;
+  if (combine == Formula::Combine::kProduct) return 1;
+  const bool is_max = combine == Formula::Combine::kMax;
+  if (IsFloat(scalar)) return (is_max ? -1 : 1) * std::numeric_limits<double>::infinity();
+  const int64_t lowest = IsSigned(scalar) ? INT64_MIN >> (64 - 8 * SizeOf(scalar)) : 0;
+  return is_max ? lowest : ~lowest;
+}
+
+// The elements that the code is at.
+struct Cursor {
+  std::vector<Value> offsets;  // Of the first lane, for each operand.
+  int lanes = 1;
+  Value mask;
+};
+
+class FormulaWriter {
+ public:
+  FormulaWriter(Builder& b, const Formula& formula)
+      : b_(b),
+        formula_(formula),
+        steps_(formula.steps),
+        lanes_(formula.in_order ? 1 : b.target().float_lanes()),
+        columns_(b.Argument(offsetof(Tile, columns))),
+        values_(steps_.size()) {
+    for (const Step& step : steps_) {
+      operand_of_step_.push_back(operands_.size());
+      if (!step.takes_operand()) continue;
+      TileOperand& operand = operands_.emplace_back(b, operands_.size(), ScalarOf(step.dtype));
+      if (step.access != Access::kAny) operand.column_stride = b.Int(step.access == Access::kDense ? 1 : 0);
+    }
+  }
+
+  void Write() {
+    const size_t fold =
+        std::find_if(steps_.begin(), steps_.end(), [](const Step& step) { return step.op == "Fold"; }) - steps_.begin();
+    b_.For(b_.begin(), b_.end(), [&](const Value& row) {
+      Cursor start;
+      for (const TileOperand& operand : operands_) start.offsets.push_back(operand.origin + row * operand.row_stride);
+      if (fold == steps_.size()) {
+        ForColumns(start, [&](const Cursor& at) { Run(0, fold, at); });
+      } else if (formula_.folds_columns) {
+        FoldRow(fold, start);
+      } else {
+        ForColumns(start, [&](const Cursor& at) { FoldEachLane(fold, at); });
+      }
+    });
+  }
+
+ private:
+  using Body = std::function<void(const Cursor&)>;
+
+  // Where LLVM would have to spell out a masked access lane by lane, a scalar loop is less code and no slower.
+  bool CanMask() const {
+    const auto is_wide = [](const TileOperand& operand) { return SizeOf(operand.data.element()) >= 4; };
+    return b_.target().isa == Isa::kAvx512 ||
+           (b_.target().has_masked_access() && std::all_of(operands_.begin(), operands_.end(), is_wide));
+  }
+
+  void ForColumns(const Cursor& start, const Body& body) {
+    const auto visit = [&](const Value& column, int lanes, const Value& mask) {
+      Cursor at{start.offsets, lanes, mask};
+      for (size_t i = 0; i < operands_.size(); ++i) at.offsets[i] = at.offsets[i] + column * operands_[i].column_stride;
+      body(at);
+    };
+    if (lanes_ == 1 || CanMask()) {
+      return b_.ForVectors(0, columns_, lanes_, [&](const Value& i, const Value& mask) { visit(i, lanes_, mask); });
+    }
+    const Value whole = columns_ & -lanes_;
+    b_.For(0, whole, lanes_, [&](const Value& i) { visit(i, lanes_, {}); });
+    b_.For(whole, columns_, [&](const Value& i) { visit(i, 1, {}); });
+  }
+
+  void ForFoldedElements(const Cursor& start, const Body& body) {
+    const Pointer starts = b_.PointerArgument(offsetof(Tile, fold_starts), Scalar::kI64);
+    const Value length = b_.Argument(offsetof(Tile, fold_length));
+    b_.For(0, b_.Argument(offsetof(Tile, fold_start_count)), [&](const Value& run) {
+      Cursor first = start;
+      std::vector<Value> strides;
+      for (size_t i = 0; i < operands_.size(); ++i) {
+        first.offsets[i] = first.offsets[i] + (starts + (run * kMaxOperands + i)).Load();
+        strides.push_back(OffsetOf(b_, offsetof(Tile, fold_stride), i));
+      }
+      b_.For(0, length, [&](const Value& k) {
+        Cursor at = first;
+        for (size_t i = 0; i < operands_.size(); ++i) at.offsets[i] = at.offsets[i] + k * strides[i];
+        body(at);
+      });
+    });
+  }
+
+  Variable Accumulator(size_t fold, int lanes) {
+    const Scalar scalar = ScalarOf(steps_[fold].dtype);
+    return b_.Declare(b_.Constant({scalar, lanes}, NeutralElement(formula_.combine, scalar)));
+  }
+
+  Value Accumulated(size_t fold, const Variable& total, const Cursor& at) {
+    Run(0, fold, at);
+    return CombinerOf(formula_.combine)(total.Get(), values_[steps_[fold].inputs[0]]);
+  }
+
+  void FoldEachLane(size_t fold, const Cursor& start) {
+    const Variable total = Accumulator(fold, start.lanes);
+    ForFoldedElements(start, [&](const Cursor& at) { total.Set(Accumulated(fold, total, at)); });
+    values_[fold] = total.Get();
+    Run(fold + 1, steps_.size(), start);
+  }
+
+  void FoldRow(size_t fold, const Cursor& start) {
+    const Variable total = Accumulator(fold, lanes_);
+    ForFoldedElements(start, [&](const Cursor& row) {
+      ForColumns(row, [&](const Cursor& at) {
+        const Value next = Accumulated(fold, total, at);
+        const Value mask = at.lanes == lanes_ ? at.mask : b_.FirstLanes(1, lanes_);
+        total.Set(mask.empty() ? next : Select(mask, next, total.Get()));
+      });
+    });
+    values_[fold] = Reduce(total.Get(), CombinerOf(formula_.combine));
+    Run(fold + 1, steps_.size(), start);
+  }
+
+  void Run(size_t begin, size_t end, const Cursor& at) {
+    for (size_t index = begin; index < end; ++index) {
+      const Step& step = steps_[index];
+      std::vector<Value> inputs;
+      inputs.reserve(step.inputs.size());
+      for (const int32_t input : step.inputs) inputs.push_back(values_[input]);
+      if (step.takes_operand()) {
+        values_[index] = Touch(step, operand_of_step_[index], inputs, at);
+      } else if (step.op == "Constant") {
+        values_[index] = b_.Constant({ScalarOf(step.dtype)}, step.alpha);
+      } else if (step.op == "Cast") {
+        values_[index] = ConvertElement(inputs[0], steps_[step.inputs[0]].dtype, step.dtype, step.alpha != 0);
+      } else {
+        values_[index] = ApplyOperator(b_, step, inputs, at.mask);
+      }
+    }
+  }
+
+  // A repeated operand gives a scalar, and so does all that is computed from scalars alone.
+  Value Touch(const Step& step, size_t index, std::span<const Value> inputs, const Cursor& at) {
+    const TileOperand& operand = operands_[index];
+    const bool writes = step.op == "Write";
+    const Cursor lanes = step.access == Access::kRepeated ? Cursor() : at;
+    const auto spread = [&] { return b_.Iota({Scalar::kI64, lanes.lanes}) * operand.column_stride; };
+    if (step.op == "Position") return at.offsets[index] + spread();
+
+    Pointer address = operand.data + at.offsets[index];
+    if (inputs.size() > (writes ? 1 : 0)) {
+      if (inputs.back().lanes() > 1) return address.Gather(inputs.back() + spread(), at.mask);
+      address = address + inputs.back();
+    }
+    const bool is_dense = step.access == Access::kDense || lanes.lanes == 1;
+    if (!writes) return is_dense ? address.Load(lanes.lanes, lanes.mask) : LoadAny(address, operand.column_stride, at);
+    const Value value = Broadcast(inputs[0], lanes.lanes);
+    is_dense ? address.Store(value, lanes.mask) : StoreAny(value, address, operand.column_stride, at);
+    return value;
+  }
+
+  Value LiveLanes(const Cursor& at) { return at.mask.empty() ? Value(at.lanes) : columns_ & (at.lanes - 1); }
+
+  Value LoadAny(const Pointer& address, const Value& stride, const Cursor& at) {
+    const Variable loaded = b_.Declare(Broadcast(address.Load(), at.lanes));
+    const auto gather = [&] {
+      const Pointer staging = b_.StackArray(address.element(), at.lanes);
+      staging.Store(loaded.Get());
+      b_.For(1, LiveLanes(at), [&](const Value& i) { (staging + i).Store((address + i * stride).Load()); });
+      loaded.Set(staging.Load(at.lanes));
+    };
+    b_.If(stride == 1, [&] { loaded.Set(address.Load(at.lanes, at.mask)); }, [&] { b_.If(stride != 0, gather); });
+    return loaded.Get();
+  }
+
+  void StoreAny(const Value& value, const Pointer& address, const Value& stride, const Cursor& at) {
+    const auto scatter = [&] {
+      const Pointer staging = b_.StackArray(address.element(), at.lanes);
+      staging.Store(value);
+      b_.For(0, LiveLanes(at), [&](const Value& i) { (address + i * stride).Store((staging + i).Load()); });
+    };
+    b_.If(stride == 1, [&] { address.Store(value, at.mask); }, scatter);
+  }
+
+  Builder& b_;
+  const Formula& formula_;
+  const std::vector<Step>& steps_;
+  const int lanes_;
+  const Value columns_;
+  std::vector<TileOperand> operands_;
+  std::vector<size_t> operand_of_step_;
+  std::vector<Value> values_;  // Of each step, where it was last emitted.
+};
+
+}  // namespace
+
+void Generate(Builder& b, const Formula& formula) { FormulaWriter(b, formula).Write(); }
+
+}  // namespace upflow::cpu

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "backends/cpu/family.h"
+
+namespace upflow::cpu {
+
+// Each is defined in the file of its name.
+extern const Family kCopy;
+extern const Family kElementwise;
+extern const Family kIndexing;
+extern const Family kPattern;
+extern const Family kPool;
+extern const Family kReduce;
+extern const Family kRowNorm;
+
+}  // namespace upflow::cpu

@@ -1,0 +1,196 @@
+// Reductions and running totals. Sums and products of floats are kept in float64, and no thread shares a result.
+
+#include "graph/ops/reduce.h"
+
+#include "backends/cpu/generic/families.h"
+#include "backends/cpu/generic/movers.h"
+#include "graph/ops/axes.h"
+
+namespace upflow::cpu {
+namespace {
+
+using enum DType;
+
+Extents KeptDims(Extents dims, ExtentsView axes) {
+  for (const int64_t axis : axes) dims[axis] = 1;
+  return dims;
+}
+
+// The first output, with the reduced axes put back if the node drops them.
+View ResultOf(const Schedule& s, ExtentsView axes) {
+  View result = s.Output(0);
+  if (result.rank() == s.Input(0).rank()) return result;
+  for (const int64_t axis : axes) result = result.Inserted(axis);
+  return result;
+}
+
+// The operands are the data and the result.
+Routine ExtremeRoutine(Site& site, Combine combine, bool folds_columns) {
+  const DType dtype = site.input(0).dtype;
+  FormulaBuilder f;
+  f.Write(f.Fold(combine, f.Read(dtype, Access::kDense).Widened(), folds_columns).As(dtype), Access::kAny);
+  return site.Compile(f);
+}
+
+// The operands are the data, the number of elements in a result, and the result.
+Routine TotalRoutine(Site& site, std::string_view kind, bool folds_columns) {
+  const DType dtype = site.input(0).dtype;
+  const bool is_real = IsFloat(dtype) || kind == "L2" || kind == "LogSum";
+  FormulaBuilder f;
+  Term x = f.Read(dtype, Access::kDense).As(is_real ? kFloat64 : IsSignedInteger(dtype) ? kInt64 : kUint64);
+  if (kind == "L1") x = Apply("Abs", {x});
+  if (kind == "L2" || kind == "SumSquare") x = x * x;
+  Term total = f.Fold(kind == "Prod" ? Combine::kProduct : Combine::kSum, x, folds_columns);
+  const Term count = f.Number();
+  if (kind == "Mean") total = total / count.As(total.dtype);
+  if (kind == "L2") total = Apply("Sqrt", {total});
+  if (kind == "LogSum") total = Apply("Log", {total});
+  f.Write(total.As(dtype), Access::kAny);
+  return site.Compile(f);
+}
+
+Script LogSumExp(Site& site, const Extents& axes, bool folds_columns) {
+  const DType dtype = site.input(0).dtype;
+  const DType real = IsFloat(dtype) ? WorkingType(dtype) : kFloat64;
+  FormulaBuilder f;
+  const auto read_shift = [&] {
+    const Term highest = f.Read(dtype).As(real);
+    return Where(Test("IsFinite", {highest}), highest, highest.Constant(0));
+  };
+  const Term x = f.Read(dtype, Access::kDense).As(real);
+  const Term sum = f.Fold(Combine::kSum, Apply("Exp", {x - read_shift()}).As(kFloat64), folds_columns);
+  f.Write((Apply("Log", {sum.As(real)}) + read_shift()).As(dtype), Access::kAny);
+  const Routine find_highest = ExtremeRoutine(site, Combine::kMax, folds_columns);
+  return [=, routine = site.Compile(f)](Schedule& s) {
+    const View highest = s.Scratch(dtype, KeptDims(s.Input(0).dims, axes));
+    s.Add(find_highest, {s.Input(0), highest}, axes);
+    s.Add(routine, {s.Input(0), highest, highest, ResultOf(s, axes)}, axes);
+    return Ok();
+  };
+}
+
+// `kind` is what follows "Reduce" in an operator's name.
+Script Reduce(Site& site, std::string_view kind, const Extents& axes) {
+  const bool folds_columns = site.IsDenseAlong(site.node().inputs[0], axes);
+  if (kind == "LogSumExp") return LogSumExp(site, axes, folds_columns);
+  if (kind == "Max" || kind == "Min") {
+    return
+        [=, routine = ExtremeRoutine(site, kind == "Max" ? Combine::kMax : Combine::kMin, folds_columns)](Schedule& s) {
+          s.Add(routine, {s.Input(0), ResultOf(s, axes)}, axes);
+          return Ok();
+        };
+  }
+  return [=, routine = TotalRoutine(site, kind, folds_columns)](Schedule& s) {
+    const View data = s.Input(0);
+    int64_t count = 1;
+    for (const int64_t axis : axes) count *= data.dims[axis];
+    s.Add(routine, {data, View::Number(count), ResultOf(s, axes)}, axes);
+    return Ok();
+  };
+}
+
+// Finds the extreme along an axis, and then its first or last position. A NaN counts as the extreme.
+class ExtremeFinder {
+ public:
+  ExtremeFinder(Site& site, Combine extreme, bool takes_last, bool folds_columns)
+      : dtype_(site.input(0).dtype), find_value_(ExtremeRoutine(site, extreme, folds_columns)) {
+    FormulaBuilder f;
+    const Term x = f.Read(dtype_, Access::kDense).Widened();
+    const Term is_extreme = Apply("Or", {Test("Equal", {x, f.Read(dtype_).Widened()}), Test("IsNaN", {x})});
+    const Term position = f.Position();
+    const Term candidate = Where(is_extreme, position, position.Constant(takes_last ? -1 : 0x1p62));
+    f.Write(f.Fold(takes_last ? Combine::kMax : Combine::kMin, candidate, folds_columns), Access::kAny);
+    find_position_ = site.Compile(f);
+  }
+
+  void Add(Schedule& s, const View& data, int64_t axis, const View& positions) const {
+    const View extremes = s.Scratch(dtype_, positions.dims);
+    s.Add(find_value_, {data, extremes}, {&axis, 1});
+    s.Add(find_position_, {data, extremes, View::Counter(data.dims, axis), positions}, {&axis, 1});
+  }
+
+ private:
+  DType dtype_;
+  Routine find_value_;
+  Routine find_position_;
+};
+
+Result<Script> ArgReduce(Site& site) {
+  const Node& node = site.node();
+  UF_ASSIGN_OR_RETURN(const auto reduce, ops::ArgReduce::Parse(node.attributes, site.input(0).rank()));
+  const Extents axes = AxisRange(reduce.axis, reduce.axis + 1);
+  const ExtremeFinder finder(site, node.Is("ArgMax") ? Combine::kMax : Combine::kMin, reduce.select_last_index,
+                             site.IsDenseAlong(node.inputs[0], axes));
+  return [=](Schedule& s) -> Status {
+    if (s.Input(0).dims[reduce.axis] == 0)
+      return InvalidArgument("axis {} is empty, so it has no extreme", reduce.axis);
+    finder.Add(s, s.Input(0), reduce.axis, ResultOf(s, axes));
+    return Ok();
+  };
+}
+
+Result<Script> Hardmax(Site& site) {
+  const Node& node = site.node();
+  UF_ASSIGN_OR_RETURN(const auto axes, ops::Softmax::Parse(node, site.input(0).rank()));
+  site.Require(node.inputs[0], Layout::kRowMajor);
+  site.Require(node.outputs[0], Layout::kRowMajor);
+  const ExtremeFinder finder(site, Combine::kMax, false,
+                             site.IsDenseAlong(node.inputs[0], AxisRange(axes.begin, axes.end)));
+  FormulaBuilder f;
+  f.Write(Test("Equal", {f.Read(kInt64), f.Position()}).As(site.input(0).dtype));
+  return [=, mark = site.Compile(f)](Schedule& s) {
+    const auto [outer, extent, inner] = ops::SplitAt(s.Input(0).dims, axes.begin, axes.end);
+    const Extents dims = {outer, extent, inner};
+    const View winners = s.Scratch(kInt64, {outer, 1, inner});
+    finder.Add(s, s.Input(0).Reshaped(dims), 1, winners);
+    s.Add(mark, {winners, View::Counter(dims, 1), s.Output(0).Reshaped(dims)});
+    return Ok();
+  };
+}
+
+Result<Script> Accumulate(Site& site) {
+  const DType dtype = site.input(0).dtype;
+  if (WorkingType(dtype) != dtype) return Unsupported("running totals are not kept in {}", dtype);
+  UF_ASSIGN_OR_RETURN(const bool exclusive, site.node().attributes.Flag("exclusive", false));
+  UF_ASSIGN_OR_RETURN(const bool reverse, site.node().attributes.Flag("reverse", false));
+  site.UseOnHost(1);
+  const bool adds = site.node().Is("CumSum");
+  FormulaBuilder f(/*in_order=*/true);
+  f.Write(Apply(adds ? "Add" : "Mul", {f.Read(dtype), f.Read(dtype)}), Access::kAny);
+  const Copier copier(site, dtype);
+  return [=, step = site.Compile(f)](Schedule& s) -> Status {
+    UF_ASSIGN_OR_RETURN(const size_t axis, ops::ResolveAxis(s.OnHost(1)->IntAt(0), s.Input(0).rank()));
+    const int64_t last = s.Input(0).dims[axis] - 1;
+    const auto part = [&](const View& view, int64_t start, int64_t count) {
+      return view.Narrowed(axis, reverse ? last - start : start, count, reverse ? -1 : 1);
+    };
+    const View data = s.Input(0);
+    const View totals = s.Output(0);
+    copier.Add(s, exclusive ? s.Table(Tensor::FromInts(dtype, {}, {{adds ? 0 : 1}})) : part(data, 0, 1),
+               part(totals, 0, 1));
+    s.Add(step, {part(totals, 0, last), part(data, exclusive ? 0 : 1, last), part(totals, 1, last)});
+    return Ok();
+  };
+}
+
+Result<Script> Lower(Site& site) {
+  const Node& node = site.node();
+  const std::string_view op = node.op;
+  if (op.starts_with("Arg")) return ArgReduce(site);
+  if (op.starts_with("Cum")) return Accumulate(site);
+  if (op == "Hardmax") return Hardmax(site);
+  const size_t rank = site.input(0).rank();
+  if (op.starts_with("Global")) return Reduce(site, op == "GlobalMaxPool" ? "Max" : "Mean", AxisRange(2, rank));
+  UF_ASSIGN_OR_RETURN(const auto reduce, ops::Reduce::Parse(node, rank, site.Bake(node.input(1))));
+  return Reduce(site, op.substr(std::string_view("Reduce").size()), reduce.axes);
+}
+
+}  // namespace
+
+const Family kReduce = LoweredFamily<Lower>(
+    "reduce",
+    "ArgMax ArgMin CumProd CumSum GlobalAveragePool GlobalMaxPool Hardmax ReduceL1 ReduceL2 ReduceLogSum "
+    "ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare",
+    FollowInputs);
+
+}  // namespace upflow::cpu
