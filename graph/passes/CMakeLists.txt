@@ -4,6 +4,7 @@ upflow_library(upflow_passes
     branches.cc
     conv_rules.cc
     dead_code.cc
+    expand_rules.cc
     folding.cc
     gelu_rules.cc
     identity_rules.cc

@@ -110,15 +110,26 @@ ValueId EmitFactor(Rewriter& graph, Factor factor, std::vector<int64_t>& heads_i
   return heads_inner.back() != 0 ? factor.source : graph.EmitTranspose(factor.source, factor.perm);
 }
 
+// The fused operator does not let a mask widen the result, so the query does that. Where the shapes prove that there is
+// nothing to widen, this adds no node.
+ValueId WidenQuery(Rewriter& graph, ValueId query, bool heads_inner, Shape result) {
+  if (query == kNoValue) return kNoValue;
+  if (result.size() < kRank) result.insert(result.begin(), 1);
+  Shape shape = {result[0], 1, 1, 1};
+  shape[heads_inner ? 1 : 2] = result[2];
+  return graph.EmitExpand(query, shape);
+}
+
 // All that is added to the scores, as one value. Nothing if there is none.
 std::optional<ValueId> EmitMask(Rewriter& graph, const Probabilities& found) {
-  const bool adds = found.addend != kNoValue && !IsFilledWith(graph, found.addend, 0);
-  if (found.selection == nullptr) return adds ? std::optional(found.addend) : std::nullopt;
+  const ValueId addend = Unexpanded(graph, found.addend);
+  const bool adds = addend != kNoValue && !IsFilledWith(graph, addend, 0);
+  if (found.selection == nullptr) return adds ? std::optional(addend) : std::nullopt;
   Node selection = *found.selection;
   const Tensor zero = Tensor::FromDoubles(graph.dtype(selection.outputs[0]), {}, std::array{0.0});
   selection.inputs[Swamps(graph, selection.inputs[1]) ? 2 : 1] = graph.AddConstant(zero);
   const ValueId selected = graph.Emit(std::move(selection));
-  return adds ? graph.Emit("Add", {selected, found.addend}) : selected;
+  return adds ? graph.Emit("Add", {selected, addend}) : selected;
 }
 
 // The fused operator does not broadcast heads, nor keys to the length of a mask.
@@ -150,6 +161,7 @@ ValueId RecognizeAttention(Rewriter& graph, const Node& node) {
   std::vector<int64_t> heads_inner;
   for (const Factor& factor : {query, key, value}) fused.inputs.push_back(EmitFactor(graph, factor, heads_inner));
   heads_inner.push_back(0);
+  fused.inputs[0] = WidenQuery(graph, fused.inputs[0], heads_inner[0] != 0, *graph.shape(node.outputs[0]));
   if (const std::optional<ValueId> mask = EmitMask(graph, *found)) fused.inputs.push_back(*mask);
   fused.attributes.Set("scale", scale).Set("heads_inner", std::move(heads_inner));
   fused.attributes.Set("nan_to_zero", int64_t{found->nan_to_zero});

@@ -45,6 +45,16 @@ std::optional<WithScalar> MatchShifted(const Rewriter& graph, ValueId value) {
   return SplitCommutative(graph, graph.Producer(value, "Add"));
 }
 
+ValueId SourceOfView(const Rewriter& graph, ValueId value) {
+  const Node* producer = graph.Producer(value);
+  return producer != nullptr && FindOp(*producer)->Has(kView) ? producer->inputs[0] : value;
+}
+
+ValueId Unexpanded(const Rewriter& graph, ValueId value) {
+  const Node* expand = graph.Producer(value, "Expand");
+  return expand != nullptr && graph.rank(expand->inputs[0]) >= 0 ? expand->inputs[0] : value;
+}
+
 Permutation PermutationOf(const Rewriter& graph, const Node& transpose) {
   return ops::Transpose::Parse(transpose.attributes, graph.rank(transpose.outputs[0]))->perm;
 }

@@ -35,6 +35,10 @@ std::optional<WithScalar> MatchScaled(const Rewriter& graph, ValueId value);
 // `value` is x + scalar.
 std::optional<WithScalar> MatchShifted(const Rewriter& graph, ValueId value);
 
+// What `value` is a view or an Expand of, or else itself.
+ValueId SourceOfView(const Rewriter& graph, ValueId value);
+ValueId Unexpanded(const Rewriter& graph, ValueId value);
+
 // Of a Transpose whose input has a known rank.
 Permutation PermutationOf(const Rewriter& graph, const Node& transpose);
 // The one Transpose that does `first` and then `second`.

@@ -13,6 +13,8 @@ namespace {
 
 // The first that has all the operators that rules emit.
 constexpr int kEmittedOpset = 23;
+// Rules apply to what rules emit. A long chain must not turn that into a deep recursion.
+constexpr int kDeepestRule = 8;
 
 }  // namespace
 
@@ -89,7 +91,7 @@ std::optional<std::vector<ValueId>> Rewriter::Fold(const Node& node) {
 ValueId Rewriter::ApplyRules(const Node& node) {
   const auto is_unused = [&](ValueId output) { return output == kNoValue || uses(output) == 0; };
   const ValueId result = node.outputs[0];
-  if (!node.domain.empty() || rank(result) < 0 ||
+  if (!node.domain.empty() || rule_depth_ > kDeepestRule || rank(result) < 0 ||
       !std::all_of(node.outputs.begin() + 1, node.outputs.end(), is_unused)) {
     return kNoValue;
   }
@@ -140,7 +142,9 @@ ValueId Rewriter::Emit(Node node) {
   node.outputs = {AddValue({.name = node.name})};
   if (!InferNode(graph_, node).ok()) return kNoValue;
   CountReads(node, +1);
+  ++rule_depth_;
   const ValueId result = Lower(node)[0];
+  --rule_depth_;
   CountReads(node, -1);
   return result;
 }
@@ -149,9 +153,14 @@ ValueId Rewriter::Emit(std::string_view op, std::initializer_list<ValueId> input
   return Emit({.op = std::string(op), .attributes = std::move(attributes), .inputs = inputs});
 }
 
+ValueId Rewriter::EmitShape(const Shape& shape) {
+  return EmitContents({.dtype = DType::kInt64, .shape = Shape{std::ssize(shape)}, .contents = shape});
+}
+
+ValueId Rewriter::EmitExpand(ValueId data, const Shape& shape) { return Emit("Expand", {data, EmitShape(shape)}); }
+
 ValueId Rewriter::EmitReshape(ValueId data, const Shape& shape) {
-  const ValueId target = EmitContents({.dtype = DType::kInt64, .shape = Shape{std::ssize(shape)}, .contents = shape});
-  return Emit("Reshape", {data, target}, Attributes().Set("allowzero", int64_t{1}));
+  return Emit("Reshape", {data, EmitShape(shape)}, Attributes().Set("allowzero", int64_t{1}));
 }
 
 ValueId Rewriter::EmitTranspose(ValueId data, std::vector<int64_t> perm) {

@@ -67,7 +67,8 @@ class Rewriter {
   // has a name and an opset, it gets the name of the node that is being replaced and a recent opset.
   ValueId Emit(Node node);
   ValueId Emit(std::string_view op, std::initializer_list<ValueId> inputs, Attributes attributes = {});
-  // Gives kNoValue if no earlier value has the symbols in `shape`.
+  // These two give kNoValue if no earlier value has the symbols in `shape`.
+  ValueId EmitExpand(ValueId data, const Shape& shape);
   ValueId EmitReshape(ValueId data, const Shape& shape);
   ValueId EmitTranspose(ValueId data, std::vector<int64_t> perm);
 
@@ -91,6 +92,7 @@ class Rewriter {
   ValueId ApplyRules(const Node& node);
   std::vector<ValueId> Keep(const Node& node, std::string key);
   ValueId EmitContents(const Type& type);
+  ValueId EmitShape(const Shape& shape);
 
   ValueId AddValue(Value value);
   ValueId Resolve(ValueId value) const;
@@ -104,6 +106,7 @@ class Rewriter {
   Options options_;
   Outcome outcome_;
   std::string current_name_;
+  int rule_depth_ = 0;
   std::deque<Node> kept_;
   std::vector<ValueState> states_;
   std::unordered_map<std::string, const Node*> nodes_by_key_;

@@ -2,18 +2,11 @@
 
 #include <algorithm>
 
-#include "graph/ops/op.h"
 #include "graph/passes/match.h"
 #include "graph/passes/rules.h"
 
 namespace upflow::passes {
 namespace {
-
-// What `value` is a view of, or else itself.
-ValueId SourceOfView(const Rewriter& graph, ValueId value) {
-  const Node* producer = graph.Producer(value);
-  return producer != nullptr && FindOp(*producer)->Has(kView) ? producer->inputs[0] : value;
-}
 
 ValueId MergeViews(Rewriter& graph, const Node& node) {
   const Shape shape = *graph.shape(node.outputs[0]);

@@ -1,0 +1,1 @@
+upflow_test(loader_test SOURCES loader_test.cc PRIVATE upflow_loader upflow_onnx upflow_test_onnx)
