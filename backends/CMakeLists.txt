@@ -6,3 +6,4 @@ upflow_library(upflow_kit SOURCES kit/backend.cc kit/decode.cc kit/export.cc PUB
 add_subdirectory(cpu)
 add_subdirectory(reference)
 add_subdirectory(ascend/emulator)
+add_subdirectory(example)
