@@ -1,0 +1,65 @@
+import re
+import subprocess
+
+import pytest
+from command_line import BUILD, DIGITS, ROOT, execute
+
+DEVICES = ["cpu", "ascend-emu"]
+
+
+def test_the_demo_builds_kernels_and_agrees_on_both_devices():
+    printed = execute(BUILD / "bin/upflow-demo").stdout
+    assert len(re.findall(r"\d+ kernels: .*\n  It is a 3, .* PyTorch agrees", printed)) == 2
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_c_host_opens_the_library_at_run_time(device):
+    done = execute(BUILD / "bin/upflow-dlopen", BUILD / "lib/libupflow.so", DIGITS / "model.onnx", device)
+    assert done.stdout.startswith("image -> probabilities\nIt is a 7,")
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_one_eager_operator_averages_gradients(device):
+    assert execute(BUILD / "bin/upflow-average", device).stdout == "The mean over 4 replicas: 1 -2 0.5 0 0.25 25\n"
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_generation_feeds_back_tokens_and_the_cache(write_model, device):
+    """The next token is the sum of all so far, modulo 7."""
+    model = write_model("""(int64[1, T] tokens, float[1, P] past) => (float[1, 7] logits, float[1, Q] present)
+        <float seven = {7}, float[7] vocabulary = {0, 1, 2, 3, 4, 5, 6}> {
+        new = Cast<to = 1>(tokens)  present = Concat<axis = 1>(past, new)  sum = ReduceSum(present)
+        next = Mod<fmod = 1>(sum, seven)  hit = Equal(next, vocabulary)  logits = Cast<to = 1>(hit)
+    }""")
+    assert execute(BUILD / "bin/upflow-generate", model, device, 4, 1, 2).stdout.split() == ["3", "6", "5", "3"]
+
+
+@pytest.mark.parametrize(
+    ("library", "prefix"), [("libupflow.so", "uf_"), ("upflow/libupflow_backend_cpu.so", "uf_backend_query")]
+)
+def test_libraries_export_only_their_abi(library, prefix):
+    symbols = subprocess.check_output(
+        ["nm", "--dynamic", "--defined-only", "--just-symbols", BUILD / "lib" / library], text=True
+    )
+    assert {symbol[: len(prefix)] for symbol in symbols.split()} == {prefix}
+
+
+@pytest.fixture(scope="module")
+def example_device(tmp_path_factory):
+    """Built as a third party would: one compiler call that sees backend.h alone."""
+    plugin = tmp_path_factory.mktemp("example") / "libupflow_backend_example.so"
+    command = ["cc", "-std=c99", "-shared", "-fPIC", "-I", "backends/include", "backends/example/example.c"]
+    subprocess.run([*command, "-o", plugin], cwd=ROOT, check=True)
+    return "--backend", plugin, "--device", "example"
+
+
+def test_the_example_backend_shares_a_model_with_cpu(upflow, example_device):
+    done = upflow("test", DIGITS, *example_device)
+    assert re.search(r"warning: .*Conv", done.stderr, re.DOTALL)
+    graphs = upflow.json("inspect", DIGITS / "model.onnx", *example_device)["kernel_graphs"]
+    assert {graph["device"] for graph in graphs} == {"example", "cpu"}
+
+
+def test_no_fallback_names_what_the_device_leaves(upflow, example_device):
+    message = upflow.refusal("inspect", DIGITS / "model.onnx", *example_device, "--no-fallback")
+    assert all(op in message for op in ("Conv", "MaxPool", "Softmax"))

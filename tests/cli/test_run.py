@@ -1,0 +1,111 @@
+import numpy as np
+import onnx
+import pytest
+from numpy.lib import format as npy
+from onnx import numpy_helper
+
+SUBTRACT = "(float[N] a, float[N] b) => (float[N] y) { y = Sub(a, b) }"
+
+
+def floats(name, *values):
+    return numpy_helper.from_array(np.array(values, np.float32), name)
+
+
+def output(folder, index=0):
+    return numpy_helper.to_array(onnx.load_tensor(folder / f"output_{index}.pb"))
+
+
+@pytest.fixture
+def identity(write_model):
+    def write(array):
+        kind = (
+            onnx.TensorProto.STRING
+            if array.dtype.kind in "SU"
+            else onnx.helper.np_dtype_to_tensor_dtype(array.dtype.newbyteorder("="))
+        )
+        declared = onnx.TensorProto.DataType.Name(kind).lower() + (str(list(array.shape)) if array.ndim else "")
+        return write_model(f"({declared} x) => ({declared} y) {{ y = Identity(x) }}")
+
+    return write
+
+
+CUBE = np.arange(-5, 19).reshape(2, 3, 4)
+ARRAYS = {
+    **{
+        code: CUBE.astype(code)
+        for code in ["?", "i1", "u1", "<i2", ">u2", ">i4", "<u4", ">i8", "<u8", ">f2", "<f4", ">f8"]
+    },
+    "fortran": np.asfortranarray(CUBE, ">f4"),
+    "scalar": np.array(2.5, np.float32),
+    "empty": np.zeros((2, 0), np.float32),
+}
+
+
+@pytest.mark.parametrize("name", ARRAYS)
+def test_npy_files_round_trip(upflow, identity, tmp_path, name):
+    array = ARRAYS[name]
+    np.save(tmp_path / "x.npy", array)
+    upflow("run", identity(array), "--input", f"x={tmp_path}/x.npy", "--output", f"y={tmp_path}/y.npy")
+    np.testing.assert_array_equal(np.load(tmp_path / "y.npy"), array.astype(array.dtype.newbyteorder("=")), strict=True)
+
+
+@pytest.mark.parametrize("version", [(1, 0), (2, 0), (3, 0)])
+@pytest.mark.parametrize("code", ["<U5", ">U5"])
+def test_npy_text_is_read_in_every_format_version(upflow, identity, tmp_path, version, code):
+    texts = np.asfortranarray(np.array([["a", "größe"], ["", "昇腾🙂"]], code))
+    with open(tmp_path / "x.npy", "wb") as file:
+        npy.write_array(file, texts, version)
+    upflow("run", identity(texts), "--input", f"x={tmp_path}/x.npy", "--outputs", tmp_path / "out")
+    assert output(tmp_path / "out").tolist() == texts.tolist()
+
+
+@pytest.mark.parametrize(("names", "expected"), [(("b", "a"), -3), (("", ""), 3), (("other", "names"), 3)])
+def test_files_go_by_name_else_by_position(upflow, write_model, write_inputs, tmp_path, names, expected):
+    inputs = write_inputs(floats(names[0], 5), floats(names[1], 2))
+    upflow("run", write_model(SUBTRACT), "--inputs", inputs, "--outputs", tmp_path / "new/folder")
+    assert output(tmp_path / "new/folder").tolist() == [expected]
+
+
+def test_pairs_run_in_order_and_an_omitted_input_takes_its_default(upflow, write_model, write_inputs, tmp_path):
+    model = write_model("(float[1] b, float[N] a) => (float[N] y) <float[1] b = {1}> { y = Sub(a, b) }")
+    upflow(
+        *("run", model, "--inputs", write_inputs(floats("b", 10), floats("a", 5)), "--outputs", tmp_path / "given"),
+        *("--inputs", write_inputs(floats("", 5, 6)), "--outputs", tmp_path / "omitted"),
+    )
+    assert output(tmp_path / "given").tolist() == [-5]
+    assert output(tmp_path / "omitted").tolist() == [4, 5]
+
+
+def test_sequences_are_read_and_written(upflow, write_model, write_inputs, tmp_path):
+    model = write_model("(seq(float[N]) s, float[N] x) => (seq(float[N]) y) { y = SequenceInsert(s, x) }")
+    inputs = write_inputs(floats("x", 3), numpy_helper.from_list([np.array([1, 2], np.float32)], "s"))
+    upflow("run", model, "--inputs", inputs, "--outputs", tmp_path / "out")
+    written = numpy_helper.to_list(onnx.SequenceProto.FromString((tmp_path / "out/output_0.pb").read_bytes()))
+    assert [item.tolist() for item in written] == [[1, 2], [3]]
+
+
+@pytest.mark.parametrize("content", [None, np.ones(2, np.float32)], ids=["empty", "full"])
+def test_optionals_are_read(upflow, write_model, write_inputs, tmp_path, content):
+    model = write_model("(optional(float[2]) o) => (bool y) { y = OptionalHasElement(o) }")
+    inputs = write_inputs(numpy_helper.from_optional(content, "o", onnx.OptionalProto.TENSOR))
+    upflow("run", model, "--inputs", inputs, "--outputs", tmp_path / "out")
+    assert output(tmp_path / "out") == (content is not None)
+
+
+def test_the_summary_shows_types_exact_integers_and_ranges(upflow, write_model, write_inputs):
+    model = write_model("(float[N] x, int64[1] i) => (float[N] y, int64[1] j) { y = Neg(x) j = Neg(i) }")
+    inputs = write_inputs(floats("x", *range(1, 13)), numpy_helper.from_array(np.array([2**53 + 1]), "i"))
+    assert upflow("run", model, "--inputs", inputs).stdout == (
+        "y: float32 [12]\n  [-1, -2, -3, -4, -5, -6, -7, -8, -9, -10, ...]\n  min -12, max -1 at 0, mean -6.5\n"
+        "j: int64 [1]\n  [-9007199254740993]\n"
+    )
+
+
+def test_a_failure_in_a_later_pair_leaves_no_outputs(upflow, write_model, write_inputs, tmp_path):
+    good, bad = write_inputs(floats("a", 1), floats("b", 1)), write_inputs(floats("a", 1, 2), floats("b", 1, 2, 3))
+    message = upflow.refusal(
+        *("run", write_model(SUBTRACT), "--inputs", good, "--outputs", tmp_path / "out/0"),
+        *("--inputs", bad, "--outputs", tmp_path / "out/1"),
+    )
+    assert str(bad) in message
+    assert not (tmp_path / "out").exists()
