@@ -17,7 +17,6 @@ namespace fs = std::filesystem;
 
 // Smaller weights would waste most of their pages, and a process may only have so many mappings.
 constexpr size_t kSmallestMapped = size_t{64} << 10;
-constexpr size_t kHugePage = size_t{2} << 20;
 
 const std::string* FindEntry(const proto::TensorProto& tensor, std::string_view key) {
   for (const proto::StringStringEntryProto& entry : tensor.external_data()) {
@@ -46,18 +45,14 @@ Status CheckRange(uint64_t offset, size_t size, uint64_t file_size) {
                       offset);
 }
 
-// A large weight gets pages of its own: malloc would keep them after a free, and would fault them in 4 KB at a time.
+// A large weight gets pages of its own: malloc would keep them after a free, and would fault them in one at a time.
+// They are not huge pages, which a virtual machine that returns its free memory provides several times more slowly.
 Result<Tensor> AllocateBytes(size_t size) {
   Extents dims = {static_cast<int64_t>(size)};
   if (size < kSmallestMapped) return Tensor::Allocate(DType::kUint8, std::move(dims));
-  const size_t slack = size < kHugePage ? 0 : kHugePage;
-  void* base = mmap(nullptr, size + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (base == MAP_FAILED) return OutOfMemory("the host has no {} bytes for it", size);
-  const std::shared_ptr<void> owner(base, [length = size + slack](void* start) { munmap(start, length); });
-  void* data = base;
-  size_t space = size + slack;
-  if (slack > 0) madvise(std::align(kHugePage, size, data, space), size - size % kHugePage, MADV_HUGEPAGE);
-  return Tensor(DType::kUint8, std::move(dims), data, owner);
+  void* data = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+  if (data == MAP_FAILED) return OutOfMemory("the host has no {} bytes for it", size);
+  return Tensor(DType::kUint8, std::move(dims), data, {data, [size](void* start) { munmap(start, size); }});
 }
 
 Result<SharedBytes> Copy(const void* data, size_t size) {

@@ -24,6 +24,7 @@ struct Probabilities {
   const Node* softmax = nullptr;
   const Node* selection = nullptr;  // A Where that puts a very negative constant in place of some scores.
   ValueId addend = kNoValue;
+  ValueId empty_rows = kNoValue;  // Says which rows of probabilities are replaced by zeros.
   double scale = 1;
   bool nan_to_zero = false;
 };
@@ -57,9 +58,12 @@ std::optional<Probabilities> MatchProbabilities(const Rewriter& graph, ValueId v
   Probabilities found;
   if (const Node* cleaned = SoleProducer(graph, value, "Where")) {
     const Node* is_nan = SoleProducer(graph, cleaned->inputs[0], "IsNaN");
+    const Shape condition = graph.shape(cleaned->inputs[0]).value_or(Shape());
     value = cleaned->inputs[2];
-    if (is_nan == nullptr || is_nan->inputs[0] != value || graph.Scalar(cleaned->inputs[1]) != 0.0) return std::nullopt;
-    found.nan_to_zero = true;
+    found.nan_to_zero = is_nan != nullptr && is_nan->inputs[0] == value;
+    if (!found.nan_to_zero) found.empty_rows = cleaned->inputs[0];
+    const bool by_row = !condition.empty() && condition.back() == 1;
+    if ((!found.nan_to_zero && !by_row) || graph.Scalar(cleaned->inputs[1]) != 0.0) return std::nullopt;
   }
   found.softmax = graph.uses(value) == (found.nan_to_zero ? 2 : 1) ? graph.Producer(value, "Softmax") : nullptr;
   const int rank = graph.rank(value);
@@ -82,19 +86,26 @@ struct Factor {
   double scale = 1;
 };
 
-Factor Peel(const Rewriter& graph, Factor factor, bool scales_too) {
+Factor Peel(Rewriter& graph, Factor factor, bool scales_too) {
   for (int step = 0; step < kLongestChain; ++step) {
     const Node* transpose = graph.Producer(factor.source, "Transpose");
-    const std::optional<WithScalar> scaled = scales_too ? MatchScaled(graph, factor.source) : std::nullopt;
+    const std::optional<WithScalar> scaled =
+        scales_too ? MatchScaled(graph, SourceOfView(graph, factor.source)) : std::nullopt;
     if (transpose != nullptr && graph.rank(transpose->inputs[0]) >= 0) {
       factor.perm = Compose(PermutationOf(graph, *transpose), factor.perm);
       factor.source = transpose->inputs[0];
     } else if (scaled) {
+      const ValueId unscaled = graph.EmitReshape(scaled->value, *graph.shape(factor.source));
+      if (unscaled == kNoValue) break;
       factor.scale *= scaled->scalar;
-      factor.source = scaled->value;
+      factor.source = unscaled;
     }
   }
   return factor;
+}
+
+ValueId EmitZero(Rewriter& graph, DType dtype, Extents dims = {}) {
+  return graph.AddConstant(Tensor::FromDoubles(dtype, std::move(dims), std::array{0.0}));
 }
 
 // A value of rank 4 with the factor's elements. Notes whether its heads are the inner axis.
@@ -126,13 +137,13 @@ std::optional<ValueId> EmitMask(Rewriter& graph, const Probabilities& found) {
   const bool adds = addend != kNoValue && !IsFilledWith(graph, addend, 0);
   if (found.selection == nullptr) return adds ? std::optional(addend) : std::nullopt;
   Node selection = *found.selection;
-  const Tensor zero = Tensor::FromDoubles(graph.dtype(selection.outputs[0]), {}, std::array{0.0});
-  selection.inputs[Swamps(graph, selection.inputs[1]) ? 2 : 1] = graph.AddConstant(zero);
+  selection.inputs[Swamps(graph, selection.inputs[1]) ? 2 : 1] = EmitZero(graph, graph.dtype(selection.outputs[0]));
   const ValueId selected = graph.Emit(std::move(selection));
   return adds ? graph.Emit("Add", {selected, addend}) : selected;
 }
 
-// The fused operator does not broadcast heads, nor keys to the length of a mask.
+// The fused operator broadcasts neither heads nor keys. Exporters name the lengths of cached keys and values apart, so
+// those are taken to be equal unless there is plainly one key; the operator's rule checks it on each run.
 bool ShapesFit(const Rewriter& graph, const Node& scores, ValueId value, int rank) {
   if (graph.rank(scores.inputs[0]) != rank || graph.rank(scores.inputs[1]) != rank || graph.rank(value) != rank) {
     return false;
@@ -141,7 +152,8 @@ bool ShapesFit(const Rewriter& graph, const Node& scores, ValueId value, int ran
   const Shape keys = *graph.shape(scores.inputs[1]);
   const Shape values = *graph.shape(value);
   const int heads = rank - 3;
-  return queries[heads] == keys[heads] && keys[heads] == values[heads] && keys[rank - 1] == values[rank - 2];
+  return queries[heads] == keys[heads] && keys[heads] == values[heads] &&
+         (keys[rank - 1] != 1 || values[rank - 2] == 1);
 }
 
 ValueId RecognizeAttention(Rewriter& graph, const Node& node) {
@@ -165,11 +177,10 @@ ValueId RecognizeAttention(Rewriter& graph, const Node& node) {
   if (const std::optional<ValueId> mask = EmitMask(graph, *found)) fused.inputs.push_back(*mask);
   fused.attributes.Set("scale", scale).Set("heads_inner", std::move(heads_inner));
   fused.attributes.Set("nan_to_zero", int64_t{found->nan_to_zero});
-  const ValueId result = graph.Emit(std::move(fused));
-  if (rank == kRank || result == kNoValue) return result;
-  // Dropping the added axis, rather than asking for the old shape, lets the rewriter see whether the two agree.
-  const std::optional<Shape> shape = graph.shape(result);
-  return shape ? graph.EmitReshape(result, {shape->begin() + 1, shape->end()}) : kNoValue;
+  ValueId result = graph.Emit(std::move(fused));
+  if (rank < static_cast<int>(kRank)) result = graph.Emit("Squeeze", {result, EmitZero(graph, DType::kInt64, {1})});
+  if (found->empty_rows == kNoValue) return result;
+  return graph.Emit("Where", {found->empty_rows, EmitZero(graph, graph.dtype(node.outputs[0])), result});
 }
 
 ValueId AbsorbResultTranspose(Rewriter& graph, const Node& node) {
