@@ -36,9 +36,9 @@ constexpr Arithmetic kDivide = {[](double a, double b) { return a / b; },
                                 [](int64_t a, int64_t b) -> int64_t { return b == -1 ? 0 - Bits(a) : a / b; },
                                 [](int64_t a, int64_t b) -> int64_t { return Bits(a) / Bits(b); }};
 constexpr Arithmetic kRemainder = {[](double a, double b) { return std::fmod(a, b); }, Remainder, UnsignedRemainder};
-constexpr Arithmetic kFloorRemainder = {[](double a, double b) { return WithSignOf(b, std::fmod(a, b)); },
-                                        [](int64_t a, int64_t b) { return WithSignOf(b, Remainder(a, b)); },
-                                        UnsignedRemainder};
+constexpr Arithmetic kFloorRemainder = {
+    [](double a, double b) { return std::copysign(WithSignOf(b, std::fmod(a, b)), b); },
+    [](int64_t a, int64_t b) { return WithSignOf(b, Remainder(a, b)); }, UnsignedRemainder};
 
 int64_t Magnitude(DType dtype, int64_t value) {
   return value < 0 && IsSignedInteger(dtype) ? kSubtract.on_ints(0, value) : value;

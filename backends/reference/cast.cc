@@ -79,7 +79,8 @@ Status Cast(Call& call) {
   const Tensor& out = call.output(0);
   const int64_t count = out.count();
   UF_ASSIGN_OR_RETURN(const Rounding rounding, Rounding::Parse(call));
-  if (in.dtype() == out.dtype()) {
+  const bool may_saturate = IsFloat(out.dtype()) && SizeOf(out.dtype()) == 1;
+  if (in.dtype() == out.dtype() && !may_saturate) {
     CopyElements(in, 0, out, 0, count);
   } else if (in.dtype() == DType::kString) {
     return ReadNumbers(in, rounding, out);

@@ -34,6 +34,7 @@ Result<std::optional<Shape>> ConvolvedShape(const InferContext& context, size_t 
   if (!dims) {
     Shape shape = UnknownShape(context, data.rank());
     shape[0] = data[0];
+    if (!kTransposed) shape[1] = weights[0];
     return shape;
   }
 
