@@ -10,14 +10,25 @@ upflow_backend(reference
     conv.cc
     elements.cc
     families.cc
+    filter.cc
     generator.cc
     indexing.cc
     lanes.cc
+    linear_algebra.cc
     matmul.cc
+    ml_features.cc
+    ml_models.cc
     norm.cc
     numerics.cc
+    quantization.cc
+    random.cc
     rearrange.cc
+    recurrent.cc
     reduce.cc
+    resize.cc
+    sampling.cc
+    signal.cc
+    text.cc
     unary.cc
   PRIVATE upflow_kit upflow_ops)
 # Products spend their time in AddScaled(), which -O2 leaves scalar.

@@ -44,6 +44,8 @@ class Call {
   void StoreOutput(size_t index, std::span<const int64_t> values) const;
   // An element for a string output.
   StringRef Keep(std::string text);
+  // Makes a filled output independent of where its strings, if it has any, were copied from.
+  void KeepStringsOf(size_t index);
 
  private:
   const Node& node_;

@@ -4,8 +4,27 @@ namespace upflow::reference {
 namespace {
 
 constexpr std::span<const KernelDef> (*kFamilies[])() = {
-    BinaryKernels, CastKernels, ConvKernels,      GeneratorKernels, IndexingKernels,
-    MatMulKernels, NormKernels, RearrangeKernels, ReduceKernels,    ScaledDotProductAttentionKernels,
+    BinaryKernels,
+    CastKernels,
+    ConvKernels,
+    FilterKernels,
+    GeneratorKernels,
+    IndexingKernels,
+    LinearAlgebraKernels,
+    MatMulKernels,
+    MlFeatureKernels,
+    MlModelKernels,
+    NormKernels,
+    QuantizationKernels,
+    RandomKernels,
+    RearrangeKernels,
+    RecurrentKernels,
+    ReduceKernels,
+    ResizeKernels,
+    SamplingKernels,
+    ScaledDotProductAttentionKernels,
+    SignalKernels,
+    TextKernels,
     UnaryKernels,
 };
 

@@ -2,10 +2,13 @@ upflow_library(upflow_loader
   SOURCES
     attribute_proto.cc
     body_types.cc
+    body_writer.cc
     file.cc
     functions.cc
     importer.cc
     loader.cc
+    microsoft.cc
+    microsoft_attention.cc
     model_bytes.cc
     node_order.cc
     old_opsets.cc

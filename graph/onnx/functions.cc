@@ -6,6 +6,7 @@
 #include <climits>
 
 #include "graph/onnx/attribute_proto.h"
+#include "graph/onnx/microsoft.h"
 #include "graph/onnx/schemas.h"
 
 namespace upflow::onnx {
@@ -44,6 +45,32 @@ Result<proto::FunctionProto> BodyOfSchema(const proto::OpSchema& schema, const p
   }
   for (const auto& [name, attribute] : schema.attributes()) {
     if (attribute.default_value.has_name()) *body.add_attribute_proto() = attribute.default_value;
+  }
+  return body;
+}
+
+Result<proto::FunctionProto> BodyOfMicrosoftOp(const MicrosoftOp& op, const proto::NodeProto& call,
+                                               std::span<const Type> input_types) {
+  RawDataSource no_data;
+  UF_ASSIGN_OR_RETURN(Attributes attributes, ReadAttributes(call, /*skip_graphs=*/false, no_data));
+  std::vector<bool> wanted_outputs;
+  for (const std::string& name : call.output()) wanted_outputs.push_back(!name.empty());
+  BodyWriter writer(std::move(attributes), input_types, std::move(wanted_outputs));
+  op.define(writer);
+  UF_ASSIGN_OR_RETURN(const std::vector<BodyWriter::Step> steps, writer.Finish());
+
+  proto::FunctionProto body;
+  body.add_opset_import()->set_version(BodyWriter::kOpset);
+  for (size_t index = 0; index < input_types.size(); ++index) body.add_input(BodyWriter::InputName(index));
+  for (const std::string& name : writer.outputs()) body.add_output(name);
+  for (const BodyWriter::Step& step : steps) {
+    proto::NodeProto& node = *body.add_node();
+    node.set_op_type(step.op);
+    for (const std::string& name : step.inputs) node.add_input(name);
+    node.add_output(step.output);
+    for (const Attributes::Entry& entry : step.attributes) {
+      UF_RETURN_IF_ERROR(WriteAttribute(entry, *node.add_attribute()));
+    }
   }
   return body;
 }
@@ -89,7 +116,8 @@ const proto::FunctionProto* FunctionLibrary::FindLocal(const proto::NodeProto& n
 }
 
 bool FunctionLibrary::Defines(const proto::NodeProto& node, int opset) const {
-  return FindLocal(node) != nullptr || FindSchemaWithBody(node, opset) != nullptr;
+  return FindLocal(node) != nullptr || FindMicrosoftOp(DomainName(node.domain()), node.op_type()) != nullptr ||
+         FindSchemaWithBody(node, opset) != nullptr;
 }
 
 Result<proto::FunctionProto> FunctionLibrary::Instantiate(const proto::NodeProto& call, int opset,
@@ -97,6 +125,8 @@ Result<proto::FunctionProto> FunctionLibrary::Instantiate(const proto::NodeProto
   proto::FunctionProto body;
   if (const proto::FunctionProto* local = FindLocal(call)) {
     body = *local;
+  } else if (const MicrosoftOp* op = FindMicrosoftOp(DomainName(call.domain()), call.op_type())) {
+    return BodyOfMicrosoftOp(*op, call, input_types);
   } else if (const proto::OpSchema* schema = FindSchemaWithBody(call, opset)) {
     // ONNX's builders throw when they dislike a node.
     UF_ASSIGN_OR_RETURN(body, Guarded([&] { return BodyOfSchema(*schema, call, opset, input_types); }));

@@ -8,10 +8,15 @@ namespace upflow {
 namespace {
 
 constexpr std::span<const OpDef> (*kFamilies[])() = {
-    ops::ControlFlowOps, ops::ConvOps,     ops::DimsOps,    ops::ElementwiseOps,
-    ops::GeneratorOps,   ops::IndexingOps, ops::MatMulOps,  ops::NormOps,
-    ops::RearrangeOps,   ops::ReduceOps,   ops::ReshapeOps, ops::ScaledDotProductAttentionOps,
-    ops::SequenceOps,    ops::SliceOps,
+    ops::ControlFlowOps,  ops::ConvOps,          ops::DimsOps,
+    ops::ElementwiseOps,  ops::FilterOps,        ops::GeneratorOps,
+    ops::IndexingOps,     ops::LinearAlgebraOps, ops::MatMulOps,
+    ops::MlFeatureOps,    ops::MlModelOps,       ops::NormOps,
+    ops::QuantizationOps, ops::RandomOps,        ops::RearrangeOps,
+    ops::RecurrentOps,    ops::ReduceOps,        ops::ReshapeOps,
+    ops::ResizeOps,       ops::SamplingOps,      ops::ScaledDotProductAttentionOps,
+    ops::SequenceOps,     ops::SignalOps,        ops::SliceOps,
+    ops::TextOps,
 };
 
 auto KeyOf(const OpDef* op) { return std::tuple(op->domain, op->name, op->since_opset); }

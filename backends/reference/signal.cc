@@ -1,0 +1,141 @@
+#include "graph/ops/signal.h"
+
+#include <algorithm>
+#include <cmath>
+#include <complex>
+#include <numbers>
+
+#include "backends/reference/elements.h"
+#include "backends/reference/families.h"
+#include "graph/ops/axes.h"
+
+namespace upflow::reference {
+namespace {
+
+using Complex = std::complex<double>;
+using Signal = std::vector<Complex>;
+
+// Cooley and Tukey's, by each prime factor of the length in turn.
+class FourierTransform {
+ public:
+  FourierTransform(int64_t length, bool inverse) {
+    const double step = (inverse ? 2 : -2) * std::numbers::pi / length;
+    for (int64_t k = 0; k < length; ++k) roots_.push_back(std::polar(1.0, step * k));
+  }
+
+  Signal operator()(const Signal& signal) const { return OfEvery(signal.data(), 1); }
+
+ private:
+  Signal OfEvery(const Complex* first, size_t stride) const {
+    const size_t length = roots_.size() / stride;
+    if (length == 1) return {*first};
+    size_t factor = 2;
+    while (length % factor != 0) ++factor;
+    Signal spectrum(length);
+    for (size_t phase = 0; phase < factor; ++phase) {
+      const Signal part = OfEvery(first + phase * stride, stride * factor);
+      for (size_t k = 0; k < length; ++k) spectrum[k] += roots_[phase * k % length * stride] * part[k % part.size()];
+    }
+    return spectrum;
+  }
+
+  Signal roots_;
+};
+
+Complex LoadComplex(const Tensor& tensor, int64_t index, int64_t parts) {
+  return {tensor.DoubleAt(index * parts), parts == 2 ? tensor.DoubleAt(index * 2 + 1) : 0};
+}
+
+Status Dft(Call& call) {
+  const Tensor& input = call.input(0);
+  const Extents& dims = call.output(0).dims();
+  const auto axis = call.has_input(2) ? std::optional(call.input(2).IntAt(0)) : std::nullopt;
+  UF_ASSIGN_OR_RETURN(const ops::Dft op, ops::Dft::Parse(call.node(), input.rank(), axis));
+  const auto [outers, given, inners] = ops::SplitAt(ExtentsView(input.dims()).first(input.rank() - 1), op.axis);
+  const int64_t kept = dims[op.axis];
+  const bool gives_real = op.one_sided && op.inverse;
+  const int64_t length = call.has_input(1) ? call.input(1).IntAt(0) : gives_real ? kept : given;
+  const FourierTransform transform(length, op.inverse);
+  Doubles result(call.output(0).count());
+  for (int64_t outer = 0; outer < outers; ++outer) {
+    for (int64_t inner = 0; inner < inners; ++inner) {
+      Signal signal(length);
+      for (int64_t k = 0; k < std::min(given, length); ++k)
+        signal[k] = LoadComplex(input, (outer * given + k) * inners + inner, input.dims().back());
+      for (int64_t k = length / 2 + 1; gives_real && k < length; ++k) signal[k] = std::conj(signal[length - k]);
+      signal = transform(signal);
+      for (int64_t k = 0; k < kept; ++k) {
+        const Complex value = op.inverse ? signal[k] / static_cast<double>(length) : signal[k];
+        double* parts = &result[((outer * kept + k) * inners + inner) * dims.back()];
+        parts[0] = value.real();
+        if (!gives_real) parts[1] = value.imag();
+      }
+    }
+  }
+  call.StoreOutput(0, result);
+  return Ok();
+}
+
+Status Stft(Call& call) {
+  const Tensor& input = call.input(0);
+  const Extents& dims = call.output(0).dims();
+  const int64_t samples = input.dims()[1];
+  const int64_t parts = input.rank() == 3 ? input.dims()[2] : 1;
+  const Doubles window =
+      call.has_input(2) ? ToDoubles(call.input(2)) : Doubles(call.has_input(3) ? call.input(3).IntAt(0) : samples, 1);
+  const FourierTransform transform(window.size(), /*inverse=*/false);
+  Doubles result;
+  Signal frame(window.size());
+  for (int64_t item = 0; item < dims[0]; ++item) {
+    for (int64_t index = 0; index < dims[1]; ++index) {
+      const int64_t first = item * samples + index * call.input(1).IntAt(0);
+      for (size_t k = 0; k < frame.size(); ++k) frame[k] = window[k] * LoadComplex(input, first + k, parts);
+      const Signal spectrum = transform(frame);
+      for (int64_t k = 0; k < dims[2]; ++k) result.insert(result.end(), {spectrum[k].real(), spectrum[k].imag()});
+    }
+  }
+  call.StoreOutput(0, result);
+  return Ok();
+}
+
+double MelFromHertz(double hertz) { return 2595 * std::log10(1 + hertz / 700); }
+double HertzFromMel(double mel) { return 700 * (std::pow(10, mel / 2595) - 1); }
+
+// One triangle for each band, with its corners on whole frequency bins.
+Status MelWeightMatrix(Call& call) {
+  const int64_t bins = call.output(0).dims()[0];
+  const int64_t bands = call.output(0).dims()[1];
+  const double rate = call.input(2).DoubleAt(0);
+  const double lowest = call.input(3).DoubleAt(0);
+  const double highest = call.input(4).DoubleAt(0);
+  if (!(lowest >= 0 && lowest <= highest && highest <= rate / 2)) {
+    return OutOfRange("the edges are {} and {} Hz, but must ascend within 0 to {}, half the sample rate", lowest,
+                      highest, rate / 2);
+  }
+  const double step = (MelFromHertz(highest) - MelFromHertz(lowest)) / (bands + 2);
+  const auto corner = [&](int64_t index) {
+    return std::floor((call.input(1).DoubleAt(0) + 1) * HertzFromMel(MelFromHertz(lowest) + index * step) / rate);
+  };
+  Doubles result(bins * bands);
+  for (int64_t band = 0; band < bands; ++band) {
+    const double left = corner(band);
+    const double peak = corner(band + 1);
+    const double right = corner(band + 2);
+    for (int64_t bin = 0; bin < bins; ++bin) {
+      double& weight = result[bin * bands + band];
+      if (bin == peak) weight = 1;
+      if (bin > left && bin < peak) weight = (bin - left) / (peak - left);
+      if (bin > peak && bin < right) weight = (right - bin) / (right - peak);
+    }
+  }
+  call.StoreOutput(0, result);
+  return Ok();
+}
+
+constexpr KernelDef kKernels[] = {{"DFT", Dft}, {"STFT", Stft}, {"MelWeightMatrix", MelWeightMatrix}};
+
+}  // namespace
+
+std::span<const KernelDef> SignalKernels() { return kKernels; }
+
+}  // namespace upflow::reference

@@ -1,0 +1,125 @@
+#include <algorithm>
+
+#include "graph/ops/einsum.h"
+#include "graph/ops/families.h"
+#include "graph/ops/rule.h"
+
+namespace upflow::ops {
+namespace {
+
+constexpr std::string_view kEllipsis = "...";
+
+// A term's letters, and for each axis of its ellipsis a negative number that counts from the end. So they sort as an
+// implicit result lists them.
+using Names = std::vector<int>;
+
+Result<Names> NamesOf(std::string_view term, size_t ellipsis_rank) {
+  const size_t ellipsis = term.find(kEllipsis);
+  Names names;
+  for (size_t at = 0; at < term.size(); ++at) {
+    if (at == ellipsis) {
+      for (int axis = -static_cast<int>(ellipsis_rank); axis < 0; ++axis) names.push_back(axis);
+      at += kEllipsis.size() - 1;
+    } else if (const char lower = term[at] | ' '; lower >= 'a' && lower <= 'z') {
+      names.push_back(term[at]);
+    } else {
+      return InvalidModel("term \"{}\" may hold only letters and one ellipsis", term);
+    }
+  }
+  return names;
+}
+
+Result<std::vector<Names>> OperandNames(std::string_view terms, std::span<const size_t> ranks) {
+  if (const size_t count = std::ranges::count(terms, ',') + 1; count != ranks.size()) {
+    return InvalidModel("it has {} terms for {} inputs", count, ranks.size());
+  }
+  std::vector<Names> operands;
+  for (const size_t rank : ranks) {
+    const std::string_view term = terms.substr(0, terms.find(','));
+    terms.remove_prefix(std::min(term.size() + 1, terms.size()));
+    UF_ASSIGN_OR_RETURN(const Names letters, NamesOf(term, 0));
+    UF_ASSIGN_OR_RETURN(Names names, NamesOf(term, rank - std::min(rank, letters.size())));
+    if (names.size() != rank) return InvalidModel("term \"{}\" is for an input of rank {}", term, rank);
+    operands.push_back(std::move(names));
+  }
+  return operands;
+}
+
+Result<Einsum> ParseEquation(std::string_view equation, std::span<const size_t> ranks) {
+  const size_t arrow = equation.find("->");
+  UF_ASSIGN_OR_RETURN(const std::vector<Names> operands, OperandNames(equation.substr(0, arrow), ranks));
+  Names uses;
+  for (const Names& names : operands) uses.insert(uses.end(), names.begin(), names.end());
+  std::ranges::sort(uses);
+  Names distinct = uses;
+  distinct.erase(std::unique(distinct.begin(), distinct.end()), distinct.end());
+
+  Names result = distinct;
+  if (arrow == std::string_view::npos) {
+    std::erase_if(result, [&](int name) { return name > 0 && std::ranges::count(uses, name) > 1; });
+  } else {
+    const size_t ellipsis_rank = std::ranges::count_if(distinct, [](int name) { return name < 0; });
+    UF_ASSIGN_OR_RETURN(result, NamesOf(equation.substr(arrow + 2), ellipsis_rank));
+  }
+  for (const int name : result) {
+    if (std::ranges::count(result, name) != 1 || std::ranges::count(distinct, name) != 1) {
+      return InvalidModel("'{}' must be in an input's term, and only once in the result's", static_cast<char>(name));
+    }
+  }
+  const auto number = [&](const Names& names) {
+    Einsum::Labels labels;
+    for (const int name : names) labels.push_back(std::ranges::find(distinct, name) - distinct.begin());
+    return labels;
+  };
+  Einsum op{.result = number(result), .label_count = distinct.size()};
+  for (const Names& names : operands) op.operands.push_back(number(names));
+  return op;
+}
+
+Result<Types> InferEinsum(const InferContext& context) {
+  UF_RETURN_IF_ERROR(RequireAllSameDType(context, kNumbers));
+  if (!AllRanked(context)) return Single(context.input(0).dtype);
+  std::vector<size_t> ranks;
+  for (const Operand& operand : context.operands) ranks.push_back(operand.type->rank());
+  UF_ASSIGN_OR_RETURN(const Einsum op, Einsum::Parse(context.attributes(), ranks));
+  Shape extents(op.label_count, 1);
+  for (size_t input = 0; input < ranks.size(); ++input) {
+    for (size_t axis = 0; axis < ranks[input]; ++axis) {
+      Dim& extent = extents[op.operands[input][axis]];
+      UF_ASSIGN_OR_RETURN(
+          const Shape both,
+          BroadcastShapes({extent}, {context.input(input)[axis]}).In("axis {} of input {}", axis, input));
+      extent = both[0];
+    }
+  }
+  Shape shape;
+  for (const size_t label : op.result) shape.push_back(extents[label]);
+  return Single(context.input(0).dtype, std::move(shape));
+}
+
+Result<Types> InferDet(const InferContext& context) {
+  UF_RETURN_IF_ERROR(RequireDType(context, 0, kFloats));
+  UF_RETURN_IF_ERROR(RequireRank(context, 0, 2, kAnyRank));
+  const Type& matrices = context.input(0);
+  if (!matrices.shape) return Single(matrices.dtype);
+  const auto rows = matrices.shape->end() - 2;
+  UF_RETURN_IF_ERROR(context.Unify(rows[0], rows[1], "the rows and columns of a square matrix").status());
+  return Single(matrices.dtype, Shape(matrices.shape->begin(), rows));
+}
+
+constexpr OpDef kOps[] = {
+    {.name = "Einsum", .since_opset = 12, .max_inputs = kVariadic, .infer = InferEinsum},
+    {.name = "Det", .since_opset = 11, .infer = InferDet},
+};
+
+}  // namespace
+
+Result<Einsum> Einsum::Parse(const Attributes& attributes, std::span<const size_t> ranks) {
+  UF_ASSIGN_OR_RETURN(std::string equation, attributes.String("equation"));
+  std::erase(equation, ' ');
+  return ParseEquation(equation, ranks).In("equation \"{}\"", equation);
+}
+
+std::span<const OpDef> LinearAlgebraOps() { return kOps; }
+
+}  // namespace upflow::ops

@@ -1,0 +1,167 @@
+// The ai.onnx.ml operators that prepare features and translate labels.
+
+#include <numeric>
+
+#include "graph/ops/attribute_tensor.h"
+#include "graph/ops/families.h"
+#include "graph/ops/ml.h"
+#include "graph/ops/rule.h"
+
+namespace upflow::ops {
+namespace {
+
+constexpr DTypeSet kLabels = kNumbers | DTypes(DType::kString);
+
+// A list with one number for all features, or one for each.
+Status RequirePerFeature(const InferContext& context, std::initializer_list<std::string_view> names) {
+  UF_RETURN_IF_ERROR(RequireDType(context, 0, kNumbers));
+  UF_RETURN_IF_ERROR(RequireRank(context, 0, 1, kAnyRank));
+  UF_ASSIGN_OR_RETURN(const std::vector<double> numbers, AttributeNumbers(context.attributes(), names));
+  if (numbers.empty()) return InvalidModel("attribute \"{}\" is missing", *names.begin());
+  if (numbers.size() == 1 || !context.input(0).shape) return Ok();
+  return context
+      .Unify(context.input(0).shape->back(), std::ssize(numbers),
+             fmt::format("the features and the entries of \"{}\"", *names.begin()))
+      .status();
+}
+
+Result<Types> InferScaler(const InferContext& context) {
+  UF_RETURN_IF_ERROR(RequirePerFeature(context, {"offset"}));
+  UF_RETURN_IF_ERROR(RequirePerFeature(context, {"scale"}));
+  return Single(DType::kFloat32, context.input(0).shape);
+}
+
+Result<Types> InferImputer(const InferContext& context) {
+  UF_RETURN_IF_ERROR(
+      RequirePerFeature(context, {IsFloat(context.input(0).dtype) ? "imputed_value_floats" : "imputed_value_int64s"}));
+  return LikeInput(context);
+}
+
+Result<Types> InferNormalizer(const InferContext& context) {
+  UF_RETURN_IF_ERROR(RequireDType(context, 0, kNumbers));
+  UF_RETURN_IF_ERROR(RequireRank(context, 0, 1, 2));
+  UF_RETURN_IF_ERROR(ChoiceAttribute(context.attributes(), "norm", {"MAX", "L1", "L2"}).status());
+  return Single(DType::kFloat32, context.input(0).shape);
+}
+
+Result<Types> InferBinarizer(const InferContext& context) {
+  UF_RETURN_IF_ERROR(RequireDType(context, 0, kNumbers));
+  return LikeInput(context);
+}
+
+Result<Types> InferOneHotEncoder(const InferContext& context) {
+  UF_RETURN_IF_ERROR(RequireDType(context, 0, kLabels));
+  const bool takes_strings = context.input(0).dtype == DType::kString;
+  const std::string_view name = takes_strings ? "cats_strings" : "cats_int64s";
+  const Tensor categories = AttributeTensor(context.attributes(), {name});
+  if (categories.dtype() != (takes_strings ? DType::kString : DType::kInt64)) {
+    return InvalidModel("input 0 is {}, so \"{}\" must list the categories", context.input(0), name);
+  }
+  std::optional<Shape> shape = context.input(0).shape;
+  if (shape) shape->emplace_back(categories.count());
+  return Single(DType::kFloat32, std::move(shape));
+}
+
+Result<Types> InferLabelMap(const InferContext& context) {
+  UF_ASSIGN_OR_RETURN(const LabelMap map, LabelMap::Parse(context.node, context.input(0).dtype));
+  return Single(map.values.dtype(), context.input(0).shape);
+}
+
+Result<Types> InferArrayFeatureExtractor(const InferContext& context) {
+  UF_RETURN_IF_ERROR(RequireRank(context, 0, 1, kAnyRank));
+  UF_RETURN_IF_ERROR(RequireDType(context, 1, kIndices));
+  std::optional<Shape> shape = context.input(0).shape;
+  if (shape) {
+    shape->back() = context.input(1).shape ? ProductOf(*context.input(1).shape) : context.new_symbol();
+    if (shape->size() == 1) shape->insert(shape->begin(), 1);
+  }
+  return Single(context.input(0).dtype, std::move(shape));
+}
+
+Result<Types> InferFeatureVectorizer(const InferContext& context) {
+  UF_ASSIGN_OR_RETURN(const Extents widths, context.attributes().Ints("inputdimensions"));
+  if (widths.size() != context.input_count()) {
+    return InvalidModel("inputdimensions has {} entries for {} inputs", widths.size(), context.input_count());
+  }
+  Dim rows = context.new_symbol();
+  Dim columns = 0;
+  for (size_t index = 0; index < widths.size(); ++index) {
+    UF_RETURN_IF_ERROR(RequireDType(context, index, kNumbers));
+    UF_RETURN_IF_ERROR(RequireRank(context, index, 1, kAnyRank));
+    if (widths[index] < 0 || widths[index] > INT32_MAX)
+      return InvalidModel("an input cannot have {} features", widths[index]);
+    columns = columns + widths[index];
+    const Type& input = context.input(index);
+    if (!input.shape) continue;
+    const Dim its_rows = input.rank() == 1 ? 1 : input[0];
+    UF_ASSIGN_OR_RETURN(rows, context.Unify(its_rows, index == 0 ? its_rows : rows, "the rows of the inputs"));
+  }
+  return Single(DType::kFloat32, Shape{rows, columns});
+}
+
+// There are no map values here. The scores pass through, with one column for each label, in the labels' order.
+Result<Types> InferZipMap(const InferContext& context) {
+  UF_RETURN_IF_ERROR(RequireDType(context, 0, DTypes(DType::kFloat32)));
+  return LikeInput(context);
+}
+
+Tensor DefaultLabel(const Attributes& attributes, DType dtype) {
+  const std::string_view name = dtype == DType::kString ? "default_string"
+                                : IsFloat(dtype)        ? "default_float"
+                                                        : "default_int64";
+  if (Tensor given = AttributeTensor(attributes, {"default_tensor"}); given.count() != 0) return given;
+  if (Tensor given = AttributeTensor(attributes, {name}); given.dtype() == dtype) return given;
+  if (dtype == DType::kString) return Tensor::FromStrings({1}, {"_Unused"});
+  return Tensor::FromDoubles(dtype, {1}, std::vector{IsFloat(dtype) ? -0.0 : -1.0});
+}
+
+constexpr OpDef kOps[] = {
+    {.name = "Scaler", .domain = kMlDomain, .infer = InferScaler},
+    {.name = "Imputer", .domain = kMlDomain, .infer = InferImputer},
+    {.name = "Normalizer", .domain = kMlDomain, .infer = InferNormalizer},
+    {.name = "Binarizer", .domain = kMlDomain, .infer = InferBinarizer},
+    {.name = "OneHotEncoder", .domain = kMlDomain, .infer = InferOneHotEncoder},
+    {.name = "LabelEncoder", .domain = kMlDomain, .infer = InferLabelMap},
+    {.name = "CategoryMapper", .domain = kMlDomain, .infer = InferLabelMap},
+    {.name = "ArrayFeatureExtractor",
+     .domain = kMlDomain,
+     .min_inputs = 2,
+     .max_inputs = 2,
+     .infer = InferArrayFeatureExtractor},
+    {.name = "FeatureVectorizer", .domain = kMlDomain, .max_inputs = kVariadic, .infer = InferFeatureVectorizer},
+    {.name = "ZipMap", .domain = kMlDomain, .traits = kView, .infer = InferZipMap},
+};
+
+}  // namespace
+
+Result<LabelMap> LabelMap::Parse(const Node& node, DType input) {
+  const Attributes& attributes = node.attributes;
+  LabelMap map;
+  if (node.op == "LabelEncoder" && node.opset >= 2) {
+    map.keys = AttributeTensor(attributes, {"keys_tensor", "keys_strings", "keys_int64s", "keys_floats"});
+    map.values = AttributeTensor(attributes, {"values_tensor", "values_strings", "values_int64s", "values_floats"});
+  } else {
+    // These translate either way between strings and numbers, which LabelEncoder takes to be their positions.
+    map.keys = AttributeTensor(attributes, {"cats_strings", "classes_strings"});
+    std::vector<int64_t> positions(map.keys.count());
+    std::iota(positions.begin(), positions.end(), 0);
+    map.values = node.op == "LabelEncoder" ? Tensor::FromInts(DType::kInt64, map.keys.dims(), positions)
+                                           : AttributeTensor(attributes, {"cats_int64s"});
+    if (input != DType::kString) std::swap(map.keys, map.values);
+  }
+  if (map.keys.count() != map.values.count() || !Contains(kLabels, map.keys.dtype()) ||
+      !Contains(kLabels, map.values.dtype())) {
+    return InvalidModel("it has {} keys and {} values, but needs one or more pairs of numbers or strings",
+                        map.keys.count(), map.values.count());
+  }
+  if (map.keys.dtype() != input) return InvalidModel("input 0 is {}, but the keys are {}", input, map.keys.dtype());
+  map.fallback = DefaultLabel(attributes, map.values.dtype());
+  if (map.fallback.dtype() != map.values.dtype() || map.fallback.count() != 1) {
+    return InvalidModel("default_tensor is {}, but must be one {}", TypeOf(map.fallback), map.values.dtype());
+  }
+  return map;
+}
+
+std::span<const OpDef> MlFeatureOps() { return kOps; }
+
+}  // namespace upflow::ops

@@ -1,0 +1,163 @@
+#include <algorithm>
+#include <utility>
+
+#include "graph/ops/attribute_tensor.h"
+#include "graph/ops/families.h"
+#include "graph/ops/forest.h"
+#include "graph/ops/ml.h"
+#include "graph/ops/rule.h"
+
+namespace upflow::ops {
+namespace {
+
+// A regressor gives scores, and a classifier labels before them.
+Result<Types> Predictions(const InferContext& context, int64_t features, bool allows_more, int64_t scores) {
+  UF_RETURN_IF_ERROR(ParsePostTransform(context.node).status());
+  UF_RETURN_IF_ERROR(RequireDType(context, 0, kNumbers));
+  UF_RETURN_IF_ERROR(RequireRank(context, 0, 1, 2));
+  const Type& data = context.input(0);
+  if (data.shape && data.shape->back().is_static()) {
+    if (const int64_t found = data.shape->back().value(); found < features || (found > features && !allows_more)) {
+      return InvalidModel("input 0 is {}, but the model reads {} features", data, features);
+    }
+  }
+  const Dim rows = !data.shape ? context.new_symbol() : data.rank() == 2 ? data[0] : 1;
+  Types types = Single(context.node.op == "TreeEnsemble" ? data.dtype : DType::kFloat32, Shape{rows, scores});
+  if (context.node.op.ends_with("Classifier")) {
+    UF_ASSIGN_OR_RETURN(const Tensor labels, ClassLabels(context.attributes()));
+    types.insert(types.begin(), {labels.dtype(), Shape{rows}});
+  }
+  return types;
+}
+
+Result<Types> InferForest(const InferContext& context) {
+  UF_ASSIGN_OR_RETURN(const Forest forest, Forest::Parse(context.node));
+  return Predictions(context, forest.features, /*allows_more=*/true, forest.targets);
+}
+
+Result<Types> InferLinear(const InferContext& context) {
+  UF_ASSIGN_OR_RETURN(const LinearModel model, LinearModel::Parse(context.node));
+  int64_t scores = std::ssize(model.intercepts);
+  if (context.node.op == "LinearClassifier") {
+    UF_ASSIGN_OR_RETURN(const Tensor labels, ClassLabels(context.attributes()));
+    if (labels.count() != scores && !(labels.count() == 2 && scores == 1)) {
+      return InvalidModel("it has {} intercepts for {} classes", scores, labels.count());
+    }
+    scores = labels.count();
+  }
+  return Predictions(context, model.features(), /*allows_more=*/false, scores);
+}
+
+Result<Types> InferSvm(const InferContext& context) {
+  UF_ASSIGN_OR_RETURN(const SupportVectorMachine svm, SupportVectorMachine::Parse(context.node));
+  const bool scores_pairs = svm.vector_count != 0 && svm.platt_a.empty() && svm.classes > 2;
+  return Predictions(context, svm.features, /*allows_more=*/false, scores_pairs ? svm.pairs() : svm.classes);
+}
+
+Status RequireCount(std::string_view name, size_t found, int64_t needed) {
+  return std::cmp_equal(found, needed)
+             ? Ok()
+             : InvalidModel("attribute \"{}\" has {} entries, but must have {}", name, found, needed);
+}
+
+Status ReadSupport(const Node& node, SupportVectorMachine& svm) {
+  svm.classes = 1;
+  if (node.op == "SVMRegressor") {
+    UF_ASSIGN_OR_RETURN(svm.vector_count, node.attributes.Int("n_supports", 0));
+    return Ok();
+  }
+  UF_ASSIGN_OR_RETURN(const Tensor labels, ClassLabels(node.attributes));
+  UF_ASSIGN_OR_RETURN(const std::vector<int64_t> counts, node.attributes.Ints("vectors_per_class"));
+  svm.classes = labels.count();
+  if (svm.classes < 2) return InvalidModel("it has one class, but needs two or more");
+  if (!counts.empty()) UF_RETURN_IF_ERROR(RequireCount("vectors_per_class", counts.size(), svm.classes));
+  svm.class_starts = {0};
+  for (const int64_t count : counts) {
+    if (count < 0 || count > INT32_MAX) return InvalidModel("a class cannot have {} support vectors", count);
+    svm.class_starts.push_back(svm.vector_count += count);
+  }
+  return Ok();
+}
+
+constexpr OpDef kOps[] = {
+    {.name = "TreeEnsemble", .domain = kMlDomain, .since_opset = 5, .infer = InferForest},
+    {.name = "TreeEnsembleClassifier", .domain = kMlDomain, .max_outputs = 2, .infer = InferForest},
+    {.name = "TreeEnsembleRegressor", .domain = kMlDomain, .infer = InferForest},
+    {.name = "LinearClassifier", .domain = kMlDomain, .max_outputs = 2, .infer = InferLinear},
+    {.name = "LinearRegressor", .domain = kMlDomain, .infer = InferLinear},
+    {.name = "SVMClassifier", .domain = kMlDomain, .max_outputs = 2, .infer = InferSvm},
+    {.name = "SVMRegressor", .domain = kMlDomain, .infer = InferSvm},
+};
+
+}  // namespace
+
+Result<PostTransform> ParsePostTransform(const Node& node) {
+  if (node.op == "TreeEnsemble") {
+    UF_ASSIGN_OR_RETURN(const int64_t number, node.attributes.Int("post_transform", 0));
+    if (number < 0 || number > 4) return InvalidModel("post_transform is {}, but must be 0 to 4", number);
+    return static_cast<PostTransform>(number);
+  }
+  UF_ASSIGN_OR_RETURN(const size_t number, ChoiceAttribute(node.attributes, "post_transform",
+                                                           {"NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT"}));
+  return static_cast<PostTransform>(number);
+}
+
+Result<Tensor> ClassLabels(const Attributes& attributes) {
+  Tensor labels = AttributeTensor(attributes, {"classlabels_strings", "classlabels_int64s", "classlabels_ints"});
+  if (labels.dtype() == DType::kString || labels.dtype() == DType::kInt64) return labels;
+  return InvalidModel("it must list its class labels, as integers or strings");
+}
+
+Result<LinearModel> LinearModel::Parse(const Node& node) {
+  LinearModel model;
+  UF_ASSIGN_OR_RETURN(model.coefficients, AttributeNumbers(node.attributes, {"coefficients"}));
+  UF_ASSIGN_OR_RETURN(model.intercepts, AttributeNumbers(node.attributes, {"intercepts"}));
+  int64_t scores = std::ssize(model.intercepts);
+  if (node.op == "LinearRegressor") {
+    UF_ASSIGN_OR_RETURN(scores, node.attributes.Int("targets", 1));
+  } else if (scores == 0) {
+    UF_ASSIGN_OR_RETURN(const Tensor labels, ClassLabels(node.attributes));
+    scores = labels.count();
+  }
+  if (scores < 1 || model.coefficients.empty() || model.coefficients.size() % scores != 0) {
+    return InvalidModel("it has {} coefficients, but needs a row of them for each of {} scores",
+                        model.coefficients.size(), scores);
+  }
+  if (model.intercepts.empty()) model.intercepts.resize(scores);
+  UF_RETURN_IF_ERROR(RequireCount("intercepts", model.intercepts.size(), scores));
+  return model;
+}
+
+Result<SupportVectorMachine> SupportVectorMachine::Parse(const Node& node) {
+  const Attributes& attributes = node.attributes;
+  UF_ASSIGN_OR_RETURN(const size_t kernel,
+                      ChoiceAttribute(attributes, "kernel_type", {"LINEAR", "POLY", "RBF", "SIGMOID"}));
+  UF_ASSIGN_OR_RETURN(std::vector<float> parameters, attributes.Floats("kernel_params"));
+  parameters.resize(3);
+  SupportVectorMachine svm{static_cast<Kernel>(kernel), parameters[0], parameters[1], parameters[2]};
+  UF_RETURN_IF_ERROR(ReadSupport(node, svm));
+  UF_ASSIGN_OR_RETURN(svm.vectors, AttributeNumbers(attributes, {"support_vectors"}));
+  UF_ASSIGN_OR_RETURN(svm.coefficients, AttributeNumbers(attributes, {"coefficients"}));
+  UF_ASSIGN_OR_RETURN(svm.rho, AttributeNumbers(attributes, {"rho"}));
+  if (svm.vector_count == 0) {
+    svm.features = std::ssize(svm.coefficients) / svm.classes;
+    UF_RETURN_IF_ERROR(RequireCount("coefficients", svm.coefficients.size(), svm.features * svm.classes));
+    if (svm.rho.size() == 1) svm.rho.resize(svm.classes, svm.rho[0]);
+    UF_RETURN_IF_ERROR(RequireCount("rho", svm.rho.size(), svm.classes));
+    return svm;
+  }
+  UF_RETURN_IF_ERROR(
+      RequireCount("coefficients", svm.coefficients.size(), std::max<int64_t>(svm.classes - 1, 1) * svm.vector_count));
+  svm.features = std::ssize(svm.vectors) / svm.vector_count;
+  UF_RETURN_IF_ERROR(RequireCount("support_vectors", svm.vectors.size(), svm.features * svm.vector_count));
+  UF_RETURN_IF_ERROR(RequireCount("rho", svm.rho.size(), std::max<int64_t>(svm.pairs(), 1)));
+  UF_ASSIGN_OR_RETURN(svm.platt_a, AttributeNumbers(attributes, {"prob_a"}));
+  UF_ASSIGN_OR_RETURN(svm.platt_b, AttributeNumbers(attributes, {"prob_b"}));
+  if (!svm.platt_a.empty()) UF_RETURN_IF_ERROR(RequireCount("prob_a", svm.platt_a.size(), svm.pairs()));
+  UF_RETURN_IF_ERROR(RequireCount("prob_b", svm.platt_b.size(), std::ssize(svm.platt_a)));
+  return svm;
+}
+
+std::span<const OpDef> MlModelOps() { return kOps; }
+
+}  // namespace upflow::ops

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "graph/base/status.h"
+#include "graph/ir/graph.h"
+
+namespace upflow::ops {
+
+// One axis of a Resize, for real extents.
+struct ResizeAxis {
+  int64_t input;
+  int64_t output;
+  double length;         // What `output` was before it was rounded: the scale is length / input.
+  double roi_start = 0;  // Fractions of the input, for kCropAndResize.
+  double roi_end = 1;
+
+  // Such an axis is copied, whatever the mode.
+  bool is_identity() const { return output == input && length == input && roi_start == 0 && roi_end == 1; }
+};
+
+// Resize and Upsample of any opset. They are separable: each axis is resampled on its own.
+struct Resize {
+  enum class Mode : uint8_t { kNearest, kLinear, kCubic };
+  enum class Coordinates : uint8_t {
+    kHalfPixel,
+    kHalfPixelSymmetric,
+    kPytorchHalfPixel,
+    kAlignCorners,
+    kAsymmetric,
+    kCropAndResize,
+    kHalfPixelForNearest,
+  };
+  // The last is that of opsets before 11: floor where an axis grows, ceiling where it shrinks.
+  enum class Rounding : uint8_t { kPreferFloor, kPreferCeil, kFloor, kCeil, kByScale };
+  enum class AspectRatio : uint8_t { kStretch, kNotLarger, kNotSmaller };
+  struct Tap {
+    int64_t index;
+    double weight;
+  };
+
+  Mode mode = Mode::kNearest;
+  Coordinates coordinates = Coordinates::kAsymmetric;
+  Rounding rounding = Rounding::kByScale;
+  AspectRatio aspect_ratio = AspectRatio::kStretch;
+  bool antialias = false;
+  bool exclude_outside = false;
+  float cubic_coefficient = 0;
+  float extrapolation_value = 0;
+  std::vector<size_t> axes;  // Those that the entries of scales, sizes and roi belong to.
+  // Positions among the node's inputs, which differ by opset. Beyond them all if this opset has no such input.
+  size_t roi_input = SIZE_MAX;
+  size_t scales_input = SIZE_MAX;
+  size_t sizes_input = SIZE_MAX;
+  std::vector<float> fixed_scales;  // The attribute of Upsample before opset 9.
+
+  static Result<Resize> Parse(const Node& node, size_t rank);
+
+  // One for each axis of the data. The tensors are those inputs' values, or null; an empty one counts as absent.
+  Result<std::vector<ResizeAxis>> Resolve(ExtentsView dims, const Tensor* roi, const Tensor* scales,
+                                          const Tensor* sizes) const;
+  // Where an output position lies in the input.
+  double Source(const ResizeAxis& axis, int64_t position) const;
+  // The inputs whose weighted sum is that output, with indices in range: one for kNearest. None if the output is
+  // `extrapolation_value`.
+  std::vector<Tap> Taps(const ResizeAxis& axis, int64_t position) const;
+};
+
+// Keys's cubic convolution kernel with the coefficient `a`.
+double CubicWeight(double distance, double a);
+
+}  // namespace upflow::ops
