@@ -52,6 +52,7 @@ struct PlainArgument {
 using In = const TensorArgument<Value, kRead>&;
 using OptionalIn = const TensorArgument<Value, kRead | kMayBeNull>&;
 using DenseIn = const TensorArgument<Value, kRead | kMustBeContiguous>&;
+using OptionalDenseIn = const TensorArgument<Value, kRead | kMayBeNull | kMustBeContiguous>&;
 using Weight = const TensorArgument<Value, kRead | kMayBeFractal>&;
 using InList = const ListArgument<Value, kRead>&;
 using DenseInList = const ListArgument<Value, kRead | kMustBeContiguous>&;
