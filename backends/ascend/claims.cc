@@ -1,0 +1,154 @@
+#include "backends/ascend/claims.h"
+
+#include <algorithm>
+
+#include "backends/ascend/lowering.h"
+#include "backends/ascend/operators/fusion.h"
+#include "backends/ascend/program/instance.h"
+
+namespace upflow::ascend {
+namespace {
+
+// Larger constants would bloat build keys, and keep equal kernels apart for little gain.
+constexpr int64_t kMaxPeekedElements = 1024;
+
+bool Has(uint32_t inputs, size_t input) { return input < 32 && (inputs >> input & 1) != 0; }
+
+ufb_binding& BindingOf(kit::Claim& claim, ValueId value) {
+  const auto found = std::ranges::find(claim.bindings, value, &ufb_binding::value);
+  return found != claim.bindings.end() ? *found : claim.bindings.emplace_back(ufb_binding{.value = value});
+}
+
+bool Computes(const Graph& graph, const kit::Claim& claim, ValueId value) {
+  return std::ranges::any_of(claim.nodes,
+                             [&](NodeId node) { return std::ranges::count(graph.nodes[node].outputs, value) > 0; });
+}
+
+// Says for every input whether the host or the device reads it.
+void BindInputs(const Graph& graph, kit::Claim& claim) {
+  for (const NodeId id : claim.nodes) {
+    const Node& node = graph.nodes[id];
+    const Operator& lowering = *FindOperator(node);
+    for (size_t input = 0; input < node.inputs.size(); ++input) {
+      const ValueId value = node.inputs[input];
+      if (value == kNoValue || Computes(graph, claim, value)) continue;
+      const Tensor* constant = graph.constant(value);
+      uint32_t& uses = BindingOf(claim, value).uses;
+      if (FindOp(node)->ReadsValueOf(input) || Has(lowering.host_inputs, input)) {
+        uses |= constant != nullptr ? UFB_USE_BAKED : UFB_USE_HOST;
+        continue;
+      }
+      uses |= UFB_USE_DEVICE;
+      if (constant != nullptr && constant->count() <= kMaxPeekedElements && Has(lowering.peeked_inputs, input)) {
+        uses |= UFB_USE_BAKED;
+      }
+    }
+  }
+}
+
+// What the runtime would make of the claim.
+kit::KernelSpec SpecOf(const Graph& graph, const kit::Claim& claim) {
+  kit::KernelSpec spec{.recipe = claim.recipe};
+  std::vector<ValueId> originals;
+  const auto add = [&](const ufb_binding& binding) {
+    const Value& value = graph.values[binding.value];
+    originals.push_back(binding.value);
+    spec.uses.push_back(binding.uses);
+    spec.layouts.push_back(static_cast<Layout>(binding.layout));
+    const bool is_baked = (binding.uses & UFB_USE_BAKED) != 0;
+    return spec.graph.AddValue({.type = value.type, .constant = is_baked ? value.constant : std::nullopt});
+  };
+  for (const ufb_binding& binding : claim.bindings) spec.graph.inputs.push_back({.value = add(binding)});
+  for (const NodeId id : claim.nodes) {
+    Node& node = spec.graph.nodes.emplace_back(graph.nodes[id]);
+    for (ValueId& input : node.inputs) {
+      if (input != kNoValue) input = static_cast<ValueId>(std::ranges::find(originals, input) - originals.begin());
+    }
+    for (ValueId& output : node.outputs) {
+      if (output == kNoValue) continue;
+      output = add({.value = output});
+      if (id == claim.nodes.back()) spec.graph.outputs.push_back({.value = output});
+    }
+  }
+  return spec;
+}
+
+class Claimer {
+ public:
+  Claimer(kit::Partition& partition, const Target& target, const Context& context)
+      : partition_(partition), graph_(partition.graph()), target_(target), context_(context) {}
+
+  // Here and below, Unsupported means that the claim is not made; any other error is CANN breaking down.
+  Status Claim(NodeId id) {
+    UF_RETURN_IF_ERROR(CheckOperatorAndTypes(graph_.nodes[id]));
+    const Path first_choice = target_.options.path;
+    for (const Fusion& fusion : Fusions()) {
+      if (!partition_.may_fuse() || (first_choice == Path::kCompiled && !fusion.has_compiled_form)) continue;
+      const std::optional<kit::Claim> match = fusion.match(partition_, id);
+      if (!match) continue;
+      Status status = Try(*match, first_choice, fusion.name);
+      if (status.code() != ErrorCode::kUnsupported) return status;
+    }
+    Status status = Try({.nodes = {id}}, first_choice);
+    if (status.code() != ErrorCode::kUnsupported) return status;
+    Status second = Try({.nodes = {id}}, OtherThan(first_choice));
+    return second.code() == ErrorCode::kUnsupported ? status : second;
+  }
+
+ private:
+  Status CheckOperatorAndTypes(const Node& node) const {
+    const Operator* lowering = FindOperator(node);
+    if (lowering == nullptr || FindOp(node) == nullptr) return Unsupported("the Ascend backend has no {}", node.op);
+    const TypeSet on_chip = target_.chip.has_bfloat16 ? kAllTypes : kAllTypes & ~kBf16;
+    for (const auto* values : {&node.inputs, &node.outputs}) {
+      for (const ValueId value : *values) {
+        if (value != kNoValue && !Contains(on_chip, graph_.type(value).dtype)) {
+          return Unsupported("the {} does not compute with {}", target_.chip.name, graph_.type(value).dtype);
+        }
+      }
+    }
+    const DType dtype = graph_.type(node.input(0)).dtype;
+    return Contains(lowering->types, dtype) ? Ok() : Unsupported("CANN has no {} for {}", node.op, dtype);
+  }
+
+  Status Try(kit::Claim claim, Path path, std::string_view fusion = "") {
+    claim.recipe = RecipeFor(path, fusion);
+    claim.prebuilt = true;
+    BindInputs(graph_, claim);
+    const kit::KernelSpec spec = SpecOf(graph_, claim);
+    if (std::optional<std::vector<Slot>> slots = SampleSlots(spec)) {
+      const Result<Program> program = Lower(spec, path, *std::move(slots), target_, context_.cann().libraries);
+      // Any other failure is about the node's values, and belongs to the run that meets them.
+      if (program.status().code() == ErrorCode::kUnsupported) return program.status();
+      if (program.ok()) {
+        UF_RETURN_IF_ERROR(Probe(context_, *program));
+        claim.prebuilt = !IsStatic(spec) || !program->HasCompiledCall();
+      }
+    }
+    partition_.Take(claim);
+    return Ok();
+  }
+
+  kit::Partition& partition_;
+  const Graph& graph_;
+  const Target& target_;
+  const Context& context_;
+};
+
+}  // namespace
+
+Status ClaimNodes(kit::Partition& partition, const Target& target, const Context& context) {
+  Claimer claimer(partition, target, context);
+  for (NodeId id = 0; id < std::ssize(partition.graph().nodes); ++id) {
+    if (!partition.is_available(id) || partition.is_view(id)) continue;
+    const Status status = claimer.Claim(id);
+    if (status.code() == ErrorCode::kUnsupported) {
+      partition.Decline(id, status.message());
+    } else {
+      UF_RETURN_IF_ERROR(status.In("trying {}", partition.graph().nodes[id].op));
+    }
+  }
+  return Ok();
+}
+
+}  // namespace upflow::ascend

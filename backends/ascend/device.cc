@@ -1,0 +1,152 @@
+// The Ascend backend's device and its entry point.
+
+#include <charconv>
+
+#include "backends/ascend/claims.h"
+#include "backends/ascend/lowering.h"
+#include "backends/ascend/program/compiler.h"
+#include "backends/ascend/program/instance.h"
+#include "backends/ascend/runtime/stream.h"
+#include "backends/kit/backend.h"
+
+namespace upflow::ascend {
+namespace {
+
+constexpr ufb_device_kind kCard = {.struct_size = sizeof(ufb_device_kind),
+                                   .name = "ascend",
+                                   .description = "A Huawei Ascend NPU, through CANN; ascend:INDEX picks one",
+                                   .auto_priority = 10};
+constexpr ufb_device_kind kEmulator = {
+    .struct_size = sizeof(ufb_device_kind),
+    .name = "ascend-emu",
+    .description = "The Ascend backend on a strict, slow emulation of CANN; ascend-emu:CHIP picks the chip"};
+constexpr const ufb_device_kind* kKinds[] = {&kCard, &kEmulator};
+
+class Device final : public kit::Device {
+ public:
+  Device(std::unique_ptr<Context> context, Target target, kit::DeviceInfo info, std::string cache_folder)
+      : context_(std::move(context)),
+        target_(std::move(target)),
+        info_(std::move(info)),
+        compiler_(*context_, target_.options, std::move(cache_folder)) {}
+
+  kit::DeviceInfo Describe() const override { return info_; }
+
+  Status ClaimNodes(kit::Partition& partition) override { return ascend::ClaimNodes(partition, target_, *context_); }
+
+  // CANN keeps the binaries, in a cache of its own inside ours. The artifact only says which operators they are.
+  Result<std::string> Build(const kit::KernelSpec& spec) override {
+    std::optional<std::vector<Slot>> slots = IsStatic(spec) ? SampleSlots(spec) : std::nullopt;
+    if (!slots) return std::string();
+    UF_ASSIGN_OR_RETURN(const Program program,
+                        Lower(spec, PathOf(spec), *std::move(slots), target_, context_->cann().libraries));
+    UF_RETURN_IF_ERROR(compiler_.Compile(program));
+    std::string operators;
+    for (const auto& call : program.calls) {
+      if (const auto* compiled = std::get_if<CompiledCall>(&call)) operators += ToString(*compiled) + '\n';
+    }
+    return operators;
+  }
+
+  // A new process has to register each operator again, which CANN then serves from its cache.
+  Result<std::unique_ptr<kit::Kernel>> Load(kit::KernelSpec spec, std::string_view artifact) override {
+    if (!artifact.empty()) UF_RETURN_IF_ERROR(Build(spec).status());
+    return std::make_unique<Kernel>(*this, std::move(spec));
+  }
+
+  Result<void*> Allocate(size_t size) override {
+    UF_ASSIGN_OR_RETURN(Buffer buffer, context_->AllocateDevice(size));
+    return buffer.release();
+  }
+
+  void Deallocate(void* data) override { context_->Destroy(data, context_->cann().aclrtFree); }
+
+  Result<std::unique_ptr<kit::Stream>> CreateStream() override {
+    return Stream::Create(*context_, target_.chip.has_capture && target_.options.capture);
+  }
+
+  Result<std::unique_ptr<kit::Event>> CreateEvent() override { return ascend::CreateEvent(*context_); }
+
+ private:
+  class Kernel final : public kit::Kernel {
+   public:
+    Kernel(Device& device, kit::KernelSpec spec) : device_(device), spec_(std::move(spec)) {}
+
+    Result<std::unique_ptr<kit::Instance>> Resize(kit::Tensors tensors) const override {
+      Result<Program> program = LowerFor(PathOf(spec_), tensors);
+      if (program.status().code() == ErrorCode::kUnsupported) {
+        Result<Program> second = LowerFor(OtherThan(PathOf(spec_)), tensors);
+        if (second.status().code() != ErrorCode::kUnsupported) program = std::move(second);
+      }
+      UF_RETURN_IF_ERROR(program.status());
+      return Instantiate(*device_.context_, device_.compiler_, *std::move(program));
+    }
+
+   private:
+    Result<Program> LowerFor(Path path, kit::Tensors tensors) const {
+      const Context& context = *device_.context_;
+      UF_ASSIGN_OR_RETURN(Program program,
+                          Lower(spec_, path, SlotsFor(spec_, tensors), device_.target_, context.cann().libraries));
+      // Such a kernel had no trial when it was claimed.
+      if (WaitsForHostValue(spec_)) UF_RETURN_IF_ERROR(Probe(context, program));
+      return program;
+    }
+
+    Device& device_;
+    const kit::KernelSpec spec_;
+  };
+
+  const std::unique_ptr<Context> context_;
+  const Target target_;
+  const kit::DeviceInfo info_;
+  Compiler compiler_;
+};
+
+Result<int32_t> ParseIndex(std::string_view selector) {
+  int32_t index = 0;
+  const auto [end, error] = std::from_chars(selector.begin(), selector.end(), index);
+  if (selector.empty() || (error == std::errc() && end == selector.end() && index >= 0)) return index;
+  return InvalidArgument("\"{}\" is not the index of an Ascend device; write ascend:0, ascend:1 and so on", selector);
+}
+
+// The call is deprecated, so a release may lack it.
+Result<std::string> AclVersion(const Cann& cann) {
+  if (cann.aclrtGetVersion.raw() == nullptr) return "unknown";
+  int32_t major = 0;
+  int32_t minor = 0;
+  int32_t patch = 0;
+  UF_RETURN_IF_ERROR(cann.aclrtGetVersion(&major, &minor, &patch));
+  return fmt::format("{}.{}.{}", major, minor, patch);
+}
+
+Result<std::unique_ptr<kit::Device>> Open(kit::Host host, const ufb_device_request& request) {
+  Target target;
+  UF_ASSIGN_OR_RETURN(target.options, Options::Parse(request));
+  const bool is_emulator = std::string_view(request.kind) == kEmulator.name;
+  UF_ASSIGN_OR_RETURN(const int32_t index, ParseIndex(is_emulator ? "" : request.selector));
+  UF_ASSIGN_OR_RETURN(const std::string folder,
+                      is_emulator ? FindEmulatedCann(request.backend_folder, request.selector) : FindInstalledCann());
+  UF_ASSIGN_OR_RETURN(Libraries libraries, Libraries::Open(host, folder));
+  UF_ASSIGN_OR_RETURN(std::unique_ptr<Context> context, Context::Open(std::move(libraries), index));
+
+  UF_ASSIGN_OR_RETURN(const char* chip_name, context->Inside([&] { return context->cann().aclrtGetSocName(); }));
+  UF_ASSIGN_OR_RETURN(target.chip, Chip::Named(chip_name));
+  UF_RETURN_IF_ERROR(target.Validate());
+  UF_ASSIGN_OR_RETURN(const std::string version, AclVersion(context->cann()));
+  kit::DeviceInfo info = {.description = fmt::format("{} {}, ACL {} in {}", target.chip.name, index, version, folder),
+                          .build_identity = fmt::format("{} {} {} {} {}", target.chip.name, version, folder,
+                                                        target.options.path, target.options.precision),
+                          .flags = 0,
+                          .alignment = kAlignment,
+                          .tail_padding = kTailPadding};
+  const std::string_view cache = request.cache_folder;
+  std::string cann_cache = cache.empty() ? "" : fmt::format("{}/cann-{}", cache, target.options.precision);
+  return std::make_unique<Device>(std::move(context), std::move(target), std::move(info), std::move(cann_cache));
+}
+
+}  // namespace
+}  // namespace upflow::ascend
+
+const ufb_backend* uf_backend_query(uint32_t runtime_abi_major) {
+  return upflow::kit::ExportBackend(runtime_abi_major, upflow::ascend::kKinds, upflow::ascend::Open);
+}

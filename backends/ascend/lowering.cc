@@ -1,0 +1,113 @@
+#include "backends/ascend/lowering.h"
+
+#include <algorithm>
+
+#include "backends/ascend/operators/fusion.h"
+
+namespace upflow::ascend {
+namespace {
+
+std::optional<std::vector<Slot>> SlotsIfUnknownExtentsAre(int64_t guess, Graph graph) {
+  for (const Port& input : graph.inputs) {
+    for (Dim& extent : *graph.values[input.value].type.shape) {
+      if (!extent.is_static()) extent = guess;
+    }
+  }
+  for (const Node& node : graph.nodes) {
+    if (!InferNode(graph, node).ok()) return std::nullopt;
+  }
+  std::vector<Slot> slots;
+  for (const Value& value : graph.values) {
+    if (!value.type.shape) return std::nullopt;
+    Slot& slot = slots.emplace_back(Slot{.dtype = value.type.dtype, .known = value.constant});
+    for (const Dim& extent : *value.type.shape) slot.dims.push_back(extent.is_static() ? extent.value() : -1);
+  }
+  return slots;
+}
+
+bool IsOpen(const Slot& slot) {
+  return std::ranges::any_of(slot.dims, [](int64_t extent) { return extent < 0; });
+}
+
+Result<Array> LowerNodes(std::string_view recipe, std::span<const Op> ops) {
+  for (const Fusion& fusion : Fusions()) {
+    if (recipe.ends_with(fusion.name)) return fusion.lower(ops);
+  }
+  const Operator* lowering = ops.size() == 1 ? FindOperator(ops[0].node()) : nullptr;
+  if (lowering == nullptr) return Internal("no Ascend kernel has the recipe \"{}\"", recipe);
+  return lowering->lower(ops[0]);
+}
+
+}  // namespace
+
+std::string RecipeFor(Path path, std::string_view fusion) {
+  return fmt::format("{}{}{}", path, fusion.empty() ? "" : " ", fusion);
+}
+
+Path PathOf(const kit::KernelSpec& spec) {
+  return spec.recipe.starts_with(ToString(Path::kCompiled)) ? Path::kCompiled : Path::kPrebuilt;
+}
+
+std::vector<Slot> SlotsFor(const kit::KernelSpec& spec, kit::Tensors tensors) {
+  std::vector<Slot> slots;
+  slots.reserve(tensors.size());
+  for (size_t value = 0; value < tensors.size(); ++value) {
+    const ExtentsView dims = kit::DimsOf(tensors[value]);
+    Slot& slot = slots.emplace_back(Slot{kit::DTypeOf(tensors[value]), {dims.begin(), dims.end()}});
+    slot.known = spec.graph.values[value].constant;
+    if (!slot.known && (spec.uses[value] & UFB_USE_HOST) != 0) slot.known = kit::HostTensor(tensors[value]);
+  }
+  return slots;
+}
+
+bool WaitsForHostValue(const kit::KernelSpec& spec) {
+  return std::ranges::any_of(spec.graph.inputs, [&](const Port& input) {
+    return (spec.uses[input.value] & UFB_USE_HOST) != 0 && spec.graph.constant(input.value) == nullptr;
+  });
+}
+
+bool IsStatic(const kit::KernelSpec& spec) {
+  return !WaitsForHostValue(spec) && std::ranges::all_of(spec.graph.inputs, [&](const Port& input) {
+    return StaticExtents(*spec.graph.type(input.value).shape).has_value();
+  });
+}
+
+std::optional<std::vector<Slot>> SampleSlots(const kit::KernelSpec& spec) {
+  if (WaitsForHostValue(spec)) return std::nullopt;
+  // One extent that is ordinary, one that broadcasts with anything, and one that any window fits in.
+  for (const int64_t guess : {16, 1, 256}) {
+    if (auto slots = SlotsIfUnknownExtentsAre(guess, spec.graph)) return slots;
+  }
+  return std::nullopt;
+}
+
+Result<Program> Lower(const kit::KernelSpec& spec, Path path, std::vector<Slot> slots, const Target& target,
+                      const Libraries& libraries) {
+  const Graph& graph = spec.graph;
+  const auto is_empty = [&](const Port& port) { return std::ranges::count(slots[port.value].dims, 0) > 0; };
+  if (std::ranges::all_of(graph.outputs, is_empty) && !IsOpen(slots[graph.outputs.back().value])) return Program{};
+
+  Builder builder(target, libraries, path);
+  for (ValueId value = 0; value < std::ssize(slots); ++value) {
+    if ((spec.uses[value] & UFB_USE_DEVICE) == 0) continue;
+    Slot& slot = slots[value];
+    slot.array = builder.Value(value, slot.dtype, slot.dims);
+    if (spec.layouts[value] == Layout::kFractalNz) slot.array.format = ACL_FORMAT_FRACTAL_NZ;
+  }
+  std::vector<Op> ops;
+  ops.reserve(graph.nodes.size());
+  for (const Node& node : graph.nodes) ops.emplace_back(node, slots, builder);
+  UF_ASSIGN_OR_RETURN(const Array result, LowerNodes(spec.recipe, ops));
+  if (result) ops.back().Set(0, result);
+  UF_RETURN_IF_ERROR(builder.status());
+
+  for (const Port& output : graph.outputs) {
+    const Slot& slot = slots[output.value];
+    if (IsOpen(slot)) continue;
+    if (!slot.array) return Internal("{} left an output unwritten", graph.nodes.back().op);
+    Store(slot.array, builder.Value(output.value, slot.dtype, slot.dims));
+  }
+  return std::move(builder).Finish();
+}
+
+}  // namespace upflow::ascend

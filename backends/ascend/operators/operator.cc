@@ -1,0 +1,82 @@
+#include "backends/ascend/operators/operator.h"
+
+#include <numeric>
+
+namespace upflow::ascend {
+namespace {
+
+template <class T>
+T OrFail(Result<T> result, Builder& builder) {
+  builder.Fail(result.status());
+  return result.ok() ? *std::move(result) : T();
+}
+
+}  // namespace
+
+Array Op::operator[](size_t input) const {
+  const ValueId value = node_.input(input);
+  return value != kNoValue ? slots_[value].array : Array{};
+}
+
+std::vector<Array> Op::inputs() const {
+  std::vector<Array> arrays(node_.inputs.size());
+  for (size_t input = 0; input < arrays.size(); ++input) arrays[input] = (*this)[input];
+  return arrays;
+}
+
+const Tensor* Op::known(size_t input) const {
+  const ValueId value = node_.input(input);
+  return value != kNoValue && slots_[value].known ? &*slots_[value].known : nullptr;
+}
+
+void Op::Set(size_t output, const Array& result) const {
+  if (!wants(output)) return;
+  Slot& slot = slots_[node_.output(output)];
+  if (result.count() != CountOf(slot.dims)) {
+    builder_.Fail(
+        Internal("output {} came out as {}, but is {}", output, FormatExtents(result.dims), FormatExtents(slot.dims)));
+    return;
+  }
+  slot.array = Cast(result, slot.dtype);
+}
+
+int64_t Op::Int(std::string_view name, int64_t if_absent) const {
+  return OrFail(attributes().Int(name, if_absent), builder_);
+}
+
+double Op::Float(std::string_view name, float if_absent) const {
+  return OrFail(attributes().Float(name, if_absent), builder_);
+}
+
+std::string Op::String(std::string_view name, std::string_view if_absent) const {
+  return OrFail(attributes().String(name, if_absent), builder_);
+}
+
+int64_t Op::Axis(int64_t if_absent, std::string_view name) const {
+  const int64_t axis = Int(name, if_absent);
+  return axis < 0 ? axis + (*this)[0].rank() : axis;
+}
+
+const Operator* FindOperator(const Node& node) {
+  for (const auto family : {ElementwiseOperators, ActivationOperators, MovementOperators, IndexingOperators,
+                            ReductionOperators, MatrixOperators, NormalizationOperators, WindowOperators,
+                            ResamplingOperators, QuantizationOperators, TransformerOperators}) {
+    for (const Operator& candidate : family()) {
+      if (node.Is(candidate.name, candidate.domain)) return &candidate;
+    }
+  }
+  return nullptr;
+}
+
+Number NumberAt(const Tensor& tensor, int64_t index) {
+  if (IsFloat(tensor.dtype())) return tensor.DoubleAt(index);
+  return tensor.IntAt(index);
+}
+
+Extents AxesBetween(int64_t begin, int64_t end) {
+  Extents axes(end - begin);
+  std::iota(axes.begin(), axes.end(), begin);
+  return axes;
+}
+
+}  // namespace upflow::ascend

@@ -1,0 +1,99 @@
+#pragma once
+
+// How ONNX nodes become CANN calls: each operator is a function from the Arrays of its inputs to those of its outputs.
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "backends/ascend/primitives/arithmetic.h"
+#include "backends/ascend/primitives/movement.h"
+#include "backends/ascend/primitives/types.h"
+#include "backends/ascend/program/builder.h"
+#include "graph/ir/graph.h"
+#include "graph/ops/op.h"
+
+namespace upflow::ascend {
+
+// A value of a kernel, for one set of shapes.
+struct Slot {
+  DType dtype = DType::kUndefined;
+  Extents dims;
+  std::optional<Tensor> known;  // The elements, if the host has them.
+  Array array;                  // Absent until it is computed.
+};
+
+// One node while it is lowered. Its attributes and shapes have passed the operator's shape rule.
+class Op {
+ public:
+  Op(const Node& node, std::span<Slot> slots, Builder& builder) : node_(node), slots_(slots), builder_(builder) {}
+
+  const Node& node() const { return node_; }
+  const Attributes& attributes() const { return node_.attributes; }
+  Builder& builder() const { return builder_; }
+
+  // Absent if the node lacks that input, or if it is computed inside a fused kernel.
+  Array operator[](size_t input) const;
+  std::vector<Array> inputs() const;
+  const Tensor* known(size_t input) const;  // Null if only the device has it.
+
+  bool wants(size_t output) const { return node_.output(output) != kNoValue; }
+  const Extents& dims(size_t output = 0) const { return slots_[node_.output(output)].dims; }
+  DType dtype(size_t output = 0) const { return slots_[node_.output(output)].dtype; }
+  // `result` has the elements in order, in any shape and type. Does nothing unless the node wants that output.
+  void Set(size_t output, const Array& result) const;
+
+  int64_t Int(std::string_view name, int64_t if_absent) const;
+  double Float(std::string_view name, float if_absent) const;
+  std::string String(std::string_view name, std::string_view if_absent) const;
+  // An attribute that names an axis of input 0.
+  int64_t Axis(int64_t if_absent, std::string_view name = "axis") const;
+
+ private:
+  const Node& node_;
+  std::span<Slot> slots_;
+  Builder& builder_;
+};
+
+struct Operator {
+  std::string_view name;
+  // Gives output 0, or an absent Array if it has Set() that too.
+  Result<Array> (*lower)(const Op& op);
+  // Inputs that it needs on the host, besides those whose elements decide a shape.
+  uint32_t host_inputs = 0;
+  // Device inputs that it would also like to know, if they are small constants.
+  uint32_t peeked_inputs = 0;
+  // Of input 0. Needed only where unknown host inputs keep a trial lowering from finding out.
+  TypeSet types = kAllTypes;
+  std::string_view domain = "";  // NOLINT(readability-redundant-string-init)
+};
+
+template <Array (*Primitive)(const Array&)>
+Result<Array> Unary(const Op& op) {
+  return Primitive(op[0]);
+}
+
+std::span<const Operator> ElementwiseOperators();
+std::span<const Operator> ActivationOperators();
+std::span<const Operator> MovementOperators();
+std::span<const Operator> IndexingOperators();
+std::span<const Operator> ReductionOperators();
+std::span<const Operator> MatrixOperators();
+std::span<const Operator> NormalizationOperators();
+std::span<const Operator> WindowOperators();
+std::span<const Operator> ResamplingOperators();
+std::span<const Operator> QuantizationOperators();
+std::span<const Operator> TransformerOperators();
+
+// Null if there is no lowering.
+const Operator* FindOperator(const Node& node);
+
+// An element of a host tensor, without loss.
+Number NumberAt(const Tensor& tensor, int64_t index = 0);
+// The numbers from `begin` up to `end`.
+Extents AxesBetween(int64_t begin, int64_t end);
+
+}  // namespace upflow::ascend

@@ -1,0 +1,47 @@
+#pragma once
+
+// The layers that CANN has calls for.
+
+#include <cstdint>
+
+#include "backends/ascend/program/program.h"
+
+namespace upflow::ascend {
+
+// The cubeMathType that the user's precision allows for these operands. Fails the program if the chip has none.
+int64_t CubeMath(const Array& operand);
+
+// Tags a contiguous [N, C, ...] tensor with the format that convolutions and their kin want.
+Array Image(const Array& x);
+
+struct MatMulOptions {
+  bool transpose_a = false;
+  bool transpose_b = false;
+  Array bias;  // One element for each column. Only if `b` is a matrix.
+};
+
+// Operands have rank 2 or more, and their batches broadcast.
+Array MatMul(const Array& a, const Array& b, const MatMulOptions& options = {});
+
+// ONNX takes a vector for a row on the left of a product, and for a column on the right.
+Array AsLeftMatrix(const Array& x);
+Array AsRightMatrix(const Array& x);
+
+Array Softmax(const Array& x, int64_t axis);
+Array LogSoftmax(const Array& x, int64_t axis);
+
+// Over as many trailing axes as `scale` has. The bias is optional. Not for float64.
+Array LayerNorm(const Array& x, const Array& scale, const Array& bias, float epsilon);
+
+struct AttentionOptions {
+  double scale;
+  Array mask;  // Optional. Added to the scores.
+  bool nan_to_zero = false;
+  bool prefers_heads_inner = false;  // The caller will swap axes 1 and 2 of the result.
+};
+
+// Softmax(scale * query key^T + mask) value, over [batch, heads, sequence, size]. Key and value may have fewer heads,
+// each of which then serves several of the query's in a row.
+Array Attention(const Array& query, const Array& key, const Array& value, const AttentionOptions& options);
+
+}  // namespace upflow::ascend

@@ -1,0 +1,105 @@
+#pragma once
+
+// A kernel for one set of shapes: a short list of CANN calls over views of a few blocks of memory.
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "backends/ascend/cann/types.h"
+#include "backends/ascend/program/aclnn_function.h"
+#include "graph/ir/graph.h"
+#include "graph/tensor/tensor.h"
+
+namespace upflow::ascend {
+
+class Builder;
+
+// ACL_DT_UNDEFINED for a type that CANN's operators do not compute with.
+aclDataType AclTypeOf(DType dtype);
+
+// A block of device memory whose address is known at launch.
+struct Storage {
+  enum class Kind : uint8_t { kValue, kTemporary, kConstant, kLowestIndex, kHighestIndex };
+
+  Kind kind;
+  size_t place;  // A ValueId, an offset into the workspace or the constants, or the number of an index check.
+  size_t size;
+};
+
+using StorageId = int32_t;
+
+// A strided view of a Storage. Operations on it append calls to its builder's program.
+struct Array {
+  Builder* builder = nullptr;  // Null for an absent operand. Not to be used once the program is finished.
+  StorageId storage = -1;
+  DType dtype = DType::kUndefined;
+  Extents dims;
+  Extents strides;  // In elements, like the offset.
+  int64_t offset = 0;
+  aclFormat format = ACL_FORMAT_ND;
+
+  explicit operator bool() const { return builder != nullptr; }
+  int64_t rank() const { return static_cast<int64_t>(dims.size()); }
+  int64_t count() const { return CountOf(dims); }
+  bool is_contiguous() const;
+  // What compiled operators take, which know nothing of views.
+  bool is_dense() const { return offset == 0 && is_contiguous(); }
+};
+
+// A host value, exact for int64 as well as for double.
+using Number = std::variant<int64_t, double>;
+
+struct Out {
+  Array array;
+};
+
+// A Number becomes an aclScalar, and an absent Array a null tensor. The last three are passed as they are.
+using AclnnArgument = std::variant<Array, Out, std::vector<Array>, Extents, Number, int64_t, double, const char*>;
+
+struct AclnnCall {
+  AclnnFunction function;
+  std::vector<AclnnArgument> arguments;
+};
+
+// A Tensor is an input that the compiler must see.
+using CompiledInput = std::variant<Array, Tensor>;
+
+struct CompiledAttribute {
+  const char* name;
+  std::variant<bool, int64_t, float, const char*, Extents> value;
+};
+
+// An operator of Ascend IR.
+struct CompiledCall {
+  const char* type;
+  std::vector<CompiledInput> inputs;
+  std::vector<Array> outputs;
+  std::vector<CompiledAttribute> attributes;
+  bool has_input_list = false;  // CANN tells the members of a list by their names.
+};
+
+// Equal for calls that one compilation serves.
+std::string ToString(const CompiledCall& call);
+
+struct Program {
+  // An output whose extents only the last call can tell. It writes them to the descriptor of `room`.
+  struct OpenOutput {
+    ValueId value;
+    Array room;
+  };
+
+  std::vector<Storage> storages;
+  std::vector<std::variant<AclnnCall, CompiledCall>> calls;
+  size_t workspace_size = 0;
+  std::string constants;
+  std::vector<int64_t> checked_extents;  // For each index check, the length of the indexed axis.
+  std::optional<OpenOutput> open_output;
+
+  bool HasCompiledCall() const;
+};
+
+}  // namespace upflow::ascend

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "backends/ascend/runtime/context.h"
+
+namespace upflow::ascend {
+
+// The device memory that a sequence of launches borrows. A stream has one; so has each capture, since it may be
+// replayed on any stream. It only grows, so a repeated sequence allocates nothing.
+class Scratchpad {
+ public:
+  // Where a kernel leaves the least and the greatest of its indices, each as an int64.
+  struct IndexReport {
+    void* lowest;
+    void* highest;
+  };
+
+  explicit Scratchpad(const Context& context) : context_(context) {}
+
+  // The workspace of the next aclnn call. Its size is known only once the call's addresses are, which is too late for
+  // the runtime's memory plan.
+  Result<void*> Workspace(size_t size);
+  // For indices into an axis of `extent` elements.
+  Result<IndexReport> ExpectIndices(const char* label, int64_t extent);
+
+  // Queues the copy of all reports to the host.
+  Status FetchReports(aclrtStream stream) const;
+  // Once that has ended: the first index that was out of range.
+  Status Verdict() const;
+  // When no queued work is left.
+  void Reset();
+
+ private:
+  struct Expectation {
+    std::string label;
+    int64_t extent;
+  };
+  struct ReportPage {
+    Buffer device;
+    Buffer host;
+  };
+
+  const Context& context_;
+  std::vector<Buffer> workspaces_;  // Queued work may still use those before the last, which were outgrown.
+  size_t workspace_size_ = 0;
+  std::vector<ReportPage> pages_;
+  std::vector<Expectation> expectations_;  // Kept beyond `expected_`, to reuse their strings.
+  size_t expected_ = 0;
+};
+
+}  // namespace upflow::ascend

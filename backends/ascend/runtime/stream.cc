@@ -1,0 +1,203 @@
+#include "backends/ascend/runtime/stream.h"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+namespace upflow::ascend {
+namespace {
+
+// Blocks are long enough to use the bus well. Their number is bounded, so that loading weights pins little.
+constexpr size_t kStagingBlockSize = size_t{2} << 20;
+constexpr size_t kMaxStagingBlocks = 32;
+
+struct Event final : kit::Event {
+  Owned<void> handle;
+};
+
+struct Capture final : kit::Capture {
+  std::shared_ptr<const Stream::Batch> batch;
+  Owned<void> model;  // Ends before the memory that it refers to.
+};
+
+aclrtEvent HandleOf(kit::Event& event) { return static_cast<Event&>(event).handle.get(); }
+
+}  // namespace
+
+Result<std::unique_ptr<kit::Event>> CreateEvent(const Context& context) {
+  const Cann& cann = context.cann();
+  auto event = std::make_unique<Event>();
+  aclrtEvent handle = nullptr;
+  // The only kind that can be recorded again without a reset.
+  UF_RETURN_IF_ERROR(context.Inside([&] { return cann.aclrtCreateEventExWithFlag(&handle, cann::kEventSync); }));
+  event->handle = context.Own(handle, cann.aclrtDestroyEvent);
+  return event;
+}
+
+std::string Stream::Batch::Describe() const {
+  if (launches == 1) return first_label;
+  return fmt::format("one of the {} kernels from {} to {}", launches, first_label, last_label);
+}
+
+Result<std::unique_ptr<kit::Stream>> Stream::Create(const Context& context, bool may_capture) {
+  const Cann& cann = context.cann();
+  aclrtStream handle = nullptr;
+  UF_RETURN_IF_ERROR(context.Inside([&] { return cann.aclrtCreateStream(&handle); }));
+  return std::make_unique<Stream>(context, context.Own(handle, cann.aclrtDestroyStream), may_capture);
+}
+
+Stream::Stream(const Context& context, Owned<void> handle, bool may_capture)
+    : context_(context), may_capture_(may_capture), own_(context), handle_(std::move(handle)) {}
+
+Stream::~Stream() {
+  if (is_idle_) return;
+  const Cann& cann = context_.cann();
+  cann.libraries.Warn(context_.Inside([&] { return cann.aclrtSynchronizeStream(handle()); }));
+}
+
+Status Stream::Copy(int32_t direction, void* destination, const void* source, size_t size) {
+  if (size == 0) return Ok();
+  return context_.Inside([&] {
+    if (direction != UFB_COPY_ON_DEVICE) {
+      return CopyThroughStaging(direction == UFB_COPY_TO_DEVICE, destination, source, size);
+    }
+    is_idle_ = false;
+    return context_.cann().aclrtMemcpyAsync(destination, size, source, size, ACL_MEMCPY_DEVICE_TO_DEVICE, handle());
+  });
+}
+
+Status Stream::CopyThroughStaging(bool to_device, void* destination, const void* source, size_t size) {
+  const auto& copy = context_.cann().aclrtMemcpyAsync;
+  for (size_t done = 0; done < size; done += kStagingBlockSize) {
+    const size_t piece = std::min(size - done, kStagingBlockSize);
+    void* to = Advance(destination, done);
+    const void* from = static_cast<const std::byte*>(source) + done;
+    UF_ASSIGN_OR_RETURN(void* staged, Stage(piece));
+    is_idle_ = false;
+    if (to_device) {
+      std::memcpy(staged, from, piece);
+      UF_RETURN_IF_ERROR(copy(to, piece, staged, piece, ACL_MEMCPY_HOST_TO_DEVICE, handle()));
+    } else {
+      UF_RETURN_IF_ERROR(copy(staged, piece, from, piece, ACL_MEMCPY_DEVICE_TO_HOST, handle()));
+      downloads_.push_back({.destination = to, .staged = staged, .size = piece});
+    }
+  }
+  return Ok();
+}
+
+Result<void*> Stream::Stage(size_t size) {
+  if (staged_ % kStagingBlockSize + size > kStagingBlockSize) staged_ = RoundUp(staged_, kStagingBlockSize);
+  if (staged_ == kMaxStagingBlocks * kStagingBlockSize) UF_RETURN_IF_ERROR(Drain());
+  if (staged_ == staging_blocks_.size() * kStagingBlockSize) {
+    UF_ASSIGN_OR_RETURN(Buffer block, context_.AllocatePinned(kStagingBlockSize + kAlignment));
+    staging_blocks_.push_back(std::move(block));
+  }
+  // Boards that share memory with the host do not promise to align it.
+  const auto block = reinterpret_cast<uintptr_t>(staging_blocks_[staged_ / kStagingBlockSize].get());
+  const uintptr_t address = RoundUp(block, kAlignment) + staged_ % kStagingBlockSize;
+  staged_ += RoundUp(size, kAlignment);
+  return reinterpret_cast<void*>(address);
+}
+
+void Stream::NoteLaunch(const char* label) {
+  Batch& batch = capturing_ ? *capturing_ : own_;
+  batch.last_label = label != nullptr ? label : "a kernel";
+  if (batch.launches++ == 0) batch.first_label = batch.last_label;
+  is_idle_ = false;
+}
+
+void Stream::NoteFailedLaunch() { (capturing_ ? *capturing_ : own_).is_incomplete = true; }
+
+Status Stream::ReserveForCompiledOperator() {
+  const std::thread::id self = std::this_thread::get_id();
+  if (compiled_operators_from_ != std::thread::id() && compiled_operators_from_ != self && !capturing_) {
+    UF_RETURN_IF_ERROR(Drain());
+  }
+  compiled_operators_from_ = self;
+  return Ok();
+}
+
+Status Stream::Suspects(const Status& fault) const {
+  if (fault.ok()) return fault;
+  std::vector<std::string> suspects;
+  if (own_.launches > 0) suspects.push_back(own_.Describe());
+  for (const auto& batch : replayed_) suspects.push_back(batch->Describe());
+  return suspects.empty() ? fault : fault.In("{}", Joined(suspects, " or "));
+}
+
+Status Stream::Drain() {
+  const auto keep_first = [this](const Status& status) {
+    if (failure_.ok()) failure_ = status;
+  };
+  const Status fetched = own_.scratchpad.FetchReports(handle());
+  keep_first(Suspects(context_.cann().aclrtSynchronizeStream(handle())));
+  keep_first(fetched);
+  if (failure_.ok()) {
+    for (const Download& download : downloads_) std::memcpy(download.destination, download.staged, download.size);
+    for (const auto& batch : replayed_) keep_first(batch->scratchpad.Verdict());
+    if (!own_.is_incomplete) keep_first(own_.scratchpad.Verdict());
+  }
+  own_.scratchpad.Reset();
+  own_.launches = 0;
+  own_.is_incomplete = false;
+  replayed_.clear();
+  downloads_.clear();
+  staged_ = 0;
+  is_idle_ = true;
+  compiled_operators_from_ = {};
+  return failure_;
+}
+
+Status Stream::Synchronize() {
+  // The caller is about to free memory, so try to wait whatever else has failed.
+  const Context::Scope scope(context_);
+  const Status drained = Drain();
+  failure_ = Ok();
+  return scope.status().ok() ? drained : scope.status();
+}
+
+Status Stream::Record(kit::Event& event) {
+  is_idle_ = false;
+  return context_.Inside([&] { return context_.cann().aclrtRecordEvent(HandleOf(event), handle()); });
+}
+
+Status Stream::Wait(kit::Event& event) {
+  is_idle_ = false;
+  return context_.Inside([&] { return context_.cann().aclrtStreamWaitEvent(handle(), HandleOf(event)); });
+}
+
+Status Stream::BeginCapture() {
+  if (!may_capture_) return Unsupported("capture is off, or the chip has none");
+  auto batch = std::make_shared<Batch>(context_);
+  // The stricter modes would forbid copies on threads that have nothing to do with this stream.
+  UF_RETURN_IF_ERROR(context_.Inside(
+      [&] { return context_.cann().aclmdlRICaptureBegin(handle(), ACL_MODEL_RI_CAPTURE_MODE_RELAXED); }));
+  capturing_ = std::move(batch);
+  return Ok();
+}
+
+Result<std::unique_ptr<kit::Capture>> Stream::EndCapture() {
+  const Cann& cann = context_.cann();
+  auto capture = std::make_unique<Capture>();
+  capture->batch = std::exchange(capturing_, nullptr);
+  if (capture->batch == nullptr) return Internal("the stream is not capturing");
+  // Whatever fails, the stream must leave capture mode.
+  const Context::Scope scope(context_);
+  const Status fetched = capture->batch->scratchpad.FetchReports(handle());
+  aclmdlRI model = nullptr;
+  const Status ended = cann.aclmdlRICaptureEnd(handle(), &model);
+  capture->model = context_.Own(model, cann.aclmdlRIDestroy);
+  for (const Status& status : {scope.status(), fetched, ended}) UF_RETURN_IF_ERROR(status);
+  return capture;
+}
+
+Status Stream::Replay(kit::Capture& capture) {
+  const auto& recorded = static_cast<Capture&>(capture);
+  is_idle_ = false;
+  UF_RETURN_IF_ERROR(
+      context_.Inside([&] { return context_.cann().aclmdlRIExecuteAsync(recorded.model.get(), handle()); }));
+  replayed_.push_back(recorded.batch);
+  return Ok();
+}
+
+}  // namespace upflow::ascend

@@ -1,0 +1,56 @@
+#pragma once
+
+// What kernels are made for: a chip, and the user's choices.
+
+#include <upflow/backend.h>
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "graph/base/status.h"
+
+namespace upflow::ascend {
+
+// The defaults are those of the A2 and A3.
+struct Chip {
+  std::string name;
+  bool has_bfloat16 = true;
+  bool has_float32_cube = true;  // Else matrix products and convolutions go through float16.
+  bool has_infinity = true;      // Else floats saturate, and NaN becomes 0.
+  bool has_fused_transformer_calls = true;
+  bool has_capture = true;
+  bool has_compiler = true;
+
+  // From what aclrtGetSocName() says.
+  static Result<Chip> Named(std::string_view name);
+};
+
+enum class Path : uint8_t { kPrebuilt, kCompiled };
+
+constexpr Path OtherThan(Path path) { return path == Path::kPrebuilt ? Path::kCompiled : Path::kPrebuilt; }
+
+// The least that matrix products and convolutions must keep of float32 operands.
+enum class Precision : uint8_t { kExact, kHf32, kFp16 };
+
+std::string_view ToString(Path path);
+std::string_view ToString(Precision precision);
+
+struct Options {
+  Path path = Path::kPrebuilt;  // The first choice; the other one serves what it refuses.
+  Precision precision = Precision::kExact;
+  bool capture = true;
+  bool parallel_compile = true;
+
+  static Result<Options> Parse(const ufb_device_request& request);
+};
+
+struct Target {
+  Chip chip;
+  Options options;
+
+  // Refuses options that the chip cannot honour.
+  Status Validate() const;
+};
+
+}  // namespace upflow::ascend
