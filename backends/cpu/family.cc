@@ -8,6 +8,7 @@ namespace upflow::cpu {
 extern const Family kTunedAttention;
 extern const Family kTunedConv;
 extern const Family kTunedMatMul;
+extern const Family kTunedMatMulInteger;
 
 bool Family::StartsFrom(const Node& node) const {
   const std::string word = node.domain.empty() ? node.op : node.domain + "." + node.op;
@@ -20,8 +21,8 @@ bool Family::StartsFrom(const Node& node) const {
 
 std::span<const Family* const> AllFamilies() {
   static constexpr std::initializer_list<const Family*> kFamilies = {
-      &kTunedConv, &kTunedMatMul, &kTunedAttention, &kRowNorm, &kReduce,
-      &kPool,      &kCopy,        &kIndexing,       &kPattern, &kElementwise,
+      &kTunedConv, &kTunedMatMul, &kTunedMatMulInteger, &kTunedAttention, &kRowNorm,     &kReduce,
+      &kPool,      &kCopy,        &kIndexing,           &kPattern,        &kElementwise,
   };
   return kFamilies;
 }

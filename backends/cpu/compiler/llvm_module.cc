@@ -1,6 +1,7 @@
 #include "backends/cpu/compiler/llvm_module.h"
 
 #include <llvm-c/Analysis.h>
+#include <llvm-c/Support.h>
 #include <llvm-c/Target.h>
 #include <llvm-c/TargetMachine.h>
 #include <llvm-c/Transforms/PassBuilder.h>
@@ -43,9 +44,17 @@ Result<LLVMTargetMachineRef> NewMachine(Isa isa) {
                                  LLVMRelocPIC, LLVMCodeModelSmall);
 }
 
+// Loop strength reduction gives each address in a loop its own counter. In a loop with many, that takes most of the
+// compile time and leaves the counters spilled; generators keep their inner addresses simple instead.
+void SetGlobalOptions() {
+  constexpr const char* kCommandLine[] = {"upflow-cpu-compiler", "-disable-lsr"};
+  LLVMParseCommandLineOptions(std::size(kCommandLine), kCommandLine, "");
+}
+
 // Setting a machine up takes longer than compiling a small kernel, so the worker, which has one thread, keeps them.
 Result<LLVMTargetMachineRef> MachineFor(Isa isa) {
   static std::array<LLVMTargetMachineRef, 4> machines;
+  if (machines == decltype(machines){}) SetGlobalOptions();
   LLVMTargetMachineRef& machine = machines[static_cast<int>(isa)];
   if (machine == nullptr) {
     UF_ASSIGN_OR_RETURN(machine, NewMachine(isa));

@@ -1,6 +1,8 @@
-// Conv in float32: what a kernel takes in, and which method computes it.
+// Conv and ConvTranspose in float32: what a kernel takes in, and which method computes it.
 
 #include <array>
+#include <functional>
+#include <numeric>
 
 #include "backends/cpu/tuned/conv_method.h"
 #include "backends/cpu/tuned/product.h"
@@ -19,13 +21,23 @@ Result<Convolution> MatchOne(const Scope& scope, NodeId id) {
   const std::optional<Extents> weight_dims = weight_shape ? StaticExtents(*weight_shape) : std::nullopt;
   if (!weight_dims) return Unsupported("the shape of its weights is not known until it runs");
   if (node.input(0) == node.input(1)) return Unsupported("its input is also its weights");
-  UF_ASSIGN_OR_RETURN(ops::Conv op, ops::Conv::Parse(node.attributes, *weight_dims));
-  Convolution conv{.op = std::move(op),
-                   .input = node.input(0),
+  Convolution conv{.input = node.input(0),
                    .weights = node.input(1),
                    .weight_dims = *weight_dims,
                    .weights_are_packed = scope.is_constant(node.input(1)),
                    .fusion = Fusion(graph, id)};
+  if (node.Is("Conv")) {
+    UF_ASSIGN_OR_RETURN(conv.op, ops::Conv::Parse(node.attributes, *weight_dims));
+  } else {
+    UF_ASSIGN_OR_RETURN(conv.transposed, ops::ConvTranspose::Parse(node.attributes, *weight_dims));
+    conv.op = {conv.transposed->window, conv.transposed->group};
+    // The kernel keeps a table with an entry for each combination of remainders.
+    constexpr double kMostPhases = 1 << 16;
+    const Extents& strides = conv.op.window.strides;
+    if (std::accumulate(strides.begin(), strides.end(), 1.0, std::multiplies()) > kMostPhases) {
+      return Unsupported("its strides {} multiply to more than {}", FormatExtents(strides), kMostPhases);
+    }
+  }
   conv.fusion.bias = node.input(2);
   conv.fusion.Extend(scope, kChannelAxis);
   return conv;
@@ -38,7 +50,7 @@ Result<std::vector<Convolution>> Match(const Scope& scope, NodeId id) {
   stages.push_back(std::move(first));
   const Convolution& head = stages.front();
   const NodeId next = scope.Next(head.fusion.result);
-  if (!IsPointwise(head) || head.fusion.addend != kNoValue || next == kNoNode) return stages;
+  if (head.transposed || !IsPointwise(head) || head.fusion.addend != kNoValue || next == kNoNode) return stages;
   if (!scope.graph().nodes[next].Is("Conv")) return stages;
   Result<Convolution> second = MatchOne(scope, next);
   if (second.ok() && IsDepthwise(*second) && second->input == head.fusion.result && second->weights_are_packed &&
@@ -104,6 +116,7 @@ class ConvKernel final : public kit::Kernel {
  private:
   std::unique_ptr<ConvMethod> ChooseMethod(const kit::KernelSpec& spec, Toolbox& toolbox) const {
     const Convolution& conv = stages_.back();
+    if (conv.transposed) return TransposedMethod(toolbox, conv);
     if (stages_.size() > 1) return DepthwiseMethod(toolbox, &stages_.front(), conv);
     const Layout layout = LayoutsCoincide(spec.graph.type(conv.input)) ? Layout::kNhwc : spec.layouts[conv.input];
     if (layout == Layout::kNhwc) {
@@ -130,8 +143,8 @@ Result<kit::Claim> Claim(const Planner& planner, NodeId node) {
   const Fusion& last = stages.back().fusion;
   // An image of a few channels is interleaved by the copy that pads it.
   constexpr int64_t kFewChannels = 4;
-  const bool reads_any_layout =
-      stages.size() == 1 && first.op.group == 1 && first.input_channels() <= kFewChannels && last.addend != first.input;
+  const bool reads_any_layout = stages.size() == 1 && !first.transposed && first.op.group == 1 &&
+                                first.input_channels() <= kFewChannels && last.addend != first.input;
   claim.Bind(first.input, UFB_USE_DEVICE, reads_any_layout ? planner.layout(first.input) : Layout::kNhwc);
   if (last.addend != kNoValue && last.addend != first.input) claim.Bind(last.addend, UFB_USE_DEVICE, Layout::kNhwc);
   claim.Bind(last.result, UFB_USE_DEVICE, Layout::kNhwc);
@@ -150,6 +163,7 @@ Layout ResultLayout(const Planner& planner, const Node& node) {
 
 }  // namespace
 
-extern const Family kTunedConv = {.name = "conv", .ops = "Conv", .layout = ResultLayout, .claim = Claim, .make = Make};
+extern const Family kTunedConv = {
+    .name = "conv", .ops = "Conv ConvTranspose", .layout = ResultLayout, .claim = Claim, .make = Make};
 
 }  // namespace upflow::cpu

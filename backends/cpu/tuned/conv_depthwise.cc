@@ -22,7 +22,7 @@ struct Depthwise final : public ConvMethod {
                                         .activation = conv.fusion.activation});
     if (expansion == nullptr) return;
     expansion_depth = expansion->input_channels();
-    expand = Product::ForColumns(toolbox, channels(), expansion->fusion.activation);
+    expand.emplace(toolbox, Product::VectorsFor(toolbox.target(), channels()), expansion->fusion.activation);
   }
 
   int64_t channels() const { return conv.output_channels(); }

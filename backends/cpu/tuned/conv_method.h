@@ -1,8 +1,9 @@
 #pragma once
 
-// The ways to compute a float32 Conv. All write channels-last.
+// The ways to compute a float32 convolution. All write channels-last.
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -12,17 +13,18 @@
 
 namespace upflow::cpu {
 
-// A Conv node with its epilogue.
+// A Conv or ConvTranspose node with its epilogue.
 struct Convolution {
   ops::Conv op;
+  std::optional<ops::ConvTranspose> transposed;
   ValueId input;
   ValueId weights;
   Extents weight_dims;
   bool weights_are_packed;  // Else they are packed at each launch.
   Fusion fusion;
 
-  int64_t input_channels() const { return weight_dims[1] * op.group; }
-  int64_t output_channels() const { return weight_dims[0]; }
+  int64_t input_channels() const { return transposed ? weight_dims[0] : weight_dims[1] * op.group; }
+  int64_t output_channels() const { return transposed ? weight_dims[1] * op.group : weight_dims[0]; }
   int64_t taps() const { return CountOf(op.window.kernel); }
 };
 
@@ -50,8 +52,10 @@ class ConvMethod {
   virtual std::unique_ptr<ConvPlan> Plan(ExtentsView input) const = 0;
 };
 
-// Any convolution, as a matrix product over its windows. Only this method also reads a row-major input.
+// Any Conv, as a matrix product over its windows. Only this method also reads a row-major input.
 std::unique_ptr<ConvMethod> DirectMethod(Toolbox& toolbox, const Convolution& conv, Layout input_layout);
+
+std::unique_ptr<ConvMethod> TransposedMethod(Toolbox& toolbox, const Convolution& conv);
 
 // The size of tile with which Winograd's method clearly beats the direct one, or 0.
 int WinogradTile(const Convolution& conv, const Type& result);

@@ -35,7 +35,7 @@ struct Winograd final : public ConvMethod {
         conv(conv),
         tile(tile),
         lanes(toolbox.target().float_lanes()),
-        product(Product::ForColumns(toolbox, conv.output_channels(), Activation::kClamp)),
+        product(toolbox, Product::VectorsFor(toolbox.target(), conv.output_channels()), Activation::kClamp),
         transform_input(toolbox.Code(WinogradInputCode{tile, conv.input_channels() % lanes != 0})),
         transform_output(
             toolbox.Code(WinogradOutputCode{tile, conv.output_channels() % lanes != 0, conv.fusion.activation})) {}

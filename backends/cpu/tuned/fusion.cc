@@ -28,8 +28,8 @@ bool TakeClip(const Graph& graph, const Node& node, Fusion& fusion) {
     if (graph.constant(bound) == nullptr || bound == fusion.bias || bound == fusion.addend) return false;
     bounds.push_back(bound);
   }
-  const Result<ops::Clip> clip =
-      ops::Clip::Parse(node, DType::kFloat32, graph.constant(node.input(1)), graph.constant(node.input(2)));
+  const Result<ops::Clip> clip = ops::Clip::Parse(node, graph.type(fusion.result).dtype, graph.constant(node.input(1)),
+                                                  graph.constant(node.input(2)));
   if (!clip.ok()) return false;
   if (clip->min) fusion.coefficients.alpha = clip->min->DoubleAt(0);
   if (clip->max) fusion.coefficients.beta = clip->max->DoubleAt(0);

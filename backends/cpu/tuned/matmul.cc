@@ -1,7 +1,9 @@
-// MatMul and Gemm in float32. A constant B is packed once; any other is packed into the workspace at each launch.
+// MatMul and Gemm. A constant B is packed once; any other is packed into the workspace at each launch.
+// With 16-bit floats B stays as it is, which halves the traffic, and the rest is computed in float32 in the workspace.
 
 #include "graph/ops/matmul.h"
 
+#include "backends/cpu/compiler/tuned/convert.h"
 #include "backends/cpu/family.h"
 #include "backends/cpu/tuned/fusion.h"
 #include "backends/cpu/tuned/product.h"
@@ -15,12 +17,15 @@ struct MatMul {
   bool transpose_b;
   bool b_is_packed;
   Fusion fusion;
+  EntryPoint widen = nullptr;  // These two only for 16-bit floats.
+  EntryPoint narrow = nullptr;
 };
 
 Result<MatMul> Match(const Scope& scope, NodeId id) {
   const Graph& graph = scope.graph();
   const Node& node = graph.nodes[id];
-  UF_RETURN_IF_ERROR(RequireFloat32(graph, node));
+  const DType dtype = graph.type(node.input(0)).dtype;
+  if (dtype != DType::kFloat16 && dtype != DType::kBfloat16) UF_RETURN_IF_ERROR(RequireFloat32(graph, node));
   MatMul matmul{.a = node.input(0),
                 .b = node.input(1),
                 .b_is_packed = scope.is_constant(node.input(1)) && node.input(0) != node.input(1),
@@ -50,14 +55,15 @@ struct Stack {
     columns = rank == 1 ? 1 : dims[transposed ? 0 : rank - 1];
   }
 
-  void Pack(const Product& product, const float* b, int64_t index, Interval part, float* packed) const {
+  void Pack(const Product& product, const void* b, int64_t index, Interval part, float* packed) const {
     const int64_t column_stride = transposed ? depth : 1;
-    product.Pack({.data = b + index * depth * columns + part.begin * column_stride,
+    const int64_t first = index * depth * columns + part.begin * column_stride;
+    product.Pack({.data = static_cast<const std::byte*>(b) + first * product.element_size(),
                   .depth = depth,
                   .depth_stride = transposed ? 1 : columns,
                   .columns = part.size(),
                   .column_stride = column_stride},
-                 packed + index * product.PackedFloats(depth, columns) + part.begin * depth);
+                 packed + index * product.PackedFloats(depth, columns) + product.PackedFloats(depth, part.begin));
   }
   size_t PackedBytes(const Product& product) const {
     return count * product.PackedFloats(depth, columns) * sizeof(float);
@@ -83,15 +89,57 @@ class MatMulInstance final : public kit::Instance {
       batch = CountOf(geometry_.batch);
     }
     tiling_ = product.Tile(host, batch, rows, b_.depth, b_.columns);
+    if (!matmul.b_is_packed) workspace_floats_ = b_.PackedBytes(product) / sizeof(float);
+    if (matmul.widen == nullptr) return;
+    for (const ValueId id : {matmul.a, matmul.fusion.bias, matmul.fusion.addend, matmul.fusion.result}) {
+      if (id == kNoValue) continue;
+      const int64_t count = CountOf(kit::DimsOf(tensors[id]));
+      wide_copies_.push_back({.id = id, .offset = RoundedUp(workspace_floats_, kLineFloats), .count = count});
+      workspace_floats_ = wide_copies_.back().offset + count;
+    }
+    wide_tensors_.resize(tensors.size());
   }
 
-  size_t workspace_size() const override { return matmul_.b_is_packed ? 0 : b_.PackedBytes(product_); }
+  size_t workspace_size() const override { return workspace_floats_ * sizeof(float); }
 
   Status Launch(const kit::LaunchArgs& args) override {
-    const float* a = FloatsOf(args.tensors()[matmul_.a]);
+    auto* workspace = static_cast<float*>(args.workspace());
     const float* b = FloatsOf(args.tensors()[matmul_.b]);
-    if (!matmul_.b_is_packed) b = PackNow(b, static_cast<float*>(args.workspace()));
-    const EpilogueArguments epilogue = matmul_.fusion.Arguments(args.tensors(), b_.columns);
+    if (!matmul_.b_is_packed) b = PackNow(b, workspace);
+    if (wide_copies_.empty()) {
+      Multiply(args.tensors(), b);
+      return Ok();
+    }
+    const WideCopy& result = wide_copies_.back();
+    for (const WideCopy& copy : wide_copies_) {
+      wide_tensors_[copy.id].data = workspace + copy.offset;
+      if (&copy != &result) Convert(matmul_.widen, {args.tensors()[copy.id].data, workspace + copy.offset}, copy.count);
+    }
+    Multiply(wide_tensors_, b);
+    Convert(matmul_.narrow, {workspace + result.offset, args.tensors()[result.id].data}, result.count);
+    return Ok();
+  }
+
+ private:
+  static constexpr int64_t kLineFloats = 16;
+
+  struct WideCopy {
+    ValueId id;
+    int64_t offset;  // In the workspace.
+    int64_t count;
+  };
+
+  void Convert(EntryPoint code, const CastArguments& arguments, int64_t count) const {
+    const int64_t threads = ThreadsFor(host_, 8.0 * count);
+    ForEachTask(host_, threads, threads, [&](int64_t task, uint32_t) {
+      const Interval share = ShareOf(count, task, threads, kLineFloats);
+      code(&arguments, share.begin, share.end);
+    });
+  }
+
+  void Multiply(kit::Tensors tensors, const float* b) const {
+    const float* a = FloatsOf(tensors[matmul_.a]);
+    const EpilogueArguments epilogue = matmul_.fusion.Arguments(tensors, b_.columns);
     product_.Run(host_, tiling_, [&](int64_t index) {
       MatrixArguments arguments{.a = a, .a_stride = b_.depth, .depth = b_.depth, .b = b, .columns = b_.columns};
       arguments.epilogue = epilogue.From(index * tiling_.rows, 0);
@@ -102,10 +150,8 @@ class MatMulInstance final : public kit::Instance {
       }
       return arguments;
     });
-    return Ok();
   }
 
- private:
   const float* PackNow(const float* b, float* packed) const {
     const int64_t parts = b_.count == 0 ? 0 : PiecesOf(tiling_.threads, b_.count);
     ForEachTask(host_, tiling_.threads, b_.count * parts, [&](int64_t task, uint32_t) {
@@ -121,6 +167,9 @@ class MatMulInstance final : public kit::Instance {
   Stack b_;
   ops::MatMulGeometry geometry_{};
   Tiling tiling_;
+  int64_t workspace_floats_ = 0;
+  std::vector<WideCopy> wide_copies_;  // The result is the last.
+  std::vector<ufb_tensor> wide_tensors_;
 };
 
 class MatMulKernel final : public kit::Kernel {
@@ -132,7 +181,7 @@ class MatMulKernel final : public kit::Kernel {
     const Stack b(constant.dims(), matmul_.transpose_b);
     UF_ASSIGN_OR_RETURN(std::byte * packed, reserve(b.PackedBytes(product_)));
     for (int64_t index = 0; index < b.count; ++index) {
-      b.Pack(product_, constant.data<float>(), index, {0, b.columns}, reinterpret_cast<float*>(packed));
+      b.Pack(product_, constant.data(), index, {0, b.columns}, reinterpret_cast<float*>(packed));
     }
     return Ok();
   }
@@ -160,9 +209,19 @@ KernelResult Make(const kit::KernelSpec& spec, Toolbox& toolbox) {
   UF_ASSIGN_OR_RETURN(MatMul matmul, Match(Scope(spec, use_def), 0));
   const Type& b = spec.graph.type(matmul.b);
   const Dim columns = b.rank() == 1 ? 1 : b[matmul.transpose_b ? 0 : b.rank() - 1];
-  const Activation activation = matmul.fusion.activation;
-  const Product product =
-      columns.is_static() ? Product::ForColumns(toolbox, columns.value(), activation) : Product(toolbox, 2, activation);
+  const int vectors = columns.is_static() ? Product::VectorsFor(toolbox.target(), columns.value()) : 2;
+  // Only weights are large enough to need the code for a single row.
+  const Type& a = spec.graph.type(matmul.a);
+  const Product::Rows rows = matmul.b_is_packed && b.rank() == 2
+                                 ? Product::RowsFor(ProductOf(std::span(*a.shape).first(a.rank() - 1)))
+                                 : Product::Rows::kMany;
+  Scalar element = Scalar::kF32;
+  if (b.dtype != DType::kFloat32) {
+    element = b.dtype == DType::kFloat16 ? Scalar::kF16 : Scalar::kBF16;
+    matmul.widen = toolbox.Code(CastCode{element, Scalar::kF32});
+    matmul.narrow = toolbox.Code(CastCode{Scalar::kF32, element});
+  }
+  const Product product(toolbox, vectors, matmul.fusion.activation, rows, element);
   return std::make_unique<MatMulKernel>(toolbox.host(), std::move(matmul), product);
 }
 

@@ -14,6 +14,32 @@ int64_t EvenPiece(int64_t total, int64_t most) {
   return total <= most ? total : PiecesOf(total, PiecesOf(total, most));
 }
 
+template <class Element>
+void PackPanels(const UnpackedMatrix& b, int64_t width, Element* packed) {
+  constexpr int64_t kRowsAtOnce = 16;  // So that both sides are walked a cache line at a time.
+  const int64_t panel_floats = b.taps * b.depth * width;
+  for (int64_t first_k = 0; first_k < b.depth; first_k += kRowsAtOnce) {
+    const int64_t rows = std::min(kRowsAtOnce, b.depth - first_k);
+    for (int64_t first_column = 0; first_column < b.columns; first_column += width) {
+      const int64_t columns = std::min(width, b.columns - first_column);
+      for (int64_t tap = 0; tap < b.taps; ++tap) {
+        const Element* from =
+            static_cast<const Element*>(b.data) + tap + first_k * b.depth_stride + first_column * b.column_stride;
+        Element* to = packed + first_column / width * panel_floats + (tap * b.depth + first_k) * width;
+        if (columns < width) std::fill_n(to, rows * width, 0);
+        if (b.column_stride == 1) {
+          for (int64_t k = 0; k < rows; ++k) std::copy_n(from + k * b.depth_stride, columns, to + k * width);
+          continue;
+        }
+        for (int64_t column = 0; column < columns; ++column) {
+          for (int64_t k = 0; k < rows; ++k)
+            to[k * width + column] = from[k * b.depth_stride + column * b.column_stride];
+        }
+      }
+    }
+  }
+}
+
 }  // namespace
 
 Interval ShareOf(int64_t total, int64_t index, int64_t parts, int64_t unit) {
@@ -27,8 +53,7 @@ int64_t ThreadsFor(const kit::Host& host, double work) {
   return work < kFewMicroseconds ? 1 : host.thread_count();
 }
 
-Product Product::ForColumns(Toolbox& toolbox, int64_t columns, Activation activation) {
-  const Target& target = toolbox.target();
+int Product::VectorsFor(const Target& target, int64_t columns) {
   const auto cost = [&](int vectors) {
     const double rows = TileRows(target, vectors);
     // Each multiply-add counts once and each load a little; a load of B, which comes from L2, more than one of A.
@@ -38,52 +63,48 @@ Product Product::ForColumns(Toolbox& toolbox, int64_t columns, Activation activa
   for (int vectors = 2; vectors <= target.vector_registers / 8; ++vectors) {
     if (cost(vectors) < cost(best)) best = vectors;
   }
-  return {toolbox, best, activation};
+  return best;
 }
 
-Product::Product(Toolbox& toolbox, int vectors, Activation activation)
+Product::Rows Product::RowsFor(const Dim& rows) {
+  if (!rows.is_static()) return Rows::kAny;
+  return rows == 1 ? Rows::kOne : Rows::kMany;
+}
+
+Product::Product(Toolbox& toolbox, int vectors, Activation activation, Rows rows, Scalar b)
     : width_(vectors * toolbox.target().float_lanes()),
       tile_rows_(TileRows(toolbox.target(), vectors)),
-      partial_sums_(toolbox.Code(MatrixCode{vectors, Activation::kClamp})),
-      final_sums_(activation == Activation::kClamp ? partial_sums_ : toolbox.Code(MatrixCode{vectors, activation})) {}
+      element_size_(SizeOf(b)),
+      rows_(rows) {
+  if (rows != Rows::kMany) single_row_ = toolbox.Code(MatrixRowCode{vectors, activation, b});
+  if (rows == Rows::kOne) return;
+  partial_sums_ = toolbox.Code(MatrixCode{vectors, Activation::kClamp, b});
+  final_sums_ = activation == Activation::kClamp ? partial_sums_ : toolbox.Code(MatrixCode{vectors, activation, b});
+}
 
 void Product::Pack(const UnpackedMatrix& b, float* packed) const {
-  constexpr int64_t kRowsAtOnce = 16;  // So that both sides are walked a cache line at a time.
-  const int64_t panel_floats = b.taps * b.depth * width_;
-  for (int64_t first_k = 0; first_k < b.depth; first_k += kRowsAtOnce) {
-    const int64_t rows = std::min(kRowsAtOnce, b.depth - first_k);
-    for (int64_t first_column = 0; first_column < b.columns; first_column += width_) {
-      const int64_t columns = std::min(width_, b.columns - first_column);
-      for (int64_t tap = 0; tap < b.taps; ++tap) {
-        const float* from = b.data + tap + first_k * b.depth_stride + first_column * b.column_stride;
-        float* to = packed + first_column / width_ * panel_floats + (tap * b.depth + first_k) * width_;
-        if (columns < width_) std::fill_n(to, rows * width_, 0.0F);
-        if (b.column_stride == 1) {
-          for (int64_t k = 0; k < rows; ++k) std::copy_n(from + k * b.depth_stride, columns, to + k * width_);
-          continue;
-        }
-        for (int64_t column = 0; column < columns; ++column) {
-          for (int64_t k = 0; k < rows; ++k)
-            to[k * width_ + column] = from[k * b.depth_stride + column * b.column_stride];
-        }
-      }
-    }
-  }
+  if (element_size_ == sizeof(float)) return PackPanels(b, width_, packed);
+  PackPanels(b, width_, reinterpret_cast<uint16_t*>(packed));
+}
+
+MatrixArguments Product::ColumnsOf(const MatrixArguments& whole, Interval columns) const {
+  MatrixArguments part = whole;
+  part.b += PackedFloats(whole.taps * whole.depth, columns.begin);
+  part.panel_stride = whole.taps * whole.depth * width_;
+  part.columns = columns.size();
+  part.epilogue = whole.epilogue.From(0, columns.begin);
+  return part;
 }
 
 void Product::Run(const MatrixArguments& whole, Interval rows, Interval columns) const {
   if (rows.size() <= 0 || columns.size() <= 0) return;
   const int64_t total_depth = whole.taps * whole.depth;
   const int64_t tiles = PiecesOf(rows.size(), tile_rows_);
-  MatrixArguments pass = whole;
-  pass.panel_stride = total_depth * width_;
-  pass.columns = columns.size();
-  pass.prefetch_step = PiecesOf(width_ * sizeof(float), tiles);
-  pass.epilogue = whole.epilogue.From(0, columns.begin);
-  const float* panels = whole.b + columns.begin * total_depth;
+  MatrixArguments pass = ColumnsOf(whole, columns);
+  pass.prefetch_step = PiecesOf(width_ * element_size_, tiles);
+  const float* panels = pass.b;
   const float* following_panel = panels + PackedFloats(total_depth, columns.size());
   if (total_depth <= kLongestPass) {
-    pass.b = panels;
     pass.after_last_panel = following_panel;
     return final_sums_(&pass, rows.begin, rows.end);
   }
@@ -98,10 +119,10 @@ void Product::Run(const MatrixArguments& whole, Interval rows, Interval columns)
     pass.tap_offsets = whole.tap_offsets + tap;
     pass.taps = std::min(taps_per_pass, whole.taps - tap);
     pass.depth = std::min(depth_per_pass, whole.depth - k);
-    pass.b = panels + done * width_;
+    pass.b = panels + PackedFloats(done, width_);
     done += pass.taps * pass.depth;
     const bool last = done == total_depth;
-    pass.after_last_panel = last ? following_panel : panels + done * width_;
+    pass.after_last_panel = last ? following_panel : panels + PackedFloats(done, width_);
     const EpilogueArguments bounds = last ? whole.epilogue : EpilogueArguments();
     pass.epilogue.alpha = bounds.alpha;
     pass.epilogue.beta = bounds.beta;
@@ -116,13 +137,22 @@ Tiling Product::Tile(const kit::Host& host, int64_t batch, int64_t rows, int64_t
   // A few rows take as long as a whole tile, since the time goes into fetching B.
   const int64_t threads = ThreadsFor(host, double(batch) * std::max(rows, tile_rows_) * depth * columns);
   // All threads read the whole of one operand, so let that be the smaller.
-  Tiling tiling{.threads = threads, .batch = batch, .rows = rows, .threads_own_rows = rows > columns};
+  Tiling tiling{.threads = threads,
+                .batch = batch,
+                .rows = rows,
+                .threads_own_rows = rows > columns,
+                .single_row = rows == 1 && rows_ != Rows::kMany};
   if (batch == 0 || rows == 0 || columns == 0) return tiling;
 
   const int64_t tiles = PiecesOf(rows, tile_rows_);
   const int64_t panels = PiecesOf(columns, width_);
   const int64_t wanted = threads == 1 ? 1 : PiecesOf(threads * kTasksPerThread, batch);
   const int64_t sharers = PiecesOf(threads, batch);
+  if (tiling.single_row) {
+    tiling.row_parts = 1;
+    tiling.column_parts = std::min(PiecesOf(panels, kRowStreams), wanted);
+    return tiling;
+  }
   const int64_t pass_depth = std::clamp<int64_t>(EvenPiece(depth, kLongestPass), 1, kLongestPass);
   const int64_t fewest_row_parts = PiecesOf(rows * pass_depth, kCachedFloats);
   if (!tiling.threads_own_rows) {
@@ -140,6 +170,11 @@ Tiling Product::Tile(const kit::Host& host, int64_t batch, int64_t rows, int64_t
 }
 
 void Product::RunPart(const MatrixArguments& whole, const Tiling& tiling, int64_t part) const {
+  if (tiling.single_row) {
+    const Interval columns = ShareOf(whole.columns, part, tiling.column_parts, kRowStreams * width_);
+    const MatrixArguments own = ColumnsOf(whole, columns);
+    return single_row_(&own, 0, 1);
+  }
   const int64_t row_part = tiling.threads_own_rows ? part / tiling.column_parts : part % tiling.row_parts;
   const int64_t column_part = tiling.threads_own_rows ? part % tiling.column_parts : part / tiling.row_parts;
   Run(whole, ShareOf(tiling.rows, row_part, tiling.row_parts, tile_rows_),

@@ -35,7 +35,7 @@ void ForEachTask(const kit::Host& host, int64_t threads, int64_t tasks, const au
 
 // B before it is packed: element [tap * depth + k, column] is data[tap + k * depth_stride + column * column_stride].
 struct UnpackedMatrix {
-  const float* data;
+  const void* data;
   int64_t taps = 1;
   int64_t depth;
   int64_t depth_stride;
@@ -51,17 +51,27 @@ struct Tiling {
   int64_t row_parts;
   int64_t column_parts;
   bool threads_own_rows;  // Else they own columns.
+  bool single_row;
 };
 
 class Product {
  public:
-  // With the panel width that wastes least on this many columns.
-  static Product ForColumns(Toolbox& toolbox, int64_t columns, Activation activation);
-  Product(Toolbox& toolbox, int vectors, Activation activation);
+  // The number of rows that A will have. It decides which code is compiled.
+  enum class Rows : uint8_t { kMany, kOne, kAny };
+
+  // The width of panel, in vectors, that wastes least on this many columns.
+  static int VectorsFor(const Target& target, int64_t columns);
+  static Rows RowsFor(const Dim& rows);
+  // A product that may have one row must have one tap.
+  Product(Toolbox& toolbox, int vectors, Activation activation, Rows rows = Rows::kMany, Scalar b = Scalar::kF32);
 
   int64_t width() const { return width_; }
   int64_t tile_rows() const { return tile_rows_; }
-  int64_t PackedFloats(int64_t depth, int64_t columns) const { return depth * RoundedUp(columns, width_); }
+  int64_t element_size() const { return element_size_; }
+  // The room that B takes, whatever its elements are.
+  int64_t PackedFloats(int64_t depth, int64_t columns) const {
+    return depth * RoundedUp(columns, width_) * element_size_ / 4;
+  }
   void Pack(const UnpackedMatrix& b, float* packed) const;
 
   // Computes a block of the result on this thread. `columns` starts at a panel. Of `whole`, the members that concern
@@ -78,12 +88,16 @@ class Product {
   }
 
  private:
+  MatrixArguments ColumnsOf(const MatrixArguments& whole, Interval columns) const;
   void RunPart(const MatrixArguments& whole, const Tiling& tiling, int64_t part) const;
 
   int64_t width_;
   int64_t tile_rows_;
-  EntryPoint partial_sums_;
-  EntryPoint final_sums_;  // With the activation.
+  int64_t element_size_;  // Of B.
+  Rows rows_;
+  EntryPoint partial_sums_ = nullptr;
+  EntryPoint final_sums_ = nullptr;  // With the activation.
+  EntryPoint single_row_ = nullptr;
 };
 
 }  // namespace upflow::cpu

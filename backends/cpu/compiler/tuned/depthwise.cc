@@ -22,6 +22,8 @@ class DepthwiseWriter {
         code_(code),
         lanes_(b.target().float_lanes()),
         epilogue_(b, offsetof(Arguments, epilogue), code.activation),
+        width_(b.Argument(offsetof(Arguments, width))),
+        pixel_stride_(b.Argument(offsetof(Arguments, pixel_stride))),
         strip_(b.StackArray(kF32, kStrip * lanes_)) {
     for (int output = 0; output < kStrip; ++output) {
       for (int tap = 0; tap < code.kernel_x; ++tap) {
@@ -58,8 +60,6 @@ class DepthwiseWriter {
 
   void SumStrip(const Value& y, const Value& x, const Value& channel, const Value& mask) {
     const Value kernel_y = b_.Argument(offsetof(Arguments, kernel_y));
-    const Value width = b_.Argument(offsetof(Arguments, width));
-    const Value pixel_stride = b_.Argument(offsetof(Arguments, pixel_stride));
     const Value top = y * b_.Argument(offsetof(Arguments, stride_y)) - b_.Argument(offsetof(Arguments, pad_top));
     const Value left = x * code_.stride_x - b_.Argument(offsetof(Arguments, pad_left));
     const Pointer weights =
@@ -72,7 +72,7 @@ class DepthwiseWriter {
       const Value row = top + tap_y * b_.Argument(offsetof(Arguments, dilation_y));
       b_.If(IsWithin(row, b_.Argument(offsetof(Arguments, height))), [&] {
         const Pointer input = b_.PointerArgument(offsetof(Arguments, input), kF32) + channel;
-        AddRow(input + (row * width + left) * pixel_stride, left, weights + tap_y * (code_.kernel_x * lanes_), mask,
+        AddRow(input + (row * width_ + left) * pixel_stride_, left, weights + tap_y * (code_.kernel_x * lanes_), mask,
                sums);
       });
     });
@@ -86,9 +86,9 @@ class DepthwiseWriter {
     for (int tap = 0; tap < code_.kernel_x; ++tap) weights[tap] = (row_weights + tap * lanes_).Load(lanes_);
     int previous = 0;
     for (const auto& column : uses_) {
-      pixel = pixel + b_.Argument(offsetof(Arguments, pixel_stride)) * (column.first - previous);
+      pixel = pixel + pixel_stride_ * (column.first - previous);
       previous = column.first;
-      b_.If(IsWithin(left + column.first, b_.Argument(offsetof(Arguments, width))), [&] {
+      b_.If(IsWithin(left + column.first, width_), [&] {
         const Value input = pixel.Load(lanes_, mask);
         for (const auto [output, tap] : column.second)
           sums[output].Set(MulAdd(input, weights[tap], sums[output].Get()));
@@ -100,6 +100,8 @@ class DepthwiseWriter {
   DepthwiseCode code_;
   int lanes_;
   EpilogueWriter epilogue_;
+  Value width_;
+  Value pixel_stride_;
   Pointer strip_;
   std::map<int, std::vector<Use>> uses_;  // By input column, from the strip's first.
 };

@@ -1,5 +1,6 @@
 #include "backends/cpu/compiler/tuned/matrix.h"
 
+#include <bit>
 #include <vector>
 
 #include "backends/cpu/compiler/builder.h"
@@ -11,7 +12,27 @@ namespace {
 using enum Scalar;
 using Arguments = MatrixArguments;
 
-constexpr int kLineFloats = 16;
+constexpr int kLineBytes = 64;
+
+void Prefetch(const Pointer& bytes, int count) {
+  for (int i = 0; i < count; i += kLineBytes) (bytes + i).Prefetch(Pointer::Cache::kL2);
+}
+
+// Adds one column of A times one row of a panel to `sums`, which has the vectors of each row in turn.
+void AddOuterProduct(std::span<const Pointer> a_rows, const Value& a_offset, const Pointer& b_row,
+                     std::span<const Variable> sums) {
+  const int lanes = a_offset.builder().target().float_lanes();
+  std::vector<Value> b_vectors(sums.size() / a_rows.size());
+  for (size_t i = 0; i < b_vectors.size(); ++i) b_vectors[i] = Cast((b_row + i * lanes).Load(lanes), kF32);
+  auto sum = sums.begin();
+  for (const Pointer& a_row : a_rows) {
+    const Value a = Broadcast((a_row + a_offset).Load(), lanes);
+    for (const Value& b : b_vectors) {
+      sum->Set(MulAdd(a, b, sum->Get()));
+      ++sum;
+    }
+  }
+}
 
 // Sums are kept in registers, by one loop for each height of tile. All heights then share one epilogue, which is a
 // loop over a copy of the sums on the stack: that keeps the code small and quick to compile.
@@ -20,6 +41,7 @@ class MatrixWriter {
   MatrixWriter(Builder& b, const MatrixCode& code)
       : b_(b),
         lanes_(b.target().float_lanes()),
+        b_element_(code.b),
         vectors_(code.vectors),
         width_(vectors_ * lanes_),
         tile_rows_(TileRows(b.target(), vectors_)),
@@ -33,21 +55,32 @@ class MatrixWriter {
     const Value panel_stride = b_.Argument(offsetof(Arguments, panel_stride));
     b_.For(0, (columns + (width_ - 1)) / width_, [&](const Value& index) {
       const Value columns_left = columns - index * width_;
-      panel_ = b_.PointerArgument(offsetof(Arguments, b), kF32) + index * panel_stride;
+      panel_ = b_.PointerArgument(offsetof(Arguments, b), b_element_) + index * panel_stride;
       next_panel_ = Select(columns_left > width_, panel_ + panel_stride,
-                           b_.PointerArgument(offsetof(Arguments, after_last_panel), kF32));
+                           b_.PointerArgument(offsetof(Arguments, after_last_panel), b_element_));
       prefetched_.Set(0);
       const EpilogueWriter::Columns operands = epilogue_.From(index * width_);
-      b_.For(b_.begin(), b_.end(), tile_rows_, [&](const Value& row) {
-        const Value rows = Min(b_.end() - row, tile_rows_);
-        PrepareRows(row, rows, operands);
-        SumAnyHeight(rows, tile_rows_);
-        Finish(row, rows, columns_left, operands);
-      });
+      const Variable next_row = b_.Declare(b_.begin());
+      b_.While([&] { return next_row.Get() < b_.end(); },
+               [&] {
+                 const Value row = next_row.Get();
+                 const Value rows = HeightFor(b_.end() - row, tile_rows_);
+                 PrepareRows(row, rows, operands);
+                 SumAnyHeight(rows, tile_rows_);
+                 Finish(row, rows, columns_left, operands);
+                 next_row.Set(row + rows);
+               });
     });
   }
 
  private:
+  // The rows that are left after the full tiles go in powers of two.
+  static int NextShorter(int height) { return std::bit_floor(unsigned(height - 1)); }
+
+  static Value HeightFor(const Value& rows_left, int tallest) {
+    return tallest == 1 ? 1 : Select(rows_left >= tallest, tallest, HeightFor(rows_left, NextShorter(tallest)));
+  }
+
   void PrepareRows(const Value& first, const Value& rows, const EpilogueWriter::Columns& operands) {
     const Pointer table = b_.PointerArgument(offsetof(Arguments, row_offsets), kI64);
     b_.For(0, rows, [&](const Value& i) {
@@ -55,13 +88,13 @@ class MatrixWriter {
       b_.If(
           table.IsNull(), [&] { (row_starts_ + i).Store(row * b_.Argument(offsetof(Arguments, a_stride))); },
           [&] { (row_starts_ + i).Store((table + row).Load()); });
-      for (int column = 0; column < width_; column += kLineFloats) epilogue_.Prefetch(operands, row, column);
+      for (int column = 0; column < width_; column += kLineBytes / 4) epilogue_.Prefetch(operands, row, column);
     });
   }
 
   void SumAnyHeight(const Value& rows, int tallest) {
     if (tallest == 1) return Sum(1);
-    b_.If(rows >= tallest, [&] { Sum(tallest); }, [&] { SumAnyHeight(rows, tallest - 1); });
+    b_.If(rows >= tallest, [&] { Sum(tallest); }, [&] { SumAnyHeight(rows, NextShorter(tallest)); });
   }
 
   void Sum(int rows) {
@@ -83,24 +116,10 @@ class MatrixWriter {
     for (int i = 0; i < rows * vectors_; ++i) (sums_ + i * lanes_).Store(sums[i].Get());
   }
 
-  void AddOuterProduct(std::span<const Pointer> a_rows, const Value& a_offset, const Pointer& b_row,
-                       std::span<const Variable> sums) const {
-    std::vector<Value> b_vectors(vectors_);
-    for (int i = 0; i < vectors_; ++i) b_vectors[i] = (b_row + i * lanes_).Load(lanes_);
-    for (size_t row = 0; row < a_rows.size(); ++row) {
-      const Value a = Broadcast((a_rows[row] + a_offset).Load(), lanes_);
-      for (int i = 0; i < vectors_; ++i) {
-        const Variable& sum = sums[row * vectors_ + i];
-        sum.Set(MulAdd(a, b_vectors[i], sum.Get()));
-      }
-    }
-  }
-
   // A short tile may be the only one, and then has the whole of the next panel to fetch. Full tiles share the work.
   void PrefetchNextPanel(int rows) {
-    const int floats = rows < tile_rows_ ? width_ : width_ / 2;
-    const Pointer ahead = (next_panel_.As(kU8) + prefetched_.Get()).As(kF32);
-    for (int i = 0; i < floats; i += kLineFloats) (ahead + i).Prefetch(Pointer::Cache::kL2);
+    const int bytes = (rows < tile_rows_ ? width_ : width_ / 2) * SizeOf(b_element_);
+    Prefetch(next_panel_.As(kU8) + prefetched_.Get(), bytes);
     prefetched_.Set(prefetched_.Get() + b_.Argument(offsetof(Arguments, prefetch_step)));
   }
 
@@ -127,6 +146,7 @@ class MatrixWriter {
 
   Builder& b_;
   int lanes_;
+  Scalar b_element_;
   int vectors_;
   int width_;
   int tile_rows_;
@@ -141,5 +161,41 @@ class MatrixWriter {
 }  // namespace
 
 void Generate(Builder& b, const MatrixCode& code) { MatrixWriter(b, code).Write(); }
+
+void Generate(Builder& b, const MatrixRowCode& code) {
+  constexpr int kBytesAhead = 2048;
+  const int lanes = b.target().float_lanes();
+  const int width = code.vectors * lanes;
+  const EpilogueWriter epilogue(b, offsetof(Arguments, epilogue), code.activation);
+  const Pointer a = b.PointerArgument(offsetof(Arguments, a), kF32);
+  const Value columns = b.Argument(offsetof(Arguments, columns));
+  const Value last_panel = (columns - 1) / width;
+  const Pointer stored = b.StackArray(kF32, kRowStreams * width);
+  b.For(0, last_panel + 1, kRowStreams, [&](const Value& first_panel) {
+    std::vector<Pointer> panels;
+    std::vector<Variable> sums;
+    for (int i = 0; i < kRowStreams; ++i) {
+      panels.push_back(b.PointerArgument(offsetof(Arguments, b), code.b) +
+                       Min(first_panel + i, last_panel) * b.Argument(offsetof(Arguments, panel_stride)));
+      for (int j = 0; j < code.vectors; ++j) sums.push_back(b.Declare(b.Constant({kF32, lanes}, 0)));
+    }
+    b.For(0, b.Argument(offsetof(Arguments, depth)), [&](const Value& k) {
+      for (int i = 0; i < kRowStreams; ++i) {
+        const Pointer b_row = panels[i] + k * width;
+        AddOuterProduct({&a, 1}, k, b_row, std::span(sums).subspan(i * code.vectors, code.vectors));
+        Prefetch(b_row.As(kU8) + kBytesAhead, width * SizeOf(code.b));
+      }
+    });
+    for (size_t i = 0; i < sums.size(); ++i) (stored + i * lanes).Store(sums[i].Get());
+
+    const Value first_column = first_panel * width;
+    b.For(first_column, Min(first_column + kRowStreams * width, columns), lanes, [&](const Value& column) {
+      const Value mask = b.FirstLanes(columns - column, lanes);
+      const EpilogueWriter::Columns operands = epilogue.From(column);
+      const Value sum = (stored + (column - first_column)).Load(lanes);
+      epilogue.Store(sum, epilogue.LoadBias(operands, 0, mask), operands, 0, 0, mask);
+    });
+  });
+}
 
 }  // namespace upflow::cpu

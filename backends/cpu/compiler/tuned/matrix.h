@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <string_view>
 
+#include "backends/cpu/compiler/scalar.h"
 #include "backends/cpu/compiler/target.h"
 #include "backends/cpu/compiler/tuned/epilogue.h"
 
@@ -18,7 +19,8 @@ struct MatrixCode {
   static constexpr std::string_view kFamily = "matrix";
   int vectors;  // Across a panel of B.
   Activation activation;
-  void Fields(auto& visit) { visit(vectors, activation); }
+  Scalar b = Scalar::kF32;
+  void Fields(auto& visit) { visit(vectors, activation, b); }
 };
 
 // The rows whose sums fit in registers beside one row of a panel and one element of A. Each also takes an address
@@ -32,7 +34,8 @@ inline constexpr int64_t kOnlyTap[] = {0};
 
 // A is read where it lies. A row of it is `taps` runs of `depth` elements, which lets it be a convolution's window:
 //   A[row, tap * depth + k] = a[start of row + tap_offsets[tap] + k * a_step]
-// B is packed in panels, each [taps * depth][vectors * lanes], the last one padded. Offsets and strides count floats.
+// B is packed in panels, each [taps * depth][vectors * lanes], the last one padded. Its elements may be 16-bit floats.
+// Offsets and strides count elements.
 struct MatrixArguments {
   const float* a = nullptr;
   int64_t a_stride = 0;                  // A row starts at row * a_stride,
@@ -52,6 +55,19 @@ struct MatrixArguments {
   EpilogueArguments epilogue;
 };
 
+// The same product for a single row with a single tap, where all the time goes into fetching B. It reads kRowStreams
+// panels at once, since a core gets more from memory through several streams than through one.
+struct MatrixRowCode {
+  static constexpr std::string_view kFamily = "matrix-row";
+  int vectors;
+  Activation activation;
+  Scalar b = Scalar::kF32;
+  void Fields(auto& visit) { visit(vectors, activation, b); }
+};
+
+inline constexpr int kRowStreams = 4;
+
 void Generate(Builder& b, const MatrixCode& code);
+void Generate(Builder& b, const MatrixRowCode& code);
 
 }  // namespace upflow::cpu

@@ -1,0 +1,267 @@
+// The tuned kernels against the reference backend, on every target that this machine runs.
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <random>
+#include <string>
+#include <upflow/upflow.hpp>
+#include <vector>
+
+#include "backends/cpu/compiler/target.h"
+#include "graph/base/format.h"
+#include "tests/support/onnx_text.h"
+
+namespace upflow::cpu {
+namespace {
+
+struct Operand {
+  std::string name;
+  uf::Dims dims;
+};
+
+struct Case {
+  std::string name;
+  std::vector<Operand> inputs;
+  std::vector<Operand> constants;
+  std::string nodes;        // They compute y, and may use the constants `zero` and `six`.
+  size_t dynamic_axes = 0;  // This many leading extents of each input are symbols.
+  bool fuses = false;       // One tuned kernel takes all nodes.
+};
+
+std::vector<float> RandomFloats(const uf::Dims& dims, std::mt19937& random) {
+  size_t count = 1;
+  for (const int64_t extent : dims) count *= extent;
+  std::vector<float> numbers(count);
+  for (float& number : numbers) number = float(int(random() % 2001) - 1000) / 1000;
+  return numbers;
+}
+
+std::string ModelOf(const Case& test, std::mt19937& random) {
+  std::vector<std::string> inputs;
+  for (const auto& [name, dims] : test.inputs) {
+    std::vector<std::string> extents;
+    for (size_t axis = 0; axis < dims.size(); ++axis) {
+      extents.push_back(axis < test.dynamic_axes ? fmt::format("n{}_{}", axis, dims[axis])
+                                                 : std::to_string(dims[axis]));
+    }
+    inputs.push_back(fmt::format("float[{}] {}", Joined(extents), name));
+  }
+  std::vector<std::string> constants = {"float zero = {0}", "float six = {6}"};
+  for (const auto& [name, dims] : test.constants) {
+    constants.push_back(fmt::format("float[{}] {} = {{{}}}", Joined(dims), name, Joined(RandomFloats(dims, random))));
+  }
+  return testing::OnnxFromText(
+      fmt::format("g ({}) => (y) <{}> {{ {} }}", Joined(inputs), Joined(constants), test.nodes));
+}
+
+std::string Attention(std::string_view heads_inner, bool masked, std::string_view more = "") {
+  return fmt::format("y = upflow.ScaledDotProductAttention<scale = 0.7, heads_inner = [{}]{}>(q, k, v{})", heads_inner,
+                     more, masked ? ", mask" : "");
+}
+
+// x w + b in the ONNX type `to`, on -1, 0 and 1 alone, with which 16-bit floats are exact.
+std::string Narrowed(int to) {
+  std::string nodes;
+  for (const char name : {'x', 'w', 'b'})
+    nodes += fmt::format("{0}1 = Round({0}) {0}2 = Cast<to = {1}>({0}1) ", name, to);
+  return nodes + "p = MatMul(x2, w2) s = Add(p, b2) y = Cast<to = 1>(s)";
+}
+
+std::vector<Case> Cases() {
+  std::vector<Case> cases = {
+      {"MatMulWithBiasResidualAndGelu",
+       {{"x", {2, 23, 70}}, {"r", {2, 23, 101}}},
+       {{"w", {70, 101}}, {"b", {101}}},
+       "p = MatMul(x, w) s = Add(b, p) t = Add(s, r) y = Gelu(t)",
+       2,
+       true},
+      {"MatMulInSeveralPasses",
+       {{"x", {15, 1601}}, {"r", {15, 20}}},
+       {{"w", {1601, 20}}},
+       "p = MatMul(x, w) s = Add(p, r) y = Relu(s)",
+       1,
+       true},
+      {"MatMulOfOneRow",
+       {{"x", {1, 1, 90}}},
+       {{"w", {90, 443}}, {"b", {443}}},
+       "p = MatMul(x, w) s = Add(p, b) y = Gelu<approximate = \"tanh\">(s)",
+       2,
+       true},
+      {"MatMulOfManyRows", {{"x", {1003, 24}}}, {{"w", {24, 16}}}, "p = MatMul(x, w) y = Tanh(p)", 0, true},
+      {"MatMulBroadcastsBatches", {{"x", {3, 1, 19, 40}}, {"z", {4, 40, 35}}}, {}, "y = MatMul(x, z)"},
+      {"MatMulOfABatchOfWeights", {{"x", {9, 8}}}, {{"w", {3, 8, 5}}}, "y = MatMul(x, w)"},
+      {"MatMulOfVectors", {{"x", {33}}, {"z", {33}}}, {}, "y = MatMul(x, z)"},
+      {"MatMulByAVector", {{"x", {2, 7, 33}}}, {{"w", {33}}, {"b", {7}}}, "p = MatMul(x, w) y = Add(p, b)"},
+      {"MatMulWithoutRows", {{"x", {0, 8}}}, {{"w", {8, 5}}}, "y = MatMul(x, w)", 1},
+      {"MatMulWithoutDepth", {{"x", {3, 0}}, {"z", {0, 5}}}, {{"b", {5}}}, "p = MatMul(x, z) y = Add(p, b)", 2},
+      {"GemmTransposedAndScaled",
+       {{"x", {5, 800}}},
+       {{"w", {37, 800}}, {"b", {1, 37}}},
+       "p = Gemm<transB = 1, alpha = 0.01>(x, w, b) y = Sigmoid(p)",
+       0,
+       true},
+
+      {"MatMulInFloat16", {{"x", {11, 21}}}, {{"w", {21, 70}}, {"b", {70}}}, Narrowed(10)},
+      {"MatMulOfOneRowInBfloat16", {{"x", {1, 21}}}, {{"w", {21, 250}}, {"b", {250}}}, Narrowed(16), 1},
+      {"MatMulInteger",
+       {{"x", {2, 7, 301}}},
+       {{"w", {301, 75}}, {"z", {75}}},
+       "s = Constant<value_float = 127.0>() v = Mul(w, s) q = Cast<to = 3>(v) u = Mul(z, s) o = Cast<to = 3>(u) "
+       "a, scale, point = DynamicQuantizeLinear(x) p = MatMulInteger(a, q, point, o) y = Cast<to = 1>(p)",
+       2},
+
+      {"ConvTransposeThatUpsamples",
+       {{"x", {2, 20, 9, 11}}},
+       {{"w", {20, 18, 4, 4}}, {"b", {18}}},
+       "c = ConvTranspose<strides = [2, 2], pads = [1, 1, 1, 1]>(x, w, b) y = Relu(c)",
+       1,
+       true},
+      {"ConvTransposeWithGaps",
+       {{"x", {1, 6, 5, 7}}},
+       {{"w", {6, 5, 2, 3}}, {"b", {10}}},
+       "y = ConvTranspose<group = 2, strides = [3, 2], dilations = [1, 2], output_padding = [2, 1], pads = [0, 5, 1, "
+       "0]>(x, w, b)"},
+      {"ConvTransposeOfALongLine",
+       {{"x", {1, 32, 200}}},
+       {{"w", {32, 16, 7}}},
+       "y = ConvTranspose<strides = [3], output_shape = [606]>(x, w)"},
+      {"ConvOfAnImage",
+       {{"x", {2, 3, 37, 41}}},
+       {{"w", {20, 3, 7, 7}}, {"b", {20}}},
+       "c = Conv<strides = [2, 2], pads = [3, 3, 3, 3]>(x, w, b) y = Clip(c, zero, six)",
+       1,
+       true},
+      {"ConvGroupedAndDilated",
+       {{"x", {1, 12, 11, 14}}},
+       {{"w", {15, 4, 3, 2}}},
+       "c = Conv<group = 3, dilations = [2, 3], strides = [1, 2], pads = [0, 4, 2, 1]>(x, w) y = LeakyRelu(c)"},
+      {"ConvStridedPointwise",
+       {{"x", {2, 24, 9, 8}}, {"r", {2, 40, 5, 4}}},
+       {{"w", {40, 24, 1, 1}}},
+       "c = Conv<strides = [2, 2]>(x, w) s = Add(r, c) y = Relu(s)",
+       0,
+       true},
+      {"ConvInSeveralPasses",
+       {{"x", {1, 100, 7, 7}}},
+       {{"w", {8, 100, 3, 3}}, {"b", {8}}},
+       "c = Conv<strides = [2, 2], auto_pad = \"SAME_UPPER\">(x, w, b) y = HardSwish(c)"},
+      {"ConvWithWeightsAsInput", {{"x", {2, 6, 30}}, {"w", {7, 6, 5}}}, {}, "y = Conv<pads = [2, 1]>(x, w)"},
+      {"ConvOfAVolume",
+       {{"x", {1, 5, 6, 7, 8}}},
+       {{"w", {9, 5, 2, 3, 3}}},
+       "y = Conv<pads = [1, 0, 1, 0, 2, 1], strides = [2, 1, 2]>(x, w)"},
+      {"ConvWithoutImages", {{"x", {0, 8, 5, 5}}}, {{"w", {4, 8, 3, 3}}}, "y = Conv(x, w)", 1},
+      {"ConvWithAChannelMultiplier", {{"x", {1, 5, 8, 8}}}, {{"w", {10, 1, 3, 3}}}, "y = Conv<group = 5>(x, w)"},
+
+      {"WinogradOfManyTiles",
+       {{"x", {2, 35, 33, 30}}, {"r", {2, 41, 33, 30}}},
+       {{"w", {41, 35, 3, 3}}, {"b", {41}}},
+       "c = Conv<pads = [1, 1, 1, 1]>(x, w, b) s = Add(c, r) y = Relu(s)",
+       0,
+       true},
+      {"WinogradOfFewTiles", {{"x", {1, 64, 15, 18}}}, {{"w", {48, 64, 3, 3}}}, "y = Conv<pads = [0, 2, 1, 0]>(x, w)"},
+      {"WinogradOfSmallTiles", {{"x", {1, 96, 5, 6}}}, {{"w", {96, 96, 3, 3}}}, "y = Conv<pads = [1, 1, 1, 1]>(x, w)"},
+
+      {"Depthwise",
+       {{"x", {2, 37, 19, 17}}},
+       {{"w", {37, 1, 3, 3}}, {"b", {37}}},
+       "c = Conv<group = 37, pads = [1, 1, 1, 1]>(x, w, b) g = Sigmoid(c) y = Mul(c, g)",
+       1,
+       true},
+      {"DepthwiseDilatedAlongALine",
+       {{"x", {1, 16, 50}}},
+       {{"w", {16, 1, 4}}},
+       "y = Conv<group = 16, pads = [9, 0], dilations = [3]>(x, w)"},
+      {"DepthwiseAfterAnExpansion",
+       {{"x", {2, 8, 61, 58}}},
+       {{"e", {100, 8, 1, 1}}, {"a", {100}}, {"w", {100, 1, 5, 5}}, {"b", {100}}},
+       "p = Conv(x, e, a) r = Clip(p, zero, six) c = Conv<group = 100, strides = [2, 2], pads = [2, 2, 2, 2]>(r, w, b) "
+       "g = HardSigmoid(c) y = Mul(g, c)",
+       1,
+       true},
+
+      {"AttentionWithHeadsInner",
+       {{"q", {2, 45, 3, 20}}, {"k", {2, 53, 3, 20}}, {"v", {2, 53, 3, 36}}, {"mask", {2, 1, 45, 53}}},
+       {},
+       Attention("1, 1, 1, 1", true),
+       2},
+      {"AttentionOfOneQuery",
+       {{"q", {2, 4, 1, 32}}, {"k", {1, 4, 900, 32}}, {"v", {1, 4, 900, 32}}, {"mask", {900}}},
+       {},
+       Attention("0, 0, 0, 0", true)},
+      {"AttentionOfOneHead",
+       {{"q", {1, 1, 130, 8}}, {"k", {1, 1, 130, 8}}, {"v", {1, 1, 130, 8}}},
+       {},
+       Attention("0, 0, 0, 0", false)},
+      {"AttentionWithQueriesMaskedWholly",
+       {{"q", {1, 2, 20, 8}}, {"k", {1, 2, 9, 8}}, {"v", {1, 2, 9, 8}}, {"m", {20, 1}}},
+       {},
+       "r = Relu(m) mask = Log(r) " + Attention("0, 0, 0, 1", true, ", nan_to_zero = 1")},
+      {"AttentionWithoutKeys",
+       {{"q", {1, 2, 3, 8}}, {"k", {1, 2, 0, 8}}, {"v", {1, 2, 0, 8}}},
+       {},
+       Attention("0, 0, 0, 0", false),
+       3},
+  };
+  return cases;
+}
+
+// A CPU device for a target, or the reference. Cases share them, and so the code that they have compiled.
+const uf::Device& SharedDevice(const std::string& target, uint32_t threads) {
+  static std::map<std::pair<std::string, uint32_t>, uf::Device> devices;
+  uf::Device& device = devices[{target, threads}];
+  if (device) return device;
+  const auto runtime = uf::Runtime::Create({.threads = threads, .cache_dir = ""});
+  device = target == "reference" ? uf::Device::Open(runtime, target)
+                                 : uf::Device::Open(runtime, "cpu", {{"target", target.c_str()}});
+  return device;
+}
+
+// Conversions between layouts, which have no recipe, do not count.
+int KernelCount(const uf::Model& model) {
+  const std::string description = model.Describe();
+  const auto occurrences = [&](std::string_view text) {
+    int count = 0;
+    for (size_t at = 0; (at = description.find(text, at)) != std::string::npos; at += text.size()) ++count;
+    return count;
+  };
+  return occurrences(R"("recipe":)") - occurrences(R"("recipe":"")");
+}
+
+class Tuned : public ::testing::TestWithParam<Case> {};
+
+TEST_P(Tuned, MatchesTheReferenceWhateverTheThreadCount) {
+  const Case& test = GetParam();
+  std::mt19937 random(1);
+  const std::string model = ModelOf(test, random);
+  uf::Tensors inputs;
+  for (const Operand& input : test.inputs)
+    inputs.push_back(uf::Tensor::From(input.dims, RandomFloats(input.dims, random)));
+  const auto load = [&](const std::string& target, uint32_t threads) {
+    return uf::Model::FromMemory(SharedDevice(target, threads), model, {.flags = UF_MODEL_NO_FALLBACK});
+  };
+
+  const uf::Tensor wanted = load("reference", 1).Run(inputs)[0];
+  const std::vector<float> expected = wanted.Download<float>();
+  float largest = 0;
+  for (const float number : expected) largest = std::max(largest, std::abs(number));
+  for (const char* target : {"avx512", "avx2", "baseline", "neon"}) {
+    if (!ChooseTarget(target).ok()) continue;
+    SCOPED_TRACE(target);
+    const uf::Model loaded = load(target, 1);
+    EXPECT_TRUE(!test.fuses || KernelCount(loaded) == 1) << loaded.Describe();
+    const uf::Tensor result = loaded.Run(inputs)[0];
+    ASSERT_EQ(result.dims(), wanted.dims());
+    const std::vector<float> actual = result.Download<float>();
+    for (size_t i = 0; i < actual.size(); ++i) ASSERT_NEAR(actual[i], expected[i], 2e-5 * largest) << "element " << i;
+    EXPECT_TRUE(load(target, 3).Run(inputs)[0].Download<float>() == actual);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(, Tuned, ::testing::ValuesIn(Cases()), [](const auto& info) { return info.param.name; });
+
+}  // namespace
+}  // namespace upflow::cpu
