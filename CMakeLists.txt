@@ -11,6 +11,8 @@ include(cmake/targets.cmake)
 add_subdirectory(third_party)
 add_subdirectory(graph)
 add_subdirectory(backends)
+add_subdirectory(scheduler)
+add_subdirectory(plugin)
 
 if(UPFLOW_BUILD_TESTS)
   enable_testing()

@@ -28,15 +28,19 @@ function(upflow_export_only target pattern)
   set_property(TARGET ${target} APPEND PROPERTY LINK_DEPENDS "${script}")
 endfunction()
 
+# All that the library finds at run time.
+add_custom_target(upflow_backends)
+
 # upflow_backend(<name> SOURCES <file>... [PRIVATE <dependency>...] [FOLDER <output folder>])
 # Builds libupflow_backend_<name>.so, by default where the runtime looks for it.
 function(upflow_backend name)
   cmake_parse_arguments(arg "" "FOLDER" "SOURCES;PRIVATE" ${ARGN})
-  if(NOT arg_FOLDER)
-    set(arg_FOLDER "${UPFLOW_BACKEND_DIR}")
-  endif()
   set(target upflow_backend_${name})
   add_library(${target} MODULE ${arg_SOURCES})
+  if(NOT arg_FOLDER)
+    set(arg_FOLDER "${UPFLOW_BACKEND_DIR}")
+    add_dependencies(upflow_backends ${target})
+  endif()
   upflow_own_code(${target})
   upflow_export_only(${target} uf_backend_query)
   target_link_libraries(${target} PRIVATE upflow_backend_header ${arg_PRIVATE})

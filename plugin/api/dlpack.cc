@@ -1,0 +1,130 @@
+#include <dlpack/dlpack.h>
+
+#include <algorithm>
+
+#include "plugin/api/handles.h"
+
+using namespace upflow;
+using namespace upflow::api;
+
+namespace {
+
+// Types narrower than a byte are missing: DLPack packs them, and we do not.
+constexpr std::pair<DType, DLDataTypeCode> kCodes[] = {
+    {DType::kFloat16, kDLFloat},
+    {DType::kFloat32, kDLFloat},
+    {DType::kFloat64, kDLFloat},
+    {DType::kInt8, kDLInt},
+    {DType::kInt16, kDLInt},
+    {DType::kInt32, kDLInt},
+    {DType::kInt64, kDLInt},
+    {DType::kUint8, kDLUInt},
+    {DType::kUint16, kDLUInt},
+    {DType::kUint32, kDLUInt},
+    {DType::kUint64, kDLUInt},
+    {DType::kBool, kDLBool},
+    {DType::kBfloat16, kDLBfloat},
+    {DType::kComplex64, kDLComplex},
+    {DType::kComplex128, kDLComplex},
+    {DType::kFloat8E4M3Fn, kDLFloat8_e4m3fn},
+    {DType::kFloat8E4M3Fnuz, kDLFloat8_e4m3fnuz},
+    {DType::kFloat8E5M2, kDLFloat8_e5m2},
+    {DType::kFloat8E5M2Fnuz, kDLFloat8_e5m2fnuz},
+    {DType::kFloat8E8M0, kDLFloat8_e8m0fnu},
+};
+
+Result<DType> Decode(DLDataType type) {
+  for (const auto& [dtype, code] : kCodes) {
+    if (type.code == code && type.bits == BitsOf(dtype) && type.lanes == 1) return dtype;
+  }
+  return Unsupported("DLPack's type code {} with {} bits and {} lanes has no counterpart", type.code, type.bits,
+                     type.lanes);
+}
+
+Result<DLDataType> Encode(DType wanted) {
+  for (const auto& [dtype, code] : kCodes) {
+    if (dtype == wanted) return DLDataType{static_cast<uint8_t>(code), static_cast<uint8_t>(BitsOf(dtype)), 1};
+  }
+  return Unsupported("{} cannot be shared through DLPack", wanted);
+}
+
+struct Imported {
+  DLManagedTensorVersioned* managed = nullptr;  // Set once the import cannot fail.
+  ~Imported() {
+    if (managed != nullptr && managed->deleter != nullptr) managed->deleter(managed);
+  }
+};
+
+struct Exported {
+  DLManagedTensorVersioned managed;
+  Buffer buffer;
+};
+
+Result<Buffer> Wrap(const DLTensor& tensor, Memory memory, std::shared_ptr<const void> owner) {
+  UF_ASSIGN_OR_RETURN(const DType dtype, Decode(tensor.dtype));
+  if (tensor.ndim < 0) return InvalidArgument("the rank is {}", tensor.ndim);
+  UF_ASSIGN_OR_RETURN(const auto dims, ArrayOf("shape", tensor.shape, tensor.ndim));
+  UF_ASSIGN_OR_RETURN(const size_t size, ByteSize(dtype, dims));
+  if (size > 0) UF_REQUIRE(tensor.data);
+  Extents strides = RowMajorStrides(dims);
+  for (size_t axis = 0; tensor.strides != nullptr && axis < dims.size(); ++axis) {
+    if (dims[axis] > 1) strides[axis] = tensor.strides[axis];
+  }
+  UF_ASSIGN_OR_RETURN(const auto reach, size > 0 ? ReachOf(dims, strides) : std::pair<int64_t, int64_t>(0, -1));
+  const auto element = static_cast<int64_t>(SizeOf(dtype));
+  std::byte* lowest = static_cast<std::byte*>(tensor.data) + tensor.byte_offset + reach.first * element;
+  if (memory.device != nullptr && reinterpret_cast<uintptr_t>(lowest) % memory.device->info().alignment != 0) {
+    return InvalidArgument("memory on {} must be aligned to {} bytes", memory.device->name(),
+                           memory.device->info().alignment);
+  }
+  const Buffer whole{.dtype = dtype,
+                     .storage = std::make_shared<Storage>(lowest, (reach.second - reach.first + 1) * element,
+                                                          std::move(owner), std::move(memory))};
+  return whole.View({dims.begin(), dims.end()}, std::move(strides), -reach.first);
+}
+
+}  // namespace
+
+uf_error* uf_tensor_from_dlpack(uf_device* device, DLManagedTensorVersioned* managed, uf_tensor** out_tensor) {
+  return Create(out_tensor, [&]() -> Result<uf_tensor*> {
+    UF_REQUIRE(managed);
+    if (managed->version.major != DLPACK_MAJOR_VERSION) {
+      return Unsupported("the tensor is of DLPack {}, but this runtime speaks {}", managed->version.major,
+                         DLPACK_MAJOR_VERSION);
+    }
+    const bool is_on_host = managed->dl_tensor.device.device_type == kDLCPU;
+    if (!is_on_host && (device == nullptr || device->device->is_host())) {
+      return InvalidArgument("the tensor is not in host memory; pass the device that it lies on");
+    }
+    const auto imported = std::make_shared<Imported>();
+    UF_ASSIGN_OR_RETURN(Buffer buffer,
+                        Wrap(managed->dl_tensor, is_on_host ? Memory() : device->device->memory(), imported));
+    uf_tensor* tensor =
+        NewTensor(std::move(buffer), is_on_host ? nullptr : device->device->runtime().shared_from_this());
+    imported->managed = managed;
+    return tensor;
+  });
+}
+
+uf_error* uf_tensor_to_dlpack(uf_tensor* tensor, DLManagedTensorVersioned** out_managed) {
+  return Create(out_managed, [&]() -> Result<DLManagedTensorVersioned*> {
+    UF_ASSIGN_OR_RETURN(const Buffer* source, Await(tensor));
+    if (source->is_sequence() || source->layout != Layout::kRowMajor)
+      return Unsupported("DLPack takes only row-major tensors and views");
+    UF_ASSIGN_OR_RETURN(const DLDataType type, Encode(source->dtype));
+    auto exported = std::make_unique<Exported>(Exported{.buffer = *source});
+    Buffer& buffer = exported->buffer;
+    if (!buffer.strides) buffer.strides = RowMajorStrides(buffer.dims);
+    exported->managed = {
+        .version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION},
+        .manager_ctx = exported.get(),
+        .deleter = [](DLManagedTensorVersioned* self) { delete static_cast<Exported*>(self->manager_ctx); },
+        .dl_tensor = {.data = buffer.data(),
+                      .device = {buffer.device() != nullptr ? kDLExtDev : kDLCPU, 0},
+                      .ndim = static_cast<int32_t>(buffer.dims.size()),
+                      .dtype = type,
+                      .shape = buffer.dims.data(),
+                      .strides = buffer.strides->data()}};
+    return &exported.release()->managed;
+  });
+}

@@ -1,0 +1,130 @@
+#include "plugin/api/model.h"
+
+#include "plugin/api/reports.h"
+#include "scheduler/model.h"
+
+using namespace upflow;
+using namespace upflow::api;
+
+namespace {
+
+Result<CompileOptions> Decode(const uf_device& device, const uf_model_options& given) {
+  CompileOptions options{.device = device.device,
+                         .may_fall_back = (given.flags & UF_MODEL_NO_FALLBACK) == 0,
+                         .may_fuse = (given.flags & UF_MODEL_NO_OPTIMIZE) == 0};
+  UF_ASSIGN_OR_RETURN(const auto placements, ArrayOf("placements", given.placements, given.placement_count));
+  for (const uf_placement& placement : placements) {
+    UF_REQUIRE(placement.device);
+    if (&placement.device->device->runtime() != &device.device->runtime()) {
+      return InvalidArgument("the devices of one model must come from one runtime");
+    }
+    options.rules.push_back({TextOf(placement.node_prefix), placement.device->device});
+  }
+  if (given.on_progress == nullptr) return options;
+  options.on_progress = [given](const BuildProgress& progress) {
+    const uf_build_progress report{.struct_size = sizeof(uf_build_progress),
+                                   .done = progress.done,
+                                   .total = progress.total,
+                                   .outcome = static_cast<int32_t>(progress.outcome),
+                                   .kernel = progress.request.ops.c_str(),
+                                   .device = progress.request.device->name().c_str(),
+                                   .worker = progress.worker,
+                                   .start_ms = progress.start_seconds * 1e3,
+                                   .end_ms = progress.end_seconds * 1e3};
+    given.on_progress(given.progress_user_data, &report);
+  };
+  return options;
+}
+
+std::vector<uf_model::Port> PortsOf(const Graph& graph, const std::vector<Port>& ports) {
+  std::vector<uf_model::Port> described(ports.size());
+  for (size_t index = 0; index < ports.size(); ++index) {
+    for (const Dim& dim : graph.type(ports[index].value).shape.value_or(Shape())) {
+      described[index].dims.push_back(dim.is_static() ? dim.value() : -1);
+      described[index].dim_names.push_back(dim.AsSymbol() ? graph.symbol_names[*dim.AsSymbol()].c_str() : "");
+    }
+  }
+  return described;
+}
+
+Result<uf_model*> Load(const uf_device* device, ModelSource source, const uf_model_options& given) {
+  UF_REQUIRE(device);
+  Runtime& runtime = device->device->runtime();
+  UF_RETURN_IF_ERROR(runtime.fork_guard().Check());
+  UF_ASSIGN_OR_RETURN(const CompileOptions options, Decode(*device, given));
+  source.external_data_dir = TextOf(given.external_data_dir);
+  const std::string name = source.path.empty() ? "the model" : source.path;
+  UF_ASSIGN_OR_RETURN(const std::shared_ptr<const Program> program, LoadModel(source, options).In("{}", name));
+  const Graph& graph = program->plan().graph;
+  return new uf_model{runtime.shared_from_this(),   program, options.stats, name, PortsOf(graph, graph.inputs),
+                      PortsOf(graph, graph.outputs)};
+}
+
+Status Describe(const Graph& graph, const std::vector<Port>& ports, const std::vector<uf_model::Port>& arrays,
+                size_t index, uf_port_info* info) {
+  UF_REQUIRE(info);
+  if (index >= ports.size()) return OutOfRange("the index is {}, but there are {}", index, ports.size());
+  const Type& type = graph.type(ports[index].value);
+  return Narrow<uf_port_info>({.name = ports[index].name.c_str(),
+                               .kind = static_cast<int32_t>(type.kind),
+                               .dtype = static_cast<int32_t>(type.dtype),
+                               .rank = type.shape ? std::ssize(*type.shape) : -1,
+                               .dims = arrays[index].dims.data(),
+                               .dim_names = arrays[index].dim_names.data(),
+                               .has_default = ports[index].default_value ? 1 : 0},
+                              info);
+}
+
+}  // namespace
+
+uf_error* uf_model_load(uf_device* device, const char* path, const uf_model_options* options, uf_model** out_model) {
+  return Create(out_model, [&]() -> Result<uf_model*> {
+    if (TextOf(path).empty()) return InvalidArgument("the model's path is empty");
+    return Load(device, {.path = path}, Widened(options));
+  });
+}
+
+uf_error* uf_model_load_memory(uf_device* device, const void* data, size_t size, const uf_model_options* options,
+                               uf_model** out_model) {
+  return Create(out_model, [&]() -> Result<uf_model*> {
+    UF_ASSIGN_OR_RETURN(const auto bytes, ArrayOf("data", static_cast<const std::byte*>(data), size));
+    return Load(device, {.bytes = bytes}, Widened(options));
+  });
+}
+
+void uf_model_release(uf_model* model) {
+  if (model != nullptr) Release(model, model->runtime.get());
+}
+
+size_t uf_model_input_count(const uf_model* model) { return model != nullptr ? model->inputs.size() : 0; }
+size_t uf_model_output_count(const uf_model* model) { return model != nullptr ? model->outputs.size() : 0; }
+
+uf_error* uf_model_input(const uf_model* model, size_t index, uf_port_info* info) {
+  return Call([&]() -> Status {
+    UF_REQUIRE(model);
+    const Graph& graph = model->program->plan().graph;
+    return Describe(graph, graph.inputs, model->inputs, index, info);
+  });
+}
+
+uf_error* uf_model_output(const uf_model* model, size_t index, uf_port_info* info) {
+  return Call([&]() -> Status {
+    UF_REQUIRE(model);
+    const Graph& graph = model->program->plan().graph;
+    return Describe(graph, graph.outputs, model->outputs, index, info);
+  });
+}
+
+uf_error* uf_model_build_stats(const uf_model* model, uf_build_stats* stats) {
+  return Call([&]() -> Status {
+    UF_REQUIRE(model);
+    return Report(*model->stats, stats);
+  });
+}
+
+uf_error* uf_model_describe(const uf_model* model, uf_bytes** out_json) {
+  return Create(out_json, [&]() -> Result<uf_bytes*> {
+    UF_REQUIRE(model);
+    return new uf_bytes{PlanReport(model->program->plan())};
+  });
+}

@@ -1,0 +1,69 @@
+#include "plugin/api/reports.h"
+
+#include <nlohmann/json.hpp>
+
+#include "scheduler/runtime.h"
+
+namespace upflow::api {
+namespace {
+
+using Json = nlohmann::json;
+
+// A model's names need not be UTF-8.
+std::string Spell(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
+
+Json Describe(const Plan& plan, const KernelGraph& graph) {
+  Json kernels = Json::array();
+  std::string device = graph.space != nullptr ? graph.space->name() : "";
+  for (const StepId id : graph.steps) {
+    const Step& step = plan.steps[id];
+    if (step.kind != StepKind::kKernel && step.kind != StepKind::kStructural) continue;
+    const std::string runs_on = step.device != nullptr ? step.device->name() : "host";
+    kernels.push_back(
+        {{"node", plan.NameOf(step)}, {"ops", plan.OpsOf(step)}, {"recipe", step.recipe}, {"device", runs_on}});
+    if (device.empty() && step.device != nullptr) device = runs_on;
+  }
+  return {{"device", device.empty() ? "host" : device}, {"after", graph.after}, {"kernels", std::move(kernels)}};
+}
+
+}  // namespace
+
+std::string DevicesReport(Runtime& runtime) {
+  Json report = Json::array();
+  for (const DeviceKind& kind : runtime.kinds()) {
+    const Result<std::shared_ptr<Device>> device = runtime.OpenDevice(kind.facts.name);
+    report.push_back({{"name", kind.facts.name},
+                      {"description", kind.facts.description != nullptr ? kind.facts.description : ""},
+                      {"available", device.ok()},
+                      {"detail", device.ok() ? (*device)->info().description : device.status().message()}});
+  }
+  return Spell(report);
+}
+
+std::string PlanReport(const Plan& plan) {
+  Json report{{"kernel_graphs", Json::array()}, {"fallbacks", Json::array()}};
+  for (const KernelGraph& graph : plan.kernel_graphs) report["kernel_graphs"].push_back(Describe(plan, graph));
+  for (const Fallback& fallback : plan.fallbacks) {
+    report["fallbacks"].push_back(
+        {{"node", fallback.node}, {"op", fallback.op}, {"device", fallback.device}, {"reason", fallback.reason}});
+  }
+  return Spell(report);
+}
+
+std::string ProfileReport(const std::vector<ProfileEntry>& profile) {
+  Json report = Json::array();
+  for (const ProfileEntry& entry : profile) {
+    report.push_back({{"node", entry.node},
+                      {"ops", entry.ops},
+                      {"recipe", entry.recipe},
+                      {"device", entry.device},
+                      {"kernel_graph", entry.kernel_graph},
+                      {"start_us", entry.start_seconds * 1e6},
+                      {"duration_us", entry.seconds * 1e6},
+                      {"flops", entry.flops},
+                      {"bytes", entry.bytes}});
+  }
+  return Spell(report);
+}
+
+}  // namespace upflow::api

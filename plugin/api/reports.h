@@ -1,0 +1,16 @@
+#pragma once
+
+// The JSON reports of upflow.h.
+
+#include <string>
+#include <vector>
+
+#include "scheduler/plan/plan.h"
+
+namespace upflow::api {
+
+std::string DevicesReport(Runtime& runtime);
+std::string PlanReport(const Plan& plan);
+std::string ProfileReport(const std::vector<ProfileEntry>& profile);
+
+}  // namespace upflow::api

@@ -1,0 +1,141 @@
+#include "scheduler/build/disk_cache.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdlib>
+#include <cstring>
+#include <ctime>
+#include <filesystem>
+#include <vector>
+
+#include "scheduler/host/file.h"
+
+namespace upflow {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr uint64_t kFormat = 0x3130'4548'4341'4655;  // "UFACHE01"
+constexpr std::string_view kUnfinished = ".partial.";
+constexpr time_t kHour = 3600;
+
+struct Header {
+  uint64_t format;
+  Digest key;
+  Digest payload;
+};
+
+// Entries are code, so whoever can write them can run code in this process.
+bool IsPrivate(const struct stat& facts) {
+  return (facts.st_uid == geteuid() || facts.st_uid == 0) && (facts.st_mode & (S_IWGRP | S_IWOTH)) == 0;
+}
+
+File OpenEntry(const std::string& path, struct stat& facts) {
+  File file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  if (!file.is_open() || fstat(file.descriptor(), &facts) != 0 || !S_ISREG(facts.st_mode) || !IsPrivate(facts))
+    return {};
+  // The access time tells eviction what is in use, even where the file system does not keep it.
+  const timespec times[] = {{.tv_nsec = UTIME_NOW}, {.tv_nsec = UTIME_OMIT}};
+  if (facts.st_atime + kHour < time(nullptr)) futimens(file.descriptor(), times);
+  return file;
+}
+
+}  // namespace
+
+DiskCache::DiskCache(const std::string& folder, uint64_t limit, const Log& log) : limit_(limit), log_(log) {
+  if (folder.empty()) return;
+  std::error_code ignored;
+  folder_ = fs::absolute(folder, ignored);
+  entries_ = folder_ + "/entries";
+}
+
+std::string DiskCache::VendorFolder(std::string_view device_kind) const {
+  return enabled() ? fmt::format("{}/vendor/{}", folder_, device_kind) : "";
+}
+
+std::string DiskCache::PathOf(const Digest& key) const { return fmt::format("{}/{}", entries_, key); }
+
+std::optional<std::string> DiskCache::Read(const Digest& key) const {
+  struct stat facts{};
+  const File file = enabled() ? OpenEntry(PathOf(key), facts) : File();
+  if (!file.is_open()) return std::nullopt;
+  Header header{};
+  if (file.Read(&header, sizeof header) && header.format == kFormat && header.key == key) {
+    std::string payload(facts.st_size - sizeof header, '\0');
+    if (file.Read(payload.data(), payload.size()) && DigestOf(payload) == header.payload) return payload;
+  }
+  log_.Write(LogLevel::kInfo, "the cache entry {} is damaged or outdated, and will be rebuilt", PathOf(key));
+  return std::nullopt;
+}
+
+void DiskCache::Write(const Digest& key, std::string_view payload) const {
+  if (!enabled()) return;
+  const Header header{.format = kFormat, .key = key, .payload = DigestOf(payload)};
+  const std::string_view parts[] = {{reinterpret_cast<const char*>(&header), sizeof header}, payload};
+  WriteFile(PathOf(key), parts);
+}
+
+bool DiskCache::WriteFile(const std::string& path, std::span<const std::string_view> parts) const {
+  std::error_code ignored;
+  fs::create_directories(folder_, ignored);
+  mkdir(entries_.c_str(), S_IRWXU);
+  std::string temporary = fmt::format("{}{}XXXXXX", path, kUnfinished);
+  const File file(mkostemp(temporary.data(), O_CLOEXEC));
+  const auto write = [&](std::string_view part) { return file.Write(part.data(), part.size()); };
+  if (file.is_open() && std::all_of(parts.begin(), parts.end(), write) &&
+      rename(temporary.c_str(), path.c_str()) == 0) {
+    has_grown_ = true;
+    return true;
+  }
+  const std::string cause = std::generic_category().message(errno);
+  if (file.is_open()) unlink(temporary.c_str());
+  if (!has_warned_.exchange(true)) {
+    log_.Write(LogLevel::kWarning, "cannot write to the cache in {} ({}), so the next start will build again", folder_,
+               cause);
+  }
+  return false;
+}
+
+void DiskCache::Evict() const {
+  if (!has_grown_.exchange(false)) return;
+  struct Entry {
+    std::pair<time_t, long> used;
+    uint64_t size;
+    std::string path;
+  };
+  std::vector<Entry> entries;
+  uint64_t total = 0;
+  std::error_code error;
+  for (fs::directory_iterator file(entries_, error); file != fs::directory_iterator(); file.increment(error)) {
+    struct stat facts{};
+    if (lstat(file->path().c_str(), &facts) != 0) continue;
+    if (file->path().filename().native().find(kUnfinished) == std::string::npos) {
+      entries.push_back(
+          {{facts.st_atim.tv_sec, facts.st_atim.tv_nsec}, static_cast<uint64_t>(facts.st_size), file->path()});
+      total += facts.st_size;
+    } else if (facts.st_mtime + kHour < time(nullptr)) {
+      unlink(file->path().c_str());
+    }
+  }
+  std::sort(entries.begin(), entries.end(), [](const Entry& a, const Entry& b) { return a.used < b.used; });
+  for (const Entry& entry : entries) {
+    if (total <= limit_) break;
+    unlink(entry.path.c_str());
+    total -= entry.size;
+  }
+}
+
+std::string DefaultCacheFolder() {
+  if (const char* chosen = std::getenv("UPFLOW_CACHE_DIR")) return chosen;
+  if (const char* caches = std::getenv("XDG_CACHE_HOME"); caches != nullptr && *caches != '\0') {
+    return fmt::format("{}/upflow", caches);
+  }
+  const char* home = std::getenv("HOME");
+  return home != nullptr && *home != '\0' ? fmt::format("{}/.cache/upflow", home) : "";
+}
+
+}  // namespace upflow

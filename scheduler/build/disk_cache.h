@@ -1,0 +1,47 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "graph/base/digest.h"
+#include "scheduler/host/log.h"
+
+namespace upflow {
+
+// Files by content key, which any number of processes may share. An entry is whole or absent: it appears by a rename,
+// and is checked against its digest when read. No failure here is an error; it only costs time.
+class DiskCache {
+ public:
+  // An empty `folder` turns it off.
+  DiskCache(const std::string& folder, uint64_t limit, const Log& log);
+
+  bool enabled() const { return !entries_.empty(); }
+  // For a vendor's compiler to manage.
+  std::string VendorFolder(std::string_view device_kind) const;
+
+  std::optional<std::string> Read(const Digest& key) const;
+  void Write(const Digest& key, std::string_view payload) const;
+
+  // Deletes the least recently used entries beyond the limit, and what killed writers left, if anything was written.
+  void Evict() const;
+
+ private:
+  std::string PathOf(const Digest& key) const;
+  bool WriteFile(const std::string& path, std::span<const std::string_view> parts) const;
+
+  std::string folder_;
+  std::string entries_;
+  const uint64_t limit_;
+  const Log& log_;
+  mutable std::atomic<bool> has_grown_;
+  mutable std::atomic<bool> has_warned_;
+};
+
+// $UPFLOW_CACHE_DIR, else upflow in the user's cache folder, else empty.
+std::string DefaultCacheFolder();
+
+}  // namespace upflow

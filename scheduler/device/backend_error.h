@@ -1,0 +1,17 @@
+#pragma once
+
+#include <upflow/backend.h>
+
+#include "graph/base/status.h"
+
+namespace upflow {
+
+// The host table's make_error.
+ufb_error* MakeBackendError(int32_t code, const char* message);
+
+Status ConsumeBackendError(ufb_error* error);
+
+// Takes over what a slot returned.
+inline Status Check(ufb_error* error) { return error == nullptr ? Ok() : ConsumeBackendError(error); }
+
+}  // namespace upflow

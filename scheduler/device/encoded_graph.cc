@@ -1,0 +1,174 @@
+#include "scheduler/device/encoded_graph.h"
+
+#include <span>
+
+namespace upflow {
+namespace {
+
+ufb_string EncodeString(const std::string& text) { return {text.data(), text.size()}; }
+
+// Each field is written with its length, so that two different specs never give the same bytes.
+class KeyWriter {
+ public:
+  void Number(int64_t number) { bytes_.append(reinterpret_cast<const char*>(&number), sizeof number); }
+
+  template <class T>
+  void Items(const T* items, size_t count) {
+    Number(static_cast<int64_t>(count));
+    if (count > 0) bytes_.append(reinterpret_cast<const char*>(items), count * sizeof(T));
+  }
+
+  void Text(std::string_view text) { Items(text.data(), text.size()); }
+
+  void Strings(const void* items, size_t count) {
+    Number(static_cast<int64_t>(count));
+    for (const ufb_string& text : std::span(static_cast<const ufb_string*>(items), count)) Items(text.data, text.size);
+  }
+
+  void TensorOf(const ufb_tensor& tensor) {
+    Number(tensor.dtype);
+    Items(tensor.dims, tensor.rank);
+    const size_t count = tensor.host_data != nullptr ? CountOf({tensor.dims, static_cast<size_t>(tensor.rank)}) : 0;
+    if (tensor.dtype == UFB_STRING) return Strings(tensor.host_data, count);
+    Items(static_cast<const char*>(tensor.host_data), count * SizeOf(static_cast<DType>(tensor.dtype)));
+  }
+
+  void AttributeOf(const ufb_attribute& attribute) {
+    Text(attribute.name);
+    Number(attribute.kind);
+    switch (attribute.kind) {
+      case UFB_ATTRIBUTE_FLOAT:
+      case UFB_ATTRIBUTE_FLOATS:
+        return Items(static_cast<const float*>(attribute.items), attribute.count);
+      case UFB_ATTRIBUTE_INT:
+      case UFB_ATTRIBUTE_INTS:
+        return Items(static_cast<const int64_t*>(attribute.items), attribute.count);
+      case UFB_ATTRIBUTE_TENSOR:
+        return TensorOf(*static_cast<const ufb_tensor*>(attribute.items));
+      default:
+        return Strings(attribute.items, attribute.count);
+    }
+  }
+
+  Digest Finish() const { return DigestOf(bytes_); }
+
+ private:
+  std::string bytes_;
+};
+
+}  // namespace
+
+ufb_tensor EncodeHostTensor(const Tensor& tensor) {
+  static constexpr std::max_align_t kNoElements{};  // A null pointer would mean that the contents are unknown.
+  return {.host_data = tensor.data() != nullptr ? static_cast<const void*>(tensor.data()) : &kNoElements,
+          .dims = tensor.dims().data(),
+          .rank = static_cast<int32_t>(tensor.rank()),
+          .dtype = static_cast<int32_t>(tensor.dtype())};
+}
+
+template <class T>
+const T* EncodedGraph::Keep(std::vector<T> items) {
+  auto kept = std::make_shared<std::vector<T>>(std::move(items));
+  kept_.push_back(kept);
+  return kept->data();
+}
+
+const ufb_value& EncodedGraph::AddValue(const Type& type, const Tensor* constant, uint32_t flags, uint32_t uses,
+                                        Layout layout) {
+  ufb_tensor tensor{.rank = -1, .dtype = type.kind == Kind::kTensor ? static_cast<int32_t>(type.dtype) : 0};
+  if (type.kind == Kind::kTensor && type.shape) {
+    Extents dims;
+    for (const Dim& dim : *type.shape) {
+      std::vector<int64_t> words;
+      if (!dim.is_static()) dim.Encode(words);
+      const int64_t next = -1 - std::ssize(extent_numbers_);
+      dims.push_back(dim.is_static() ? dim.value() : extent_numbers_.emplace(std::move(words), next).first->second);
+    }
+    tensor.rank = static_cast<int32_t>(dims.size());
+    tensor.dims = Keep(std::move(dims));
+  }
+  if (constant != nullptr) tensor.host_data = EncodeHostTensor(*constant).host_data;
+  values_.push_back(Keep<ufb_value>({{.struct_size = sizeof(ufb_value),
+                                      .tensor = tensor,
+                                      .flags = flags,
+                                      .uses = uses,
+                                      .layout = static_cast<int32_t>(layout)}}));
+  return *values_.back();
+}
+
+void EncodedGraph::AddAttribute(const Attributes::Entry& entry, std::vector<const ufb_attribute*>& list) {
+  const auto add = [&](int32_t kind, const void* items, size_t count) {
+    list.push_back(Keep<ufb_attribute>({{sizeof(ufb_attribute), entry.name.c_str(), kind, items, count}}));
+  };
+  const Attribute* value = &entry.value;
+  if (const auto* number = std::get_if<int64_t>(value)) add(UFB_ATTRIBUTE_INT, number, 1);
+  if (const auto* number = std::get_if<float>(value)) add(UFB_ATTRIBUTE_FLOAT, number, 1);
+  if (const auto* ints = std::get_if<std::vector<int64_t>>(value)) add(UFB_ATTRIBUTE_INTS, ints->data(), ints->size());
+  if (const auto* reals = std::get_if<std::vector<float>>(value))
+    add(UFB_ATTRIBUTE_FLOATS, reals->data(), reals->size());
+  if (const auto* tensor = std::get_if<Tensor>(value)) {
+    add(UFB_ATTRIBUTE_TENSOR, Keep<ufb_tensor>({EncodeHostTensor(*tensor)}), 1);
+  }
+  if (const auto* text = std::get_if<std::string>(value)) {
+    add(UFB_ATTRIBUTE_STRING, Keep<ufb_string>({EncodeString(*text)}), 1);
+  }
+  if (const auto* texts = std::get_if<std::vector<std::string>>(value)) {
+    std::vector<ufb_string> encoded;
+    for (const std::string& text : *texts) encoded.push_back(EncodeString(text));
+    add(UFB_ATTRIBUTE_STRINGS, Keep(std::move(encoded)), texts->size());
+  }
+}
+
+void EncodedGraph::AddNode(const Node& node, std::vector<ValueId> inputs, std::vector<ValueId> outputs,
+                           uint32_t flags) {
+  std::vector<const ufb_attribute*> attributes;
+  for (const Attributes::Entry& entry : node.attributes.entries()) AddAttribute(entry, attributes);
+  ufb_node encoded{.struct_size = sizeof(ufb_node),
+                   .domain = node.domain.c_str(),
+                   .op = node.op.c_str(),
+                   .opset = node.opset,
+                   .flags = flags,
+                   .input_count = inputs.size(),
+                   .output_count = outputs.size(),
+                   .attribute_count = attributes.size()};
+  encoded.inputs = Keep(std::move(inputs));
+  encoded.outputs = Keep(std::move(outputs));
+  encoded.attributes = Keep(std::move(attributes));
+  nodes_.push_back(Keep<ufb_node>({encoded}));
+}
+
+ufb_graph EncodedGraph::View() const {
+  return {.struct_size = sizeof(ufb_graph),
+          .values = values_.data(),
+          .value_count = values_.size(),
+          .nodes = nodes_.data(),
+          .node_count = nodes_.size(),
+          .recipe = recipe_.c_str()};
+}
+
+Digest BuildKey(const ufb_graph& spec, std::string_view device_kind, std::string_view build_identity) {
+  KeyWriter key;
+  key.Text(device_kind);
+  key.Text(build_identity);
+  key.Text(spec.recipe);
+  key.Number(static_cast<int64_t>(spec.value_count));
+  for (const ufb_value* value : std::span(spec.values, spec.value_count)) {
+    key.TensorOf(value->tensor);
+    key.Number(value->flags);
+    key.Number(value->uses);
+    key.Number(value->layout);
+  }
+  for (const ufb_node* node : std::span(spec.nodes, spec.node_count)) {
+    key.Text(node->domain);
+    key.Text(node->op);
+    key.Number(node->opset);
+    key.Items(node->inputs, node->input_count);
+    key.Items(node->outputs, node->output_count);
+    key.Number(static_cast<int64_t>(node->attribute_count));
+    for (const ufb_attribute* attribute : std::span(node->attributes, node->attribute_count))
+      key.AttributeOf(*attribute);
+  }
+  return key.Finish();
+}
+
+}  // namespace upflow

@@ -1,0 +1,144 @@
+#include "scheduler/eager/op.h"
+
+#include <algorithm>
+
+#include "graph/base/digest.h"
+#include "graph/onnx/loader.h"
+#include "scheduler/memory/transfer.h"
+#include "scheduler/runtime.h"
+
+namespace upflow {
+namespace {
+
+constexpr size_t kMaxPrograms = 32;
+
+bool IsPresent(const Buffer* input) { return input != nullptr && input->present(); }
+
+}  // namespace
+
+Op::Op(Node node, const CompileOptions& options)
+    : node_(std::move(node)),
+      definition_(FindOp(node_)),
+      options_{.device = options.DeviceFor(node_),
+               .may_fall_back = options.may_fall_back,
+               .may_fuse = options.may_fuse,
+               .may_defer = definition_ == nullptr,
+               .stats = options.stats} {}
+
+Status Op::Run(std::span<const Buffer* const> inputs, const RunOptions& options, std::span<Buffer> outputs) const {
+  UF_ASSIGN_OR_RETURN(std::shared_ptr<const Program> program, ProgramFor(inputs, Extent::kAny));
+  if (program == nullptr) {
+    UF_ASSIGN_OR_RETURN(program, ProgramFor(inputs, Extent::kExact));
+  }
+  if (program->plan().inputs.size() == inputs.size() && program->plan().outputs.size() == outputs.size()) {
+    return program->Run(inputs, options, outputs);
+  }
+  std::vector<const Buffer*> present;
+  std::copy_if(inputs.begin(), inputs.end(), std::back_inserter(present), IsPresent);
+  std::vector<Buffer> results(program->plan().outputs.size());
+  UF_RETURN_IF_ERROR(program->Run(present, options, results));
+  for (size_t index = 0, next = 0; index < outputs.size() && next < results.size(); ++index) {
+    if (node_.outputs[index] != kNoValue) outputs[index] = std::move(results[next++]);
+  }
+  return Ok();
+}
+
+Result<std::vector<Buffer>> Op::Run(std::span<const Buffer> inputs, RunControl& control) const {
+  std::vector<Buffer> outputs(node_.outputs.size());
+  Status status = Run(PointersTo(inputs), {.control = control, .nested = true}, outputs);
+  if (status.ok()) return outputs;
+  // The step that this is names the node again.
+  const std::string label = ToString(node_) + ": ";
+  return status.message().starts_with(label) ? Status(status.code(), status.message().substr(label.size())) : status;
+}
+
+Result<std::shared_ptr<const Program>> Op::ProgramFor(std::span<const Buffer* const> inputs, Extent extent) const {
+  UF_ASSIGN_OR_RETURN(Extents key, KeyOf(inputs, extent));
+  std::unique_lock lock(mutex_);
+  const auto known =
+      std::find_if(entries_.begin(), entries_.end(), [&](const Entry& entry) { return entry.key == key; });
+  if (known != entries_.end()) {
+    entries_.splice(entries_.begin(), entries_, known);
+    return known->program;
+  }
+  lock.unlock();
+
+  // A device may take with exact extents what it leaves with unknown ones, so only that attempt may fall back.
+  CompileOptions options = options_;
+  options.may_fall_back &= extent == Extent::kExact;
+  Result<Graph> graph = GraphFor(inputs, extent);
+  Result<std::unique_ptr<Program>> compiled =
+      graph.ok() ? Program::Compile(*std::move(graph), options) : graph.status();
+  const ErrorCode code = compiled.status().code();
+  const bool needs_extents =
+      extent == Extent::kAny && (code == ErrorCode::kUnsupported || code == ErrorCode::kInvalidModel);
+  if (code == ErrorCode::kInvalidModel && !needs_extents)
+    return Status(ErrorCode::kInvalidArgument, compiled.status().message());
+  if (!needs_extents) UF_RETURN_IF_ERROR(compiled.status());
+  const std::shared_ptr<const Program> program = needs_extents ? nullptr : *std::move(compiled);
+  if (program != nullptr) ReportFallbacks(program->plan());
+
+  lock.lock();
+  entries_.push_front({.key = std::move(key), .program = program});
+  if (entries_.size() > kMaxPrograms) entries_.pop_back();
+  return program;
+}
+
+Result<Extents> Op::KeyOf(std::span<const Buffer* const> inputs, Extent extent) const {
+  Extents key;
+  key.reserve(16);
+  key.push_back(static_cast<int64_t>(extent));
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    if (!IsPresent(inputs[index])) {
+      key.push_back(-1);
+      continue;
+    }
+    const Buffer& input = *inputs[index];
+    key.push_back(static_cast<int64_t>(input.dtype) | (input.is_sequence() ? 1 << 8 : 0) | std::ssize(input.dims) << 9);
+    if (input.is_sequence()) continue;
+    if (extent == Extent::kExact || (definition_ != nullptr && definition_->ReadsValueOf(index))) {
+      key.insert(key.end(), input.dims.begin(), input.dims.end());
+    }
+    if (definition_ == nullptr || !definition_->IsShapedBy(index)) continue;
+    UF_ASSIGN_OR_RETURN(const Tensor value, OnHost(input));
+    const Digest digest = DigestOf({value.data(), value.byte_size()});
+    key.insert(key.end(), {static_cast<int64_t>(digest.high), static_cast<int64_t>(digest.low)});
+  }
+  return key;
+}
+
+Result<Graph> Op::GraphFor(std::span<const Buffer* const> inputs, Extent extent) const {
+  Graph graph;
+  Node node = node_;
+  node.inputs.assign(inputs.size(), kNoValue);
+  std::vector<Type> types(inputs.size());
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    if (!IsPresent(inputs[index])) continue;
+    const Buffer& input = *inputs[index];
+    Type& type = types[index] = {.dtype = input.dtype, .shape = ShapeOf(input.dims)};
+    if (input.is_sequence()) {
+      type = {.dtype = input.dtype, .kind = Kind::kSequence};
+    } else if (extent == Extent::kAny && (definition_ == nullptr || !definition_->ReadsValueOf(index))) {
+      for (Dim& dim : *type.shape) dim = graph.NewSymbol();
+    }
+    const std::string name = fmt::format("input {}", index);
+    node.inputs[index] = graph.AddValue({.name = name, .type = type});
+    graph.inputs.push_back({.name = name, .value = node.inputs[index]});
+    if (definition_ == nullptr || !definition_->IsShapedBy(index)) continue;
+    UF_ASSIGN_OR_RETURN(const Tensor borrowed, OnHost(input));
+    UF_ASSIGN_OR_RETURN(Tensor value, borrowed.Clone());
+    node.inputs[index] = graph.AddConstant(name, std::move(value));
+  }
+  for (ValueId& output : node.outputs) {
+    if (output == kNoValue) continue;
+    const std::string name = fmt::format("output {}", graph.outputs.size());
+    output = graph.AddValue({.name = name});
+    graph.outputs.push_back({.name = name, .value = output});
+  }
+  if (definition_ == nullptr) return ExpandOnnxFunction(node, types);
+  UF_RETURN_IF_ERROR(InferNode(graph, node));
+  graph.nodes.push_back(std::move(node));
+  return graph;
+}
+
+}  // namespace upflow

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <list>
+#include <memory>
+#include <mutex>
+
+#include "scheduler/run/program.h"
+
+namespace upflow {
+
+// One operator outside a plan: an eager op, a kernel whose build waits for the run, or a constant being folded. It is
+// compiled as a graph of one node when it first meets a set of input types and ranks, and keeps the latest programs.
+class Op final : public StructuralOp {
+ public:
+  // Of the node's values, only the number of outputs and which are absent count.
+  Op(Node node, const CompileOptions& options);
+
+  const Node& node() const { return node_; }
+  const CompileOptions& options() const { return options_; }
+
+  // An absent input is null or not present. There is one output for each of the node's.
+  Status Run(std::span<const Buffer* const> inputs, const RunOptions& options, std::span<Buffer> outputs) const;
+  Result<std::vector<Buffer>> Run(std::span<const Buffer> inputs, RunControl& control) const override;
+
+ private:
+  enum class Extent : bool { kAny, kExact };
+
+  struct Entry {
+    Extents key;
+    std::shared_ptr<const Program> program;  // Null if these types need a program for each shape.
+  };
+
+  Result<std::shared_ptr<const Program>> ProgramFor(std::span<const Buffer* const> inputs, Extent extent) const;
+  Result<Extents> KeyOf(std::span<const Buffer* const> inputs, Extent extent) const;
+  Result<Graph> GraphFor(std::span<const Buffer* const> inputs, Extent extent) const;
+
+  const Node node_;
+  const OpDef* const definition_;  // Null for an operator that is expanded from its ONNX function.
+  CompileOptions options_;
+  mutable std::mutex mutex_;
+  mutable std::list<Entry> entries_;  // The most recently used comes first.
+};
+
+}  // namespace upflow

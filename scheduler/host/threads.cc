@@ -1,0 +1,152 @@
+#include "scheduler/host/threads.h"
+
+#include <oneapi/tbb/info.h>
+#include <oneapi/tbb/task_arena.h>
+#include <sched.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstdio>
+#include <cstdlib>
+#include <vector>
+
+#include "scheduler/host/clock.h"
+
+namespace upflow {
+namespace {
+
+// Longer than the serial stretches between the loops of one model, and short enough not to matter once it is idle.
+constexpr double kLingerSeconds = 500e-6;
+
+uint32_t AvailableCores() {
+  long cores = tbb::info::default_concurrency();
+  // TBB sees the affinity mask, but not a container's quota: "<quota> <period>", or "max <period>".
+  if (FILE* file = std::fopen("/sys/fs/cgroup/cpu.max", "re")) {
+    char line[64] = {};
+    char* rest = nullptr;
+    const long quota = std::fgets(line, sizeof line, file) != nullptr ? std::strtol(line, &rest, 10) : 0;
+    const long period = quota > 0 ? std::strtol(rest, nullptr, 10) : 0;
+    if (period > 0) cores = std::min(cores, (quota + period - 1) / period);
+    std::fclose(file);
+  }
+  return static_cast<uint32_t>(std::max(cores, 1L));
+}
+
+struct alignas(64) Share {
+  std::atomic<int64_t> next;
+  int64_t end;
+};
+
+// A place to publish one loop at a time. It is reused, never freed, so a helper may always look at it.
+struct alignas(64) Loop {
+  static constexpr uint32_t kOpen = 1U << 31;
+
+  std::atomic<uint32_t> state;  // kOpen, plus the number of helpers inside.
+  std::atomic<bool> taken;
+  Threads::LoopBody body;
+  void* data;
+  std::vector<Share> shares;
+
+  void Work(uint32_t worker) {
+    for (size_t turn = 0; turn < shares.size(); ++turn) {
+      Share& share = shares[(worker + turn) % shares.size()];
+      while (share.next.load(std::memory_order_relaxed) < share.end) {
+        const int64_t index = share.next.fetch_add(1, std::memory_order_relaxed);
+        if (index < share.end) body(data, index, worker);
+      }
+    }
+    state.fetch_and(~kOpen);
+  }
+
+  bool Help(uint32_t worker) {
+    uint32_t seen = state.load(std::memory_order_relaxed);
+    if ((seen & kOpen) == 0 || !state.compare_exchange_strong(seen, seen + 1)) return false;
+    Work(worker);
+    state.fetch_sub(1);
+    return true;
+  }
+};
+
+}  // namespace
+
+// A TBB worker leaves the arena as soon as it runs dry, and calling it back takes longer than many kernels do. So a
+// helper task holds on to its worker from loop to loop. Its seat is its `worker` number, and fixes which share of each
+// loop it starts on, which keeps the same rows in the same core's cache.
+struct Threads::Team {
+  explicit Team(uint32_t count) : arena(static_cast<int>(count)), loops(count), seats(count) {
+    for (Loop& loop : loops) loop.shares = std::vector<Share>(count);
+  }
+
+  bool Needs(uint32_t seat) const { return seat + std::max(launching.load(), 1U) <= seats.size(); }
+
+  void Serve(uint32_t seat) {
+    // When a kernel graph ends, the worker may be wanted for the next ones.
+    const uint32_t epoch = ended.load();
+    const auto dismissed = [&] { return ended.load(std::memory_order_relaxed) != epoch || !Needs(seat); };
+    const auto helped = [&] { return std::any_of(loops.begin(), loops.end(), [&](Loop& l) { return l.Help(seat); }); };
+    const auto linger = [&] { return launching.load() > 0 ? kLingerSeconds : 0; };
+    while (!dismissed() && SpinUntil(linger(), [&] { return helped() || dismissed(); })) {
+    }
+    seats[seat] = false;
+  }
+
+  tbb::task_arena arena;
+  std::vector<Loop> loops;
+  std::vector<std::atomic<bool>> seats;  // Whether a helper task has it. Seat 0 is each loop's caller.
+  std::atomic<uint32_t> launching;
+  std::atomic<uint32_t> ended;
+  std::atomic<bool> is_entered;
+};
+
+Threads::Threads(uint32_t count)
+    : count_(count > 0 ? count : AvailableCores()), team_(std::make_shared<Team>(count_)) {}
+
+bool Threads::TryEnter(const std::function<void()>& work) const {
+  if (team_->is_entered.exchange(true)) return false;
+  const auto leave = [](std::atomic<bool>* is_entered) { *is_entered = false; };
+  const std::unique_ptr<std::atomic<bool>, decltype(leave)> entry(&team_->is_entered, leave);
+  team_->arena.execute(work);
+  return true;
+}
+
+void Threads::Enqueue(std::function<void()> work) const { team_->arena.enqueue(std::move(work)); }
+
+void Threads::ParallelFor(int64_t count, LoopBody body, void* data) const {
+  auto loop = team_->loops.end();
+  if (count > 1 && count_ > 1) {
+    loop = std::find_if(team_->loops.begin(), loop, [](Loop& candidate) { return !candidate.taken.exchange(true); });
+  }
+  if (loop == team_->loops.end()) {
+    for (int64_t index = 0; index < count; ++index) body(data, index, 0);
+    return;
+  }
+
+  loop->body = body;
+  loop->data = data;
+  for (uint32_t seat = 0; seat < count_; ++seat) {
+    loop->shares[seat].next.store((count * seat + count_ - 1) / count_, std::memory_order_relaxed);
+    loop->shares[seat].end = (count * (seat + 1) + count_ - 1) / count_;
+  }
+  loop->state = Loop::kOpen;
+  for (uint32_t seat = 1; seat < count && team_->Needs(seat); ++seat) {
+    if (team_->seats[seat].load(std::memory_order_relaxed) || team_->seats[seat].exchange(true)) continue;
+    try {
+      team_->arena.enqueue([team = team_, seat] { team->Serve(seat); });
+    } catch (...) {
+      team_->seats[seat] = false;  // The loop goes on without that helper.
+    }
+  }
+
+  loop->Work(0);
+  while (!SpinUntil(kLingerSeconds, [&] { return loop->state.load() == 0; })) sched_yield();
+  loop->taken = false;
+}
+
+Threads::Launching::Launching(const Threads& threads) : threads_(threads) { ++threads_.team_->launching; }
+
+Threads::Launching::~Launching() {
+  --threads_.team_->launching;
+  ++threads_.team_->ended;
+}
+
+}  // namespace upflow

@@ -1,0 +1,130 @@
+#include "scheduler/plan/compile.h"
+
+#include <algorithm>
+
+#include "scheduler/eager/op.h"
+#include "scheduler/plan/grouping.h"
+#include "scheduler/plan/weights.h"
+#include "scheduler/run/program.h"
+#include "scheduler/runtime.h"
+
+namespace upflow {
+namespace {
+
+// Lowers and builds until every kernel exists: a fused one that fails is replaced by its nodes.
+Result<Lowering> BuildKernels(const CompileOptions& options, Placement& placement, Plan& plan) {
+  Runtime& runtime = options.device->runtime();
+  ParallelBuild build(runtime, *options.stats, options.on_progress);
+  while (true) {
+    UF_ASSIGN_OR_RETURN(Lowering lowering, Lower(placement, plan));
+    const std::vector<Result<KernelPtr>> kernels = build.Run(lowering.requests);
+    std::vector<size_t> to_unfuse;
+    for (size_t index = 0; index < kernels.size(); ++index) {
+      Step& step = plan.steps[lowering.kernels[index].step];
+      const Status status =
+          kernels[index].status().In("{}: building {} for {}", step.label, plan.OpsOf(step), step.device->name());
+      if (status.ok()) {
+        step.kernel = *kernels[index];
+      } else if (step.nodes.size() > 1) {
+        runtime.log().Write(LogLevel::kWarning, "{}; its operators will run unfused", status);
+        to_unfuse.push_back(lowering.kernels[index].group);
+      } else {
+        return status;
+      }
+    }
+    if (to_unfuse.empty()) {
+      build.Count();
+      return lowering;
+    }
+    UF_RETURN_IF_ERROR(Unfuse(plan.graph, options, to_unfuse, placement));
+  }
+}
+
+Status MakeStructuralOps(const CompileOptions& options, const Placement& placement, Plan& plan) {
+  const auto compile_body = [&](const Graph& body) -> Result<std::unique_ptr<StructuralOp>> {
+    UF_ASSIGN_OR_RETURN(std::unique_ptr<Program> program, Program::Compile(body, options));
+    plan.fallbacks.insert(plan.fallbacks.end(), program->plan().fallbacks.begin(), program->plan().fallbacks.end());
+    return program;
+  };
+  const StructuralContext context{plan.graph, plan.MemoryOf(nullptr), compile_body};
+  for (Step& step : plan.steps) {
+    if (step.kind != StepKind::kStructural) continue;
+    const Node& node = plan.graph.nodes[step.nodes[0]];
+    if (placement.roles[step.nodes[0]] == NodeRole::kDeferred) {
+      step.structural = std::make_shared<Op>(node, options);
+    } else {
+      UF_ASSIGN_OR_RETURN(step.structural, MakeStructuralOp(node, context).In("{}", node));
+    }
+  }
+  return Ok();
+}
+
+void NoteDevices(const CompileOptions& options, Plan& plan) {
+  // Bodies and deferred kernels may use devices that no kernel of this graph does.
+  for (const CompileOptions::Rule& rule : options.rules) plan.devices.push_back(rule.device);
+  for (const std::shared_ptr<Device>& device : plan.devices) {
+    if (device->is_host()) {
+      plan.host_alignment = std::max(plan.host_alignment, device->info().alignment);
+    } else {
+      plan.blocks_on = device.get();
+    }
+  }
+}
+
+void NoteWhereInputsAreRead(Plan& plan) {
+  // Inputs have the first slots.
+  std::vector<std::optional<Device*>> readers(plan.inputs.size());
+  const auto note = [&](SlotId slot, Device* space) {
+    if (slot == kNoSlot || plan.slots[slot].root >= std::ssize(readers)) return;
+    std::optional<Device*>& known = readers[plan.slots[slot].root];
+    known = known.value_or(space) == space ? space : nullptr;
+  };
+  for (const Step& step : plan.steps) {
+    for (const SlotId input : step.inputs) note(input, step.kind == StepKind::kCopy ? step.device : nullptr);
+  }
+  for (const PlanOutput& output : plan.outputs) note(output.on_host, nullptr);
+  for (size_t index = 0; index < readers.size(); ++index)
+    plan.inputs[index].only_read_on = readers[index].value_or(nullptr);
+}
+
+bool IsReplayable(const Plan& plan) {
+  const auto is_plain = [&](const Slot& slot) {
+    return plan.graph.type(slot.value).kind == Kind::kTensor && plan.graph.type(slot.value).dtype != DType::kString;
+  };
+  const auto follows_from_shapes = [&](SlotId slot) {
+    return plan.slots[plan.slots[slot].root].constant != nullptr || plan.IsShapeArithmetic(plan.slots[slot].root);
+  };
+  const auto is_predictable = [&](const Step& step) {
+    return !step.shapes_from_launch &&
+           std::all_of(step.read_on_host.begin(), step.read_on_host.end(), follows_from_shapes);
+  };
+  return std::all_of(plan.slots.begin(), plan.slots.end(), is_plain) &&
+         std::all_of(plan.steps.begin(), plan.steps.end(), is_predictable);
+}
+
+bool IsFixed(const Type& type) {
+  return type.kind == Kind::kTensor && type.shape && StaticExtents(*type.shape) &&
+         (!type.contents || StaticExtents(*type.contents));
+}
+
+}  // namespace
+
+Result<std::unique_ptr<const Plan>> CompilePlan(Graph graph, const CompileOptions& options) {
+  auto plan = std::make_unique<Plan>();
+  plan->graph = std::move(graph);
+  UF_ASSIGN_OR_RETURN(Placement placement, Place(plan->graph, options));
+  for (const Node& node : plan->graph.nodes) plan->ops.push_back(FindOp(node));
+  for (const Value& value : plan->graph.values) plan->has_fixed_type.push_back(IsFixed(value.type));
+  UF_ASSIGN_OR_RETURN(const Lowering lowering, BuildKernels(options, placement, *plan));
+  plan->devices = placement.devices;
+  plan->fallbacks = placement.fallbacks;
+  NoteDevices(options, *plan);
+  UF_RETURN_IF_ERROR(MakeStructuralOps(options, placement, *plan));
+  UF_RETURN_IF_ERROR(PlaceWeights(lowering.constants, *plan));
+  GroupSteps(*plan);
+  NoteWhereInputsAreRead(*plan);
+  plan->replayable = IsReplayable(*plan);
+  return plan;
+}
+
+}  // namespace upflow

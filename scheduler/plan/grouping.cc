@@ -1,0 +1,233 @@
+// Depth-first order lays each branch out as one stretch, and any cuts through a topological order give an acyclic flow
+// graph. So grouping is choosing cuts, in time linear in the steps.
+
+#include "scheduler/plan/grouping.h"
+
+#include <algorithm>
+#include <map>
+
+namespace upflow {
+namespace {
+
+// Shorter branches, such as Q, K and V or a residual shortcut, do better when each kernel has all cores and warm
+// caches.
+constexpr int kBranchKernels = 8;
+
+bool IsDownload(const Plan& plan, const Step& step) {
+  return step.kind == StepKind::kCopy && plan.slots[step.outputs[0]].space == nullptr;
+}
+
+Device* SpaceOf(const Step& step) { return step.device != nullptr ? step.device->space() : nullptr; }
+
+std::vector<StepId> DepthFirstOrder(const Plan& plan) {
+  std::vector<bool> is_needed(plan.steps.size());
+  for (const Step& step : plan.steps) {
+    for (const StepId earlier : step.after) is_needed[earlier] = true;
+  }
+  std::vector<StepId> order;
+  std::vector<bool> seen(plan.steps.size());
+  for (StepId last = 0; last < std::ssize(plan.steps); ++last) {
+    std::vector<std::pair<StepId, size_t>> path;
+    if (!is_needed[last]) path.emplace_back(last, 0);
+    while (!path.empty()) {
+      auto& [step, next] = path.back();
+      if (next == plan.steps[step].after.size()) {
+        order.push_back(step);
+        path.pop_back();
+      } else if (const StepId earlier = plan.steps[step].after[next++]; !seen[earlier]) {
+        seen[earlier] = true;
+        path.emplace_back(earlier, 0);
+      }
+    }
+  }
+  // Inference and downloads stay with what they follow, or they would tie the next branch to this one.
+  std::vector<int> anchor(plan.steps.size(), -1);
+  for (int position = 0; position < std::ssize(order); ++position) {
+    const Step& step = plan.steps[order[position]];
+    int& own = anchor[order[position]];
+    if (step.kind != StepKind::kInfer && !IsDownload(plan, step)) own = position;
+    for (const StepId earlier : step.after) own = std::max(own, anchor[earlier]);
+  }
+  std::stable_sort(order.begin(), order.end(), [&](StepId a, StepId b) { return anchor[a] < anchor[b]; });
+  return order;
+}
+
+void AddEdge(KernelGraph& graph, int from, const std::vector<KernelGraph>& graphs) {
+  if (std::find(graph.after.begin(), graph.after.end(), from) != graph.after.end()) return;
+  graph.after.push_back(from);
+  graph.ancestors[from] = true;
+  for (int older = 0; older < from; ++older) {
+    if (graphs[from].ancestors[older]) graph.ancestors[older] = true;
+  }
+}
+
+class Grouper {
+ public:
+  explicit Grouper(Plan& plan) : plan_(plan), order_(DepthFirstOrder(plan)), cut_before_(order_.size()) {
+    position_of_.resize(order_.size());
+    kernels_before_.push_back(0);
+    for (int position = 0; position < std::ssize(order_); ++position) {
+      position_of_[order_[position]] = position;
+      const StepKind kind = At(position).kind;
+      kernels_before_.push_back(kernels_before_.back() +
+                                (kind == StepKind::kKernel || kind == StepKind::kStructural ? 1 : 0));
+    }
+  }
+
+  void Run() {
+    Divide(/*choose_cuts=*/true);
+    CutAtForks();
+    Divide(/*choose_cuts=*/false);
+  }
+
+ private:
+  Step& At(int position) const { return plan_.steps[order_[position]]; }
+  int KernelsIn(int begin, int end) const { return kernels_before_[end] - kernels_before_[begin]; }
+
+  void Divide(bool choose_cuts) {
+    std::vector<KernelGraph>& graphs = plan_.kernel_graphs;
+    graphs.clear();
+    int begin = 0;
+    bool has_work = false;
+    for (int position = 0; position < std::ssize(order_); ++position) {
+      Step& step = At(position);
+      if (choose_cuts && has_work && step.kind != StepKind::kInfer) {
+        cut_before_[position] = SpaceOf(step) != graphs.back().space || StartsBranch(begin, position) ||
+                                (KernelsIn(begin, position) > 0 && JoinsBranch(step));
+      }
+      if (position == 0 || cut_before_[position]) {
+        graphs.push_back({.ancestors = std::vector<bool>(graphs.size())});
+        begin = position;
+        has_work = false;
+      }
+      if (step.kind != StepKind::kInfer) {
+        graphs.back().space = SpaceOf(step);
+        has_work = true;
+      }
+      step.kernel_graph = static_cast<int>(graphs.size() - 1);
+      graphs.back().steps.push_back(order_[position]);
+      for (const StepId earlier : step.after) {
+        const int source = plan_.steps[earlier].kernel_graph;
+        if (source != step.kernel_graph) AddEdge(graphs.back(), source, graphs);
+      }
+    }
+  }
+
+  // Whether enough kernels from `position` on are independent of enough kernels before it.
+  bool StartsBranch(int begin, int position) const {
+    if (KernelsIn(begin, position) < kBranchKernels) return false;
+    for (int next = position; next < std::ssize(order_); ++next) {
+      for (const StepId earlier : At(next).after) {
+        const int source = position_of_[earlier];
+        if (source < position && KernelsIn(source + 1, position) < kBranchKernels) return false;
+      }
+      if (KernelsIn(position, next + 1) == kBranchKernels) return true;
+    }
+    return false;
+  }
+
+  // Whether the step would make the current graph wait for one that it can so far run beside.
+  bool JoinsBranch(const Step& step) const {
+    const std::vector<bool>& ancestors = plan_.kernel_graphs.back().ancestors;
+    return std::any_of(step.after.begin(), step.after.end(), [&](StepId earlier) {
+      const int source = plan_.steps[earlier].kernel_graph;
+      return source < std::ssize(ancestors) && !ancestors[source];
+    });
+  }
+
+  // Frees a graph from waiting for the end of one whose beginning is all that it needs.
+  void CutAtForks() {
+    std::map<std::pair<int, int>, int> last_needed;  // By source and reader.
+    for (const Step& step : plan_.steps) {
+      for (const StepId earlier : step.after) {
+        int& last = last_needed[{plan_.steps[earlier].kernel_graph, step.kernel_graph}];
+        last = std::max(last, position_of_[earlier]);
+      }
+    }
+    for (const auto& [edge, last] : last_needed) {
+      const KernelGraph& source = plan_.kernel_graphs[edge.first];
+      const int worthwhile = source.space == plan_.kernel_graphs[edge.second].space ? kBranchKernels : 1;
+      if (edge.first == edge.second || KernelsIn(last + 1, position_of_[source.steps.back()] + 1) < worthwhile)
+        continue;
+      int cut = last + 1;
+      while (At(cut).kind == StepKind::kInfer) ++cut;
+      cut_before_[cut] = true;
+    }
+  }
+
+  Plan& plan_;
+  const std::vector<StepId> order_;
+  std::vector<bool> cut_before_;
+  std::vector<int> position_of_;
+  std::vector<int> kernels_before_;
+};
+
+// Uploads go first and downloads last where they can, which leaves the launches in one piece to capture.
+void Arrange(Plan& plan, KernelGraph& graph) {
+  std::map<StepId, int> phase;
+  for (const StepId id : graph.steps) {
+    const Step& step = plan.steps[id];
+    const bool prepares = step.kind == StepKind::kInfer || (step.kind == StepKind::kCopy && !IsDownload(plan, step));
+    phase[id] = IsDownload(plan, step) ? 2 : prepares ? 0 : 1;
+    for (const StepId earlier : step.after) {
+      const auto local = phase.find(earlier);
+      if (local == phase.end() || local->second == 0) continue;
+      plan.steps[earlier].read_at_once = IsDownload(plan, plan.steps[earlier]);
+      local->second = 1;
+      phase[id] = std::max(phase[id], 1);
+    }
+  }
+  std::stable_sort(graph.steps.begin(), graph.steps.end(), [&](StepId a, StepId b) { return phase[a] < phase[b]; });
+}
+
+void Number(Plan& plan, const KernelGraph& graph) {
+  for (int position = 0; position < std::ssize(graph.steps); ++position) {
+    Step& step = plan.steps[graph.steps[position]];
+    step.position = position;
+    const auto wait_for = [&](const Step& earlier) {
+      if (earlier.kernel_graph == step.kernel_graph)
+        step.needs_launched = std::max(step.needs_launched, earlier.position + 1);
+    };
+    for (const StepId earlier : step.after) {
+      if (plan.steps[earlier].shapes_from_launch) wait_for(plan.steps[earlier]);
+    }
+    for (const SlotId slot : step.read_on_host) {
+      const SlotId root = plan.slots[slot].root;
+      if (plan.slots[root].producer != kNoStep && !plan.IsShapeArithmetic(root))
+        wait_for(plan.steps[plan.slots[root].producer]);
+    }
+  }
+}
+
+// The host need not wait for a graph that shares no memory with it during the run, if only its own device goes on.
+bool CanHandOver(const Plan& plan, int index) {
+  const KernelGraph& graph = plan.kernel_graphs[index];
+  if (graph.space == nullptr || !graph.space->has_events()) return false;
+  for (const StepId id : graph.steps) {
+    const Step& step = plan.steps[id];
+    if (step.kind != StepKind::kCopy) continue;
+    const SlotId source = plan.slots[step.inputs[0]].root;
+    if (plan.slots[source].producer != kNoStep && !plan.IsShapeArithmetic(source)) return false;
+  }
+  bool has_successor = false;
+  for (const KernelGraph& other : plan.kernel_graphs) {
+    if (std::find(other.after.begin(), other.after.end(), index) == other.after.end()) continue;
+    if (other.space != graph.space) return false;
+    has_successor = true;
+  }
+  return has_successor;
+}
+
+}  // namespace
+
+void GroupSteps(Plan& plan) {
+  Grouper(plan).Run();
+  for (int index = 0; index < std::ssize(plan.kernel_graphs); ++index) {
+    KernelGraph& graph = plan.kernel_graphs[index];
+    if (graph.space != nullptr) Arrange(plan, graph);
+    Number(plan, graph);
+    graph.hands_over = CanHandOver(plan, index);
+  }
+}
+
+}  // namespace upflow

@@ -1,0 +1,243 @@
+#include "scheduler/plan/placement.h"
+
+#include <algorithm>
+
+#include "scheduler/device/versioned.h"
+#include "scheduler/runtime.h"
+
+namespace upflow {
+namespace {
+
+template <class Predicate>
+bool AllPresent(const std::vector<ValueId>& values, const Predicate& holds) {
+  return std::all_of(values.begin(), values.end(), [&](ValueId value) { return value == kNoValue || holds(value); });
+}
+
+NodeRole RoleOf(const Graph& graph, const Node& node) {
+  const OpDef& op = *FindOp(node);
+  if (op.Has(kStructural)) return NodeRole::kStructural;
+  if (AllPresent(node.outputs, [&](ValueId value) { return graph.type(value).contents.has_value(); })) {
+    return NodeRole::kArithmetic;
+  }
+  if (op.Has(kView) && AllPresent(node.outputs, [&](ValueId value) { return value == node.outputs[0]; })) {
+    return NodeRole::kView;
+  }
+  for (size_t index = 0; index < node.inputs.size(); ++index) {
+    const ValueId input = node.inputs[index];
+    if (input != kNoValue && op.IsShapedBy(index) && graph.constant(input) == nullptr) return NodeRole::kDeferred;
+  }
+  const auto has_rank = [&](ValueId value) { return graph.type(value).shape.has_value(); };
+  return AllPresent(node.inputs, has_rank) && AllPresent(node.outputs, has_rank) ? NodeRole::kKernel
+                                                                                 : NodeRole::kDeferred;
+}
+
+// Makes constants of outputs that shape arithmetic fixes, and returns whether the node is done with.
+bool Fold(Graph& graph, const Node& node) {
+  const auto is_fixed = [&](ValueId value) {
+    return graph.type(value).contents && StaticExtents(*graph.type(value).contents);
+  };
+  if (!AllPresent(node.outputs, is_fixed)) return false;
+  for (const ValueId output : node.outputs) {
+    if (output == kNoValue) continue;
+    const Type& type = graph.type(output);
+    graph.values[output].constant =
+        Tensor::FromInts(type.dtype, *StaticExtents(*type.shape), *StaticExtents(*type.contents));
+  }
+  return true;
+}
+
+// One call of a backend's partition slot.
+class Offer {
+ public:
+  Offer(const Graph& graph, const std::vector<NodeRole>& roles, const std::vector<NodeId>& nodes, Device& device)
+      : graph_(graph), roles_(roles), device_(device), is_open_(graph.nodes.size()) {
+    for (const NodeId node : nodes) is_open_[node] = true;
+  }
+
+  Result<std::vector<Group>> Make(bool may_fuse) {
+    may_fuse_ = may_fuse;
+    EncodedGraph encoded;
+    Encode(encoded);
+    const ufb_graph view = encoded.View();
+    const auto claim = [](void* self, const ufb_claim* claimed) {
+      static_cast<Offer*>(self)->Note([&](Offer& offer) { return offer.Accept(Widened(claimed)); });
+    };
+    const auto decline = [](void* self, int32_t node, const char* reason) {
+      static_cast<Offer*>(self)->Note([&](Offer& offer) { return offer.Decline(node, reason); });
+    };
+    const ufb_partition_args args{sizeof(ufb_partition_args), &view, may_fuse ? 1 : 0, this, claim, decline};
+    UF_RETURN_IF_ERROR(Check(device_.api().partition(device_.handle(), &args)));
+    UF_RETURN_IF_ERROR(fault_);
+    return std::move(groups_);
+  }
+
+  bool is_open(NodeId node) const { return is_open_[node]; }
+
+  std::string ReasonFor(NodeId node) const {
+    if (const auto given = reasons_.find(node); given != reasons_.end()) return given->second;
+    const ValueId first = graph_.nodes[node].input(0);
+    return first == kNoValue ? "it has no such kernel"
+                             : fmt::format("it has no such kernel for {}", graph_.type(first).dtype);
+  }
+
+ private:
+  void Encode(EncodedGraph& encoded) const {
+    std::vector<uint32_t> flags(graph_.values.size());
+    for (const Port& input : graph_.inputs) flags[input.value] |= UFB_VALUE_IS_INPUT;
+    for (const Port& output : graph_.outputs) flags[output.value] |= UFB_VALUE_IS_OUTPUT;
+    for (ValueId id = 0; id < std::ssize(graph_.values); ++id) {
+      const Tensor* constant = graph_.constant(id);
+      encoded.AddValue(graph_.type(id), constant, flags[id] | (constant != nullptr ? UFB_VALUE_IS_CONSTANT : 0));
+    }
+    for (NodeId id = 0; id < std::ssize(graph_.nodes); ++id) {
+      const Node& node = graph_.nodes[id];
+      encoded.AddNode(
+          node, node.inputs, node.outputs,
+          (is_open_[id] ? UFB_NODE_IS_OFFERED : 0) | (roles_[id] == NodeRole::kView ? UFB_NODE_IS_VIEW : 0));
+    }
+  }
+
+  // The callbacks are called from C, and cannot fail or throw.
+  template <class Body>
+  void Note(const Body& body) {
+    if (fault_.ok()) fault_ = Guarded([&] { return body(*this); });
+  }
+
+  Status Decline(NodeId node, const char* reason) {
+    if (reason != nullptr) reasons_[node] = reason;
+    return Ok();
+  }
+
+  Status Accept(const ufb_claim& claim) {
+    Group group{.device = &device_,
+                .nodes = {claim.nodes, claim.nodes + claim.node_count},
+                .bindings = {claim.bindings, claim.bindings + claim.binding_count},
+                .recipe = claim.recipe != nullptr ? claim.recipe : "",
+                .prebuilt = (claim.flags & UFB_CLAIM_IS_PREBUILT) != 0};
+    if (group.nodes.empty() || (!may_fuse_ && group.nodes.size() > 1)) {
+      return Internal("the backend claimed {} nodes as one kernel", group.nodes.size());
+    }
+    for (const NodeId node : group.nodes) {
+      if (node < 0 || node >= std::ssize(is_open_) || !is_open_[node]) {
+        return Internal("the backend claimed node {}, which was not on offer", node);
+      }
+      is_open_[node] = false;
+    }
+    for (const ufb_binding& binding : group.bindings) UF_RETURN_IF_ERROR(LayoutFromNumber(binding.layout).status());
+    std::sort(group.nodes.begin(), group.nodes.end());
+    groups_.push_back(std::move(group));
+    return Ok();
+  }
+
+  const Graph& graph_;
+  const std::vector<NodeRole>& roles_;
+  Device& device_;
+  bool may_fuse_ = false;
+  std::vector<bool> is_open_;
+  std::vector<Group> groups_;
+  std::map<NodeId, std::string> reasons_;
+  Status fault_;
+};
+
+class Placer {
+ public:
+  Placer(const Graph& graph, const CompileOptions& options, Placement& placement)
+      : graph_(graph), options_(options), placement_(placement) {}
+
+  // Offers the nodes to `chosen`, and what it leaves to its fallbacks.
+  Status PlaceOn(const std::shared_ptr<Device>& chosen, std::vector<NodeId> nodes, bool may_fuse) {
+    std::map<NodeId, std::string> reasons;
+    UF_RETURN_IF_ERROR(OfferTo(chosen, nodes, may_fuse, reasons));
+    for (const std::string& name : chosen->runtime().FallbacksOf(*chosen)) {
+      if (nodes.empty() || !options_.may_fall_back) break;
+      UF_ASSIGN_OR_RETURN(const std::shared_ptr<Device> fallback, chosen->runtime().OpenDevice(name));
+      const std::vector<NodeId> offered = nodes;
+      UF_RETURN_IF_ERROR(OfferTo(fallback, nodes, may_fuse, reasons));
+      for (const NodeId id : offered) {
+        if (std::binary_search(nodes.begin(), nodes.end(), id)) continue;
+        placement_.fallbacks.push_back({graph_.nodes[id].name, graph_.nodes[id].op, name, reasons[id]});
+      }
+    }
+    for (const NodeId id : nodes) refused_[{graph_.nodes[id].op, reasons[id]}].push_back(id);
+    return Ok();
+  }
+
+  Status Verdict() const {
+    if (refused_.empty()) return Ok();
+    std::string message = options_.may_fall_back ? "no device can run these operators:"
+                                                 : "fallback is forbidden, and these operators would need it:";
+    for (const auto& [kind, nodes] : refused_) {
+      message +=
+          fmt::format("\n  {}{}: {}", graph_.nodes[nodes[0]],
+                      nodes.size() > 1 ? fmt::format(" and {} more like it", nodes.size() - 1) : "", kind.second);
+    }
+    return {ErrorCode::kUnsupported, std::move(message)};
+  }
+
+ private:
+  // Leaves in `nodes` those that still need a kernel.
+  Status OfferTo(const std::shared_ptr<Device>& device, std::vector<NodeId>& nodes, bool may_fuse,
+                 std::map<NodeId, std::string>& reasons) {
+    if (nodes.empty()) return Ok();
+    std::vector<std::shared_ptr<Device>>& devices = placement_.devices;
+    Offer offer(graph_, placement_.roles, nodes, *device);
+    UF_ASSIGN_OR_RETURN(std::vector<Group> groups, offer.Make(may_fuse).In("device {}", device->name()));
+    if (std::find(devices.begin(), devices.end(), device) == devices.end()) devices.push_back(device);
+    std::move(groups.begin(), groups.end(), std::back_inserter(placement_.groups));
+    std::erase_if(nodes,
+                  [&](NodeId node) { return !offer.is_open(node) || placement_.roles[node] == NodeRole::kView; });
+    for (const NodeId node : nodes) {
+      reasons[node] +=
+          fmt::format("{}{}: {}", reasons[node].empty() ? "" : "; ", device->name(), offer.ReasonFor(node));
+    }
+    return Ok();
+  }
+
+  const Graph& graph_;
+  const CompileOptions& options_;
+  Placement& placement_;
+  std::map<std::pair<std::string, std::string>, std::vector<NodeId>> refused_;  // By operator and reason.
+};
+
+bool CanBeOffered(const Graph& graph, const Node& node, NodeRole role) {
+  const auto is_ranked = [&](ValueId value) {
+    return graph.type(value).kind == Kind::kTensor && graph.type(value).shape;
+  };
+  return role == NodeRole::kKernel ||
+         (role == NodeRole::kView && AllPresent(node.inputs, is_ranked) && AllPresent(node.outputs, is_ranked));
+}
+
+}  // namespace
+
+Result<Placement> Place(Graph& graph, const CompileOptions& options) {
+  std::erase_if(graph.nodes, [&](const Node& node) { return Fold(graph, node); });
+  Placement placement{.devices = {options.device}};
+  std::vector<std::pair<std::shared_ptr<Device>, std::vector<NodeId>>> offers;
+  for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
+    const Node& node = graph.nodes[id];
+    const NodeRole role = placement.roles.emplace_back(RoleOf(graph, node));
+    if (role == NodeRole::kDeferred && !options.may_defer) return Unsupported("the rank of its result is unknown");
+    if (!CanBeOffered(graph, node, role)) continue;
+    const std::shared_ptr<Device>& device = options.DeviceFor(node);
+    auto offer = std::find_if(offers.begin(), offers.end(), [&](const auto& known) { return known.first == device; });
+    if (offer == offers.end()) offer = offers.insert(offer, {device, {}});
+    offer->second.push_back(id);
+  }
+  Placer placer(graph, options, placement);
+  for (auto& [device, nodes] : offers) UF_RETURN_IF_ERROR(placer.PlaceOn(device, std::move(nodes), options.may_fuse));
+  UF_RETURN_IF_ERROR(placer.Verdict());
+  return placement;
+}
+
+Status Unfuse(const Graph& graph, const CompileOptions& options, const std::vector<size_t>& groups,
+              Placement& placement) {
+  Placer placer(graph, options, placement);
+  for (const size_t index : groups) {
+    const std::vector<NodeId> nodes = std::exchange(placement.groups[index].nodes, {});
+    UF_RETURN_IF_ERROR(placer.PlaceOn(placement.groups[index].device->shared_from_this(), nodes, /*may_fuse=*/false));
+  }
+  std::erase_if(placement.groups, [](const Group& group) { return group.nodes.empty(); });
+  return placer.Verdict();
+}
+
+}  // namespace upflow

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "scheduler/plan/compile_options.h"
+#include "scheduler/plan/plan.h"
+
+namespace upflow {
+
+enum class NodeRole : uint8_t {
+  kKernel,
+  kView,        // Unless a backend claims it.
+  kArithmetic,  // Its shape rule computes its outputs.
+  kStructural,
+  kDeferred,  // A kernel whose structure is unknown until it runs.
+};
+
+// What a backend has claimed as one kernel.
+struct Group {
+  Device* device;
+  std::vector<NodeId> nodes;  // Sorted.
+  std::vector<ufb_binding> bindings;
+  std::string recipe;
+  bool prebuilt = false;
+};
+
+struct Placement {
+  std::vector<NodeRole> roles;  // By node.
+  std::vector<Group> groups;
+  std::vector<Fallback> fallbacks;
+  std::vector<std::shared_ptr<Device>> devices;
+};
+
+// Turns outputs that shape arithmetic fixes into constants, and offers the nodes that need kernels to their devices and
+// then to the fallbacks. The error lists all nodes that are left.
+Result<Placement> Place(Graph& graph, const CompileOptions& options);
+
+// Replaces these groups with one for each of their nodes.
+Status Unfuse(const Graph& graph, const CompileOptions& options, const std::vector<size_t>& groups,
+              Placement& placement);
+
+}  // namespace upflow

@@ -1,0 +1,126 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "graph/ops/op.h"
+#include "scheduler/build/kernel.h"
+#include "scheduler/structural/structural_op.h"
+
+namespace upflow {
+
+using SlotId = int32_t;
+using StepId = int32_t;
+inline constexpr SlotId kNoSlot = -1;
+inline constexpr StepId kNoStep = -1;
+
+// One form of a value: in one memory and one layout.
+struct Slot {
+  ValueId value;
+  Device* space = nullptr;  // Null for the host.
+  Layout layout = Layout::kRowMajor;
+  SlotId root = kNoSlot;      // Whose bytes it has: its own, unless it is a view.
+  StepId producer = kNoStep;  // Of a root that is neither an input nor a constant.
+  std::shared_ptr<Storage> constant;
+};
+
+// One value of a kernel's spec.
+struct KernelOperand {
+  ValueId value;
+  Extents spec_dims;      // What the kernel was built for.
+  SlotId slot = kNoSlot;  // Behind `data`.
+  SlotId host = kNoSlot;  // Behind `host_data`.
+  bool is_output = false;
+};
+
+enum class StepKind : uint8_t {
+  kInfer,  // Views and shape arithmetic, which are done once their types are known.
+  kKernel,
+  kCopy,  // From inputs[0] to outputs[0], between the host and `device`.
+  kStructural,
+};
+
+struct Step {
+  StepKind kind;
+  std::string label;  // What an error calls it.
+  std::vector<NodeId> nodes;
+  std::vector<SlotId> inputs;  // Of a structural step, the node's, with kNoSlot for absent ones. So are the outputs.
+  std::vector<SlotId> outputs;
+  std::vector<SlotId> read_on_host;  // Those of `inputs` whose elements are needed before the launch.
+  std::vector<StepId> after;
+  Device* device = nullptr;
+  bool shapes_from_launch = false;  // Only its launch tells the types of its outputs.
+
+  KernelPtr kernel;
+  std::vector<KernelOperand> operands;
+  std::string recipe;
+  std::shared_ptr<const StructuralOp> structural;
+
+  int kernel_graph = -1;
+  int position = -1;          // In its kernel graph.
+  int needs_launched = 0;     // How many steps of its kernel graph must be launched before it can be inferred.
+  bool read_at_once = false;  // A download that its own kernel graph reads.
+};
+
+// Steps that run in order on one stream of one device: one node of the flow graph.
+struct KernelGraph {
+  Device* space = nullptr;
+  std::vector<StepId> steps;
+  std::vector<int> after;
+  std::vector<bool> ancestors;  // By kernel graph, for those before it.
+  bool hands_over = false;      // Its successors wait for an event, so the host need not wait for it.
+};
+
+struct Fallback {
+  std::string node;
+  std::string op;
+  std::string device;
+  std::string reason;
+};
+
+struct PlanInput {
+  SlotId slot;
+  Buffer default_value;
+  Device* only_read_on = nullptr;  // Then an input that lies there already need not visit the host.
+};
+
+struct PlanOutput {
+  SlotId on_host;
+  SlotId where_computed;
+};
+
+// A compiled graph. Immutable, and shared by all its runs.
+struct Plan {
+  std::vector<std::shared_ptr<Device>> devices;  // The chosen one comes first.
+  Graph graph;                                   // Of its constants, only those that shape rules may read.
+  std::vector<const OpDef*> ops;                 // By node.
+  std::vector<bool> has_fixed_type;              // By value.
+  std::vector<Slot> slots;
+  std::vector<Step> steps;
+  std::vector<KernelGraph> kernel_graphs;
+  std::vector<PlanInput> inputs;
+  std::vector<PlanOutput> outputs;
+  std::vector<Fallback> fallbacks;
+  size_t host_alignment = 1;
+  // The shapes of the inputs decide all others, so a run with the same shapes needs only the launches.
+  bool replayable = false;
+  Device* blocks_on = nullptr;  // One of its devices that a thread may have to wait for.
+
+  Runtime& runtime() const { return devices[0]->runtime(); }
+  Memory MemoryOf(Device* space) const;
+  // That of its first node, or its label.
+  const std::string& NameOf(const Step& step) const {
+    return step.nodes.empty() ? step.label : graph.nodes[step.nodes[0]].name;
+  }
+  // "Conv+Relu", or what a step without nodes does.
+  std::string OpsOf(const Step& step) const;
+  bool IsShapeArithmetic(SlotId root) const {
+    return slots[root].producer != kNoStep && steps[slots[root].producer].kind == StepKind::kInfer;
+  }
+};
+
+// Logs one warning for each operator that falls back.
+void ReportFallbacks(const Plan& plan);
+
+}  // namespace upflow

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "graph/base/status.h"
+
+namespace upflow {
+
+// A piece of work that ends exactly once: done, failed or cancelled.
+class Task {
+ public:
+  using Work = std::function<Status()>;
+  using OnEnd = std::function<void(const Status&)>;
+
+  // `on_end` is called after the waiters are woken.
+  explicit Task(Work work, OnEnd on_end = nullptr) : work_(std::move(work)), on_end_(std::move(on_end)) {}
+
+  // Both are for before the task is queued. If a task that it needs fails, this one fails with the same error.
+  void Need(std::shared_ptr<Task> other) { earlier_.push_back({std::move(other), true}); }
+  void Follow(std::shared_ptr<Task> other) { earlier_.push_back({std::move(other), false}); }
+
+  // Whoever took the task from its queue calls one of these. Run() blocks until the earlier tasks have ended.
+  void Run();
+  void Cancel();
+
+  bool ended() const { return ended_.load(std::memory_order_acquire) != 0; }
+  // Ended, and not by Cancel(): so the tasks that it was ordered after have ended too.
+  bool has_run() const { return ended() && !was_cancelled_; }
+  const Status& Wait() const;
+
+ private:
+  struct Earlier {
+    std::shared_ptr<Task> task;
+    bool needed;
+  };
+
+  void End(Status status);
+
+  Work work_;
+  OnEnd on_end_;
+  std::vector<Earlier> earlier_;
+  Status status_;
+  bool was_cancelled_ = false;
+  std::atomic<int> ended_;
+};
+
+}  // namespace upflow

@@ -1,0 +1,117 @@
+#include "scheduler/queue/task_queue.h"
+
+#include <algorithm>
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+#include <thread>
+
+#include "scheduler/host/clock.h"
+
+namespace upflow {
+namespace {
+
+// A host that submits in a loop is back within this time, and then saves the system call that a wake-up takes.
+constexpr double kSpinSeconds = 50e-6;
+
+}  // namespace
+
+struct TaskQueue::State {
+  explicit State(Options chosen) : options(chosen) {}
+
+  std::shared_ptr<Task> Take(std::unique_lock<std::mutex>& lock) {
+    if (waiting.empty() && !closing) {
+      const uint64_t seen = submitted;
+      lock.unlock();
+      SpinUntil(kSpinSeconds, [&] { return submitted.load(std::memory_order_relaxed) != seen; });
+      lock.lock();
+    }
+    has_work.wait(lock, [&] { return !waiting.empty() || closing; });
+    if (waiting.empty()) return nullptr;
+    std::shared_ptr<Task> task = std::move(waiting.front());
+    waiting.pop_front();
+    has_room.notify_one();
+    return task;
+  }
+
+  void Serve() {
+    std::unique_lock lock(mutex);
+    while (std::shared_ptr<Task> task = Take(lock)) {
+      ++running;
+      last_started = task;
+      lock.unlock();
+      task->Run();
+      task = nullptr;
+      lock.lock();
+      --running;
+    }
+  }
+
+  bool OwnsThisThread() const {
+    const auto is_this = [](const std::thread& thread) { return thread.get_id() == std::this_thread::get_id(); };
+    return std::any_of(threads.begin(), threads.end(), is_this);
+  }
+
+  const Options options;
+  std::mutex mutex;
+  std::condition_variable has_work;
+  std::condition_variable has_room;
+  std::deque<std::shared_ptr<Task>> waiting;
+  std::weak_ptr<Task> last_started;
+  std::vector<std::thread> threads;
+  std::atomic<uint64_t> submitted;
+  size_t running = 0;
+  bool closing = false;
+};
+
+TaskQueue::TaskQueue(Options options) : state_(std::make_shared<State>(options)) {}
+
+TaskQueue::~TaskQueue() {
+  {
+    const std::scoped_lock lock(state_->mutex);
+    state_->closing = true;
+  }
+  state_->has_work.notify_all();
+  for (std::thread& thread : state_->threads) {
+    thread.get_id() == std::this_thread::get_id() ? thread.detach() : thread.join();
+  }
+}
+
+void TaskQueue::Submit(const std::shared_ptr<Task>& task, const std::function<void()>& on_accept) {
+  State& state = *state_;
+  if (state.options.run_inline) {
+    if (on_accept) on_accept();
+    return task->Run();
+  }
+  std::unique_lock lock(state.mutex);
+  // A callback that submits to its own full queue would wait for itself.
+  state.has_room.wait(lock, [&] { return state.waiting.size() < state.options.capacity || state.OwnsThisThread(); });
+  if (state.threads.size() < state.options.width && state.running + state.waiting.size() >= state.threads.size()) {
+    state.threads.emplace_back([shared = state_] { shared->Serve(); });
+  }
+  state.waiting.push_back(task);
+  ++state.submitted;
+  state.has_work.notify_one();
+  if (on_accept) on_accept();  // No thread can take the task before the lock is released.
+}
+
+Status TaskQueue::Drain() {
+  // A cancelled task ends early, while the one before it may still be running; so look again after each wait.
+  for (std::unique_lock lock(state_->mutex);; lock.lock()) {
+    if (state_->OwnsThisThread()) return InvalidArgument("a task cannot wait for its own queue");
+    const std::shared_ptr<Task> last = state_->waiting.empty() ? state_->last_started.lock() : state_->waiting.back();
+    lock.unlock();
+    if (last != nullptr) (void)last->Wait();
+    if (last == nullptr || last->has_run()) return Ok();
+  }
+}
+
+void TaskQueue::CancelWaiting() {
+  std::unique_lock lock(state_->mutex);
+  const std::deque<std::shared_ptr<Task>> cancelled = std::exchange(state_->waiting, {});
+  state_->has_room.notify_all();
+  lock.unlock();
+  for (const std::shared_ptr<Task>& task : cancelled) task->Cancel();
+}
+
+}  // namespace upflow

@@ -1,0 +1,113 @@
+#include "scheduler/run/frame.h"
+
+#include <algorithm>
+
+#include "scheduler/runtime.h"
+
+namespace upflow {
+namespace {
+
+bool Overlap(const Buffer& a, const Buffer& b) {
+  if (a.storage == nullptr || b.storage == nullptr || a.device() != b.device()) return false;
+  const auto begin = [](const Buffer& buffer) { return reinterpret_cast<uintptr_t>(buffer.storage->data()); };
+  return begin(a) < begin(b) + b.storage->size() && begin(b) < begin(a) + a.storage->size();
+}
+
+}  // namespace
+
+bool IsDirectlyUsable(const Plan& plan, const Buffer& buffer, Device* space) {
+  if (buffer.storage == nullptr || !buffer.is_dense() || buffer.device() != space) return false;
+  const size_t alignment = space != nullptr ? space->info().alignment
+                                            : std::max(plan.host_alignment, std::min<size_t>(SizeOf(buffer.dtype), 8));
+  return reinterpret_cast<uintptr_t>(buffer.data()) % alignment == 0;
+}
+
+bool Conforms(const Type& actual, const Type& expected) {
+  const auto allows = [](const Dim& real, const Dim& wanted) { return !wanted.is_static() || real == wanted; };
+  return actual.dtype == expected.dtype && actual.shape &&
+         (!expected.shape || std::equal(actual.shape->begin(), actual.shape->end(), expected.shape->begin(),
+                                        expected.shape->end(), allows));
+}
+
+Frame::Frame(const Plan& compiled)
+    : plan(compiled),
+      inputs(plan.inputs.size()),
+      buffers(plan.slots.size()),
+      remaining_uses(plan.slots.size()),
+      latest_instances(plan.steps.size()),
+      lanes(plan.kernel_graphs.size()) {}
+
+Status Frame::SetType(ValueId value, Type type) {
+  const Type& expected = plan.graph.type(value);
+  if (!Conforms(type, expected)) {
+    return InvalidArgument("with these inputs \"{}\" is {}, where the model implies {}", plan.graph.values[value].name,
+                           type, expected);
+  }
+  if (!expected.contents) type.contents.reset();
+  if (!plan.has_fixed_type[value]) record->types[value] = std::move(type);
+  return Ok();
+}
+
+Tensor Frame::HostTensor(SlotId slot) const {
+  const Type& type = TypeOf(plan.slots[slot].value);
+  return {type.dtype, *StaticExtents(*type.shape), AddressOf(slot)};
+}
+
+Buffer Frame::BufferOf(SlotId slot) const {
+  const SlotId root = record->roots[slot];
+  const ValueId value = plan.slots[slot].value;
+  if (plan.graph.type(value).kind != Kind::kTensor) return buffers[root];
+  const std::shared_ptr<Storage>& lasting = plan.slots[root].constant ? plan.slots[root].constant : record->kept[root];
+  return {.dtype = TypeOf(value).dtype,
+          .dims = *StaticExtents(*TypeOf(value).shape),
+          .storage = lasting ? lasting : buffers[root].storage};
+}
+
+void Frame::Bind(SlotId root, std::shared_ptr<Storage> storage) {
+  record->addresses[root] = storage->data();
+  buffers[root].storage = std::move(storage);
+}
+
+void Frame::Bind(SlotId root, const Buffer& buffer) {
+  if (plan.graph.type(plan.slots[root].value).kind != Kind::kTensor) {
+    buffers[root] = buffer;
+    return;
+  }
+  record->sizes[root] = CountOf(buffer.dims) * SizeOf(buffer.dtype);
+  Bind(root, buffer.storage);
+}
+
+Status Frame::Allocate(SlotId root, const ufb_stream* stream) {
+  const Slot& slot = plan.slots[root];
+  if (const int output = record->output_at[root]; output >= 0 && !options->output_buffers.empty()) {
+    const Buffer& given = options->output_buffers[output];
+    const bool fits = given.dtype == plan.graph.type(slot.value).dtype && given.dtype != DType::kString &&
+                      IsDirectlyUsable(plan, given, slot.space) &&
+                      CountOf(given.dims) * SizeOf(given.dtype) == record->sizes[root];
+    if (fits &&
+        std::none_of(inputs.begin(), inputs.end(), [&](const Buffer* input) { return Overlap(*input, given); })) {
+      Bind(root, given.storage);
+      return Ok();
+    }
+  }
+  UF_ASSIGN_OR_RETURN(std::shared_ptr<Storage> storage,
+                      Storage::Allocate(plan.MemoryOf(slot.space), record->sizes[root], slot.space ? stream : nullptr));
+  Bind(root, std::move(storage));
+  return Ok();
+}
+
+void Frame::Release(SlotId slot, const Step& step, Lane& lane) {
+  const SlotId root = record->roots[slot];
+  std::shared_ptr<Storage>& storage = buffers[root].storage;
+  const ufb_stream* stream = lane.stream.handle();
+  // Only what was made on this stream, for this stream, may be reused before the stream is idle.
+  const StepId producer = plan.slots[root].producer;
+  const bool is_local = producer != kNoStep && plan.steps[producer].kernel_graph == step.kernel_graph &&
+                        plan.slots[root].space != nullptr;
+  if (stream != nullptr && !is_local && storage != nullptr) lane.held.push_back(storage);
+  if (--remaining_uses[root] > 0) return;
+  if (storage != nullptr && is_local && storage.use_count() == 1) storage->FreeInto(stream);
+  buffers[root] = {};
+}
+
+}  // namespace upflow

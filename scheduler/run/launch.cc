@@ -1,0 +1,108 @@
+#include "scheduler/run/launch.h"
+
+#include "scheduler/host/clock.h"
+
+namespace upflow {
+namespace {
+
+// Serves a launch's calls of allocate_output.
+struct LateOutputs {
+  Frame& frame;
+  const Step& step;
+  const ufb_stream* stream;
+  Status status;
+
+  Status Allocate(int32_t index, const int64_t* dims, void** data) {
+    if (!step.shapes_from_launch || index < 0 || index >= std::ssize(step.operands) ||
+        !step.operands[index].is_output) {
+      return Internal("the backend asked to allocate value {}, which is no data-dependent output", index);
+    }
+    const KernelOperand& operand = step.operands[index];
+    const ExtentsView extents(dims, operand.spec_dims.size());
+    const DType dtype = frame.plan.graph.type(operand.value).dtype;
+    UF_ASSIGN_OR_RETURN(frame.record->sizes[operand.slot],
+                        StoredSize(frame.plan.slots[operand.slot].layout, dtype, extents));
+    UF_RETURN_IF_ERROR(frame.SetType(operand.value, {.dtype = dtype, .shape = ShapeOf(extents)}));
+    if (frame.buffers[operand.slot].present())
+      frame.lanes[step.kernel_graph].held.push_back(frame.buffers[operand.slot].storage);
+    UF_RETURN_IF_ERROR(frame.Allocate(operand.slot, stream));
+    *data = frame.AddressOf(operand.slot);
+    return Ok();
+  }
+
+  static int32_t Callback(void* context, int32_t index, const int64_t* dims, void** data) {
+    auto& self = *static_cast<LateOutputs*>(context);
+    if (self.status.ok()) self.status = Guarded([&] { return self.Allocate(index, dims, data); });
+    return static_cast<int32_t>(self.status.code());
+  }
+};
+
+Status LaunchKernel(Frame& frame, const Step& step, Instance& instance, const Lane& lane, void* workspace) {
+  for (size_t index = 0; index < step.operands.size(); ++index) {
+    const SlotId slot = step.operands[index].slot;
+    if (slot != kNoSlot) instance.tensors[index].data = frame.AddressOf(slot);
+  }
+  LateOutputs late{frame, step, lane.stream.handle()};
+  const ufb_launch_args args{.struct_size = sizeof(ufb_launch_args),
+                             .stream = lane.stream.handle(),
+                             .tensors = instance.tensors.data(),
+                             .tensor_count = instance.tensors.size(),
+                             .workspace = workspace,
+                             .label = step.label.c_str(),
+                             .context = &late,
+                             .allocate_output = LateOutputs::Callback};
+  const Status status = Check(step.device->api().launch(instance.handle.get(), &args));
+  return late.status.ok() ? status : late.status;
+}
+
+Status LaunchCopy(const Frame& frame, const Step& step, const Lane& lane) {
+  const SlotId copy = step.outputs[0];
+  const int32_t direction = frame.plan.slots[copy].space != nullptr ? UFB_COPY_TO_DEVICE : UFB_COPY_TO_HOST;
+  UF_RETURN_IF_ERROR(
+      lane.stream.Copy(direction, frame.AddressOf(copy), frame.AddressOf(step.inputs[0]), frame.record->sizes[copy]));
+  return step.read_at_once ? lane.stream.Synchronize() : Ok();
+}
+
+ProfileEntry Describe(const Frame& frame, const Step& step) {
+  const Graph& graph = frame.plan.graph;
+  ProfileEntry entry{.node = frame.plan.NameOf(step),
+                     .ops = frame.plan.OpsOf(step),
+                     .recipe = step.recipe,
+                     .device = step.device->name(),
+                     .kernel_graph = step.kernel_graph};
+  const auto extents_of = [&](ValueId value) {
+    return value != kNoValue ? StaticExtents(*frame.TypeOf(value).shape).value_or(Extents()) : Extents();
+  };
+  for (const NodeId id : step.nodes) {
+    std::vector<Extents> inputs;
+    for (const ValueId input : graph.nodes[id].inputs) inputs.push_back(extents_of(input));
+    const std::vector<ExtentsView> views(inputs.begin(), inputs.end());
+    entry.flops += EstimateFlops(graph.nodes[id], views, extents_of(graph.nodes[id].outputs[0]));
+  }
+  for (const KernelOperand& operand : step.operands) {
+    if (operand.slot != kNoSlot) entry.bytes += frame.record->sizes[frame.record->roots[operand.slot]];
+  }
+  if (step.kind == StepKind::kCopy) entry.bytes = frame.record->sizes[step.outputs[0]];
+  return entry;
+}
+
+}  // namespace
+
+Status Launch(Frame& frame, StepId id, Lane& lane, void* workspace) {
+  const Step& step = frame.plan.steps[id];
+  RunControl& control = frame.options->control;
+  const double start = control.profiles() ? Now() : 0;
+  UF_RETURN_IF_ERROR(step.kind == StepKind::kCopy
+                         ? LaunchCopy(frame, step, lane)
+                         : LaunchKernel(frame, step, *frame.record->instances[id], lane, workspace));
+  if (!control.profiles()) return Ok();
+  UF_RETURN_IF_ERROR(lane.stream.Synchronize());
+  const double end = Now();
+  ProfileEntry entry = Describe(frame, step);
+  entry.start_seconds = start;
+  entry.seconds = end - start;
+  control.Record(std::move(entry));
+  return Ok();
+}
+
+}  // namespace upflow

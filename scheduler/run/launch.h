@@ -1,0 +1,10 @@
+#pragma once
+
+#include "scheduler/run/frame.h"
+
+namespace upflow {
+
+// Queues a kernel or copy whose slots have their addresses, and times it if the run is profiled.
+Status Launch(Frame& frame, StepId id, Lane& lane, void* workspace);
+
+}  // namespace upflow

@@ -1,0 +1,21 @@
+#include "scheduler/run/run_options.h"
+
+#include "scheduler/host/clock.h"
+
+namespace upflow {
+
+RunControl::RunControl(double timeout_seconds, bool profiles)
+    : timeout_(timeout_seconds), profiles_(profiles), start_(timeout_seconds > 0 || profiles ? Now() : 0) {}
+
+Status RunControl::CheckClosely() const {
+  if (cancelled_) return Cancelled("the run was cancelled");
+  return Now() - start_ > timeout_ ? TimedOut("the run passed its timeout of {} s", timeout_) : Ok();
+}
+
+void RunControl::Record(ProfileEntry entry) {
+  entry.start_seconds -= start_;
+  const std::scoped_lock lock(profile_mutex_);
+  profile_.push_back(std::move(entry));
+}
+
+}  // namespace upflow

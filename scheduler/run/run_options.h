@@ -1,0 +1,61 @@
+#pragma once
+
+#include <atomic>
+#include <mutex>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "scheduler/memory/buffer.h"
+
+namespace upflow {
+
+struct ProfileEntry {
+  std::string node;
+  std::string ops;
+  std::string recipe;
+  std::string device;
+  int kernel_graph;
+  double start_seconds;
+  double seconds;
+  double flops;
+  size_t bytes;
+};
+
+// What a run shares with the runs nested in it: the means to stop it, and its profile.
+class RunControl {
+ public:
+  // A timeout of 0 is none.
+  explicit RunControl(double timeout_seconds = 0, bool profiles = false);
+
+  void Cancel() { cancelled_ = true; }
+  // An error once the run should stop.
+  Status Check() const { return cancelled_.load(std::memory_order_relaxed) || timeout_ > 0 ? CheckClosely() : Ok(); }
+
+  bool profiles() const { return profiles_; }
+  void Record(ProfileEntry entry);
+  const std::vector<ProfileEntry>& profile() const { return profile_; }
+
+ private:
+  Status CheckClosely() const;
+
+  const double timeout_;
+  const bool profiles_;
+  const double start_;
+  std::atomic<bool> cancelled_;
+  std::mutex profile_mutex_;
+  std::vector<ProfileEntry> profile_;
+};
+
+struct RunOptions {
+  RunControl& control;
+  // Part of a step of another run: it stays on the calling thread, and its outputs may share memory with its inputs,
+  // its constants and each other.
+  bool nested = false;
+  // The caller is a thread that may wait for a device, and has nothing else to do.
+  bool on_this_thread = false;
+  bool keep_on_device = false;
+  std::span<const Buffer> output_buffers;  // Empty, or one for each output; an absent one is allocated.
+};
+
+}  // namespace upflow

@@ -1,0 +1,263 @@
+#include "scheduler/run/stages.h"
+
+#include <algorithm>
+
+#include "scheduler/device/encoded_graph.h"
+#include "scheduler/run/launch.h"
+#include "scheduler/run/pipeline.h"
+#include "scheduler/runtime.h"
+
+namespace upflow {
+namespace {
+
+// ---- Infer ----
+
+bool IsFixed(const Plan& plan, const Step& step, const Node& node) {
+  const auto is_fixed = [&](ValueId value) { return value == kNoValue || plan.has_fixed_type[value]; };
+  const auto is_constant = [&](SlotId slot) { return plan.slots[plan.slots[slot].root].constant != nullptr; };
+  return std::all_of(node.inputs.begin(), node.inputs.end(), is_fixed) &&
+         std::all_of(node.outputs.begin(), node.outputs.end(), is_fixed) &&
+         std::all_of(step.read_on_host.begin(), step.read_on_host.end(), is_constant);
+}
+
+Status InferTypes(Frame& frame, const Step& step, NodeId id) {
+  const Plan& plan = frame.plan;
+  const Node& node = plan.graph.nodes[id];
+  if (IsFixed(plan, step, node)) return Ok();
+  std::vector<Operand> operands(node.inputs.size());
+  std::vector<Tensor> values(step.read_on_host.empty() ? 0 : node.inputs.size());
+  for (size_t index = 0; index < operands.size(); ++index) {
+    const ValueId input = node.inputs[index];
+    if (input == kNoValue) continue;
+    operands[index] = {&frame.TypeOf(input), plan.graph.constant(input)};
+    for (const SlotId slot : step.read_on_host) {
+      if (plan.slots[slot].value == input) operands[index].value = &(values[index] = frame.HostTensor(slot));
+    }
+  }
+  const InferContext context{.node = node, .operands = operands, .new_symbol = [] { return Dim::Symbol(0); }};
+  Result<std::vector<Type>> types = Infer(*plan.ops[id], context);
+  // The model passed this rule when it was loaded, so the fault lies with this run's inputs.
+  if (types.status().code() == ErrorCode::kInvalidModel) return {ErrorCode::kInvalidArgument, types.status().message()};
+  UF_RETURN_IF_ERROR(types.status());
+  for (size_t index = 0; index < node.outputs.size(); ++index) {
+    if (node.outputs[index] == kNoValue) continue;
+    Type& type = (*types)[index];
+    const std::optional<Extents> extents = type.shape ? StaticExtents(*type.shape) : std::nullopt;
+    if (extents) UF_RETURN_IF_ERROR(ByteSize(type.dtype, *extents).status());
+    if (!extents && !step.shapes_from_launch) return Internal("its shape rule gave only {} for real inputs", type);
+    UF_RETURN_IF_ERROR(frame.SetType(node.outputs[index], std::move(type)));
+  }
+  return Ok();
+}
+
+// Writes out the results of shape arithmetic that something reads as a tensor.
+Status Materialise(Frame& frame, SlotId slot) {
+  const Type& type = frame.TypeOf(frame.plan.slots[slot].value);
+  const std::optional<Extents> elements = type.contents ? StaticExtents(*type.contents) : std::nullopt;
+  if (!elements) return InvalidArgument("its shape arithmetic has no result for these inputs");
+  Record& record = *frame.record;
+  record.sizes[slot] = elements->size() * SizeOf(type.dtype);
+  UF_ASSIGN_OR_RETURN(record.kept[slot], Storage::Allocate(frame.plan.MemoryOf(nullptr), record.sizes[slot]));
+  record.addresses[slot] = record.kept[slot]->data();
+  for (size_t i = 0; i < elements->size(); ++i) StoreInt(type.dtype, record.addresses[slot], i, (*elements)[i]);
+  return Ok();
+}
+
+Status InferStep(Frame& frame, const Step& step) {
+  if (step.kind == StepKind::kStructural) return Ok();
+  for (const NodeId id : step.nodes)
+    UF_RETURN_IF_ERROR(InferTypes(frame, step, id).In("{}", frame.plan.graph.nodes[id]));
+  if (step.kind != StepKind::kInfer) return Ok();
+  for (const SlotId slot : step.outputs) UF_RETURN_IF_ERROR(Materialise(frame, slot).In("{}", step.label));
+  return Ok();
+}
+
+// ---- Resize ----
+
+int64_t ExtentOf(const Dim& dim) { return dim.is_static() ? dim.value() : -1; }
+
+bool Fits(const Frame& frame, const Step& step, const Instance& instance) {
+  for (size_t index = 0; index < step.operands.size(); ++index) {
+    const KernelOperand& operand = step.operands[index];
+    const Shape& shape = *frame.TypeOf(operand.value).shape;
+    const auto same = [](const Dim& dim, int64_t extent) { return ExtentOf(dim) == extent; };
+    if (!std::equal(shape.begin(), shape.end(), instance.dims[index].begin(), same)) return false;
+    if (operand.host != kNoSlot && !Identical(frame.HostTensor(operand.host), instance.host_values[index]))
+      return false;
+  }
+  return true;
+}
+
+// A kernel may rely on extents being equal because their symbols are.
+Status CheckEqualExtents(const Step& step, const Instance& instance) {
+  Extents bound;
+  for (size_t index = 0; index < step.operands.size(); ++index) {
+    for (size_t axis = 0; axis < instance.dims[index].size(); ++axis) {
+      const int64_t symbol = -1 - step.operands[index].spec_dims[axis];
+      const int64_t extent = instance.dims[index][axis];
+      if (symbol < 0 || extent < 0) continue;
+      bound.resize(std::max<size_t>(bound.size(), symbol + 1), -1);
+      if (bound[symbol] >= 0 && bound[symbol] != extent) {
+        return InvalidArgument("with these inputs, extents that the model implies to be equal are {} and {}",
+                               bound[symbol], extent);
+      }
+      bound[symbol] = extent;
+    }
+  }
+  return Ok();
+}
+
+Result<std::shared_ptr<Instance>> NewInstance(const Frame& frame, const Step& step) {
+  auto instance = std::make_shared<Instance>();
+  instance->dims.resize(step.operands.size());
+  instance->host_values.resize(step.operands.size());
+  instance->has_nothing_to_do = !step.shapes_from_launch;
+  for (size_t index = 0; index < step.operands.size(); ++index) {
+    const KernelOperand& operand = step.operands[index];
+    const Type& type = frame.TypeOf(operand.value);
+    Extents& dims = instance->dims[index];
+    std::transform(type.shape->begin(), type.shape->end(), std::back_inserter(dims), ExtentOf);
+    ufb_tensor tensor{
+        .dims = dims.data(), .rank = static_cast<int32_t>(dims.size()), .dtype = static_cast<int32_t>(type.dtype)};
+    if (operand.host != kNoSlot) {
+      const Tensor value = frame.HostTensor(operand.host);
+      const bool lasts = frame.plan.slots[frame.record->roots[operand.host]].constant != nullptr;
+      UF_ASSIGN_OR_RETURN(instance->host_values[index], lasts ? value : value.Clone());
+      tensor.host_data = EncodeHostTensor(instance->host_values[index]).host_data;
+    }
+    instance->tensors.push_back(tensor);
+    if (operand.is_output && CountOf(dims) != 0) instance->has_nothing_to_do = false;
+  }
+  UF_RETURN_IF_ERROR(CheckEqualExtents(step, *instance));
+  return instance;
+}
+
+Status ResizeOnDevice(const Step& step, Instance& instance) {
+  if (instance.handle != nullptr || instance.has_nothing_to_do) return Ok();
+  const ufb_backend& api = step.device->api();
+  ufb_instance* handle = nullptr;
+  UF_RETURN_IF_ERROR(Check(api.resize(step.kernel->handle.get(), instance.tensors.data(), instance.tensors.size(),
+                                      &handle, &instance.workspace_size)));
+  instance.handle = {handle, api.release_instance};
+  return Ok();
+}
+
+Status ResizeStep(Frame& frame, StepId id) {
+  const Step& step = frame.plan.steps[id];
+  if (step.kind != StepKind::kKernel) return Ok();
+  std::shared_ptr<Instance>& instance = frame.record->instances[id];
+  std::shared_ptr<Instance>& latest = frame.latest_instances[id];
+  if (instance == nullptr || !Fits(frame, step, *instance)) {
+    UF_ASSIGN_OR_RETURN(instance, latest != nullptr && Fits(frame, step, *latest) ? latest : NewInstance(frame, step));
+  }
+  latest = instance;
+  return (step.device->info().flags & UFB_DEVICE_RESIZES_AT_LAUNCH) != 0 ? Ok() : ResizeOnDevice(step, *instance);
+}
+
+// ---- Launch ----
+
+Status AllocateOutputs(Frame& frame, const Step& step, const Lane& lane) {
+  for (const SlotId slot : step.outputs) {
+    const Type& type = frame.TypeOf(frame.plan.slots[slot].value);
+    const std::optional<Extents> extents = StaticExtents(*type.shape);
+    frame.record->addresses[slot] = nullptr;
+    if (!extents) continue;
+    UF_ASSIGN_OR_RETURN(frame.record->sizes[slot], StoredSize(frame.plan.slots[slot].layout, type.dtype, *extents));
+    UF_RETURN_IF_ERROR(frame.Allocate(slot, lane.stream.handle()));
+  }
+  return Ok();
+}
+
+Status RunKernel(Frame& frame, StepId id, Lane& lane) {
+  const Step& step = frame.plan.steps[id];
+  Instance& instance = *frame.record->instances[id];
+  if (instance.has_nothing_to_do) return Ok();
+  UF_RETURN_IF_ERROR(ResizeOnDevice(step, instance));
+  std::shared_ptr<Storage> workspace;
+  if (instance.workspace_size > 0) {
+    UF_ASSIGN_OR_RETURN(workspace,
+                        Storage::Allocate(step.device->memory(), instance.workspace_size, lane.stream.handle()));
+    workspace->FreeInto(lane.stream.handle());
+  }
+  UF_RETURN_IF_ERROR(Launch(frame, id, lane, workspace != nullptr ? workspace->data() : nullptr));
+  for (const SlotId slot : step.outputs) {
+    if (!frame.buffers[slot].present()) return Internal("the kernel did not allocate one of its outputs");
+    if (frame.plan.graph.type(frame.plan.slots[slot].value).dtype != DType::kString) continue;
+    // The characters still belong to the inputs or the instance.
+    UF_ASSIGN_OR_RETURN(const Tensor strings, frame.HostTensor(slot).Clone());
+    frame.Bind(slot, Buffer::Of(strings));
+  }
+  return Ok();
+}
+
+Status RunCopy(Frame& frame, StepId id, Lane& lane) {
+  const Step& step = frame.plan.steps[id];
+  if (frame.plan.replayable && frame.plan.IsShapeArithmetic(frame.record->roots[step.inputs[0]])) {
+    frame.record->kept[step.outputs[0]] = frame.buffers[step.outputs[0]].storage;
+  }
+  return Launch(frame, id, lane, nullptr);
+}
+
+Status RunStructural(Frame& frame, const Step& step) {
+  std::vector<Buffer> inputs;
+  for (const SlotId slot : step.inputs) inputs.push_back(slot != kNoSlot ? frame.BufferOf(slot) : Buffer());
+  UF_ASSIGN_OR_RETURN(const std::vector<Buffer> outputs, step.structural->Run(inputs, frame.options->control));
+  for (size_t index = 0; index < step.outputs.size(); ++index) {
+    const SlotId slot = step.outputs[index];
+    if (slot == kNoSlot) continue;
+    const Buffer& output = outputs.at(index);
+    const ValueId value = frame.plan.slots[slot].value;
+    if (frame.plan.graph.type(value).kind == Kind::kTensor) {
+      if (output.storage == nullptr) return InvalidArgument("output {} is no tensor", index);
+      UF_RETURN_IF_ERROR(frame.SetType(value, {.dtype = output.dtype, .shape = ShapeOf(output.dims)}));
+    }
+    frame.Bind(slot, output);
+  }
+  return Ok();
+}
+
+Status LaunchStep(Frame& frame, StepId id, Lane& lane) {
+  const Step& step = frame.plan.steps[id];
+  if (frame.record->is_skipped[id]) return Ok();
+  if (step.kind == StepKind::kStructural) {
+    UF_RETURN_IF_ERROR(RunStructural(frame, step));
+  } else if (step.kind != StepKind::kInfer) {
+    UF_RETURN_IF_ERROR(AllocateOutputs(frame, step, lane));
+    UF_RETURN_IF_ERROR(step.kind == StepKind::kCopy ? RunCopy(frame, id, lane) : RunKernel(frame, id, lane));
+  }
+  for (const std::vector<SlotId>* slots : {&step.inputs, &step.outputs}) {
+    for (const SlotId slot : *slots) {
+      if (slot != kNoSlot) frame.Release(slot, step, lane);
+    }
+  }
+  return Ok();
+}
+
+// On the host the cores are better spent on the kernels, which dwarf the other stages.
+bool OverlapsStages(const Frame& frame, const KernelGraph& graph) {
+  const Runtime& runtime = frame.plan.runtime();
+  if (graph.steps.size() < 2 || runtime.options().stages == Stages::kSerial) return false;
+  return runtime.options().stages == Stages::kPipelined ||
+         (graph.space != nullptr && runtime.threads().count() > 1 && !frame.options->on_this_thread);
+}
+
+}  // namespace
+
+Status RunStages(Frame& frame, int kernel_graph) {
+  const KernelGraph& graph = frame.plan.kernel_graphs[kernel_graph];
+  const auto run = [&](Stage stage, int item) -> Status {
+    const StepId id = graph.steps[item];
+    const Step& step = frame.plan.steps[id];
+    if (stage == Stage::kInfer) return InferStep(frame, step);
+    if (stage == Stage::kResize) return ResizeStep(frame, id).In("{}: resize", step.label);
+    if (frame.has_failed) return Cancelled("another kernel graph has failed");
+    UF_RETURN_IF_ERROR(frame.options->control.Check());
+    return LaunchStep(frame, id, frame.lanes[kernel_graph]).In("{}", step.label);
+  };
+  const PipelineWork work{.count = static_cast<int>(graph.steps.size()), .run = run, .needs_launched = [&](int item) {
+                            return frame.plan.steps[graph.steps[item]].needs_launched;
+                          }};
+  return OverlapsStages(frame, graph) ? RunPipelined(work, frame.plan.runtime().threads()) : RunSerially(work);
+}
+
+}  // namespace upflow
