@@ -75,6 +75,30 @@ Status Repeat(Schedule& s, const Copier& copier) {
   return Ok();
 }
 
+Status TensorScatter(Schedule& s, const Copier& copier) {
+  const View cache = s.Output(0);
+  UF_ASSIGN_OR_RETURN(const size_t axis, ops::AxisAttribute(s.node().attributes, cache.rank(), -2));
+  UF_ASSIGN_OR_RETURN(const std::string mode, s.node().attributes.String("mode", "linear"));
+  const Tensor* starts = s.OnHost(2);
+  const int64_t capacity = cache.dims[axis];
+  const int64_t length = s.Input(1).dims[axis];
+  const int64_t last_start = mode == "linear" ? capacity - length : INT64_MAX;
+  copier.Add(s, s.Input(0), cache);
+  for (int64_t batch = 0; batch < cache.dims[0]; ++batch) {
+    const int64_t start = starts != nullptr ? starts->IntAt(batch) : 0;
+    if (start < 0 || start > last_start) {
+      return OutOfRange("write_indices[{}] is {}, but must be 0 to {}", batch, start, last_start);
+    }
+    const auto part = [&](const View& view, int64_t first, int64_t count) {
+      return view.Narrowed(0, batch, 1).Narrowed(axis, first, count);
+    };
+    const int64_t before_wrap = std::min(length, capacity - start % capacity);
+    copier.Add(s, part(s.Input(1), 0, before_wrap), part(cache, start % capacity, before_wrap));
+    copier.Add(s, part(s.Input(1), before_wrap, length - before_wrap), part(cache, 0, length - before_wrap));
+  }
+  return Ok();
+}
+
 Status Fill(Schedule& s, const Copier& copier) {
   Tensor value = Tensor::FromDoubles(DType::kFloat32, {}, {{0.0}});
   if (s.node().attributes.Has("value")) {
@@ -149,6 +173,22 @@ Script Pad(Site& site) {
   };
 }
 
+// In inference it keeps every element.
+Result<Script> Dropout(Site& site) {
+  const Tensor* training = site.Bake(site.node().input(2));
+  if (site.has_input(2) && (training == nullptr || training->IntAt(0) != 0)) {
+    return Unsupported("no code is generated for dropping elements at random");
+  }
+  if (!site.has_output(0)) return Unsupported("the data output is absent");
+  const Copier data(site, site.input(0).dtype, MixesLayouts(site));
+  if (!site.has_output(1)) return [=](Schedule& s) { return Broadcast(s, data); };
+  const DType mask_type = site.output(1).dtype;
+  return [=, mask = Copier(site, mask_type)](Schedule& s) {
+    mask.Add(s, s.Table(Tensor::FromInts(mask_type, {}, {{1}})), s.Output(1));
+    return Broadcast(s, data);
+  };
+}
+
 Result<bool> MovesInnermostAxis(const Site& site) {
   const Node& node = site.node();
   if (!node.Is("Transpose")) return MixesLayouts(site);
@@ -160,16 +200,23 @@ Result<bool> MovesInnermostAxis(const Site& site) {
 Result<Script> Lower(Site& site) {
   const Node& node = site.node();
   if (node.Is("Pad")) return Pad(site);
+  if (node.Is("Dropout")) return Dropout(site);
   using Rearrangement = Status (*)(Schedule&, const Copier&);
-  static constexpr std::pair<std::string_view, Rearrangement> kRearrangements[] = {
-      {"Concat", Concat}, {"ConstantOfShape", Fill},       {"DepthToSpace", ShuffleBlocks},
-      {"Slice", Slice},   {"SpaceToDepth", ShuffleBlocks}, {"Split", Split},
-      {"Tile", Repeat},   {"Transpose", Transpose}};
+  static constexpr std::pair<std::string_view, Rearrangement> kRearrangements[] = {{"Concat", Concat},
+                                                                                   {"ConstantOfShape", Fill},
+                                                                                   {"DepthToSpace", ShuffleBlocks},
+                                                                                   {"Slice", Slice},
+                                                                                   {"SpaceToDepth", ShuffleBlocks},
+                                                                                   {"Split", Split},
+                                                                                   {"TensorScatter", TensorScatter},
+                                                                                   {"Tile", Repeat},
+                                                                                   {"Transpose", Transpose}};
   Rearrangement rearrange = Broadcast;
   for (const auto& [op, function] : kRearrangements) {
     if (node.op == op) rearrange = function;
   }
   if (rearrange == ShuffleBlocks) site.Require(node.inputs[0], Layout::kRowMajor);
+  if (rearrange == TensorScatter) site.UseOnHost(2);
   const bool has_first_output = site.has_output(0);
   UF_ASSIGN_OR_RETURN(const bool transposes, has_first_output ? MovesInnermostAxis(site) : false);
   const Copier copier(site, has_first_output ? site.output(0).dtype : site.input(0).dtype, transposes);
@@ -190,7 +237,9 @@ Layout LayoutOf(const Planner& planner, const Node& node) {
 }  // namespace
 
 // It also makes the Identity kernels between layouts.
-const Family kCopy = LoweredFamily<Lower>(
-    "copy", "BitCast Concat ConstantOfShape DepthToSpace Expand Pad Slice SpaceToDepth Split Tile Transpose", LayoutOf);
+const Family kCopy = LoweredFamily<Lower>("copy",
+                                          "BitCast Concat ConstantOfShape DepthToSpace Dropout Expand Pad Slice "
+                                          "SpaceToDepth Split TensorScatter Tile Transpose",
+                                          LayoutOf);
 
 }  // namespace upflow::cpu

@@ -1,6 +1,8 @@
 // Gathers and scatters. A first sweep checks the indices and turns them into offsets, so no element moves unless all
 // are in range.
 
+#include "graph/ops/indexing.h"
+
 #include "backends/cpu/generic/families.h"
 #include "backends/cpu/generic/movers.h"
 #include "graph/ops/axes.h"
@@ -110,19 +112,16 @@ Result<Script> Gather(Site& site, const Locator& locator) {
 
 // Indices may repeat, so the updates are applied in order.
 Result<Script> Scatter(Site& site, const Locator& locator) {
-  UF_ASSIGN_OR_RETURN(std::string reduction, site.node().attributes.String("reduction", "none"));
-  const bool replaces = reduction == "none";
+  using enum ops::ScatterReduction;
+  UF_ASSIGN_OR_RETURN(const ops::ScatterReduction reduction, ops::ParseScatterReduction(site.node().attributes));
+  const bool replaces = reduction == kNone;
   const DType dtype = replaces ? BitsType(site.input(0).dtype) : site.input(0).dtype;
   FormulaBuilder f(/*in_order=*/true);
   const Term offset = f.Read(DType::kInt64);
   Term update = f.Read(dtype);
   if (!replaces) {
-    const bool either = reduction == "add" || reduction == "max";
-    const std::string_view arithmetic = reduction == "add"   ? "Add"
-                                        : reduction == "mul" ? "Mul"
-                                        : either             ? "Max"
-                                                             : "Min";
-    const std::string_view op = dtype != DType::kBool ? arithmetic : either ? "Or" : "And";
+    std::string_view op = reduction == kAdd ? "Add" : reduction == kMul ? "Mul" : reduction == kMax ? "Max" : "Min";
+    if (dtype == DType::kBool) op = reduction == kAdd || reduction == kMax ? "Or" : "And";
     update = Apply(op, {f.ReadAt(offset, dtype).Widened(), update.Widened()}).As(dtype);
   }
   f.WriteAt(offset, update);

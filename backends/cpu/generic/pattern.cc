@@ -54,7 +54,9 @@ Result<Script> OneHot(Site& site) {
   FormulaBuilder f;
   Term index = f.Read(site.input(0).dtype).As(DType::kInt64);
   const Term depth = f.Number();
-  if (site.node().opset >= 11) index = Where(Test("Less", {index, index.Constant(0)}), index + depth, index);
+  if (site.node().opset >= 11 && !IsUnsignedInteger(site.input(0).dtype)) {
+    index = Where(Test("Less", {index, index.Constant(0)}), index + depth, index);
+  }
   const Term is_hot = Test("Equal", {index, f.Position()});
   const Term off = f.Read(BitsType(site.output(0).dtype), Access::kRepeated);
   const Term on = f.Read(off.dtype, Access::kRepeated);

@@ -42,7 +42,7 @@ Routine TotalRoutine(Site& site, std::string_view kind, bool folds_columns) {
   if (kind == "L2" || kind == "SumSquare") x = x * x;
   Term total = f.Fold(kind == "Prod" ? Combine::kProduct : Combine::kSum, x, folds_columns);
   const Term count = f.Number();
-  if (kind == "Mean") total = total / count.As(total.dtype);
+  if (kind == "Mean") total = total / (is_real ? count : Apply("Max", {count, count.Constant(1)})).As(total.dtype);
   if (kind == "L2") total = Apply("Sqrt", {total});
   if (kind == "LogSum") total = Apply("Log", {total});
   f.Write(total.As(dtype), Access::kAny);
@@ -149,26 +149,29 @@ Result<Script> Hardmax(Site& site) {
 }
 
 Result<Script> Accumulate(Site& site) {
-  const DType dtype = site.input(0).dtype;
-  if (WorkingType(dtype) != dtype) return Unsupported("running totals are not kept in {}", dtype);
   UF_ASSIGN_OR_RETURN(const bool exclusive, site.node().attributes.Flag("exclusive", false));
   UF_ASSIGN_OR_RETURN(const bool reverse, site.node().attributes.Flag("reverse", false));
   site.UseOnHost(1);
+  const DType dtype = site.input(0).dtype;
+  const DType wide = IsFloat(dtype) ? kFloat64 : dtype;
   const bool adds = site.node().Is("CumSum");
   FormulaBuilder f(/*in_order=*/true);
-  f.Write(Apply(adds ? "Add" : "Mul", {f.Read(dtype), f.Read(dtype)}), Access::kAny);
-  const Copier copier(site, dtype);
-  return [=, step = site.Compile(f)](Schedule& s) -> Status {
+  const Term before = f.Read(wide);
+  f.Write(Apply(adds ? "Add" : "Mul", {before, f.Read(dtype).As(wide)}), Access::kAny);
+  const Routine step = site.Compile(f);
+  FormulaBuilder narrow;
+  narrow.Write(narrow.Read(wide).As(dtype), Access::kAny);
+  const Routine store = site.Compile(narrow);
+  const Copier copier(site, wide);
+  return [=](Schedule& s) -> Status {
     UF_ASSIGN_OR_RETURN(const size_t axis, ops::ResolveAxis(s.OnHost(1)->IntAt(0), s.Input(0).rank()));
-    const int64_t last = s.Input(0).dims[axis] - 1;
-    const auto part = [&](const View& view, int64_t start, int64_t count) {
-      return view.Narrowed(axis, reverse ? last - start : start, count, reverse ? -1 : 1);
-    };
-    const View data = s.Input(0);
-    const View totals = s.Output(0);
-    copier.Add(s, exclusive ? s.Table(Tensor::FromInts(dtype, {}, {{adds ? 0 : 1}})) : part(data, 0, 1),
-               part(totals, 0, 1));
-    s.Add(step, {part(totals, 0, last), part(data, exclusive ? 0 : 1, last), part(totals, 1, last)});
+    const int64_t count = s.Input(0).dims[axis];
+    const auto in_order = [&](const View& view) { return reverse ? view.Narrowed(axis, count - 1, count, -1) : view; };
+    // Entry i is the total of the first i elements.
+    const View totals = s.Scratch(wide, s.Input(0).Narrowed(axis, 0, count + 1).dims);
+    copier.Add(s, s.Table(Tensor::FromInts(wide, {}, {{adds ? 0 : 1}})), totals.Narrowed(axis, 0, 1));
+    s.Add(step, {totals.Narrowed(axis, 0, count), in_order(s.Input(0)), totals.Narrowed(axis, 1, count)});
+    s.Add(store, {totals.Narrowed(axis, exclusive ? 0 : 1, count), in_order(s.Output(0))});
     return Ok();
   };
 }

@@ -95,13 +95,16 @@ Routine Site::Compile(const FormulaBuilder& builder) {
   using enum Routine::Loops;
   const Formula& formula = builder.formula();
   Routine routine{.code = Code(formula), .loops = formula.in_order ? kInOrder : kAnyOrder};
+  std::vector<Access>& accesses = routine.accesses;
   for (const Step& step : formula.steps) {
-    if (step.op == "Fold") {
-      routine.loops = formula.folds_columns ? kFoldsColumns : kFoldsLanes;
-    } else if (step.takes_operand() && routine.loops != kFoldsColumns) {
-      routine.accesses.push_back(step.access);
-    }
+    if (step.op == "Fold") routine.loops = formula.folds_columns ? kFoldsColumns : kFoldsLanes;
+    // What follows a fold of the columns does not move along them.
+    if (step.takes_operand()) accesses.push_back(routine.loops == kFoldsColumns ? Access::kAny : step.access);
   }
+  // A fold reads far more than it writes.
+  const auto first_dense = std::find(accesses.begin(), accesses.end() - 1, Access::kDense);
+  const bool folds = routine.loops == kFoldsLanes || routine.loops == kFoldsColumns;
+  routine.leader = folds ? first_dense - accesses.begin() : accesses.size() - 1;
   routine.cost = 2 * formula.steps.size();
   return routine;
 }

@@ -106,8 +106,8 @@ Sweep::Sweep(const Routine& routine, std::span<const View> operands, ExtentsView
   if (Iterations(kept) == 0) return;
 
   Loop columns = routine.loops == kWholeRows ? TakeInnermost(kept) : Loop();
-  if (routine.loops != kInOrder) Order(kept, routine.loops == kAnyOrder ? operands.size() - 1 : 0);
-  Order(folded, 0);
+  if (routine.loops != kInOrder) Order(kept, routine.leader);
+  Order(folded, routine.leader);
   Merge(kept);
   Merge(folded);
   if (routine.loops != kWholeRows)

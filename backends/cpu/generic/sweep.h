@@ -25,6 +25,7 @@ struct Routine {
   EntryPoint code = nullptr;
   Loops loops = Loops::kAnyOrder;
   std::vector<Access> accesses;  // A wrong guess here costs only speed. Missing entries are kAny.
+  size_t leader = 0;             // The operand whose order in memory the loops follow.
   int cost = 1;                  // Vector instructions for each element, roughly.
 };
 

@@ -1,0 +1,118 @@
+// Resize, one axis at a time. The operator's many conventions end up in tables of taps, so the code only looks them up.
+
+#include "graph/ops/resize.h"
+
+#include <algorithm>
+
+#include "backends/cpu/generic/families.h"
+#include "backends/cpu/generic/movers.h"
+
+namespace upflow::cpu {
+namespace {
+
+// The operands are the taps' offsets, the data, the taps' weights and the result.
+Routine BlendRoutine(Site& site, DType dtype, bool per_column) {
+  const Access table = per_column ? Access::kDense : Access::kRepeated;
+  FormulaBuilder f;
+  const Term offset = f.Read(DType::kInt64, table);
+  const Term x = f.ReadAt(offset, dtype, per_column ? Access::kRepeated : Access::kDense).Widened();
+  const Term weight = f.Read(x.dtype, table);
+  // Outputs with fewer taps than others have spare ones, which must not turn an infinity into NaN.
+  const Term share = Where(Test("Equal", {weight, weight.Constant(0)}), weight, x * weight);
+  f.Write(f.Fold(Combine::kSum, share, /*folds_columns=*/false).As(dtype));
+  Routine routine = site.Compile(f);
+  routine.leader = 3;
+  return routine;
+}
+
+class Resampler {
+ public:
+  Resampler(Site& site, ops::Resize resize)
+      : resize_(std::move(resize)),
+        dtype_(site.input(0).dtype),
+        layout_(site.layout(site.node().outputs[0])),
+        copier_(site, dtype_) {
+    for (const bool per_column : {false, true}) {
+      routines_[per_column] =
+          blends() ? BlendRoutine(site, dtype_, per_column) : FetchRoutine(site, dtype_, per_column);
+    }
+  }
+
+  Status operator()(Schedule& s) const {
+    View from = s.Input(0);
+    UF_ASSIGN_OR_RETURN(const std::vector<ops::ResizeAxis> axes,
+                        resize_.Resolve(from.dims, s.OnHost(resize_.roi_input), s.OnHost(resize_.scales_input),
+                                        s.OnHost(resize_.sizes_input)));
+    if (CountOf(from.dims) == 0) return InvalidArgument("empty data {} cannot be enlarged", FormatExtents(from.dims));
+    Extents changing = MemoryOrder(from.rank(), layout_);
+    std::erase_if(changing, [&](int64_t axis) { return axes[axis].is_identity(); });
+    if (changing.empty()) copier_.Add(s, from, s.Output(0));
+
+    // The innermost axis is the dearest, and goes first, while enlarged data is still small.
+    std::vector<View> outside;
+    for (auto axis = changing.rbegin(); axis != changing.rend(); ++axis) {
+      const View to = *axis == changing.front()
+                          ? s.Output(0)
+                          : s.Scratch(dtype_, from.Narrowed(*axis, 0, axes[*axis].output).dims, layout_);
+      Resample(s, *axis, axes[*axis], from, to, outside);
+      from = to;
+    }
+    const View filler = s.Table(Tensor::FromDoubles(dtype_, {}, {{resize_.extrapolation_value}}));
+    for (const View& part : outside) copier_.Add(s, filler, part);
+    return Ok();
+  }
+
+ private:
+  bool blends() const { return resize_.mode != ops::Resize::Mode::kNearest; }
+
+  // Adds to `outside` the parts of the final result that lie beyond the data.
+  void Resample(Schedule& s, size_t axis, const ops::ResizeAxis& geometry, const View& from, const View& to,
+                std::vector<View>& outside) const {
+    const int64_t length = geometry.output;
+    std::vector<int64_t> offsets(length);  // [tap, position], as are the weights.
+    std::vector<double> weights(length);
+    for (int64_t position = 0; position < length; ++position) {
+      const std::vector<ops::Resize::Tap> taps = resize_.Taps(geometry, position);
+      if (taps.empty()) outside.push_back(s.Output(0).Narrowed(axis, position, 1));
+      offsets.resize(std::max(offsets.size(), taps.size() * length));
+      weights.resize(offsets.size());
+      for (size_t i = 0; i < taps.size(); ++i) {
+        offsets[i * length + position] = taps[i].index * from.strides[axis];
+        weights[i * length + position] = taps[i].weight;
+      }
+    }
+    Extents dims(to.rank() + 1, 1);
+    dims[0] = offsets.size() / length;
+    dims[axis + 1] = length;
+    std::vector<View> operands = {s.Table(Tensor::FromInts(DType::kInt64, dims, offsets)), from.Narrowed(axis, 0, 1),
+                                  to};
+    if (blends()) operands.insert(operands.end() - 1, s.Table(Tensor::FromDoubles(WorkingType(dtype_), dims, weights)));
+    s.Add(routines_[InnermostAxis(to) == axis], operands, AxisRange(0, 1));
+  }
+
+  ops::Resize resize_;
+  DType dtype_;
+  Layout layout_;
+  Copier copier_;
+  Routine routines_[2];  // By whether the axis is the innermost.
+};
+
+Result<Script> Lower(Site& site) {
+  const Node& node = site.node();
+  UF_ASSIGN_OR_RETURN(ops::Resize resize, ops::Resize::Parse(node, site.input(0).rank()));
+  if (resize.mode != ops::Resize::Mode::kNearest && !IsFloat(site.input(0).dtype)) {
+    return Unsupported("code is generated to interpolate floats, not {}", site.input(0).dtype);
+  }
+  site.Require(node.inputs[0], site.layout(node.outputs[0]));
+  for (size_t input = 1; input < node.inputs.size(); ++input) site.UseOnHost(input);
+  return Resampler(site, std::move(resize));
+}
+
+// Channels-last even after a global pool, whose result could be read as either.
+Layout LayoutOf(const Planner& planner, const Node& node) { return planner.layout(node.inputs[0]); }
+
+}  // namespace
+
+const Family kResize = LoweredFamily<Lower>("resize", "Resize Upsample", LayoutOf);
+
+}  // namespace upflow::cpu
