@@ -37,15 +37,27 @@ bool IsTracked(const Type& type) {
          ProductOf(*type.shape) == static_cast<int64_t>(type.contents->size());
 }
 
+// A chain of nodes can double an expression at each step, so long ones are given up.
+bool IsUnwieldy(const Dim& dim) {
+  constexpr size_t kMostWords = 256;
+  if (dim.is_static()) return false;
+  std::vector<int64_t> words;
+  dim.Encode(words);
+  return words.size() > kMostWords;
+}
+
 // Does for every rule what each would otherwise repeat.
-Status Finish(Type& type) {
-  if (type.contents && !IsTracked(type)) type.contents.reset();
+Status Finish(Type& type, const InferContext& context) {
+  if (type.contents && (!IsTracked(type) || std::ranges::any_of(*type.contents, IsUnwieldy))) type.contents.reset();
   if (type.contents && type.dtype == DType::kInt32) {
     for (Dim& element : *type.contents) {
       if (element.is_static()) element = static_cast<int32_t>(element.value());
     }
   }
   if (!type.shape || type.kind != Kind::kTensor) return Ok();
+  for (Dim& extent : *type.shape) {
+    if (IsUnwieldy(extent)) extent = context.new_symbol();
+  }
   if (std::ranges::any_of(*type.shape, [](const Dim& extent) { return extent.is_static() && extent.value() < 0; })) {
     return InvalidModel("its result would be {}, but extents cannot be negative", type);
   }
@@ -83,7 +95,7 @@ Result<std::vector<Type>> Infer(const OpDef& op, const InferContext& context) {
     return InvalidModel("it has {} outputs, but gives only {}", context.output_count(), types.size());
   }
   types.resize(context.output_count());
-  for (Type& type : types) UF_RETURN_IF_ERROR(Finish(type));
+  for (Type& type : types) UF_RETURN_IF_ERROR(Finish(type, context));
   return types;
 }
 

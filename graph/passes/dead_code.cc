@@ -14,13 +14,14 @@ void RemoveDeadNodes(Graph& graph) {
   std::vector<bool> needed(graph.values.size());
   for (const Port& output : graph.outputs) needed[output.value] = true;
   const auto is_needed = [&](ValueId value) { return value != kNoValue && needed[value]; };
-  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    if (std::ranges::none_of(node->outputs, is_needed)) {
-      node->outputs.clear();
+  for (size_t remaining = graph.nodes.size(); remaining > 0; --remaining) {
+    Node& node = graph.nodes[remaining - 1];
+    if (std::ranges::none_of(node.outputs, is_needed)) {
+      node.outputs.clear();
       continue;
     }
-    while (HasOptionalResults(*node) && !is_needed(node->outputs.back())) node->outputs.pop_back();
-    for (const ValueId input : node->inputs) {
+    while (HasOptionalResults(node) && !is_needed(node.outputs.back())) node.outputs.pop_back();
+    for (const ValueId input : node.inputs) {
       if (input != kNoValue) needed[input] = true;
     }
   }

@@ -28,6 +28,7 @@ bool IsWorthFolding(const Graph& graph, const Node& node) {
     if (!first) first = extents;
   }
   std::vector<ExtentsView> inputs;
+  inputs.reserve(node.inputs.size());
   for (const ValueId input : node.inputs) {
     inputs.push_back(input == kNoValue ? ExtentsView() : ExtentsView(graph.constant(input)->dims()));
   }

@@ -81,9 +81,9 @@ std::optional<std::vector<ValueId>> Rewriter::Fold(const Node& node) {
   }
   std::optional<std::vector<Tensor>> tensors = FoldNode(graph_, node, evaluate_);
   if (!tensors) return std::nullopt;
-  std::vector<ValueId> constants;
-  for (size_t i = 0; i < tensors->size(); ++i) {
-    constants.push_back(node.outputs[i] == kNoValue ? kNoValue : AddConstant(std::move((*tensors)[i])));
+  std::vector<ValueId> constants = node.outputs;
+  for (size_t i = 0; i < constants.size(); ++i) {
+    if (constants[i] != kNoValue) constants[i] = AddConstant(std::move((*tensors)[i]));
   }
   return constants;
 }

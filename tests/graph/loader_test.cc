@@ -255,6 +255,13 @@ TEST(Loader, LimitsTheExpansionOfFunctions) {
   EXPECT_THAT(LoadText(text + R"( <domain: "my"> F25 (a) => (a) {})"), FailsWith("expand to more than"));
 }
 
+TEST(Loader, GivesUpOnShapeArithmeticThatExplodes) {
+  std::string text = "g (float[A] a, float[B] b) => (y) { s = Shape(a)  t = Shape(b)  p0 = Add(s, t)";
+  for (int step = 0; step < 40; ++step) text += fmt::format("  p{1} = Mul(p{0}, p{0})", step, step + 1);
+  ASSERT_OK_AND_ASSIGN(const Graph graph, LoadText(text + "  y = ConstantOfShape(p40) }"));
+  EXPECT_EQ(OutputTypes(graph), "float32[s2]");
+}
+
 TEST(Loader, InfersTypesDespiteOddities) {
   const std::pair<std::string_view, std::string_view> kCases[] = {
       // Unsorted nodes, an unused input, and declarations that are stale.
