@@ -12,6 +12,7 @@ namespace {
 constexpr std::string_view kAttention = "ScaledDotProductAttention";
 constexpr size_t kRank = 4;
 constexpr int kLongestChain = 4;
+constexpr size_t kMostAddends = 2;
 
 // Adding a number below this to a float32 score is the same as putting the number in its place.
 constexpr double kSwampsAnyScore = -1e30;
@@ -23,7 +24,7 @@ struct Probabilities {
   const Node* product = nullptr;
   const Node* softmax = nullptr;
   const Node* selection = nullptr;  // A Where that puts a very negative constant in place of some scores.
-  ValueId addend = kNoValue;
+  std::vector<ValueId> addends;
   ValueId empty_rows = kNoValue;  // Says which rows of probabilities are replaced by zeros.
   double scale = 1;
   bool nan_to_zero = false;
@@ -54,6 +55,18 @@ bool MatchScores(const Rewriter& graph, ValueId scores, Probabilities& found) {
   return found.product != nullptr;
 }
 
+// The scores with what is added to them, such as a position bias and then a mask.
+bool MatchSum(const Rewriter& graph, ValueId value, Probabilities& found) {
+  const Node* sum = SoleProducer(graph, value, "Add");
+  if (sum == nullptr || found.addends.size() == kMostAddends) return MatchScores(graph, value, found);
+  for (const auto& [rest, addend] : BothOrders(*sum)) {
+    found.addends.push_back(addend);
+    if (MatchSum(graph, rest, found)) return true;
+    found.addends.pop_back();
+  }
+  return false;
+}
+
 std::optional<Probabilities> MatchProbabilities(const Rewriter& graph, ValueId value) {
   Probabilities found;
   if (const Node* cleaned = SoleProducer(graph, value, "Where")) {
@@ -70,13 +83,7 @@ std::optional<Probabilities> MatchProbabilities(const Rewriter& graph, ValueId v
   if (found.softmax == nullptr || rank < 1 || ops::Softmax::Parse(*found.softmax, rank)->begin + 1 != size_t(rank)) {
     return std::nullopt;
   }
-  const Node* sum = SoleProducer(graph, found.softmax->inputs[0], "Add");
-  if (sum == nullptr) return MatchScores(graph, found.softmax->inputs[0], found) ? std::optional(found) : std::nullopt;
-  for (const auto& [scores, addend] : BothOrders(*sum)) {
-    found.addend = addend;
-    if (MatchScores(graph, scores, found)) return found;
-  }
-  return std::nullopt;
+  return MatchSum(graph, found.softmax->inputs[0], found) ? std::optional(found) : std::nullopt;
 }
 
 // A query, key or value: Transpose(source, perm) * scale.
@@ -133,13 +140,17 @@ ValueId WidenQuery(Rewriter& graph, ValueId query, bool heads_inner, Shape resul
 
 // All that is added to the scores, as one value. Nothing if there is none.
 std::optional<ValueId> EmitMask(Rewriter& graph, const Probabilities& found) {
-  const ValueId addend = Unexpanded(graph, found.addend);
-  const bool adds = addend != kNoValue && !IsFilledWith(graph, addend, 0);
-  if (found.selection == nullptr) return adds ? std::optional(addend) : std::nullopt;
-  Node selection = *found.selection;
-  selection.inputs[Swamps(graph, selection.inputs[1]) ? 2 : 1] = EmitZero(graph, graph.dtype(selection.outputs[0]));
-  const ValueId selected = graph.Emit(std::move(selection));
-  return adds ? graph.Emit("Add", {selected, addend}) : selected;
+  std::optional<ValueId> mask;
+  if (found.selection != nullptr) {
+    Node selection = *found.selection;
+    selection.inputs[Swamps(graph, selection.inputs[1]) ? 2 : 1] = EmitZero(graph, graph.dtype(selection.outputs[0]));
+    mask = graph.Emit(std::move(selection));
+  }
+  for (const ValueId addend : found.addends) {
+    const ValueId narrow = Unexpanded(graph, addend);
+    if (!IsFilledWith(graph, narrow, 0)) mask = mask ? graph.Emit("Add", {*mask, narrow}) : narrow;
+  }
+  return mask;
 }
 
 // The fused operator broadcasts neither heads nor keys. Exporters name the lengths of cached keys and values apart, so

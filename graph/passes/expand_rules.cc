@@ -46,8 +46,9 @@ ValueId DecideCountFromZero(Rewriter& graph, const Node& node) {
 constexpr Rule kRules[] = {
     {"Add", SinkExpand},   {"And", SinkExpand},      {"Cast", SinkExpand},
     {"Equal", SinkExpand}, {"Expand", MergeExpands}, {"GreaterOrEqual", DecideCountFromZero},
-    {"Mul", SinkExpand},   {"Not", SinkExpand},      {"Or", SinkExpand},
-    {"Sub", SinkExpand},   {"Where", SinkExpand},
+    {"Max", SinkExpand},   {"Min", SinkExpand},      {"Mul", SinkExpand},
+    {"Not", SinkExpand},   {"Or", SinkExpand},       {"Sub", SinkExpand},
+    {"Where", SinkExpand},
 };
 
 }  // namespace
