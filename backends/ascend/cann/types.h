@@ -1,7 +1,7 @@
 #pragma once
 
 // The types and numbers of CANN's C ABI, declared here so that nothing needs CANN to build. They are the same in
-// releases 8.1 and 9.x. Constants that CANN spells as macros have names of our own, so both sets can be compared.
+// releases 8.1 and 9.x. Constants that CANN spells as macros have names of our own, with CANN's beside them.
 
 #include <cstddef>
 #include <cstdint>
@@ -99,12 +99,12 @@ enum aclCompileOpt : int {
 namespace upflow::cann {
 
 // Flags of events and streams, and the failure modes of a stream.
-inline constexpr uint32_t kEventSync = 0x1;
-inline constexpr uint32_t kEventTimeline = 0x8;
-inline constexpr uint32_t kStreamFastLaunch = 0x1;
-inline constexpr uint32_t kStreamFastSync = 0x2;
-inline constexpr uint64_t kContinueOnFailure = 0;
-inline constexpr uint64_t kStopOnFailure = 1;
+inline constexpr uint32_t kEventSync = 0x1;         // ACL_EVENT_SYNC
+inline constexpr uint32_t kEventTimeline = 0x8;     // ACL_EVENT_TIME_LINE
+inline constexpr uint32_t kStreamFastLaunch = 0x1;  // ACL_STREAM_FAST_LAUNCH
+inline constexpr uint32_t kStreamFastSync = 0x2;    // ACL_STREAM_FAST_SYNC
+inline constexpr uint64_t kContinueOnFailure = 0;   // ACL_CONTINUE_ON_FAILURE
+inline constexpr uint64_t kStopOnFailure = 1;       // ACL_STOP_ON_FAILURE
 
 // cubeMathType: what the matrix unit does with float32 operands.
 inline constexpr int8_t kCubeKeepType = 0;
@@ -112,43 +112,43 @@ inline constexpr int8_t kCubeAllowLowerPrecision = 1;
 inline constexpr int8_t kCubeUseFloat16 = 2;
 inline constexpr int8_t kCubeUseHf32 = 3;
 
-inline constexpr aclError kSuccess = 0;
+inline constexpr aclError kSuccess = 0;  // ACL_SUCCESS
 
 // From the ACL layer.
-inline constexpr aclError kInvalidParameter = 100000;
-inline constexpr aclError kNotInitialized = 100001;
-inline constexpr aclError kRepeatedInitialize = 100002;
-inline constexpr aclError kOperatorNotFound = 100024;
-inline constexpr aclError kRepeatedFinalize = 100037;
-inline constexpr aclError kInternalError = 500000;
-inline constexpr aclError kGraphEngineFailure = 500002;
+inline constexpr aclError kInvalidParameter = 100000;    // ACL_ERROR_INVALID_PARAM
+inline constexpr aclError kNotInitialized = 100001;      // ACL_ERROR_UNINITIALIZE
+inline constexpr aclError kRepeatedInitialize = 100002;  // ACL_ERROR_REPEAT_INITIALIZE
+inline constexpr aclError kOperatorNotFound = 100024;    // ACL_ERROR_OP_NOT_FOUND
+inline constexpr aclError kRepeatedFinalize = 100037;    // ACL_ERROR_REPEAT_FINALIZE
+inline constexpr aclError kInternalError = 500000;       // ACL_ERROR_INTERNAL_ERROR
+inline constexpr aclError kGraphEngineFailure = 500002;  // ACL_ERROR_GE_FAILURE
 
 // From the runtime.
-inline constexpr aclError kRuntimeInvalidParameter = 107000;
-inline constexpr aclError kInvalidDevice = 107001;
-inline constexpr aclError kNoContext = 107002;
-inline constexpr aclError kStreamOfOtherContext = 107003;
-inline constexpr aclError kUnalignedAddress = 107008;
-inline constexpr aclError kInvalidHandle = 107017;
-inline constexpr aclError kBadCaptureDependency = 107024;
-inline constexpr aclError kStreamNotJoined = 107025;
-inline constexpr aclError kStreamIsCaptured = 107027;
-inline constexpr aclError kEventIsCaptured = 107028;
-inline constexpr aclError kStreamNotCapturing = 107029;
-inline constexpr aclError kForbiddenByCaptureMode = 107030;
-inline constexpr aclError kFeatureUnsupported = 207000;
-inline constexpr aclError kAllocationFailed = 207001;
-inline constexpr aclError kNoDevice = 207004;
-inline constexpr aclError kOutOfEvents = 207007;
-inline constexpr aclError kOutOfStreams = 207008;
-inline constexpr aclError kDeviceOutOfMemory = 207018;
-inline constexpr aclError kReplayFailed = 507011;
-inline constexpr aclError kAiCoreException = 507015;
-inline constexpr aclError kVectorCoreException = 507035;
-inline constexpr aclError kStreamSyncTimeout = 507046;
-inline constexpr aclError kEventSyncTimeout = 507047;
-inline constexpr aclError kDriverError = 507899;
-inline constexpr aclError kCaptureInvalidated = 507903;
+inline constexpr aclError kRuntimeInvalidParameter = 107000;  // ACL_ERROR_RT_PARAM_INVALID
+inline constexpr aclError kInvalidDevice = 107001;            // ACL_ERROR_RT_INVALID_DEVICEID
+inline constexpr aclError kNoContext = 107002;                // ACL_ERROR_RT_CONTEXT_NULL
+inline constexpr aclError kStreamOfOtherContext = 107003;     // ACL_ERROR_RT_STREAM_CONTEXT
+inline constexpr aclError kUnalignedAddress = 107008;         // ACL_ERROR_RT_ADDR_UNALIGNED
+inline constexpr aclError kInvalidHandle = 107017;            // ACL_ERROR_RT_INVALID_HANDLE
+inline constexpr aclError kBadCaptureDependency = 107024;     // ACL_ERROR_RT_CAPTURE_DEPENDENCY
+inline constexpr aclError kStreamNotJoined = 107025;          // ACL_ERROR_RT_STREAM_UNJOINED
+inline constexpr aclError kStreamIsCaptured = 107027;         // ACL_ERROR_RT_STREAM_CAPTURED
+inline constexpr aclError kEventIsCaptured = 107028;          // ACL_ERROR_RT_EVENT_CAPTURED
+inline constexpr aclError kStreamNotCapturing = 107029;       // ACL_ERROR_RT_STREAM_NOT_CAPTURED
+inline constexpr aclError kForbiddenByCaptureMode = 107030;   // ACL_ERROR_RT_CAPTURE_MODE_NOT_SUPPORT
+inline constexpr aclError kFeatureUnsupported = 207000;       // ACL_ERROR_RT_FEATURE_NOT_SUPPORT
+inline constexpr aclError kAllocationFailed = 207001;         // ACL_ERROR_RT_MEMORY_ALLOCATION
+inline constexpr aclError kNoDevice = 207004;                 // ACL_ERROR_RT_NO_DEVICE
+inline constexpr aclError kOutOfEvents = 207007;              // ACL_ERROR_RT_NO_EVENT_RESOURCE
+inline constexpr aclError kOutOfStreams = 207008;             // ACL_ERROR_RT_NO_STREAM_RESOURCE
+inline constexpr aclError kDeviceOutOfMemory = 207018;        // ACL_ERROR_RT_DEVICE_OOM
+inline constexpr aclError kReplayFailed = 507011;             // ACL_ERROR_RT_MODEL_EXECUTE
+inline constexpr aclError kAiCoreException = 507015;          // ACL_ERROR_RT_AICORE_EXCEPTION
+inline constexpr aclError kVectorCoreException = 507035;      // ACL_ERROR_RT_VECTOR_CORE_EXCEPTION
+inline constexpr aclError kStreamSyncTimeout = 507046;        // ACL_ERROR_RT_STREAM_SYNC_TIMEOUT
+inline constexpr aclError kEventSyncTimeout = 507047;         // ACL_ERROR_RT_EVENT_SYNC_TIMEOUT
+inline constexpr aclError kDriverError = 507899;              // ACL_ERROR_RT_DRV_INTERNAL_ERROR
+inline constexpr aclError kCaptureInvalidated = 507903;       // ACL_ERROR_RT_STREAM_CAPTURE_INVALIDATED
 
 // From aclnn.
 inline constexpr aclnnStatus kNnNullArgument = 161001;
