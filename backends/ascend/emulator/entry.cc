@@ -1,5 +1,6 @@
 #include "backends/ascend/emulator/entry.h"
 
+#include <array>
 #include <map>
 #include <string>
 #include <utility>
@@ -10,11 +11,14 @@
 namespace upflow::emulator {
 namespace {
 
+using Text = std::array<char, 1024>;
+
+// Trivially destructible, since a host may call CANN while its thread exits.
 struct ThreadState {
   const char* call = "";
   bool must_fail = false;
-  std::string error_text;
-  std::string returned_text;
+  Text error_text{};
+  Text returned_text{};
 };
 
 ThreadState& ThisThread() {
@@ -41,8 +45,9 @@ AnyFunction FindExport(const char* name) {
 
 aclError Reporter::Report(aclError code, fmt::string_view message, fmt::format_args args) const {
   ThreadState& thread = ThisThread();
-  thread.error_text = fmt::format("{}: {}", thread.call, fmt::vformat(message, args));
-  if (is_violation) RecordViolation(thread.error_text);
+  const std::string text = fmt::format("{}: {}", thread.call, fmt::vformat(message, args));
+  thread.error_text[text.copy(thread.error_text.data(), thread.error_text.size() - 1)] = '\0';
+  if (is_violation) RecordViolation(text);
   return code;
 }
 
@@ -69,7 +74,7 @@ aclError ReportCurrentException() noexcept {
 extern "C" const char* aclGetRecentErrMsg() {
   ThreadState& thread = ThisThread();
   thread.returned_text = std::exchange(thread.error_text, {});
-  return thread.returned_text.empty() ? nullptr : thread.returned_text.c_str();
+  return thread.returned_text[0] == '\0' ? nullptr : thread.returned_text.data();
 }
 
 const bool kExported = AddExports({UF_EMU_EXPORT_AS(aclGetRecentErrMsg, kNeverFails)});

@@ -50,6 +50,12 @@ Fault Run(const Program& program, const Bound& bound) {
   return {};
 }
 
+// A kernel that reads an element more than once would find it already overwritten.
+bool CanWorkInPlace(const Program& program) {
+  return std::ranges::none_of(program.outputs,
+                              [](const Program::Output& output) { return output.value.Has(Value::kNeedsWorkspace); });
+}
+
 aclError Bind(const Machine& machine, int device, const Program& program, size_t slot, void* address, Bound& bound,
               Task& task) {
   const Layout& layout = program.tensors[slot];
@@ -67,9 +73,13 @@ aclError Bind(const Machine& machine, int device, const Program& program, size_t
   const Access access{storage.allocation, view.data, layout.Span() * element, writes,
                       layout.Span() > CountOf(layout.dims)};
   for (const Access& other : task.accesses) {
-    const bool in_place = other.data == access.data && other.size == access.size;
-    if (access.ConflictsWith(other) && !in_place) {
+    if (!access.ConflictsWith(other)) continue;
+    if (other.data != access.data || other.size != access.size) {
       return Violation(cann::kRuntimeInvalidParameter, "{} partly overlaps another, and one of them is written", what);
+    }
+    if (!CanWorkInPlace(program)) {
+      return Violation(cann::kRuntimeInvalidParameter, "{} is also another, but this operator cannot work in place",
+                       what);
     }
   }
   task.accesses.push_back(access);

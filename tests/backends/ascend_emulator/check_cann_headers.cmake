@@ -48,6 +48,8 @@ foreach(header IN LISTS function_headers)
   string(APPEND functions "${declarations}")
   string(APPEND redeclarations "#include \"backends/ascend/cann/${header}.h\"\n")
 endforeach()
+# The wheel has only part of each header. These two are left to functions.tsv.
+string(REGEX REPLACE "aclrtSynchronizeEventWithTimeout|aclsysGetVersionNum" "" functions "${functions}")
 check_each("${functions}" " (acl[A-Za-z0-9]+)\\(" "static_assert(std::is_function_v<decltype(::\\1)>)")
 
 file(WRITE cann_headers.cc "${text}${redeclarations}")

@@ -37,6 +37,10 @@ def layers():
     yield "MVNV2", [IMAGE], [(IMAGE - IMAGE.mean((0, 2, 3), keepdims=True)) / IMAGE.std((0, 2, 3), keepdims=True)], {}
     yield "SoftmaxV2", [X], [reference("Softmax", X, axis=1)], {"axes": [1]}
     yield "LogSoftmaxV2", [X], [reference("LogSoftmax", X)], {}
+    yield "MatrixDeterminant", [X[..., :3]], [np.linalg.det(X[..., :3])], {}
+    columns, window = normal(1, 2, 6, 8), {"kernel_size": [2, 3], "stride": [1, 2], "dilation": [1, 1]}
+    y = reference("Col2Im", columns.reshape(1, 12, 8), [3, 5], [2, 3], strides=[1, 2], pads=[1, 0, 1, 0])
+    yield "Col2im", [columns, Const(np.int32([3, 5]))], [y], {"padding": [1, 0], **window}
     yield "HardMax", [X], [reference("Hardmax", X, axis=1)], {"axis": 1}
 
 
@@ -70,6 +74,7 @@ def movement():
     yield "ReduceSum", [X, Const([1])], [X.sum(1, keepdims=True)], {"keep_dims": True}
     yield "ReduceMax", [INTS, Const([-1])], [INTS.max(-1)], {}
     yield "ArgMaxV2", [X, Const(np.int32(1))], [X.argmax(1)], {}
+    yield "ReverseSequence", [X, np.array([2, 3])], [np.stack([X[0, [1, 0, 2]], X[1, ::-1]])], {"seq_dim": 1}
     yield "Identity", [INTS], [INTS], {}
     yield "Transpose", [X, Const([1, 2, 0])], [X.transpose(1, 2, 0)], {}
     yield "GatherV2", [X, np.array([-1, 0]), Const([1])], [X[:, [-1, 0]]], {"negative_index_support": True}

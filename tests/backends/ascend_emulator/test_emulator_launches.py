@@ -57,13 +57,16 @@ def test_a_bad_view_is_a_violation(cann, shift, options, message):
     assert cann.counters()["violations"] == 1
 
 
-def test_an_output_may_be_its_input_but_not_partly(cann):
+def test_only_a_whole_elementwise_output_may_be_its_input(cann):
     x = cann.tensor(X)
     cann.launch("Neg", x, x)
     np.testing.assert_array_equal(cann.read(x), -X)
     first, second = (cann.view(x.address, X[:8], offset=offset, storage=[16]) for offset in (0, 4))
     with fails("partly overlaps"):
         cann.launch("Neg", first, second)
+    matrix = cann.tensor(X.reshape(4, 4))
+    with fails("cannot work in place"):
+        cann.launch("Mm", matrix, matrix.like, matrix, 0)
 
 
 def test_phase_two_destroys_the_executor(cann):

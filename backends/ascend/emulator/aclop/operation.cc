@@ -94,4 +94,19 @@ Status Operation::CheckEverythingWasUsed() const {
   return Ok();
 }
 
+Status RequireNchw(Operation& op, const char* default_format) {
+  const std::string format = op.String("data_format", default_format);
+  UF_EMU_REQUIRE(format == "NCHW" && op[0].rank() == 4, "data_format is {} and x {}; set NCHW and rank 4", format,
+                 op[0]);
+  return Ok();
+}
+
+const IrOperator* FindIrOperator(std::string_view name) {
+  for (const auto family : {LayerOperators(), ArithmeticOperators(), DataOperators()}) {
+    const auto found = std::ranges::find(family, name, &IrOperator::name);
+    if (found != family.end()) return &*found;
+  }
+  return nullptr;
+}
+
 }  // namespace upflow::emulator

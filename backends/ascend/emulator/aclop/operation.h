@@ -4,6 +4,7 @@
 
 #include <map>
 #include <set>
+#include <span>
 #include <string>
 
 #include "backends/ascend/emulator/math/value.h"
@@ -74,6 +75,15 @@ struct IrOperator {
   size_t data_input = 0;  // The input that `types` describes.
 };
 
+inline constexpr TypeSet kNonBool = kAllTypes - "bool";
+
+// The emulator has only channels-first images.
+Status RequireNchw(Operation& op, const char* default_format);
+
+// Inputs, attributes and defaults are those that CANN 8.1 declares.
+std::span<const IrOperator> LayerOperators();
+std::span<const IrOperator> ArithmeticOperators();
+std::span<const IrOperator> DataOperators();
 const IrOperator* FindIrOperator(std::string_view name);
 
 }  // namespace upflow::emulator
