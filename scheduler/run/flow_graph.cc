@@ -55,7 +55,7 @@ FlowGraph::FlowGraph(const std::vector<Vertex>& vertices, std::function<void(int
         nodes->graph, flow::unlimited,
         [=](const Signal&, AsyncNode::gateway_type& gateway) { nodes->Submit(*queue, index, gateway); });
     flow::make_edge(join, wait);
-    ends.back() = &wait;
+    ends.back() = &flow::output_port<0>(wait);  // The node itself silently takes no successors.
   }
 }
 
