@@ -6,7 +6,7 @@ upflow_backend(ascend
     operators/reduction.cc operators/resampling.cc operators/transformer.cc operators/window.cc
     primitives/arithmetic.cc primitives/movement.cc primitives/network.cc primitives/types.cc
     program/aclnn_step.cc program/builder.cc program/compiler.cc program/instance.cc program/program.cc
-    runtime/context.cc runtime/library.cc runtime/scratchpad.cc runtime/stream.cc
+    runtime/allocations.cc runtime/context.cc runtime/library.cc runtime/scratchpad.cc runtime/stream.cc
   PRIVATE upflow_kit upflow_ops ${CMAKE_DL_LIBS})
 
 # Lowering runs once for each shape, and is mostly small vectors: inlining them costs much and gains nothing.

@@ -54,15 +54,11 @@ class Device final : public kit::Device {
     return std::make_unique<Kernel>(*this, std::move(spec));
   }
 
-  Result<void*> Allocate(size_t size) override {
-    UF_ASSIGN_OR_RETURN(Buffer buffer, context_->AllocateDevice(size));
-    return buffer.release();
-  }
-
-  void Deallocate(void* data) override { context_->Destroy(data, context_->cann().aclrtFree); }
+  Result<void*> Allocate(size_t size) override { return allocations_.Allocate(size); }
+  void Deallocate(void* data) override { allocations_.Deallocate(data); }
 
   Result<std::unique_ptr<kit::Stream>> CreateStream() override {
-    return Stream::Create(*context_, target_.chip.has_capture && target_.options.capture);
+    return Stream::Create(*context_, allocations_, target_.chip.has_capture && target_.options.capture);
   }
 
   Result<std::unique_ptr<kit::Event>> CreateEvent() override { return ascend::CreateEvent(*context_); }
@@ -99,6 +95,7 @@ class Device final : public kit::Device {
   const std::unique_ptr<Context> context_;
   const Target target_;
   const kit::DeviceInfo info_;
+  Allocations allocations_{*context_};
   Compiler compiler_;
 };
 

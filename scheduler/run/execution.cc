@@ -49,7 +49,15 @@ Status Execution::Begin(std::span<const Buffer* const> inputs) {
   replays_ = record.is_complete && plan_.replayable;
   if (!replays_) UF_RETURN_IF_ERROR(CheckInputs(plan_.graph, frame_.inputs));
   for (size_t index = 0; index < inputs.size(); ++index) frame_.Bind(plan_.inputs[index].slot, *frame_.inputs[index]);
-  if (replays_) return PrepareReplay(frame_, arenas_);
+  if (replays_) {
+    Status prepared = PrepareReplay(frame_, arenas_);
+    // A capture keeps the arena that it was made in alive.
+    for (Record& other : records_) {
+      if (other.arena_generation == arenas_.generation) continue;
+      for (Script& script : other.scripts) script.capture = nullptr;
+    }
+    return prepared;
+  }
 
   for (size_t index = 0; index < inputs.size(); ++index) {
     const Buffer& input = *frame_.inputs[index];

@@ -52,6 +52,9 @@ void upflow_emu_fault_launch(uint64_t nth);
 // Calls `hook` inside each aclopCompile, on the compiling thread and with no lock held. NULL removes it.
 void upflow_emu_set_compile_hook(void (*hook)(const char* op_type, void* user_data), void* user_data);
 
+// Drops every compiled operator, as CANN does with those that have gone unused for longest.
+void upflow_emu_forget_operators();
+
 // Refuses every nth aclSetAclOpExecutorRepeatable; 0 refuses only plans that copy. The default is 7.
 void upflow_emu_refuse_repeatable_every(uint64_t nth);
 

@@ -57,11 +57,11 @@ class Instance final : public kit::Instance {
 
   Status RunSteps(const kit::LaunchArgs& args, Stream& stream) {
     if (program_.HasCompiledCall()) UF_RETURN_IF_ERROR(stream.ReserveForCompiledOperator());
-    stream.NoteLaunch(args.label());
     for (size_t i = 0; i < reports_.size(); ++i) {
       UF_ASSIGN_OR_RETURN(reports_[i], stream.scratchpad().ExpectIndices(args.label(), program_.checked_extents[i]));
     }
     for (size_t i = 0; i < addresses_.size(); ++i) addresses_[i] = AddressOf(program_.storages[i], args);
+    stream.NoteLaunch(args.label(), addresses_);
     for (auto& step : steps_) {
       if (program_.open_output && &step == &steps_.back()) break;
       UF_RETURN_IF_ERROR(std::visit([&](auto& runner) { return runner.Run(addresses_, stream); }, step));

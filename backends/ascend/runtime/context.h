@@ -54,12 +54,13 @@ class Context {
 
   // `handle` will be destroyed inside this context, whichever thread lets go of it.
   Owned<void> Own(void* handle, const Function<aclError(void*)>& destroy) const;
-  void Destroy(void* handle, const Function<aclError(void*)>& destroy) const;
 
   Result<Buffer> AllocateDevice(size_t size) const;
   Result<Buffer> AllocatePinned(size_t size) const;
 
  private:
+  void Destroy(void* handle, const Function<aclError(void*)>& destroy) const;
+
   Cann cann_;
   aclrtContext handle_ = nullptr;
 };

@@ -39,15 +39,20 @@ std::string Stream::Batch::Describe() const {
   return fmt::format("one of the {} kernels from {} to {}", launches, first_label, last_label);
 }
 
-Result<std::unique_ptr<kit::Stream>> Stream::Create(const Context& context, bool may_capture) {
+Result<std::unique_ptr<kit::Stream>> Stream::Create(const Context& context, const Allocations& allocations,
+                                                    bool may_capture) {
   const Cann& cann = context.cann();
   aclrtStream handle = nullptr;
   UF_RETURN_IF_ERROR(context.Inside([&] { return cann.aclrtCreateStream(&handle); }));
-  return std::make_unique<Stream>(context, context.Own(handle, cann.aclrtDestroyStream), may_capture);
+  return std::make_unique<Stream>(context, allocations, context.Own(handle, cann.aclrtDestroyStream), may_capture);
 }
 
-Stream::Stream(const Context& context, Owned<void> handle, bool may_capture)
-    : context_(context), may_capture_(may_capture), own_(context), handle_(std::move(handle)) {}
+Stream::Stream(const Context& context, const Allocations& allocations, Owned<void> handle, bool may_capture)
+    : context_(context),
+      allocations_(allocations),
+      may_capture_(may_capture),
+      own_(context),
+      handle_(std::move(handle)) {}
 
 Stream::~Stream() {
   if (is_idle_) return;
@@ -99,11 +104,13 @@ Result<void*> Stream::Stage(size_t size) {
   return reinterpret_cast<void*>(address);
 }
 
-void Stream::NoteLaunch(const char* label) {
+void Stream::NoteLaunch(const char* label, std::span<void* const> addresses) {
   Batch& batch = capturing_ ? *capturing_ : own_;
   batch.last_label = label != nullptr ? label : "a kernel";
   if (batch.launches++ == 0) batch.first_label = batch.last_label;
   is_idle_ = false;
+  if (!capturing_) return;
+  for (const void* address : addresses) batch.retained.insert(allocations_.Retain(address));
 }
 
 void Stream::NoteFailedLaunch() { (capturing_ ? *capturing_ : own_).is_incomplete = true; }

@@ -2,10 +2,13 @@
 
 #include <cstddef>
 #include <memory>
+#include <set>
+#include <span>
 #include <string>
 #include <thread>
 #include <vector>
 
+#include "backends/ascend/runtime/allocations.h"
 #include "backends/ascend/runtime/context.h"
 #include "backends/ascend/runtime/scratchpad.h"
 #include "backends/kit/backend.h"
@@ -16,8 +19,9 @@ Result<std::unique_ptr<kit::Event>> CreateEvent(const Context& context);
 
 class Stream final : public kit::Stream {
  public:
-  static Result<std::unique_ptr<kit::Stream>> Create(const Context& context, bool may_capture);
-  Stream(const Context& context, Owned<void> handle, bool may_capture);
+  static Result<std::unique_ptr<kit::Stream>> Create(const Context& context, const Allocations& allocations,
+                                                     bool may_capture);
+  Stream(const Context& context, const Allocations& allocations, Owned<void> handle, bool may_capture);
   ~Stream() override;
 
   Status Copy(int32_t direction, void* destination, const void* source, size_t size) override;
@@ -32,7 +36,7 @@ class Stream final : public kit::Stream {
   aclrtStream handle() const { return handle_.get(); }
   Scratchpad& scratchpad() { return capturing_ ? capturing_->scratchpad : own_.scratchpad; }
   // A device fault does not say which task it came from, so the stream remembers the suspects.
-  void NoteLaunch(const char* label);
+  void NoteLaunch(const char* label, std::span<void* const> addresses);
   void NoteFailedLaunch();
   // CANN forbids compiled operators from two threads on one stream, so this waits for those of another.
   Status ReserveForCompiledOperator();
@@ -45,6 +49,7 @@ class Stream final : public kit::Stream {
     std::string Describe() const;
 
     Scratchpad scratchpad;
+    std::set<std::shared_ptr<void>> retained;  // By a capture.
     std::string first_label;
     std::string last_label;
     size_t launches = 0;
@@ -64,6 +69,7 @@ class Stream final : public kit::Stream {
   Status Suspects(const Status& fault) const;
 
   const Context& context_;
+  const Allocations& allocations_;
   const bool may_capture_;
   Batch own_;
   std::shared_ptr<Batch> capturing_;

@@ -256,6 +256,11 @@ aclError aclopExecuteV2(const char* type, int input_count, aclTensorDesc* input_
   return Launch(program, addresses, nullptr, stream);
 }
 
+void upflow_emu_forget_operators() {
+  const std::lock_guard lock(TheCompiler().mutex);
+  TheCompiler().compiled.clear();
+}
+
 }  // extern "C"
 
 const bool kExported = AddExports({
@@ -264,6 +269,7 @@ const bool kExported = AddExports({
     UF_EMU_EXPORT(aclGetCompileopt),
     UF_EMU_EXPORT(aclopCompile),
     UF_EMU_EXPORT(aclopExecuteV2),
+    UF_EMU_EXPORT_AS(upflow_emu_forget_operators, kNeverFails),
 });
 
 }  // namespace upflow::emulator
