@@ -1,1 +1,2 @@
 upflow_test(loader_test SOURCES loader_test.cc PRIVATE upflow_loader upflow_onnx upflow_test_onnx)
+upflow_test(graph_test SOURCES control_flow_test.cc simplify_test.cc PRIVATE upflow upflow_loader upflow_passes upflow_test_onnx)
