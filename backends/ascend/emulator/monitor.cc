@@ -50,7 +50,10 @@ class Monitor {
   std::lock_guard<std::mutex> lock_{Shared().mutex};
 };
 
-bool CountDown(uint64_t& remaining) { return remaining != 0 && --remaining == 0; }
+bool CountDown(uint64_t& remaining) {
+  if (remaining == 0) return false;
+  return --remaining == 0;
+}
 
 }  // namespace
 

@@ -23,11 +23,29 @@ with (Path(__file__).parent / "functions.tsv").open() as table:
 
 TO_DEVICE, TO_HOST, ON_DEVICE = 1, 2, 3
 NCHW, ND, NZ, NCDHW, NCL = 0, 2, 29, 30, 47
-TYPES = {np.dtype(name): code for code, name in enumerate("f4 f2 i1 i4 u1 V1 i2 u2 u4 i8 u8 f8 ?".split())}
+TYPES = {
+    np.dtype(name): code
+    for code, name in enumerate(["f4", "f2", "i1", "i4", "u1", "V1", "i2", "u2", "u4", "i8", "u8", "f8", "?"])
+}
 TYPES[np.dtype(bfloat16)] = 27
 
-COUNTERS = """calls launches replays compiles syncs device_allocations pinned_allocations bytes_to_device bytes_to_host
-    bytes_on_device violations peak_device_bytes live_device_bytes live_pinned_bytes live_handles""".split()
+COUNTERS = [
+    "calls",
+    "launches",
+    "replays",
+    "compiles",
+    "syncs",
+    "device_allocations",
+    "pinned_allocations",
+    "bytes_to_device",
+    "bytes_to_host",
+    "bytes_on_device",
+    "violations",
+    "peak_device_bytes",
+    "live_device_bytes",
+    "live_pinned_bytes",
+    "live_handles",
+]
 
 C_TYPES: dict[str, Any] = {
     "bool": c.c_bool,

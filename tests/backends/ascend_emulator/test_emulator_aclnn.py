@@ -40,9 +40,15 @@ TUPLES, UPDATES = np.array([[1, 2], [0, 1]]), normal(2, 4)
 SIGMOID = 1 / (1 + np.exp(-X))
 
 UNARY = {
-    **{name: (UNIT, getattr(np, name.lower())) for name in "Abs Sign Exp Sin Cos Tan Sinh Cosh Tanh".split()},
-    **{name: (UNIT, getattr(np, f"arc{name[1:]}")) for name in "Asin Acos Atan Asinh Atanh".split()},
-    **{name: (SPECIAL, getattr(np, name.lower())) for name in "Floor Ceil Round Trunc IsInf IsPosInf IsNegInf".split()},
+    **{
+        name: (UNIT, getattr(np, name.lower()))
+        for name in ["Abs", "Sign", "Exp", "Sin", "Cos", "Tan", "Sinh", "Cosh", "Tanh"]
+    },
+    **{name: (UNIT, getattr(np, f"arc{name[1:]}")) for name in ["Asin", "Acos", "Atan", "Asinh", "Atanh"]},
+    **{
+        name: (SPECIAL, getattr(np, name.lower()))
+        for name in ["Floor", "Ceil", "Round", "Trunc", "IsInf", "IsPosInf", "IsNegInf"]
+    },
     **{name: (POSITIVE, getattr(np, name.lower())) for name in ["Sqrt", "Log", "Reciprocal", "Max", "Min"]},
     "Acosh": (POSITIVE, np.arccosh),
     "Rsqrt": (POSITIVE, lambda x: x**-0.5),

@@ -66,9 +66,9 @@ Value Pooled(const Value& x, int64_t axes, const std::function<Value(const Value
 // The window of the operators that follow PyTorch: symmetric padding, and a stride that defaults to the kernel.
 Result<Window> SymmetricWindow(int64_t axes, const Dims& kernel, const Dims& strides, const Dims& pads,
                                const Dims& dilations, bool ceil_mode) {
-  const Window window{PerAxis(kernel, axes),    PerAxis(strides.empty() ? kernel : strides, axes),
-                      PerAxis(dilations, axes), PerAxis(pads, axes),
-                      PerAxis(pads, axes),      ceil_mode};
+  Window window{PerAxis(kernel, axes),    PerAxis(strides.empty() ? kernel : strides, axes),
+                PerAxis(dilations, axes), PerAxis(pads, axes),
+                PerAxis(pads, axes),      ceil_mode};
   UF_EMU_REQUIRE(window.dilations == Dims(axes, 1), "the dilation is {}, but only 1 works", Show(dilations));
   for (size_t axis = 0; axis < std::min(window.kernel.size(), window.pads_before.size()); ++axis) {
     UF_EMU_REQUIRE(window.pads_before[axis] <= window.kernel[axis] / 2, "padding {} exceeds half the kernel {}",

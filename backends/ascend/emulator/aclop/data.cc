@@ -25,8 +25,8 @@ Value ConcatD(Operation& op) {
   const int64_t count = op.Int("N", 1);
   UF_EMU_REQUIRE(count >= 2 && count == std::ssize(op.inputs), "N is {}, but must be the number of inputs, at least 2",
                  count);
-  std::vector<Value> parts;
-  for (int64_t i = 0; i < count; ++i) parts.push_back(op[i]);
+  std::vector<Value> parts(count);
+  for (int64_t i = 0; i < count; ++i) parts[i] = op[i];
   return Concat(parts, op.Int("concat_dim"));
 }
 

@@ -159,7 +159,7 @@ Value ConvolveGroups(const Value& x, const Value& filters, const Window& window,
 
 Value CubeOperand(const Value& x, int8_t math_type) {
   UF_RETURN_IF_ERROR(RequireType("an operand", x, kCubeFloats));
-  const int highest = x.type() == ACL_FLOAT ? cann::kCubeUseHf32 : cann::kCubeAllowLowerPrecision;
+  const int8_t highest = x.type() == ACL_FLOAT ? cann::kCubeUseHf32 : cann::kCubeAllowLowerPrecision;
   UF_EMU_REQUIRE(math_type >= 0 && math_type <= highest, "cubeMathType is {}, but {} takes 0 to {}", math_type, x,
                  highest);
   if (x.type() != ACL_FLOAT) return x;

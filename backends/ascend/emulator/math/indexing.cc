@@ -23,7 +23,7 @@ Value ElementPositions(const Value& x, int64_t axis, const Value& indices, bool 
   for (int64_t other = 0; other < x.rank(); ++other) {
     UF_EMU_REQUIRE(other == axis || indices.dim(other) <= x.dim(other), "index {} is larger than {}", indices, x);
   }
-  const Dims dims = indices.dims();
+  const Dims& dims = indices.dims();
   const Dims strides = ContiguousStrides(x.dims());
   const int64_t extent = x.dim(axis);
   return Compute(ACL_INT64, dims, {indices}, Value::kNeedsWorkspace, [=](Operands in, Cell* out) {
@@ -131,7 +131,7 @@ Value ScatterNd(const Value& x, const Value& indices, const Value& updates) {
 }
 
 Value NonZero(const Value& x, bool transposed) {
-  const Dims dims = x.dims();
+  const Dims& dims = x.dims();
   const int64_t rank = x.rank();
   const auto rule = [=](Operands in) {
     const Cells flags = in[0].ReadAll();

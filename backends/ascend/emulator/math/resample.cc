@@ -130,7 +130,7 @@ Value Resize(const Value& x, int64_t axis, int64_t extent, Filter filter, bool a
 Value GridSample(const Value& x, const Value& grid, Filter filter, Border border, bool align_corners) {
   UF_EMU_REQUIRE(x.rank() == 4 && x.count() > 0, "input is {}, but needs rank 4 and elements", x);
   UF_RETURN_IF_ERROR(RequireLike("grid", grid, x.type(), {x.dim(0), grid.dim(1), grid.dim(2), 2}));
-  const Dims dims = x.dims();
+  const Dims& dims = x.dims();
   const int64_t points = grid.dim(1) * grid.dim(2);
   return Compute(x.type(), {dims[0], dims[1], grid.dim(1), grid.dim(2)}, {x, grid}, Value::kArithmetic,
                  [=](Operands in, Cell* out) {
@@ -159,7 +159,7 @@ Value RoiAlign(const Value& x, const Value& boxes, const Value& images, RoiOptio
                  "the output size or samplingRatio is out of range");
   UF_RETURN_IF_ERROR(RequireLike("rois", boxes, x.type(), {boxes.dim(0), 4}));
   UF_RETURN_IF_ERROR(RequireLike("batchIndices", images, ACL_INT32, {boxes.dim(0)}));
-  const Dims dims = x.dims();
+  const Dims& dims = x.dims();
   const int64_t count = boxes.dim(0);
   const Value checked_images = GatherSlices(Iota(dims[0]), 0, images, /*allow_negative=*/false);
   return Compute(

@@ -135,12 +135,14 @@ aclDataType PromoteWithScalar(aclDataType tensor, aclDataType scalar) {
   return IsFloat(scalar) ? ACL_FLOAT : scalar;
 }
 
+// NOLINTBEGIN(bugprone-signed-char-misuse): int8_t is a number here.
 void Load(aclDataType type, const std::byte* from, int64_t stride, int64_t count, Cell* to) {
   WithStorage(type, [=]<class T>(T element) {
     for (int64_t i = 0; i < count; ++i) {
       std::memcpy(&element, from + i * stride * static_cast<int64_t>(sizeof(T)), sizeof(T));
       if constexpr (std::is_integral_v<T>) {
-        to[i].whole = type == ACL_BOOL ? element != 0 : static_cast<int64_t>(element);
+        to[i].whole = static_cast<int64_t>(element);
+        if (type == ACL_BOOL) to[i].whole = element != 0 ? 1 : 0;
       } else {
         to[i].real = element;
       }
@@ -184,6 +186,7 @@ void Convert(aclDataType from, aclDataType to, Cell* cells, int64_t count) {
     }
   });
 }
+// NOLINTEND(bugprone-signed-char-misuse)
 
 void Saturate(aclDataType type, Cell* cells, int64_t count) {
   if (type != ACL_FLOAT16 && type != ACL_FLOAT) return;

@@ -44,7 +44,7 @@ Value Value::Argument(size_t slot, aclDataType type, Dims dims, aclFormat format
 }
 
 Value Value::Constant(aclDataType type, Dims dims, Cells cells) {
-  const View view = View::New(type, dims);
+  View view = View::New(type, dims);
   std::ranges::copy(cells, view.owner.get());
   Value value(type, std::move(dims), {}, [view](Operands) { return view; });
   value.node_->constant = std::move(cells);
