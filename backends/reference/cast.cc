@@ -1,3 +1,5 @@
+#include "graph/ops/cast.h"
+
 #include <charconv>
 #include <cmath>
 #include <limits>
@@ -36,9 +38,7 @@ class Rounding {
     rounding.out_ = call.output(0);
     UF_ASSIGN_OR_RETURN(rounding.saturate_, call.attributes().Flag("saturate", true));
     UF_ASSIGN_OR_RETURN(rounding.exponent_mode_, call.attributes().String("round_mode", "up"));
-    const DType dtype = rounding.out_.dtype();
-    rounding.infinity_is_nan_ =
-        call.opset() < 24 && (dtype == DType::kFloat8E4M3Fnuz || dtype == DType::kFloat8E5M2Fnuz);
+    rounding.infinity_is_nan_ = ops::CastsInfinityToNan(call.node(), rounding.out_.dtype());
     return rounding;
   }
 

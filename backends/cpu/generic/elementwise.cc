@@ -10,6 +10,7 @@
 
 #include "backends/cpu/generic/families.h"
 #include "backends/cpu/generic/site.h"
+#include "graph/ops/cast.h"
 
 namespace upflow::cpu {
 namespace {
@@ -66,15 +67,22 @@ class Fusion {
   Result<Term> Express(const Node& node) {
     const std::string& op = node.op;
     if (op == "Where") return Apply(op, {Stored(node.inputs[0]), Stored(node.inputs[1]), Stored(node.inputs[2])});
-    if (op == "Cast" || op == "CastLike") {
-      UF_ASSIGN_OR_RETURN(const bool saturate, node.attributes.Flag("saturate", true));
-      return Stored(node.inputs[0]).As(site_.graph().type(node.outputs[0]).dtype, saturate);
-    }
+    if (op == "Cast" || op == "CastLike") return Cast(node, Stored(node.inputs[0]));
     const Term x = Stored(node.inputs[0]).Widened();
     if (op == "Clip") return Clip(node, x);
     if (op == "Pow") return Pow(node, x);
     if (IsOneOf(op, {"Max", "Min", "Sum", "Mean"})) return Variadic(node, x);
     return node.inputs.size() == 1 ? Unary(node, x) : Binary(node, x, Stored(node.inputs[1]).Widened());
+  }
+
+  Result<Term> Cast(const Node& node, Term x) const {
+    UF_ASSIGN_OR_RETURN(const bool saturate, node.attributes.Flag("saturate", true));
+    const DType to = site_.graph().type(node.outputs[0]).dtype;
+    if (IsFloat(x.dtype) && ops::CastsInfinityToNan(node, to)) {
+      x = x.Widened();
+      x = x + (x - x);  // NaN for an infinity, else unchanged: these types have no negative zero to lose.
+    }
+    return x.As(to, saturate);
   }
 
   static Result<Term> Unary(const Node& node, const Term& x) {
