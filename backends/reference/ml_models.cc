@@ -21,7 +21,8 @@ struct Prediction {
 
 // The normal distribution's quantile, by bisection.
 double Probit(double probability) {
-  if (!(probability > 0 && probability < 1)) return probability == 0 ? -HUGE_VAL : probability == 1 ? HUGE_VAL : NAN;
+  if (probability == 0 || probability == 1) return probability == 0 ? -HUGE_VAL : HUGE_VAL;
+  if (std::isnan(probability) || probability < 0 || probability > 1) return NAN;
   double x = 0;
   for (int exponent = 5; exponent > -50; --exponent) {
     x += std::ldexp(std::erfc(-x / std::numbers::sqrt2) / 2 < probability ? 1 : -1, exponent);

@@ -139,7 +139,7 @@ Status AffineGrid(Call& call) {
 // A region must lie near its image, because its size decides how long pooling takes.
 Status CheckRegion(int64_t region, double item, std::span<const double> corners, const Tensor& image) {
   const Extents& dims = image.dims();
-  if (!(item >= 0 && item < dims[0])) {
+  if (std::isnan(item) || item < 0 || item >= dims[0]) {
     return OutOfRange("region {} is of image {}, but the batch has {}", region, item, dims[0]);
   }
   const double limit = 0x1p12 + 4.0 * std::max(dims[2], dims[3]);

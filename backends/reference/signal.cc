@@ -108,7 +108,7 @@ Status MelWeightMatrix(Call& call) {
   const double rate = call.input(2).DoubleAt(0);
   const double lowest = call.input(3).DoubleAt(0);
   const double highest = call.input(4).DoubleAt(0);
-  if (!(lowest >= 0 && lowest <= highest && highest <= rate / 2)) {
+  if (std::isunordered(lowest, highest) || lowest < 0 || lowest > highest || highest > rate / 2) {
     return OutOfRange("the edges are {} and {} Hz, but must ascend within 0 to {}, half the sample rate", lowest,
                       highest, rate / 2);
   }

@@ -56,6 +56,15 @@ float BodyWriter::FloatAttribute(std::string_view name, float if_absent) {
 
 std::vector<int64_t> BodyWriter::IntsAttribute(std::string_view name) { return Read(name, attributes_.Ints(name)); }
 
+BodyWriter::Settings BodyWriter::PassOn(std::initializer_list<std::string_view> names) {
+  Settings settings;
+  for (const std::string_view name : names) {
+    read_.insert(name);
+    if (const Attribute* value = attributes_.Find(name)) settings.push_back({std::string(name), *value});
+  }
+  return settings;
+}
+
 BodyWriter::Name BodyWriter::Input(size_t index) {
   read_inputs_.insert(index);
   if (has_input(index)) return InputName(index);
@@ -72,9 +81,15 @@ void BodyWriter::Fail(Status error) {
 }
 
 BodyWriter::Name BodyWriter::Op(std::string op, std::vector<Name> inputs, Settings attributes) {
-  Name output = fmt::format("{}{}", op, steps_.size());
-  steps_.push_back({std::move(op), std::move(inputs), output, std::move(attributes)});
-  return output;
+  return OpWithOutputs(std::move(op), std::move(inputs), 1, std::move(attributes)).front();
+}
+
+std::vector<BodyWriter::Name> BodyWriter::OpWithOutputs(std::string op, std::vector<Name> inputs, size_t count,
+                                                        Settings attributes) {
+  std::vector<Name> outputs(count);
+  for (size_t index = 0; index < count; ++index) outputs[index] = fmt::format("{}{}_{}", op, steps_.size(), index);
+  steps_.push_back({std::move(op), std::move(inputs), outputs, std::move(attributes)});
+  return outputs;
 }
 
 BodyWriter::Name BodyWriter::Constant(Tensor value) { return Op("Constant", {}, {{"value", std::move(value)}}); }

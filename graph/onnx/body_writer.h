@@ -25,7 +25,7 @@ class BodyWriter {
   struct Step {
     std::string op;
     std::vector<Name> inputs;
-    Name output;
+    std::vector<Name> outputs;
     Settings attributes;
   };
 
@@ -44,6 +44,7 @@ class BodyWriter {
   int64_t CountAttribute(std::string_view name);  // Required, and positive.
   float FloatAttribute(std::string_view name, float if_absent);
   std::vector<int64_t> IntsAttribute(std::string_view name);
+  Settings PassOn(std::initializer_list<std::string_view> names);  // Those that the node has.
   void IgnoreAttributes(std::initializer_list<std::string_view> names) { read_.insert(names.begin(), names.end()); }
 
   // An input that is never read must be absent.
@@ -53,6 +54,7 @@ class BodyWriter {
   void Fail(Status error);
 
   Name Op(std::string op, std::vector<Name> inputs, Settings attributes = {});
+  std::vector<Name> OpWithOutputs(std::string op, std::vector<Name> inputs, size_t count, Settings attributes = {});
   Name Constant(Tensor value);
   Name Int(int64_t value);
   Name Ints(const std::vector<int64_t>& values);

@@ -67,7 +67,7 @@ Result<proto::FunctionProto> BodyOfMicrosoftOp(const MicrosoftOp& op, const prot
     proto::NodeProto& node = *body.add_node();
     node.set_op_type(step.op);
     for (const std::string& name : step.inputs) node.add_input(name);
-    node.add_output(step.output);
+    for (const std::string& name : step.outputs) node.add_output(name);
     for (const Attributes::Entry& entry : step.attributes) {
       UF_RETURN_IF_ERROR(WriteAttribute(entry, *node.add_attribute()));
     }

@@ -25,4 +25,18 @@ void DefineGroupQueryAttention(BodyWriter& body);
 void DefineMultiHeadAttention(BodyWriter& body);
 void DefineRotaryEmbedding(BodyWriter& body);
 
+// What ONNX Runtime's quantiser and optimiser write.
+void DefineDynamicQuantizeMatMul(BodyWriter& body);
+void DefineMatMulIntegerToFloat(BodyWriter& body);
+void DefineMatMulNBits(BodyWriter& body);
+void DefineQGemm(BodyWriter& body);
+void DefineQLinearAdd(BodyWriter& body);
+void DefineQLinearAveragePool(BodyWriter& body);
+void DefineQLinearConcat(BodyWriter& body);
+void DefineQLinearGlobalAveragePool(BodyWriter& body);
+void DefineQLinearLeakyRelu(BodyWriter& body);
+void DefineQLinearMul(BodyWriter& body);
+void DefineQLinearSigmoid(BodyWriter& body);
+void DefineQLinearSoftmax(BodyWriter& body);
+
 }  // namespace upflow::onnx

@@ -26,4 +26,14 @@ int NewestOpset(const char* domain) {
   return range == ranges.end() ? INT_MAX : range->second.second;
 }
 
+std::vector<SchemaSummary> ListSchemas() {
+  RegisterSchemas();
+  std::vector<SchemaSummary> all;
+  for (const proto::OpSchema& schema : proto::OpSchemaRegistry::get_all_schemas_with_history()) {
+    all.push_back({schema.domain(), schema.Name(), schema.since_version(),
+                   schema.HasFunction() || schema.HasContextDependentFunction()});
+  }
+  return all;
+}
+
 }  // namespace upflow::onnx
