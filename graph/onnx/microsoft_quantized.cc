@@ -29,14 +29,23 @@ Name Rescale(BodyWriter& b, const Name& sums, const Name& left_scale, const Name
   return b.Op("Mul", {b.Op("CastLike", {sums, left_scale}), b.Op("Mul", {left_scale, right_scale})});
 }
 
-// [rows, bytes] to [rows, bytes * 8 / bits], with the low bits of each byte first.
-Name Unpack(BodyWriter& b, const Name& bytes, int64_t rows, int64_t bits) {
-  std::vector<int64_t> fields;
-  for (int64_t byte = 0; byte <= UINT8_MAX; ++byte) {
-    for (int64_t shift = 0; shift < 8; shift += bits) fields.push_back(byte >> shift & ((1 << bits) - 1));
+// [columns, count] to [count, 1, columns].
+Name ByColumn(BodyWriter& b, const Name& x, int64_t columns) {
+  return b.Reshape(b.Op("Transpose", {b.Reshape(x, {columns, -1})}), {-1, 1, columns});
+}
+
+// The first `count` fields of each column's bytes, low bits first, as [count, 1, columns]. No step gives more elements
+// than it is given, so constant folding takes them all.
+Name Unpack(BodyWriter& b, const Name& packed, int64_t columns, int64_t bits, int64_t count) {
+  const auto byte = [&](int64_t value) { return b.Cast(b.Int(value), DType::kUint8); };
+  const Name bytes = ByColumn(b, packed, columns);
+  std::vector<Name> fields;
+  for (int64_t shift = 0; shift < 8; shift += bits) {
+    const Name shifted = shift == 0 ? bytes : b.Op("BitShift", {bytes, byte(shift)}, {{"direction", "RIGHT"}});
+    fields.push_back(shift + bits == 8 ? shifted : b.Op("BitwiseAnd", {shifted, byte((1 << bits) - 1)}));
   }
-  const Name table = b.Cast(b.Constant(Tensor::FromInts(DType::kUint8, {UINT8_MAX + 1, 8 / bits}, fields)), b.dtype());
-  return b.Reshape(b.Op("Gather", {table, b.Cast(bytes, DType::kInt32)}), {rows, -1});
+  const Name all = b.Reshape(b.Op("Concat", std::move(fields), {{"axis", 1}}), {-1, 1, columns});
+  return b.Cast(b.Slice(all, 0, b.Ints({0}), b.Ints({count})), b.dtype());
 }
 
 }  // namespace
@@ -53,16 +62,15 @@ void DefineMatMulNBits(BodyWriter& b) {
     return;
   }
   const int64_t blocks = (depth + block_size - 1) / block_size;
-  const auto first = [&](const Name& rows, int64_t count) { return b.Slice(rows, 1, b.Ints({0}), b.Ints({count})); };
-  Name zero_points = b.OptionalInput(3);
-  if (b.dtype(3) == DType::kUint8) zero_points = first(Unpack(b, zero_points, columns, bits), blocks);
-  zero_points = zero_points.empty() ? b.Real(1 << (bits - 1), b.dtype()) : b.Reshape(zero_points, {columns, blocks, 1});
-
-  Name weights = b.Reshape(Unpack(b, b.Input(1), columns, bits), {columns, blocks, block_size});
-  weights = b.Op("Mul", {b.Op("Sub", {weights, zero_points}), b.Reshape(b.Input(2), {columns, blocks, 1})});
-  weights = b.Reshape(weights, {columns, -1});
-  if (blocks * block_size != depth) weights = first(weights, depth);
-  b.Output(0, b.AddIfPresent(b.Op("MatMul", {b.Input(0), b.Op("Transpose", {weights})}), b.OptionalInput(5)));
+  Name zero_points = b.Real(1 << (bits - 1), b.dtype());
+  if (b.has_input(3)) {
+    zero_points =
+        b.dtype(3) == DType::kUint8 ? Unpack(b, b.Input(3), columns, bits, blocks) : ByColumn(b, b.Input(3), columns);
+  }
+  Name weights = b.Reshape(Unpack(b, b.Input(1), columns, bits, blocks * block_size), {blocks, block_size, columns});
+  weights = b.Op("Mul", {b.Op("Sub", {weights, zero_points}), ByColumn(b, b.Input(2), columns)});
+  weights = b.Slice(b.Reshape(weights, {-1, columns}), 0, b.Ints({0}), b.Ints({depth}));
+  b.Output(0, b.AddIfPresent(b.Op("MatMul", {b.Input(0), weights}), b.OptionalInput(5)));
 }
 
 void DefineDynamicQuantizeMatMul(BodyWriter& b) {
