@@ -54,6 +54,7 @@ test: all $(LIGHT_ENVIRONMENT)
 
 test-models: all $(HEAVY_ENVIRONMENT)
 	$(HEAVY_PYTHON) -m pytest tests/models $(PYTEST_FLAGS)
+	$(HEAVY_PYTHON) tests/bench/ratios.py published
 
 bench: configure $(HEAVY_ENVIRONMENT)
 	$(BUILD_TARGET) upflow_cli upflow_microbench
