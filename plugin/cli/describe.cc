@@ -32,10 +32,11 @@ void PrintPorts(const char* title, const Json& ports) {
 
 void PrintKernelGraph(size_t index, const Json& graph) {
   const Json& after = graph.at("after");
-  fmt::print("Kernel graph {} on {}{}\n", index, Text(graph, "device"), after.empty() ? "" : ", after " + after.dump());
+  fmt::print("Kernel graph {}{}\n", index, after.empty() ? "" : ", after " + after.dump());
   std::map<std::string, int> counts;
-  for (const Json& kernel : graph.at("kernels")) ++counts[Text(kernel, "ops")];
-  for (const auto& [ops, count] : counts) fmt::print("  {:4} x {}\n", count, ops);
+  for (const Json& kernel : graph.at("kernels")) ++counts[Text(kernel, "device") + ": " + Text(kernel, "ops")];
+  if (counts.empty()) fmt::print("  only copies\n");
+  for (const auto& [kernel, count] : counts) fmt::print("  {:4} on {}\n", count, kernel);
 }
 
 }  // namespace

@@ -57,7 +57,7 @@ def test_the_example_backend_shares_a_model_with_cpu(upflow, example_device):
     done = upflow("test", DIGITS, *example_device)
     assert re.search(r"warning: .*Conv", done.stderr, re.DOTALL)
     graphs = upflow.json("inspect", DIGITS / "model.onnx", *example_device)["kernel_graphs"]
-    assert {graph["device"] for graph in graphs} == {"example", "cpu"}
+    assert {kernel["device"] for graph in graphs for kernel in graph["kernels"]} == {"example", "cpu"}
 
 
 def test_no_fallback_names_what_the_device_leaves(upflow, example_device):

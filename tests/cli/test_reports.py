@@ -50,7 +50,7 @@ def test_profile_counts_the_work_of_a_made_up_shape(upflow, write_model, tmp_pat
 def test_inspect_shows_ports_and_placement(upflow):
     arguments = ("inspect", MODEL, "--device", "cpu", "--place", "softmax=ascend-emu")
     graphs = upflow.json(*arguments)["kernel_graphs"]
-    devices = {kernel["ops"]: graph["device"] for graph in graphs for kernel in graph["kernels"]}
+    devices = {kernel["ops"]: kernel["device"] for graph in graphs for kernel in graph["kernels"]}
     assert devices["Softmax"].startswith("ascend-emu")
     assert devices["MaxPool"] == "cpu"
     assert "image: float32 [1, 1, 8, 8]" in upflow(*arguments).stdout

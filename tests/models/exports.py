@@ -67,7 +67,7 @@ def pixels(repository: str, name: str, **options: Any) -> Feeds:
 def resnet50(path: Path) -> list[Feeds]:
     model = timm.create_model("resnet50.a1_in1k", pretrained=True)
     prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
-    images = np.stack([prepare(photograph(name)).numpy() for name in ("flower.jpg", "china.jpg")])
+    images = np.stack([prepare(photograph(name)).numpy() for name in ("china.jpg", "flower.jpg")])
     export_traced(model, {"image": images}, ["logits"], path, dynamic_axes={"image": {0: "batch"}})
     return [{"image": images[:1]}, {"image": images}]
 

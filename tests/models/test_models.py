@@ -44,10 +44,10 @@ def test_minilm_puts_paraphrases_together(upflow, tmp_path, device):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_resnet50_sees_a_flower(upflow, tmp_path, device):
-    daisy = 985  # The nearest that ImageNet has to a dahlia.
+def test_resnet50_sees_a_palace(upflow, tmp_path, device):
+    palace = 698  # ImageNet's class.
     [logits] = run_and_compare(upflow, "resnet50", tmp_path, "--device", device, "--no-fallback")
-    assert daisy in np.argsort(logits[0])[-5:]
+    assert logits.argmax() == palace
 
 
 @pytest.mark.parametrize("name", ["minilm", "resnet50"])
