@@ -21,9 +21,12 @@ bool Family::StartsFrom(const Node& node) const {
 
 std::span<const Family* const> AllFamilies() {
   static constexpr std::initializer_list<const Family*> kFamilies = {
-      &kTunedConv, &kTunedMatMul, &kTunedMatMulInteger, &kTunedAttention, &kRowNorm,  &kReduce,
-      &kPool,      &kCopy,        &kIndexing,           &kPattern,        &kContract, &kQuantize,
-      &kResize,    &kStandardize, &kElementwise,
+      &kTunedConv,      &kTunedMatMul, &kTunedMatMulInteger,
+      &kTunedAttention, &kRowNorm,     &kReduce,
+      &kPool,           &kCopy,        &kIndexing,
+      &kPattern,        &kContract,    &kIntegerProduct,
+      &kWidened,        &kQuantize,    &kResize,
+      &kStandardize,    &kElementwise,
   };
   return kFamilies;
 }

@@ -40,7 +40,7 @@ void Planner::ClaimNodes(kit::Partition& partition, const Target& target) {
       if (claim.ok()) {
         planner.Take(family->name, *std::move(claim));
       } else {
-        reasons[id] = claim.status().message();
+        reasons.try_emplace(id, claim.status().message());
       }
     }
   }

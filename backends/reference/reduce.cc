@@ -151,8 +151,10 @@ void LogSoftmax(Doubles& lane) {
   for (double& x : lane) x -= log_sum;
 }
 
+// NaN wins, as in ArgMax.
 void Hardmax(Doubles& lane) {
-  const auto winner = std::max_element(lane.begin(), lane.end());
+  const auto is_below = [](double a, double b) { return !std::isnan(a) && (std::isnan(b) || a < b); };
+  const auto winner = std::max_element(lane.begin(), lane.end(), is_below);
   std::fill(lane.begin(), lane.end(), 0);
   *winner = 1;
 }

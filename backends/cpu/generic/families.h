@@ -9,6 +9,7 @@ extern const Family kContract;
 extern const Family kCopy;
 extern const Family kElementwise;
 extern const Family kIndexing;
+extern const Family kIntegerProduct;
 extern const Family kPattern;
 extern const Family kPool;
 extern const Family kQuantize;
@@ -16,5 +17,6 @@ extern const Family kReduce;
 extern const Family kResize;
 extern const Family kRowNorm;
 extern const Family kStandardize;
+extern const Family kWidened;
 
 }  // namespace upflow::cpu

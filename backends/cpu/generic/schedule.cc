@@ -8,9 +8,8 @@ class Schedule::Instance final : public kit::Instance {
   Instance(kit::Host host, size_t tensor_count) : host_(host), buffers_(tensor_count) {}
 
   int32_t AddScratch(size_t size) {
-    constexpr size_t kCacheLine = 64;
     scratch_.push_back({.buffer = buffers_.size(), .offset = workspace_size_});
-    workspace_size_ += (size + kCacheLine - 1) / kCacheLine * kCacheLine;
+    workspace_size_ += WholeCacheLines(size);
     return AddBuffer(nullptr);
   }
 

@@ -11,6 +11,9 @@
 
 namespace upflow::cpu {
 
+// `size` in bytes, rounded up.
+constexpr size_t WholeCacheLines(size_t size) { return (size + 63) / 64 * 64; }
+
 // Generated code that takes a Tile, and what it asks of the loops around it.
 struct Routine {
   enum class Loops : uint8_t {

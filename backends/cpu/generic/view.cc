@@ -71,12 +71,4 @@ Extents AxisRange(size_t begin, size_t end) {
   return axes;
 }
 
-bool Advance(Extents& index, ExtentsView limits) {
-  for (size_t axis = index.size(); axis-- > 0;) {
-    if (++index[axis] < limits[axis]) return true;
-    index[axis] = 0;
-  }
-  return false;
-}
-
 }  // namespace upflow::cpu

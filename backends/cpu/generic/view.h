@@ -40,7 +40,4 @@ Extents MemoryOrder(size_t rank, Layout layout);
 // The axes from `begin` up to `end`.
 Extents AxisRange(size_t begin, size_t end);
 
-// Counts through the indices below `limits`, last axis first. False when it is back at zeros.
-bool Advance(Extents& index, ExtentsView limits);
-
 }  // namespace upflow::cpu

@@ -158,7 +158,8 @@ KernelResult Make(const kit::KernelSpec& spec, Toolbox& toolbox) {
 }
 
 Layout ResultLayout(const Planner& planner, const Node& node) {
-  return RequireFloat32(planner.graph(), node).ok() ? Layout::kNhwc : Layout::kRowMajor;
+  // The 16-bit floats come back here, by way of generic/widened.cc.
+  return planner.type(node.input(0)).dtype == DType::kFloat64 ? Layout::kRowMajor : Layout::kNhwc;
 }
 
 }  // namespace
