@@ -103,9 +103,9 @@ Sweep::Sweep(const Routine& routine, std::span<const View> operands, ExtentsView
   for (int64_t axis = 0; axis < std::ssize(all); ++axis) {
     (std::count(folded_axes.begin(), folded_axes.end(), axis) != 0 ? folded : kept).push_back(all[axis]);
   }
+  Loop columns = routine.loops == kWholeRows ? TakeInnermost(kept) : Loop();
   if (Iterations(kept) == 0) return;
 
-  Loop columns = routine.loops == kWholeRows ? TakeInnermost(kept) : Loop();
   if (routine.loops != kInOrder) Order(kept, routine.leader);
   Order(folded, routine.leader);
   Merge(kept);
