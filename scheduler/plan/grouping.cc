@@ -113,15 +113,21 @@ class Grouper {
     }
   }
 
+  // A second stream costs an event, a wait and a replay of its own, which only a large part of the model repays.
+  int BranchKernels(const Device* space) const {
+    return space == nullptr ? kBranchKernels : std::max(kBranchKernels, kernels_before_.back() / 4);
+  }
+
   // Whether enough kernels from `position` on are independent of enough kernels before it.
   bool StartsBranch(int begin, int position) const {
-    if (KernelsIn(begin, position) < kBranchKernels) return false;
+    const int enough = BranchKernels(SpaceOf(At(position)));
+    if (KernelsIn(begin, position) < enough) return false;
     for (int next = position; next < std::ssize(order_); ++next) {
       for (const StepId earlier : At(next).after) {
         const int source = position_of_[earlier];
-        if (source < position && KernelsIn(source + 1, position) < kBranchKernels) return false;
+        if (source < position && KernelsIn(source + 1, position) < enough) return false;
       }
-      if (KernelsIn(position, next + 1) == kBranchKernels) return true;
+      if (KernelsIn(position, next + 1) == enough) return true;
     }
     return false;
   }
@@ -146,7 +152,7 @@ class Grouper {
     }
     for (const auto& [edge, last] : last_needed) {
       const KernelGraph& source = plan_.kernel_graphs[edge.first];
-      const int worthwhile = source.space == plan_.kernel_graphs[edge.second].space ? kBranchKernels : 1;
+      const int worthwhile = source.space == plan_.kernel_graphs[edge.second].space ? BranchKernels(source.space) : 1;
       if (edge.first == edge.second || KernelsIn(last + 1, position_of_[source.steps.back()] + 1) < worthwhile)
         continue;
       int cut = last + 1;
