@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -21,3 +22,13 @@ def upflow() -> Upflow:
     if not cli.path.exists():
         pytest.exit(f"{BUILD} has no bin/upflow: run make, or set UPFLOW_BUILD_DIR", returncode=1)
     return cli
+
+
+@pytest.fixture
+def cann_without_aclnn(tmp_path_factory, monkeypatch) -> None:
+    """Makes the device "ascend" an emulated CANN that has no prebuilt operators, so that all must be compiled."""
+    root = tmp_path_factory.mktemp("cann")
+    shutil.copytree(
+        BUILD / "lib/upflow/ascend-emu/910B4/lib64", root / "lib64", ignore=shutil.ignore_patterns("libopapi*")
+    )
+    monkeypatch.setenv("ASCEND_HOME_PATH", str(root))

@@ -50,6 +50,12 @@ def test_resnet50_sees_a_palace(upflow, tmp_path, device):
     assert logits.argmax() == palace
 
 
+@pytest.mark.usefixtures("cann_without_aclnn")
+@pytest.mark.parametrize("name", ["minilm", "resnet50"])
+def test_ascend_runs_them_wholly_through_the_compiled_path(upflow, tmp_path, name):
+    run_and_compare(upflow, name, tmp_path, "--device", "ascend", "--option", "path=compiled", "--no-fallback")
+
+
 @pytest.mark.parametrize("name", ["minilm", "resnet50"])
 def test_neither_a_new_shape_nor_a_second_process_builds_a_kernel(upflow, tmp_path, name):
     folder = published(name)

@@ -95,7 +95,15 @@ Result<Array> Einsum(const Op& op) {
   return Permute(result, order);
 }
 
-constexpr Operator kOperators[] = {{"MatMul", MatMulOp}, {"Gemm", Gemm}, {"Einsum", Einsum}};
+Result<Array> Det(const Op& op) {
+  const Array x = Dense(Widened(op[0]));
+  if (x.count() == 0) return Full(op.builder(), x.dtype, op.dims(), 1);
+  Array y = op.builder().Temporary(x.dtype, op.dims());
+  op.builder().Call({"MatrixDeterminant", {x}, {y}});
+  return y;
+}
+
+constexpr Operator kOperators[] = {{"MatMul", MatMulOp}, {"Gemm", Gemm}, {"Einsum", Einsum}, {"Det", Det}};
 
 }  // namespace
 

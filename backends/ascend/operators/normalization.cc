@@ -114,6 +114,12 @@ Result<Array> BatchNormalization(const Op& op) {
   return Affine(centered, parameter(1) / Sqrt(variance + norm.epsilon), parameter(2));
 }
 
+Result<Array> MeanVarianceNormalization(const Op& op) {
+  UF_ASSIGN_OR_RETURN(const auto axes, ops::MeanVarianceAxes(op.attributes(), op[0].rank()));
+  const Moments moments = MomentsOf(op[0], Extents(axes.begin(), axes.end()));
+  return moments.centered / (Sqrt(moments.variance) + 1e-9);
+}
+
 // CANN's operator cannot express an even size.
 Result<Array> Lrn(const Op& op) {
   UF_ASSIGN_OR_RETURN(const auto lrn, ops::Lrn::Parse(op.attributes()));
@@ -130,9 +136,13 @@ Result<Array> Lrn(const Op& op) {
 }
 
 constexpr Operator kOperators[] = {
-    {"LayerNormalization", LayerNormalization}, {"RMSNormalization", RmsNormalization},
-    {"GroupNormalization", GroupNormalization}, {"InstanceNormalization", InstanceNormalization},
-    {"BatchNormalization", BatchNormalization}, {"LRN", Lrn},
+    {"LayerNormalization", LayerNormalization},
+    {"RMSNormalization", RmsNormalization},
+    {"GroupNormalization", GroupNormalization},
+    {"InstanceNormalization", InstanceNormalization},
+    {"BatchNormalization", BatchNormalization},
+    {"MeanVarianceNormalization", MeanVarianceNormalization},
+    {"LRN", Lrn},
 };
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include "backends/ascend/primitives/network.h"
 #include "graph/ops/axes.h"
 #include "graph/ops/resize.h"
+#include "graph/ops/sampling.h"
 
 namespace upflow::ascend {
 namespace {
@@ -95,10 +96,24 @@ Result<Array> GridSample(const Op& op) {
   return y;
 }
 
+Result<Array> RoiAlign(const Op& op) {
+  UF_ASSIGN_OR_RETURN(const auto align, ops::RoiAlign::Parse(op.node()));
+  if (align.half_pixel || align.takes_maximum) {
+    return Unsupported("aclnnRoiAlign serves only the mode avg with output_half_pixel coordinates");
+  }
+  const Array x = CastInto(kF16 | kF32, op[0], "aclnnRoiAlign");
+  const Array images = Cast(CheckedIndices(op[2], x.dims[0]), DType::kInt32);
+  Array y = op.builder().Temporary(x.dtype, op.dims());
+  op.builder().Call(UF_ACLNN(RoiAlign), {Image(x), Cast(op[1], x.dtype), images, "avg", align.height, align.width,
+                                         align.sampling_ratio, align.spatial_scale, Out{Image(y)}});
+  return y;
+}
+
 constexpr Operator kOperators[] = {
     {.name = "Resize", .lower = Resize, .host_inputs = Inputs(1, 2, 3)},
     {"Upsample", Resize},
     {"GridSample", GridSample},
+    {"RoiAlign", RoiAlign},
 };
 
 }  // namespace

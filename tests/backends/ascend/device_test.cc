@@ -286,10 +286,7 @@ TEST_F(Ascend, The310PNeverLowersPrecisionUnasked) {
   const Emulator small("310P3");
   EXPECT_THAT(ErrorOf([&] { LoadText(small.Open(runtime), kProduct); }), HasSubstr("precision=fp16"));
   EXPECT_THAT(ErrorOf([&] { small.Open(runtime, {{"precision", "hf32"}}); }), HasSubstr("has no HF32"));
-  for (const char* path : {"prebuilt", "compiled"}) {
-    const uf::Model model = LoadText(small.Open(runtime, {{"path", path}, {"precision", "fp16"}}), kProduct);
-    EXPECT_EQ(Mismatch(model, kProduct, 3, 1, 4e-3), "") << path;
-  }
+  EXPECT_EQ(Mismatch(LoadText(small.Open(runtime, {{"precision", "fp16"}}), kProduct), kProduct, 3, 1, 4e-3), "");
 }
 
 TEST_F(Ascend, MemoryThatACaptureUsesOutlivesATrim) {

@@ -83,7 +83,8 @@ TEST_P(Operators, AgreeWithTheReference) {
   size_t compared = 0;
   for (const std::string& text : models) {
     // A chip that saturates has nothing to say about infinity and NaN.
-    const bool has_special_floats = text.find("] e") != std::string::npos && text.find("float") != std::string::npos;
+    const auto mentions = [&](const char* word) { return text.find(word) != std::string::npos; };
+    const bool has_special_floats = mentions("float") && (mentions("] e") || mentions("-inf"));
     if (may_decline && has_special_floats) continue;
     try {
       const uf::Model oracle = LoadText(reference, text);
