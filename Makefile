@@ -23,6 +23,7 @@ LIGHT_PYTHON := $(or $(VENV),$(CACHE)/venv/test)/bin/python
 HEAVY_PYTHON := $(or $(VENV),$(CACHE)/venv/models)/bin/python
 LIGHT_ENVIRONMENT := $(if $(VENV),,$(CACHE)/venv/test/installed)
 HEAVY_ENVIRONMENT := $(if $(VENV),,$(CACHE)/venv/models/installed)
+COMMA := ,
 BUILD_TARGET := cmake --build $(BUILD) --parallel $(JOBS) --target
 
 export UPFLOW_BUILD_DIR := $(abspath $(BUILD))
@@ -31,7 +32,7 @@ export UPFLOW_MODELS_DIR ?= $(abspath $(CACHE)/models)
 export ORT_DISABLE_TELEMETRY := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: all packages configure demo test test-models bench lint format clean
+.PHONY: all packages configure demo test test-models sanitize bench lint format clean
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
 
@@ -56,6 +57,15 @@ test-models: all $(HEAVY_ENVIRONMENT)
 	$(HEAVY_PYTHON) -m pytest tests/models $(PYTEST_FLAGS)
 	$(HEAVY_PYTHON) tests/bench/ratios.py published
 
+# The tests of the runtime systems, under ThreadSanitizer and then under AddressSanitizer with UBSan.
+sanitize: sanitize-thread sanitize-address
+
+sanitize-%: packages
+	cmake -S . -B $(BUILD)-$* -G Ninja -DUPFLOW_SANITIZE=$(subst address,address$(COMMA)undefined,$*) \
+	    -DUPFLOW_DOWNLOAD_DIR=$(abspath $(BUILD))/third_party/downloads $(CMAKE_FLAGS)
+	cmake --build $(BUILD)-$* --parallel $(JOBS) --target runtime_systems_test scheduler_parts_test
+	ctest --test-dir $(BUILD)-$* --parallel $(JOBS) --output-on-failure --tests-regex 'runtime_systems|scheduler_parts'
+
 bench: configure $(HEAVY_ENVIRONMENT)
 	$(BUILD_TARGET) upflow_cli upflow_microbench
 	$(HEAVY_PYTHON) tests/bench/ratios.py $(BENCH)
@@ -70,7 +80,7 @@ format: $(LIGHT_ENVIRONMENT)
 	$(LIGHT_PYTHON) tools/lint.py --format $(FILES)
 
 clean:
-	rm -rf $(BUILD)
+	rm -rf $(BUILD) $(BUILD)-thread $(BUILD)-address
 
 $(CACHE)/venv/%/installed: tools/requirements/%.txt tools/requirements/test.txt | packages
 	@echo "Installing the Python packages of $< into $(@D)"

@@ -7,6 +7,11 @@ function(upflow_own_code target)
   target_compile_options(${target} PRIVATE -Wall -Wextra -Wpedantic -Wno-missing-field-initializers
                                            -ffp-contract=off -ffunction-sections -fdata-sections)
   set_target_properties(${target} PROPERTIES COMPILE_WARNING_AS_ERROR ${UPFLOW_WARNINGS_AS_ERRORS})
+  # Only our code is instrumented, and not optimised, which keeps a sanitizer's build shorter than a plain one.
+  if(UPFLOW_SANITIZE)
+    target_compile_options(${target} PRIVATE -fsanitize=${UPFLOW_SANITIZE} -fno-sanitize-recover=all -O0 -g1)
+    target_link_options(${target} PRIVATE -fsanitize=${UPFLOW_SANITIZE})
+  endif()
 endfunction()
 
 # upflow_library(<name> SOURCES <file>... [PUBLIC <dependency>...] [PRIVATE <dependency>...])

@@ -34,8 +34,3 @@ find_program(UPFLOW_MOLD mold)
 if(UPFLOW_MOLD)
   add_link_options(-fuse-ld=mold)
 endif()
-
-if(UPFLOW_SANITIZE)
-  add_compile_options(-fsanitize=${UPFLOW_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1)
-  add_link_options(-fsanitize=${UPFLOW_SANITIZE})
-endif()

@@ -1,6 +1,7 @@
 upflow_library(upflow_scheduler
   SOURCES model.cc runtime.cc
-          build/disk_cache.cc build/kernel.cc build/parallel_build.cc
+          build/kernel.cc build/parallel_build.cc
+          cache/disk_cache.cc cache/file_digest.cc cache/plan_cache.cc cache/saved_plan.cc
           device/backend_error.cc device/backend_library.cc device/device.cc device/encoded_graph.cc
           eager/op.cc
           host/fork_guard.cc host/log.cc host/threads.cc

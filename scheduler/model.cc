@@ -2,6 +2,7 @@
 
 #include "graph/onnx/loader.h"
 #include "graph/passes/simplify.h"
+#include "scheduler/cache/plan_cache.h"
 #include "scheduler/eager/op.h"
 #include "scheduler/runtime.h"
 
@@ -30,18 +31,32 @@ Status Optimize(Graph& graph, Runtime& runtime) {
   });
 }
 
+Result<std::unique_ptr<const Plan>> CompileModel(const ModelSource& source, const CompileOptions& options,
+                                                 const PlanCache& cache) {
+  Runtime& runtime = options.device->runtime();
+  std::vector<std::string> external_locations;
+  UF_ASSIGN_OR_RETURN(Graph graph, source.path.empty()
+                                       ? LoadOnnxBytes(source.bytes, source.external_data_dir, &external_locations)
+                                       : LoadOnnxFile(source.path, source.external_data_dir, &external_locations));
+  if (options.may_fuse) UF_RETURN_IF_ERROR(Optimize(graph, runtime));
+  if (runtime.log().Wants(LogLevel::kDebug)) runtime.log().Write(LogLevel::kDebug, ToString(graph));
+  Decisions decisions;
+  UF_ASSIGN_OR_RETURN(std::unique_ptr<const Plan> plan, CompilePlan(std::move(graph), options, decisions));
+  runtime.host_memory().allocator->Trim();  // What folding left behind.
+  cache.Save(*plan, decisions, external_locations);
+  return plan;
+}
+
 }  // namespace
 
 Result<std::unique_ptr<Program>> LoadModel(const ModelSource& source, const CompileOptions& options) {
-  Runtime& runtime = options.device->runtime();
-  UF_ASSIGN_OR_RETURN(Graph graph, source.path.empty() ? LoadOnnxBytes(source.bytes, source.external_data_dir)
-                                                       : LoadOnnxFile(source.path, source.external_data_dir));
-  if (options.may_fuse) UF_RETURN_IF_ERROR(Optimize(graph, runtime));
-  if (runtime.log().Wants(LogLevel::kDebug)) runtime.log().Write(LogLevel::kDebug, ToString(graph));
-  UF_ASSIGN_OR_RETURN(std::unique_ptr<Program> program, Program::Compile(std::move(graph), options));
-  runtime.host_memory().allocator->Trim();  // What folding left behind.
-  ReportFallbacks(program->plan());
-  return program;
+  const PlanCache cache(source, options);
+  std::unique_ptr<const Plan> plan = cache.Load();
+  if (plan == nullptr) {
+    UF_ASSIGN_OR_RETURN(plan, CompileModel(source, options, cache));
+  }
+  ReportFallbacks(*plan);
+  return std::make_unique<Program>(std::move(plan));
 }
 
 }  // namespace upflow

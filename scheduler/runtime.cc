@@ -1,6 +1,9 @@
 #include "scheduler/runtime.h"
 
 #include <algorithm>
+#include <set>
+
+#include "scheduler/cache/file_digest.h"
 
 namespace upflow {
 namespace {
@@ -109,6 +112,21 @@ std::vector<std::string> Runtime::FallbacksOf(const Device& device) const {
     if (own_rank == 0 || kind->facts.fallback_rank < own_rank) names.emplace_back(kind->facts.name);
   }
   return names;
+}
+
+std::optional<Digest> Runtime::DigestOfCode() {
+  std::call_once(has_digested_code_, [&] {
+    std::set<std::string> paths{OwnLibrary()};
+    for (const DeviceKind& kind : kinds_) paths.insert(kind.path);
+    std::string digests;
+    for (const std::string& path : paths) {
+      const std::optional<Digest> digest = DigestOfFile(path, cache_);
+      if (!digest) return;
+      digests += ToString(*digest);
+    }
+    code_digest_ = DigestOf(digests);
+  });
+  return code_digest_;
 }
 
 // Those with a positive rank, highest first.

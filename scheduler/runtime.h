@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "scheduler/build/disk_cache.h"
+#include "scheduler/cache/disk_cache.h"
 #include "scheduler/device/device.h"
 #include "scheduler/host/fork_guard.h"
 #include "scheduler/host/log.h"
@@ -56,6 +56,9 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   // The kinds that are offered what `device` leaves, in turn.
   std::vector<std::string> FallbacksOf(const Device& device) const;
 
+  // Of this library and all backends, on which a cached plan depends.
+  std::optional<Digest> DigestOfCode();
+
  private:
   Status LoadBackends();
   Result<std::shared_ptr<Device>> OpenBest(const BackendOptions& options);
@@ -71,6 +74,8 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   const ufb_host host_table_;
   std::vector<DeviceKind> kinds_;
   std::vector<std::string> load_failures_;
+  std::once_flag has_digested_code_;
+  std::optional<Digest> code_digest_;
   std::mutex devices_mutex_;
   std::map<std::pair<std::string, BackendOptions>, std::weak_ptr<Device>> devices_;
   TaskQueue host_drivers_;

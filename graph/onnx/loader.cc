@@ -11,9 +11,12 @@ namespace {
 
 namespace proto = onnx::proto;
 
-Result<Graph> Import(proto::ModelProto& model, onnx::RawDataSource source) {
+Result<Graph> Import(proto::ModelProto& model, onnx::RawDataSource source,
+                     std::vector<std::string>* external_locations) {
   UF_RETURN_IF_ERROR(onnx::UpgradeOldOpset(model));
-  return onnx::ImportModel(model, source);
+  Result<Graph> graph = onnx::ImportModel(model, source);
+  if (external_locations != nullptr) external_locations->assign(source.locations().begin(), source.locations().end());
+  return graph;
 }
 
 Status ParseFile(const onnx::File& file, proto::ModelProto& model) {
@@ -23,17 +26,19 @@ Status ParseFile(const onnx::File& file, proto::ModelProto& model) {
 
 }  // namespace
 
-Result<Graph> LoadOnnxFile(const std::string& path, const std::string& external_data_dir) {
+Result<Graph> LoadOnnxFile(const std::string& path, const std::string& external_data_dir,
+                           std::vector<std::string>* external_locations) {
   UF_ASSIGN_OR_RETURN(const std::unique_ptr<onnx::File> file, onnx::File::Open(path));
   proto::ModelProto model;
   UF_RETURN_IF_ERROR(ParseFile(*file, model));
-  return Import(model, onnx::RawDataSource(*file, path, external_data_dir));
+  return Import(model, onnx::RawDataSource(*file, path, external_data_dir), external_locations);
 }
 
-Result<Graph> LoadOnnxBytes(std::span<const std::byte> bytes, const std::string& external_data_dir) {
+Result<Graph> LoadOnnxBytes(std::span<const std::byte> bytes, const std::string& external_data_dir,
+                            std::vector<std::string>* external_locations) {
   proto::ModelProto model;
   UF_RETURN_IF_ERROR(onnx::ParseModel(bytes, model));
-  return Import(model, onnx::RawDataSource(bytes, external_data_dir));
+  return Import(model, onnx::RawDataSource(bytes, external_data_dir), external_locations);
 }
 
 Result<Graph> ExpandOnnxFunction(const Node& node, std::span<const Type> input_types) {

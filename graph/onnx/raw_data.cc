@@ -122,6 +122,7 @@ Result<SharedBytes> RawDataSource::GetExternal(const proto::TensorProto& tensor,
     UF_ASSIGN_OR_RETURN(const std::string path, Resolve(location));
     UF_ASSIGN_OR_RETURN(open_file_, File::Open(path));
     open_location_ = location;
+    locations_.insert(location);
   }
   UF_ASSIGN_OR_RETURN(const uint64_t offset, NumberEntry(tensor, "offset", 0));
   UF_ASSIGN_OR_RETURN(const uint64_t length, NumberEntry(tensor, "length", size));

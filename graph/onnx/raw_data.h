@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <set>
 #include <span>
 #include <string>
 
@@ -27,6 +28,9 @@ class RawDataSource {
   // Exactly `size` bytes, aligned for elements of `element_size`.
   Result<SharedBytes> Get(const proto::TensorProto& tensor, size_t size, size_t element_size);
 
+  // Of the external files that it has opened.
+  const std::set<std::string>& locations() const { return locations_; }
+
  private:
   Result<SharedBytes> GetEmbedded(const proto::TensorProto& tensor, size_t size) const;
   Result<SharedBytes> GetExternal(const proto::TensorProto& tensor, const std::string& location, size_t size,
@@ -37,6 +41,7 @@ class RawDataSource {
   std::span<const std::byte> bytes_;
   std::string model_path_;
   std::string folder_;
+  std::set<std::string> locations_;
   // Only the latest stays open: some models have a file for each weight.
   std::string open_location_;
   std::unique_ptr<File> open_file_;

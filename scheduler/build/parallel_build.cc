@@ -36,12 +36,14 @@ std::vector<Result<KernelPtr>> ParallelBuild::Run(std::span<const BuildRequest> 
   std::vector<const Job*> job_of_request;
   std::vector<Job*> to_compile;
   compiled_requests_ = 0;
+  keys_.clear();
   for (const BuildRequest& request : requests) {
     Device& device = *request.device;
     const Digest key = BuildKey(request.spec->View(), device.kind().name, device.info().build_identity);
     const auto [entry, is_new] = jobs_.try_emplace({&device, key}, Job{.request = &request, .key = key});
     Job& job = entry->second;
     job_of_request.push_back(&job);
+    keys_.push_back(key);
     if (!request.prebuilt) ++compiled_requests_;
     if (is_new && request.prebuilt) job.result = device.kernels().FindOrMake(key, [&] { return Load(request, {}); });
     if (!job.result && is_new) to_compile.push_back(&job);

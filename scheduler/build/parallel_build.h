@@ -52,6 +52,8 @@ class ParallelBuild {
   std::vector<Result<KernelPtr>> Run(std::span<const BuildRequest> requests);
   // Adds what the last call made use of to the stats.
   void Count() const;
+  // Of the last call's keys, in order.
+  Digest DigestOfKeys() const { return DigestOf(std::as_bytes(std::span(keys_))); }
 
  private:
   struct Job {
@@ -69,6 +71,7 @@ class ParallelBuild {
   const OnProgress on_progress_;
   const double start_;
   std::map<std::pair<Device*, Digest>, Job> jobs_;
+  std::vector<Digest> keys_;
   size_t compiled_requests_ = 0;
 };
 

@@ -39,11 +39,11 @@ Result<std::vector<DeviceKind>> KindsOf(const ufb_backend* table, const std::str
 }
 
 // Found when the library is loaded: a relative path would mean something else once the host changes its directory.
-const std::string kInstalledFolder = [] {
+const fs::path kOwnLibrary = [] {
   Dl_info library{};
-  if (dladdr(reinterpret_cast<void*>(&InstalledBackendFolder), &library) == 0) return std::string();
+  if (dladdr(reinterpret_cast<void*>(&InstalledBackendFolder), &library) == 0) return fs::path();
   std::error_code ignored;
-  return (fs::weakly_canonical(library.dli_fname, ignored).parent_path() / "upflow").string();
+  return fs::weakly_canonical(library.dli_fname, ignored);
 }();
 
 }  // namespace
@@ -58,7 +58,8 @@ Result<std::vector<DeviceKind>> LoadBackend(const std::string& path) {
   return KindsOf(query(UFB_ABI_MAJOR), absolute).In("{}", path);
 }
 
-std::string InstalledBackendFolder() { return kInstalledFolder; }
+std::string OwnLibrary() { return kOwnLibrary; }
+std::string InstalledBackendFolder() { return kOwnLibrary.parent_path() / "upflow"; }
 
 std::vector<std::string> BackendsIn(const std::string& folder) {
   std::vector<std::string> paths;

@@ -19,7 +19,8 @@ struct DeviceKind {
 // A backend stays loaded: vendor libraries and their threads do not survive dlclose.
 Result<std::vector<DeviceKind>> LoadBackend(const std::string& path);
 
-// The folder `upflow` beside the shared object that holds this code.
+// The shared object that holds this code, and the folder `upflow` beside it.
+std::string OwnLibrary();
 std::string InstalledBackendFolder();
 std::vector<std::string> BackendsIn(const std::string& folder);
 

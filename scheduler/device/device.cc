@@ -50,6 +50,8 @@ Result<std::shared_ptr<Device>> Device::Open(std::shared_ptr<Runtime> runtime, c
   ufb_device* handle = nullptr;
   UF_RETURN_IF_ERROR(Check(kind.api.open_device(&runtime->host_table(), &request, &handle)).In("device {}", name));
   auto device = std::make_shared<Device>(std::move(runtime), kind, std::move(name), handle);
+  device->identity_ = device->name();
+  for (const auto& [key, value] : options) device->identity_ += fmt::format(" {}={}", key, value);
   UF_RETURN_IF_ERROR(device->CheckInfo().In("{}", kind.path));
   return device;
 }

@@ -56,6 +56,7 @@ class Device : public std::enable_shared_from_this<Device> {
   const ufb_device_info& info() const { return info_; }
   ufb_device* handle() const { return handle_.get(); }
   const std::string& name() const { return name_; }
+  const std::string& identity() const { return identity_; }  // Its name and options.
 
   bool is_host() const { return (info_.flags & UFB_DEVICE_IS_HOST) != 0; }
   bool has_events() const;
@@ -78,6 +79,7 @@ class Device : public std::enable_shared_from_this<Device> {
   const std::shared_ptr<Runtime> runtime_;
   const DeviceKind& kind_;
   const std::string name_;
+  std::string identity_;
   const Owned<ufb_device> handle_;
   const ufb_device_info info_;
   Allocator allocator_;

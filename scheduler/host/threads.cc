@@ -1,5 +1,6 @@
 #include "scheduler/host/threads.h"
 
+#include <oneapi/tbb/global_control.h>
 #include <oneapi/tbb/info.h>
 #include <oneapi/tbb/task_arena.h>
 #include <sched.h>
@@ -30,6 +31,12 @@ uint32_t AvailableCores() {
     std::fclose(file);
   }
   return static_cast<uint32_t>(std::max(cores, 1L));
+}
+
+// TBB prints a warning when an arena asks for more workers than the process may have.
+int ArenaSize(size_t count) {
+  return static_cast<int>(
+      std::min(count, tbb::global_control::active_value(tbb::global_control::max_allowed_parallelism)));
 }
 
 struct alignas(64) Share {
@@ -73,7 +80,7 @@ struct alignas(64) Loop {
 // helper task holds on to its worker from loop to loop. Its seat is its `worker` number, and fixes which share of each
 // loop it starts on, which keeps the same rows in the same core's cache.
 struct Threads::Team {
-  explicit Team(uint32_t count) : arena(static_cast<int>(count)), loops(count), seats(count) {
+  explicit Team(uint32_t count) : arena(ArenaSize(count)), loops(count), seats(count) {
     for (Loop& loop : loops) loop.shares = std::vector<Share>(count);
   }
 

@@ -12,7 +12,8 @@ namespace upflow {
 namespace {
 
 // Lowers and builds until every kernel exists: a fused one that fails is replaced by its nodes.
-Result<Lowering> BuildKernels(const CompileOptions& options, Placement& placement, Plan& plan) {
+Result<Lowering> BuildKernels(const CompileOptions& options, Decisions& decisions, Plan& plan) {
+  Placement& placement = decisions.placement;
   Runtime& runtime = options.device->runtime();
   ParallelBuild build(runtime, *options.stats, options.on_progress);
   while (true) {
@@ -34,8 +35,10 @@ Result<Lowering> BuildKernels(const CompileOptions& options, Placement& placemen
     }
     if (to_unfuse.empty()) {
       build.Count();
+      decisions.kernels = build.DigestOfKeys();
       return lowering;
     }
+    decisions.has_unfused = true;
     UF_RETURN_IF_ERROR(Unfuse(plan.graph, options, to_unfuse, placement));
   }
 }
@@ -107,24 +110,53 @@ bool IsFixed(const Type& type) {
          (!type.contents || StaticExtents(*type.contents));
 }
 
-}  // namespace
-
-Result<std::unique_ptr<const Plan>> CompilePlan(Graph graph, const CompileOptions& options) {
+// All that follows the placement.
+Result<std::unique_ptr<const Plan>> Assemble(Graph graph, Decisions& decisions, const CompileOptions& options,
+                                             const std::function<Status(const Lowering&, Plan&)>& place_weights) {
   auto plan = std::make_unique<Plan>();
   plan->graph = std::move(graph);
-  UF_ASSIGN_OR_RETURN(Placement placement, Place(plan->graph, options));
   for (const Node& node : plan->graph.nodes) plan->ops.push_back(FindOp(node));
   for (const Value& value : plan->graph.values) plan->has_fixed_type.push_back(IsFixed(value.type));
-  UF_ASSIGN_OR_RETURN(const Lowering lowering, BuildKernels(options, placement, *plan));
-  plan->devices = placement.devices;
-  plan->fallbacks = placement.fallbacks;
+  UF_ASSIGN_OR_RETURN(const Lowering lowering, BuildKernels(options, decisions, *plan));
+  plan->devices = decisions.placement.devices;
+  plan->fallbacks = decisions.placement.fallbacks;
   NoteDevices(options, *plan);
-  UF_RETURN_IF_ERROR(MakeStructuralOps(options, placement, *plan));
-  UF_RETURN_IF_ERROR(PlaceWeights(lowering.constants, *plan));
+  UF_RETURN_IF_ERROR(MakeStructuralOps(options, decisions.placement, *plan));
+  UF_RETURN_IF_ERROR(place_weights(lowering, *plan));
   GroupSteps(*plan);
   NoteWhereInputsAreRead(*plan);
   plan->replayable = IsReplayable(*plan);
   return plan;
+}
+
+}  // namespace
+
+Result<std::unique_ptr<const Plan>> CompilePlan(Graph graph, const CompileOptions& options, Decisions& decisions) {
+  UF_ASSIGN_OR_RETURN(decisions.placement, Place(graph, options));
+  return Assemble(std::move(graph), decisions, options, [&](const Lowering& lowering, Plan& plan) -> Status {
+    for (const ConstantNeed& need : lowering.constants) decisions.weights.push_back(need.slot);
+    for (ValueId value = 0; value < std::ssize(plan.graph.values); ++value) {
+      if (plan.graph.constant(value) != nullptr) decisions.released_constants.push_back(value);
+    }
+    UF_RETURN_IF_ERROR(PlaceWeights(lowering, plan));
+    std::erase_if(decisions.released_constants, [&](ValueId value) { return plan.graph.constant(value) != nullptr; });
+    return Ok();
+  });
+}
+
+Result<std::unique_ptr<const Plan>> RestorePlan(Graph graph, Decisions& decisions,
+                                                std::span<const std::shared_ptr<Storage>> weights,
+                                                const CompileOptions& options) {
+  const Digest packed_for = decisions.kernels;
+  return Assemble(std::move(graph), decisions, options, [&](const Lowering& lowering, Plan& plan) -> Status {
+    if (decisions.kernels != packed_for) return NotFound("its weights were packed for other kernels");
+    for (size_t index = 0; index < weights.size(); ++index)
+      plan.slots[lowering.constants.at(index).slot].constant = weights[index];
+    for (Value& value : plan.graph.values) {
+      if (value.constant && value.constant->count() > 0 && value.constant->data() == nullptr) value.constant.reset();
+    }
+    return Ok();
+  });
 }
 
 }  // namespace upflow

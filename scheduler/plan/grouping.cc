@@ -87,6 +87,7 @@ class Grouper {
   void Divide(bool choose_cuts) {
     std::vector<KernelGraph>& graphs = plan_.kernel_graphs;
     graphs.clear();
+    last_needed_.clear();
     int begin = 0;
     bool has_work = false;
     for (int position = 0; position < std::ssize(order_); ++position) {
@@ -108,7 +109,10 @@ class Grouper {
       graphs.back().steps.push_back(order_[position]);
       for (const StepId earlier : step.after) {
         const int source = plan_.steps[earlier].kernel_graph;
-        if (source != step.kernel_graph) AddEdge(graphs.back(), source, graphs);
+        if (source == step.kernel_graph) continue;
+        AddEdge(graphs.back(), source, graphs);
+        int& last = last_needed_[{source, step.kernel_graph}];
+        last = std::max(last, position_of_[earlier]);
       }
     }
   }
@@ -132,29 +136,29 @@ class Grouper {
     return false;
   }
 
-  // Whether the step would make the current graph wait for one that it can so far run beside.
+  // The fewest kernels of one graph that are worth running beside another.
+  int WorthOverlapping(int graph, int other) const {
+    const Device* space = plan_.kernel_graphs[graph].space;
+    return space == plan_.kernel_graphs[other].space ? BranchKernels(space) : 1;
+  }
+
+  // Whether the step would make the current graph wait for work that it can so far run beside.
   bool JoinsBranch(const Step& step) const {
-    const std::vector<bool>& ancestors = plan_.kernel_graphs.back().ancestors;
+    const int current = static_cast<int>(plan_.kernel_graphs.size() - 1);
     return std::any_of(step.after.begin(), step.after.end(), [&](StepId earlier) {
       const int source = plan_.steps[earlier].kernel_graph;
-      return source < std::ssize(ancestors) && !ancestors[source];
+      if (source == current) return false;
+      const auto needed = last_needed_.find({source, current});
+      if (needed == last_needed_.end()) return !plan_.kernel_graphs[current].ancestors[source];
+      return KernelsIn(needed->second + 1, position_of_[earlier] + 1) >= WorthOverlapping(source, current);
     });
   }
 
   // Frees a graph from waiting for the end of one whose beginning is all that it needs.
   void CutAtForks() {
-    std::map<std::pair<int, int>, int> last_needed;  // By source and reader.
-    for (const Step& step : plan_.steps) {
-      for (const StepId earlier : step.after) {
-        int& last = last_needed[{plan_.steps[earlier].kernel_graph, step.kernel_graph}];
-        last = std::max(last, position_of_[earlier]);
-      }
-    }
-    for (const auto& [edge, last] : last_needed) {
-      const KernelGraph& source = plan_.kernel_graphs[edge.first];
-      const int worthwhile = source.space == plan_.kernel_graphs[edge.second].space ? BranchKernels(source.space) : 1;
-      if (edge.first == edge.second || KernelsIn(last + 1, position_of_[source.steps.back()] + 1) < worthwhile)
-        continue;
+    for (const auto& [edge, last] : last_needed_) {
+      const int end = position_of_[plan_.kernel_graphs[edge.first].steps.back()] + 1;
+      if (KernelsIn(last + 1, end) < WorthOverlapping(edge.first, edge.second)) continue;
       int cut = last + 1;
       while (At(cut).kind == StepKind::kInfer) ++cut;
       cut_before_[cut] = true;
@@ -166,6 +170,7 @@ class Grouper {
   std::vector<bool> cut_before_;
   std::vector<int> position_of_;
   std::vector<int> kernels_before_;
+  std::map<std::pair<int, int>, int> last_needed_;  // By source graph and reader: the position of a step.
 };
 
 // Uploads go first and downloads last where they can, which leaves the launches in one piece to capture.

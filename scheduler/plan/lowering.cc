@@ -193,6 +193,7 @@ class Lowerer {
       operand.slot = SlotFor(value, *group.device, layout);
       step.inputs.push_back(operand.slot);
     }
+    if (uses(UFB_USE_BAKED)) result_.baked.push_back(value);
     if (uses(UFB_USE_HOST)) operand.host = ReadOnHost(value, step);
     step.operands.push_back(std::move(operand));
     return Ok();

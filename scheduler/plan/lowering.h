@@ -22,6 +22,7 @@ struct Lowering {
   std::vector<BuildRequest> requests;
   std::vector<KernelNeed> kernels;  // By request.
   std::vector<ConstantNeed> constants;
+  std::vector<ValueId> baked;
 };
 
 // Writes the slots, steps, inputs and outputs of `plan` from its graph, with the copies and layout conversions that

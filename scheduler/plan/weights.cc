@@ -43,10 +43,10 @@ class WeightPool {
 
 class WeightPlacer {
  public:
-  WeightPlacer(std::span<const ConstantNeed> needs, Plan& plan) : plan_(plan) {
+  WeightPlacer(const Lowering& lowering, Plan& plan) : plan_(plan) {
     std::map<ValueId, std::vector<ConstantNeed>> by_value;
     std::map<Device*, size_t> expected;
-    for (const ConstantNeed& need : needs) {
+    for (const ConstantNeed& need : lowering.constants) {
       const Slot& slot = plan.slots[need.slot];
       const Tensor& constant = *plan.graph.constant(slot.value);
       by_value[slot.value].push_back(need);
@@ -56,6 +56,7 @@ class WeightPlacer {
     for (auto& [value, forms] : by_value) jobs_.push_back(std::move(forms));
     for (const auto& [space, size] : expected) pools_.try_emplace(space, plan.MemoryOf(space), size);
     is_kept_.resize(plan.graph.values.size());
+    for (const ValueId value : lowering.baked) is_kept_[value] = true;
     for (NodeId id = 0; id < std::ssize(plan.graph.nodes); ++id) {
       const std::vector<ValueId>& inputs = plan.graph.nodes[id].inputs;
       for (size_t index = 0; index < inputs.size(); ++index) {
@@ -153,6 +154,6 @@ class WeightPlacer {
 
 }  // namespace
 
-Status PlaceWeights(std::span<const ConstantNeed> needs, Plan& plan) { return WeightPlacer(needs, plan).Run(); }
+Status PlaceWeights(const Lowering& lowering, Plan& plan) { return WeightPlacer(lowering, plan).Run(); }
 
 }  // namespace upflow

@@ -1,13 +1,11 @@
 #pragma once
 
-#include <span>
-
 #include "scheduler/plan/lowering.h"
 
 namespace upflow {
 
 // Fills the constant slots: packed, converted and uploaded as their kernels want. Each large constant leaves the graph
 // as soon as it has all its forms, so that loading never holds the weights twice.
-Status PlaceWeights(std::span<const ConstantNeed> needs, Plan& plan);
+Status PlaceWeights(const Lowering& lowering, Plan& plan);
 
 }  // namespace upflow

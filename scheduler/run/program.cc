@@ -6,7 +6,8 @@
 namespace upflow {
 
 Result<std::unique_ptr<Program>> Program::Compile(Graph graph, const CompileOptions& options) {
-  UF_ASSIGN_OR_RETURN(std::unique_ptr<const Plan> plan, CompilePlan(std::move(graph), options));
+  Decisions decisions;
+  UF_ASSIGN_OR_RETURN(std::unique_ptr<const Plan> plan, CompilePlan(std::move(graph), options, decisions));
   return std::make_unique<Program>(std::move(plan));
 }
 

@@ -177,7 +177,8 @@ class ProbeDevice : public kit::Device {
     const auto takes = [&](NodeId id) {
       const std::string_view ops[] = {"Add", "Mul", "Neg", "Abs", "Relu"};
       return partition.is_available(id) && std::count(std::begin(ops), std::end(ops), graph.nodes[id].op) > 0 &&
-             graph.type(graph.nodes[id].outputs[0]).dtype == DType::kFloat32;
+             graph.type(graph.nodes[id].outputs[0]).dtype == DType::kFloat32 &&
+             (graph.nodes[id].inputs.size() == 1 || graph.type(graph.nodes[id].outputs[0]).rank() <= 1);
     };
     for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
       if (!takes(id)) continue;

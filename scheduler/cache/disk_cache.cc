@@ -1,4 +1,4 @@
-#include "scheduler/build/disk_cache.h"
+#include "scheduler/cache/disk_cache.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -11,8 +11,6 @@
 #include <ctime>
 #include <filesystem>
 #include <vector>
-
-#include "scheduler/host/file.h"
 
 namespace upflow {
 namespace {
@@ -38,10 +36,24 @@ File OpenEntry(const std::string& path, struct stat& facts) {
   File file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   if (!file.is_open() || fstat(file.descriptor(), &facts) != 0 || !S_ISREG(facts.st_mode) || !IsPrivate(facts))
     return {};
-  // The access time tells eviction what is in use, even where the file system does not keep it.
-  const timespec times[] = {{.tv_nsec = UTIME_NOW}, {.tv_nsec = UTIME_OMIT}};
-  if (facts.st_atime + kHour < time(nullptr)) futimens(file.descriptor(), times);
   return file;
+}
+
+// The page cache takes its page size from the writes, and kernels read weights faster from huge pages.
+bool WriteInHugePages(const File& file, std::span<const std::string_view> parts) {
+  constexpr size_t kHugePage = size_t{2} << 20;
+  std::string page;
+  for (std::string_view part : parts) {
+    while (!part.empty()) {
+      const size_t taken = std::min(part.size(), kHugePage - page.size());
+      page.append(part.substr(0, taken));
+      part.remove_prefix(taken);
+      if (page.size() < kHugePage) break;
+      if (!file.Write(page.data(), page.size())) return false;
+      page.clear();
+    }
+  }
+  return file.Write(page.data(), page.size());
 }
 
 }  // namespace
@@ -63,6 +75,9 @@ std::optional<std::string> DiskCache::Read(const Digest& key) const {
   struct stat facts{};
   const File file = enabled() ? OpenEntry(PathOf(key), facts) : File();
   if (!file.is_open()) return std::nullopt;
+  // The access time tells eviction what is in use, even where the file system does not keep it.
+  const timespec times[] = {{.tv_nsec = UTIME_NOW}, {.tv_nsec = UTIME_OMIT}};
+  if (facts.st_atime + kHour < time(nullptr)) futimens(file.descriptor(), times);
   Header header{};
   if (file.Read(&header, sizeof header) && header.format == kFormat && header.key == key) {
     std::string payload(facts.st_size - sizeof header, '\0');
@@ -76,18 +91,23 @@ void DiskCache::Write(const Digest& key, std::string_view payload) const {
   if (!enabled()) return;
   const Header header{.format = kFormat, .key = key, .payload = DigestOf(payload)};
   const std::string_view parts[] = {{reinterpret_cast<const char*>(&header), sizeof header}, payload};
-  WriteFile(PathOf(key), parts);
+  WriteFile(key, parts);
 }
 
-bool DiskCache::WriteFile(const std::string& path, std::span<const std::string_view> parts) const {
+File DiskCache::OpenFile(const Digest& key) const {
+  struct stat facts{};
+  return OpenEntry(PathOf(key), facts);
+}
+
+bool DiskCache::WriteFile(const Digest& key, std::span<const std::string_view> parts) const {
+  const std::string path = PathOf(key);
   std::error_code ignored;
   fs::create_directories(folder_, ignored);
   mkdir(entries_.c_str(), S_IRWXU);
   std::string temporary = fmt::format("{}{}XXXXXX", path, kUnfinished);
   const File file(mkostemp(temporary.data(), O_CLOEXEC));
-  const auto write = [&](std::string_view part) { return file.Write(part.data(), part.size()); };
-  if (file.is_open() && std::all_of(parts.begin(), parts.end(), write) &&
-      rename(temporary.c_str(), path.c_str()) == 0) {
+
+  if (file.is_open() && WriteInHugePages(file, parts) && rename(temporary.c_str(), path.c_str()) == 0) {
     has_grown_ = true;
     return true;
   }

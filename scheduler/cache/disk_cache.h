@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "graph/base/digest.h"
+#include "scheduler/host/file.h"
 #include "scheduler/host/log.h"
 
 namespace upflow {
@@ -26,12 +27,15 @@ class DiskCache {
   std::optional<std::string> Read(const Digest& key) const;
   void Write(const Digest& key, std::string_view payload) const;
 
+  // For entries that are mapped rather than read. They are just their bytes, which the caller verifies.
+  File OpenFile(const Digest& key) const;
+  bool WriteFile(const Digest& key, std::span<const std::string_view> parts) const;
+
   // Deletes the least recently used entries beyond the limit, and what killed writers left, if anything was written.
   void Evict() const;
 
  private:
   std::string PathOf(const Digest& key) const;
-  bool WriteFile(const std::string& path, std::span<const std::string_view> parts) const;
 
   std::string folder_;
   std::string entries_;
