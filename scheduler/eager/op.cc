@@ -135,7 +135,7 @@ Result<Graph> Op::GraphFor(std::span<const Buffer* const> inputs, Extent extent)
     output = graph.AddValue({.name = name});
     graph.outputs.push_back({.name = name, .value = output});
   }
-  if (definition_ == nullptr) return ExpandOnnxFunction(node, types);
+  if (definition_ == nullptr) return ExpandOnnxFunction(node, types).In("{}", node);
   UF_RETURN_IF_ERROR(InferNode(graph, node));
   graph.nodes.push_back(std::move(node));
   return graph;

@@ -44,16 +44,19 @@ FlowGraph::FlowGraph(const std::vector<Vertex>& vertices, std::function<void(int
   std::vector<flow::sender<Signal>*> ends;
   for (int index = 0; index < std::ssize(vertices); ++index) {
     TaskQueue* queue = vertices[index].queue;
-    auto& join = nodes->joins.emplace_back(nodes->graph, [=](Signal) {
+    // A device gets its work before this thread settles into a long kernel graph of the host's.
+    const flow::node_priority_t priority = queue != nullptr ? 1 : flow::no_priority;
+    const auto run_on_host = [=](Signal) {
       if (queue == nullptr) nodes->body(index);
-    });
+    };
+    auto& join = nodes->joins.emplace_back(nodes->graph, run_on_host, priority);
     if (vertices[index].after.empty()) flow::make_edge(nodes->start, join);
     for (const int earlier : vertices[index].after) flow::make_edge(*ends[earlier], join);
     ends.push_back(&join);
     if (queue == nullptr) continue;
     AsyncNode& wait = nodes->waits.emplace_back(
         nodes->graph, flow::unlimited,
-        [=](const Signal&, AsyncNode::gateway_type& gateway) { nodes->Submit(*queue, index, gateway); });
+        [=](const Signal&, AsyncNode::gateway_type& gateway) { nodes->Submit(*queue, index, gateway); }, priority);
     flow::make_edge(join, wait);
     ends.back() = &flow::output_port<0>(wait);  // The node itself silently takes no successors.
   }

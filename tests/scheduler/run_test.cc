@@ -218,15 +218,14 @@ TEST(FlowGraph, TwoDevicesOverlapWithOneThread) {
     Rig rig("probe", {.threads = 1});
     const uf::Device second = rig.Open("probe:1", options);
     const uf_placement placement{"right", second.get()};
-    const auto model =
-        rig.Load("g (float[N] x) => (y) { [left] a = Neg(x) [right] b = Abs(x) [right2] c = Mul(a, b) y = Mul(c, c) }",
-                 {.flags = UF_MODEL_NO_OPTIMIZE, .placements = &placement, .placement_count = 1});
+    const auto model = rig.Load("g (float[N] x) => (y) { [left] a = Neg(x) [right] b = Abs(x) y = Sub(a, b) }",
+                                {.flags = UF_MODEL_NO_OPTIMIZE, .placements = &placement, .placement_count = 1});
     rig.director.Hold("execute Neg", "execute Abs");
     const uf::Run run = model.Start({Vector({2})});
     EXPECT_TRUE(rig.director.Reaches("execute Neg", 1));
     EXPECT_TRUE(rig.director.Reaches("execute Abs", 1));
     rig.director.Release();
-    EXPECT_THAT(run.Output(0).Download<float>(), ElementsAre(16));
+    EXPECT_THAT(run.Output(0).Download<float>(), ElementsAre(-4));
   }
 }
 
