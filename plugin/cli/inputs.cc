@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstdio>
-#include <numeric>
 
 #include "plugin/cli/files.h"
 #include "plugin/cli/npy.h"
@@ -35,11 +34,11 @@ std::optional<size_t> PortByName(const ValueFile& file, const Ports& ports) {
 
 // Older exporters list weights among the inputs, and their files count only the other inputs.
 size_t PortByPosition(size_t number, size_t file_count, const Ports& ports) {
-  std::vector<size_t> order(ports.size());
-  std::iota(order.begin(), order.end(), 0);
-  if (file_count < ports.size()) {
-    std::stable_partition(order.begin(), order.end(), [&](size_t i) { return ports[i].has_default == 0; });
+  std::vector<size_t> order, skipped;
+  for (size_t i = 0; i < ports.size(); ++i) {
+    (ports[i].has_default != 0 && file_count < ports.size() ? skipped : order).push_back(i);
   }
+  order.insert(order.end(), skipped.begin(), skipped.end());
   if (number >= order.size()) Refuse("it names no input, and the model has only {}", ports.size());
   return order[number];
 }

@@ -118,14 +118,14 @@ Json ToJson(const Rows& rows, bool by_node) {
 
 void PrintTable(const Rows& rows, bool by_node, const Peak& peak, const Session& session) {
   const double total_us = Total(rows).duration_us;
-  fmt::print("{:>9} {:>6} {:>8} {:>5} {:>7} {:>5} {:>6}  {:<11} {}\n", "ms", "share", "GFLOP/s", "peak", "GB/s", "peak",
+  fmt::print("{:>9} {:>6} {:>8} {:>5} {:>7} {:>5} {:>6}  {:<11} {}\n", "us", "share", "GFLOP/s", "peak", "GB/s", "peak",
              "calls", "device", by_node ? "kernel" : "operators");
   for (const Row& row : rows) {
     const bool on_host = session.ComputesOnHost(row.device);
     const auto of_peak = [&](double rate, double best) {
       return on_host ? fmt::format("{:.0f}%", 100 * rate / best) : "-";
     };
-    fmt::print("{:9.3f} {:5.1f}% {:8.1f} {:>5} {:7.1f} {:>5} {:6}  {:<11} {}{}\n", row.duration_us / 1e3,
+    fmt::print("{:9.1f} {:5.1f}% {:8.1f} {:>5} {:7.1f} {:>5} {:6}  {:<11} {}{}\n", row.duration_us,
                total_us > 0 ? 100 * row.duration_us / total_us : 0, row.gflops(), of_peak(row.gflops(), peak.gflops),
                row.gigabytes_per_second(), of_peak(row.gigabytes_per_second(), peak.gigabytes_per_second), row.launches,
                row.device, row.ops, by_node ? fmt::format("  {}  {}", row.node, row.recipe) : "");

@@ -16,7 +16,7 @@
   X(tensor_wrap) X(tensor_download) X(tensor_release)
 /* clang-format on */
 
-#define DECLARE(name) __typeof__(uf_##name)* name;
+#define DECLARE(name) __typeof__ (&uf_##name)(name);
 static struct {
   UPFLOW_FUNCTIONS(DECLARE)
 } uf;
