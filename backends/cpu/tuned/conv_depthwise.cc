@@ -76,7 +76,8 @@ class DepthwisePlan final : public ConvPlan {
     panels_ = PiecesOf(method.channels(), panel_width_);
 
     // Neighbouring bands expand the rows between them twice, so there are as few as fit the cache and keep all busy.
-    const int64_t fewest = method.expand ? PiecesOf(y_.input * x_.input * panel_width_, kCachedFloats / 2) : 4;
+    const int64_t fewest =
+        method.expand ? PiecesOf(y_.input * x_.input * panel_width_, kCachedFloats / 2) : 8 * threads_;
     const int64_t tasks = images_ * panels_ * fewest;
     const bool balanced = tasks % threads_ == 0 || tasks >= 8 * threads_;
     bands_ = std::clamp<int64_t>(balanced ? fewest : RoundedUp(fewest, threads_), 1, y_.output);

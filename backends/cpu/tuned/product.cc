@@ -7,8 +7,9 @@ namespace {
 
 // Longer sums are made in several passes, so that two panels of B and a block of A fit in L2 together.
 constexpr int64_t kLongestPass = 768;
-// More tasks than threads, so that one which is interrupted does not hold up the rest.
-constexpr int64_t kTasksPerThread = 4;
+// Cores seldom run at one speed, and all wait for the last task, so tasks are short.
+constexpr int64_t kTasksPerThread = 16;
+constexpr double kLeastTaskWork = 250e3;  // Multiply-adds.
 
 int64_t EvenPiece(int64_t total, int64_t most) {
   return total <= most ? total : PiecesOf(total, PiecesOf(total, most));
@@ -135,7 +136,8 @@ void Product::Run(const MatrixArguments& whole, Interval rows, Interval columns)
 
 Tiling Product::Tile(const kit::Host& host, int64_t batch, int64_t rows, int64_t depth, int64_t columns) const {
   // A few rows take as long as a whole tile, since the time goes into fetching B.
-  const int64_t threads = ThreadsFor(host, double(batch) * std::max(rows, tile_rows_) * depth * columns);
+  const double work = double(batch) * std::max(rows, tile_rows_) * depth * columns;
+  const int64_t threads = ThreadsFor(host, work);
   // All threads read the whole of one operand, so let that be the smaller.
   Tiling tiling{.threads = threads,
                 .batch = batch,
@@ -146,7 +148,8 @@ Tiling Product::Tile(const kit::Host& host, int64_t batch, int64_t rows, int64_t
 
   const int64_t tiles = PiecesOf(rows, tile_rows_);
   const int64_t panels = PiecesOf(columns, width_);
-  const int64_t wanted = threads == 1 ? 1 : PiecesOf(threads * kTasksPerThread, batch);
+  const int64_t tasks_per_thread = std::clamp<double>(work / threads / kLeastTaskWork, 2, kTasksPerThread);
+  const int64_t wanted = threads == 1 ? 1 : PiecesOf(threads * tasks_per_thread, batch);
   const int64_t sharers = PiecesOf(threads, batch);
   if (tiling.single_row) {
     tiling.row_parts = 1;
@@ -157,8 +160,13 @@ Tiling Product::Tile(const kit::Host& host, int64_t batch, int64_t rows, int64_t
   const int64_t fewest_row_parts = PiecesOf(rows * pass_depth, kCachedFloats);
   if (!tiling.threads_own_rows) {
     tiling.column_parts = std::min(panels, wanted);
-    const bool uneven = panels <= wanted && panels % sharers != 0;
-    tiling.row_parts = std::min(tiles, uneven ? RoundedUp(fewest_row_parts, sharers) : fewest_row_parts);
+    // A thread takes the row parts of one panel in turn, which is free if the panel stays cached, and they are tall
+    // enough to hide the fetching of the next.
+    constexpr int64_t kLeastTiles = 4;
+    const int64_t free_parts = depth * width_ <= kCachedFloats ? std::min(wanted / panels, tiles / kLeastTiles) : 0;
+    const int64_t parts = std::max(fewest_row_parts, free_parts);
+    const bool uneven = panels < 4 * sharers && panels * parts % sharers != 0;
+    tiling.row_parts = std::min(tiles, uneven ? RoundedUp(parts, sharers) : parts);
     return tiling;
   }
   // If B stays cached, short blocks of rows cost nothing, and finish each line of the result while it is near.

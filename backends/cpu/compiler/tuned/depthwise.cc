@@ -23,8 +23,7 @@ class DepthwiseWriter {
         lanes_(b.target().float_lanes()),
         epilogue_(b, offsetof(Arguments, epilogue), code.activation),
         width_(b.Argument(offsetof(Arguments, width))),
-        pixel_stride_(b.Argument(offsetof(Arguments, pixel_stride))),
-        strip_(b.StackArray(kF32, kStrip * lanes_)) {
+        pixel_stride_(b.Argument(offsetof(Arguments, pixel_stride))) {
     for (int output = 0; output < kStrip; ++output) {
       for (int tap = 0; tap < code.kernel_x; ++tap) {
         uses_[output * code.stride_x + tap * code.dilation_x].push_back({output, tap});
@@ -39,12 +38,8 @@ class DepthwiseWriter {
       b_.For(0, output_width, kStrip, [&](const Value& x) {
         b_.For(0, channels, lanes_, [&](const Value& channel) {
           const Value mask = code_.ragged ? b_.FirstLanes(channels - channel, lanes_) : Value();
-          SumStrip(y, x, channel, mask);
-          const EpilogueWriter::Columns operands = epilogue_.From(channel);
-          const Value bias = epilogue_.LoadBias(operands, 0, mask);
-          b_.For(0, Min(output_width - x, kStrip), [&](const Value& i) {
-            epilogue_.Store((strip_ + i * lanes_).Load(lanes_), bias, operands, y * output_width + x + i, 0, mask);
-          });
+          const EpilogueWriter::Columns operands = epilogue_.Down(epilogue_.From(channel), y * output_width + x);
+          Finish(SumStrip(y, x, channel, mask), output_width - x, operands, mask);
         });
       });
     });
@@ -58,7 +53,7 @@ class DepthwiseWriter {
 
   static Value IsWithin(const Value& index, const Value& extent) { return Cast(index, kU64) < Cast(extent, kU64); }
 
-  void SumStrip(const Value& y, const Value& x, const Value& channel, const Value& mask) {
+  std::vector<Variable> SumStrip(const Value& y, const Value& x, const Value& channel, const Value& mask) {
     const Value kernel_y = b_.Argument(offsetof(Arguments, kernel_y));
     const Value top = y * b_.Argument(offsetof(Arguments, stride_y)) - b_.Argument(offsetof(Arguments, pad_top));
     const Value left = x * code_.stride_x - b_.Argument(offsetof(Arguments, pad_left));
@@ -76,7 +71,15 @@ class DepthwiseWriter {
                sums);
       });
     });
-    for (int i = 0; i < kStrip; ++i) (strip_ + i * lanes_).Store(sums[i].Get());
+    return sums;
+  }
+
+  void Finish(std::span<const Variable> sums, const Value& outputs_left, EpilogueWriter::Columns pixel,
+              const Value& mask) {
+    const Value bias = epilogue_.LoadBias(pixel, 0, mask);
+    for (int i = 0; i < kStrip; ++i, pixel = epilogue_.Down(pixel, 1)) {
+      b_.If(outputs_left > i, [&] { epilogue_.Store(sums[i].Get(), bias, pixel, 0, 0, mask); });
+    }
   }
 
   // Loads each input pixel once. The branches repeat from channel to channel, so they predict well.
@@ -102,7 +105,6 @@ class DepthwiseWriter {
   EpilogueWriter epilogue_;
   Value width_;
   Value pixel_stride_;
-  Pointer strip_;
   std::map<int, std::vector<Use>> uses_;  // By input column, from the strip's first.
 };
 

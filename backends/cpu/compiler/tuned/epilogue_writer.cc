@@ -26,19 +26,25 @@ EpilogueWriter::Columns EpilogueWriter::From(const Value& column) const {
           .addend = Select(origin_.addend.IsNull(), zeros_, origin_.addend + column)};
 }
 
+EpilogueWriter::Columns EpilogueWriter::Down(const Columns& columns, const Value& rows) const {
+  return {columns.result + rows * result_stride_, columns.bias, columns.addend + rows * addend_stride_};
+}
+
 Value EpilogueWriter::LoadBias(const Columns& columns, const Value& offset, const Value& mask) const {
   return (columns.bias + offset).Load(lanes_, mask);
 }
 
 void EpilogueWriter::Store(const Value& sum, const Value& bias, const Columns& columns, const Value& row,
                            const Value& offset, const Value& mask) const {
-  const Value addend = (columns.addend + row * addend_stride_ + offset).Load(lanes_, mask);
-  (columns.result + row * result_stride_ + offset).Store(Activate(MulAdd(sum, scale_, bias) + addend), mask);
+  const Columns at = Down(columns, row);
+  const Value addend = (at.addend + offset).Load(lanes_, mask);
+  (at.result + offset).Store(Activate(MulAdd(sum, scale_, bias) + addend), mask);
 }
 
 void EpilogueWriter::Prefetch(const Columns& columns, const Value& row, const Value& offset) const {
-  (columns.addend + row * addend_stride_ + offset).Prefetch();
-  (columns.result + row * result_stride_ + offset).Prefetch();
+  const Columns at = Down(columns, row);
+  (at.addend + offset).Prefetch();
+  (at.result + offset).Prefetch();
 }
 
 Value EpilogueWriter::Activate(const Value& x) const {

@@ -22,6 +22,7 @@ class EpilogueWriter {
   EpilogueWriter(Builder& b, size_t offset, Activation activation, int most_vectors = 1);
 
   Columns From(const Value& column) const;
+  Columns Down(const Columns& columns, const Value& rows) const;
   Value LoadBias(const Columns& columns, const Value& offset = 0, const Value& mask = {}) const;
   // Finishes and stores one vector, `offset` columns into the run.
   void Store(const Value& sum, const Value& bias, const Columns& columns, const Value& row, const Value& offset = 0,

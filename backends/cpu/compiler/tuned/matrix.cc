@@ -34,41 +34,44 @@ void AddOuterProduct(std::span<const Pointer> a_rows, const Value& a_offset, con
   }
 }
 
-// Sums are kept in registers, by one loop for each height of tile. All heights then share one epilogue, which is a
-// loop over a copy of the sums on the stack: that keeps the code small and quick to compile.
+// Sums are kept in registers, by one loop for each height of tile. To keep the code small and quick to compile, tiles
+// share one epilogue, a loop over a copy of the sums on the stack. Only where that copy would be a large part of the
+// work, for a whole tile that is merely clamped, does the epilogue start from the registers.
 class MatrixWriter {
  public:
   MatrixWriter(Builder& b, const MatrixCode& code)
       : b_(b),
         lanes_(b.target().float_lanes()),
-        b_element_(code.b),
+        code_(code),
         vectors_(code.vectors),
         width_(vectors_ * lanes_),
         tile_rows_(TileRows(b.target(), vectors_)),
         epilogue_(b, offsetof(Arguments, epilogue), code.activation, vectors_),
         sums_(b.StackArray(kF32, tile_rows_ * width_)),
         row_starts_(b.StackArray(kI64, tile_rows_)),
-        prefetched_(b.Declare(0)) {}
+        prefetched_(b.Declare(0)),
+        rows_on_stack_(b.Declare(0)) {}
 
   void Write() {
     const Value columns = b_.Argument(offsetof(Arguments, columns));
     const Value panel_stride = b_.Argument(offsetof(Arguments, panel_stride));
     b_.For(0, (columns + (width_ - 1)) / width_, [&](const Value& index) {
-      const Value columns_left = columns - index * width_;
-      panel_ = b_.PointerArgument(offsetof(Arguments, b), b_element_) + index * panel_stride;
-      next_panel_ = Select(columns_left > width_, panel_ + panel_stride,
-                           b_.PointerArgument(offsetof(Arguments, after_last_panel), b_element_));
+      columns_left_ = columns - index * width_;
+      panel_ = b_.PointerArgument(offsetof(Arguments, b), code_.b) + index * panel_stride;
+      next_panel_ = Select(columns_left_ > width_, panel_ + panel_stride,
+                           b_.PointerArgument(offsetof(Arguments, after_last_panel), code_.b));
       prefetched_.Set(0);
-      const EpilogueWriter::Columns operands = epilogue_.From(index * width_);
+      operands_ = epilogue_.From(index * width_);
       const Variable next_row = b_.Declare(b_.begin());
       b_.While([&] { return next_row.Get() < b_.end(); },
                [&] {
-                 const Value row = next_row.Get();
-                 const Value rows = HeightFor(b_.end() - row, tile_rows_);
-                 PrepareRows(row, rows, operands);
+                 first_row_ = next_row.Get();
+                 const Value rows = HeightFor(b_.end() - first_row_, tile_rows_);
+                 FindRows(rows);
+                 rows_on_stack_.Set(rows);
                  SumAnyHeight(rows, tile_rows_);
-                 Finish(row, rows, columns_left, operands);
-                 next_row.Set(row + rows);
+                 FinishFromStack(rows_on_stack_.Get());
+                 next_row.Set(first_row_ + rows);
                });
     });
   }
@@ -81,14 +84,13 @@ class MatrixWriter {
     return tallest == 1 ? 1 : Select(rows_left >= tallest, tallest, HeightFor(rows_left, NextShorter(tallest)));
   }
 
-  void PrepareRows(const Value& first, const Value& rows, const EpilogueWriter::Columns& operands) {
+  void FindRows(const Value& rows) {
     const Pointer table = b_.PointerArgument(offsetof(Arguments, row_offsets), kI64);
     b_.For(0, rows, [&](const Value& i) {
-      const Value row = first + i;
+      const Value row = first_row_ + i;
       b_.If(
           table.IsNull(), [&] { (row_starts_ + i).Store(row * b_.Argument(offsetof(Arguments, a_stride))); },
           [&] { (row_starts_ + i).Store((table + row).Load()); });
-      for (int column = 0; column < width_; column += kLineBytes / 4) epilogue_.Prefetch(operands, row, column);
     });
   }
 
@@ -105,48 +107,91 @@ class MatrixWriter {
       for (int i = 0; i < vectors_; ++i) sums.push_back(b_.Declare(b_.Constant({kF32, lanes_}, 0)));
     }
     const Value panel_run = b_.Argument(offsetof(Arguments, depth)) * width_;
+    const Variable b_offset = b_.Declare(0);
+    const Variable row_to_prefetch = b_.Declare(0);
     b_.For(0, b_.Argument(offsetof(Arguments, taps)), [&](const Value& tap) {
       const Variable a_offset = b_.Declare((b_.PointerArgument(offsetof(Arguments, tap_offsets), kI64) + tap).Load());
-      b_.For(tap * panel_run, (tap + 1) * panel_run, width_, [&](const Value& b_offset) {
-        AddOuterProduct(a_rows, a_offset.Get(), panel_ + b_offset, sums);
-        a_offset.Set(a_offset.Get() + b_.Argument(offsetof(Arguments, a_step)));
-        PrefetchNextPanel(rows);
-      });
+      const auto sum_until = [&](const Value& end) {
+        b_.For(b_offset.Get(), end, width_, [&](const Value& offset) {
+          AddOuterProduct(a_rows, a_offset.Get(), panel_ + offset, sums);
+          a_offset.Set(a_offset.Get() + b_.Argument(offsetof(Arguments, a_step)));
+          PrefetchNextPanel(rows);
+        });
+        b_offset.Set(end);
+      };
+      const Value end = b_offset.Get() + panel_run;
+      if (rows < tile_rows_) return sum_until(end);
+      b_.While([&] { return b_offset.Get() < end; },
+               [&] { sum_until(Min(end, b_offset.Get() + PrefetchOneRow(row_to_prefetch, panel_run))); });
     });
-    for (int i = 0; i < rows * vectors_; ++i) (sums_ + i * lanes_).Store(sums[i].Get());
+    Finish(rows, sums);
+  }
+
+  // The lines that the epilogue will touch are fetched a row at a time, with some sums in between: all at once, they
+  // would fill the core's queue of misses and stall it. Gives the elements of B to get through before the next call.
+  Value PrefetchOneRow(const Variable& row, const Value& panel_run) {
+    constexpr int kMostStepsBetween = 16;
+    const Value current = Min(row.Get(), tile_rows_ - 1);
+    for (int column = 0; column < width_; column += kLineBytes / 4) {
+      epilogue_.Prefetch(operands_, first_row_ + current, column);
+    }
+    row.Set(current + 1);
+    const Value steps = Min((b_.Argument(offsetof(Arguments, depth)) >> 4) + 1, kMostStepsBetween);
+    return Select(current + 1 < tile_rows_, steps * width_, panel_run);
   }
 
   // A short tile may be the only one, and then has the whole of the next panel to fetch. Full tiles share the work.
   void PrefetchNextPanel(int rows) {
-    const int bytes = (rows < tile_rows_ ? width_ : width_ / 2) * SizeOf(b_element_);
+    const int bytes = (rows < tile_rows_ ? width_ : width_ / 2) * SizeOf(code_.b);
     Prefetch(next_panel_.As(kU8) + prefetched_.Get(), bytes);
     prefetched_.Set(prefetched_.Get() + b_.Argument(offsetof(Arguments, prefetch_step)));
   }
 
-  void Finish(const Value& first, const Value& rows, const Value& columns, const EpilogueWriter::Columns& operands) {
+  std::vector<Value> LoadBiases() const {
+    std::vector<Value> biases(vectors_);
+    for (int i = 0; i < vectors_; ++i) biases[i] = epilogue_.LoadBias(operands_, i * lanes_);
+    return biases;
+  }
+
+  void Finish(int rows, std::span<const Variable> sums) {
+    const auto to_stack = [&] {
+      for (int i = 0; i < rows * vectors_; ++i) (sums_ + i * lanes_).Store(sums[i].Get());
+    };
+    if (rows < tile_rows_ || code_.activation != Activation::kClamp) return to_stack();
+    const auto from_registers = [&] {
+      const std::vector<Value> biases = LoadBiases();
+      EpilogueWriter::Columns row = epilogue_.Down(operands_, first_row_);
+      for (auto sum = sums.begin(); sum != sums.end(); row = epilogue_.Down(row, 1)) {
+        for (int i = 0; i < vectors_; ++i, ++sum) epilogue_.Store(sum->Get(), biases[i], row, 0, i * lanes_);
+      }
+      rows_on_stack_.Set(0);
+    };
+    b_.If(columns_left_ >= width_, from_registers, to_stack);
+  }
+
+  void FinishFromStack(const Value& rows) {
     const auto store = [&](const Value& row, const Value& column, const Value& bias, const Value& mask) {
-      epilogue_.Store((sums_ + row * width_ + column).Load(lanes_), bias, operands, first + row, column, mask);
+      epilogue_.Store((sums_ + row * width_ + column).Load(lanes_), bias, operands_, first_row_ + row, column, mask);
     };
     const auto whole_panel = [&] {
-      std::vector<Value> biases(vectors_);
-      for (int i = 0; i < vectors_; ++i) biases[i] = epilogue_.LoadBias(operands, i * lanes_);
+      const std::vector<Value> biases = LoadBiases();
       b_.For(0, rows, [&](const Value& row) {
         for (int i = 0; i < vectors_; ++i) store(row, i * lanes_, biases[i], {});
       });
     };
     const auto part_of_panel = [&] {
-      b_.For(0, columns, lanes_, [&](const Value& column) {
-        const Value mask = b_.FirstLanes(columns - column, lanes_);
-        const Value bias = epilogue_.LoadBias(operands, column, mask);
+      b_.For(0, columns_left_, lanes_, [&](const Value& column) {
+        const Value mask = b_.FirstLanes(columns_left_ - column, lanes_);
+        const Value bias = epilogue_.LoadBias(operands_, column, mask);
         b_.For(0, rows, [&](const Value& row) { store(row, column, bias, mask); });
       });
     };
-    b_.If(columns >= width_, whole_panel, part_of_panel);
+    b_.If(columns_left_ >= width_, whole_panel, part_of_panel);
   }
 
   Builder& b_;
   int lanes_;
-  Scalar b_element_;
+  MatrixCode code_;
   int vectors_;
   int width_;
   int tile_rows_;
@@ -154,8 +199,13 @@ class MatrixWriter {
   Pointer sums_;
   Pointer row_starts_;
   Variable prefetched_;  // Bytes of the next panel.
+  Variable rows_on_stack_;
+  // Where the loops stand.
   Pointer panel_;
   Pointer next_panel_;
+  Value columns_left_;
+  EpilogueWriter::Columns operands_;
+  Value first_row_;
 };
 
 }  // namespace
