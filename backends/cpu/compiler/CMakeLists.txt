@@ -15,11 +15,11 @@ upflow_library(upflow_cpu_families
     generic/row_norm.cc
     generic/transposition.cc
     tuned/attention_steps.cc
-    tuned/convert.cc
     tuned/depthwise.cc
     tuned/epilogue_writer.cc
     tuned/integer_matrix.cc
     tuned/matrix.cc
+    tuned/staging.cc
     tuned/winograd.cc
   PUBLIC upflow_cpu_builder upflow_graph)
 

@@ -8,10 +8,10 @@
 #include "backends/cpu/compiler/builder.h"
 #include "backends/cpu/compiler/generic/parameters.h"
 #include "backends/cpu/compiler/tuned/attention_steps.h"
-#include "backends/cpu/compiler/tuned/convert.h"
 #include "backends/cpu/compiler/tuned/depthwise.h"
 #include "backends/cpu/compiler/tuned/integer_matrix.h"
 #include "backends/cpu/compiler/tuned/matrix.h"
+#include "backends/cpu/compiler/tuned/staging.h"
 #include "backends/cpu/compiler/tuned/winograd.h"
 
 namespace upflow::cpu {
@@ -32,17 +32,10 @@ constexpr Family FamilyOf() {
 }
 
 constexpr std::initializer_list<Family> kFamilies = {
-    FamilyOf<MatrixCode>(),
-    FamilyOf<MatrixRowCode>(),
-    FamilyOf<IntegerMatrixCode>(),
-    FamilyOf<CastCode>(),
-    FamilyOf<TransposeToPanelCode>(),
-    FamilyOf<PanelSoftmaxCode>(),
-    FamilyOf<DepthwiseCode>(),
-    FamilyOf<WinogradInputCode>(),
-    FamilyOf<WinogradOutputCode>(),
-    FamilyOf<Formula>(),
-    FamilyOf<RowNorm>(),
+    FamilyOf<MatrixCode>(),         FamilyOf<MatrixRowCode>(),    FamilyOf<IntegerMatrixCode>(),
+    FamilyOf<CastCode>(),           FamilyOf<ScaleColumnsCode>(), FamilyOf<TransposeToPanelCode>(),
+    FamilyOf<PanelSoftmaxCode>(),   FamilyOf<DepthwiseCode>(),    FamilyOf<WinogradInputCode>(),
+    FamilyOf<WinogradOutputCode>(), FamilyOf<Formula>(),          FamilyOf<RowNorm>(),
     FamilyOf<Transposition>(),
 };
 

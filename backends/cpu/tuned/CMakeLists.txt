@@ -1,4 +1,4 @@
 upflow_library(upflow_cpu_tuned
-  SOURCES attention.cc conv.cc conv_depthwise.cc conv_direct.cc conv_transposed.cc conv_winograd.cc fusion.cc
-          matmul.cc matmul_integer.cc padded_input.cc product.cc
+  SOURCES attention.cc conv.cc conv_depthwise.cc conv_direct.cc conv_gated.cc conv_transposed.cc conv_winograd.cc
+          fusion.cc matmul.cc matmul_integer.cc padded_input.cc product.cc
   PUBLIC upflow_cpu_protocol upflow_kit upflow_ops)

@@ -1,5 +1,6 @@
 // Conv and ConvTranspose in float32: what a kernel takes in, and which method computes it.
 
+#include <algorithm>
 #include <array>
 #include <functional>
 #include <numeric>
@@ -43,19 +44,49 @@ Result<Convolution> MatchOne(const Scope& scope, NodeId id) {
   return conv;
 }
 
+// The depthwise convolution that alone reads the result of the pointwise `head`.
+std::optional<Convolution> DepthwiseAfter(const Scope& scope, const Convolution& head) {
+  const NodeId next = scope.Next(head.fusion.result);
+  if (head.fusion.addend != kNoValue || next == kNoNode || !scope.graph().nodes[next].Is("Conv")) return std::nullopt;
+  Result<Convolution> conv = MatchOne(scope, next);
+  const bool fits = conv.ok() && IsDepthwise(*conv) && conv->input == head.fusion.result && conv->weights_are_packed &&
+                    conv->weights != head.weights;
+  return fits ? std::optional(*std::move(conv)) : std::nullopt;
+}
+
+// Takes in a Mul of the pointwise convolution's input by a tensor [N, C, 1, ...].
+void TakeGate(const Scope& scope, Convolution& conv) {
+  // With fewer, threads had better divide the weights than the pixels.
+  constexpr int64_t kFewestPixels = 100;
+  const Graph& graph = scope.graph();
+  const NodeId id = scope.use_def().producer(conv.input);
+  if (!scope.can_fuse(id) || !graph.nodes[id].Is("Mul") || scope.Next(conv.input) == kNoNode) return;
+  const Shape& shape = *graph.type(conv.input).shape;
+  const Dim pixels = ProductOf(std::span(shape).subspan(2));
+  if (pixels.is_static() && pixels.value() < kFewestPixels) return;
+  Shape gate_shape(shape.size(), 1);
+  std::copy_n(shape.begin(), 2, gate_shape.begin());
+  for (const size_t side : {0, 1}) {
+    const ValueId input = graph.nodes[id].input(side);
+    const ValueId gate = graph.nodes[id].input(1 - side);
+    if (graph.type(input).shape != shape || graph.type(gate).shape != gate_shape) continue;
+    if (gate == conv.weights || input == conv.weights) return;
+    conv.input = input;
+    conv.gate = gate;
+    conv.fusion.nodes.push_back(id);
+    return;
+  }
+}
+
 // One convolution, or a pointwise one and the depthwise one that it feeds.
 Result<std::vector<Convolution>> Match(const Scope& scope, NodeId id) {
-  std::vector<Convolution> stages;
-  UF_ASSIGN_OR_RETURN(Convolution first, MatchOne(scope, id));
-  stages.push_back(std::move(first));
-  const Convolution& head = stages.front();
-  const NodeId next = scope.Next(head.fusion.result);
-  if (head.transposed || !IsPointwise(head) || head.fusion.addend != kNoValue || next == kNoNode) return stages;
-  if (!scope.graph().nodes[next].Is("Conv")) return stages;
-  Result<Convolution> second = MatchOne(scope, next);
-  if (second.ok() && IsDepthwise(*second) && second->input == head.fusion.result && second->weights_are_packed &&
-      second->weights != head.weights) {
-    stages.push_back(*std::move(second));
+  UF_ASSIGN_OR_RETURN(const Convolution first, MatchOne(scope, id));
+  std::vector<Convolution> stages = {first};
+  if (stages[0].transposed || !IsPointwise(stages[0])) return stages;
+  if (std::optional<Convolution> depthwise = DepthwiseAfter(scope, stages[0])) {
+    stages.push_back(*std::move(depthwise));
+  } else {
+    TakeGate(scope, stages[0]);
   }
   return stages;
 }
@@ -78,7 +109,9 @@ class ConvInstance final : public kit::Instance {
     std::array<ConvOperands, kMostStages> operands;
     for (size_t i = 0; i < stages_.size(); ++i) {
       const Convolution& conv = stages_[i];
-      operands[i] = {FloatsOf(tensors[conv.weights]), conv.fusion.Arguments(tensors, conv.output_channels())};
+      operands[i] = {.weights = FloatsOf(tensors[conv.weights]),
+                     .gate = conv.gate == kNoValue ? nullptr : FloatsOf(tensors[conv.gate]),
+                     .epilogue = conv.fusion.Arguments(tensors, conv.output_channels())};
     }
     if (!stages_.front().weights_are_packed) {
       method_.Pack(0, operands[0].weights, workspace);
@@ -116,6 +149,7 @@ class ConvKernel final : public kit::Kernel {
  private:
   std::unique_ptr<ConvMethod> ChooseMethod(const kit::KernelSpec& spec, Toolbox& toolbox) const {
     const Convolution& conv = stages_.back();
+    if (conv.gate != kNoValue) return GatedMethod(toolbox, conv);
     if (conv.transposed) return TransposedMethod(toolbox, conv);
     if (stages_.size() > 1) return DepthwiseMethod(toolbox, &stages_.front(), conv);
     const Layout layout = LayoutsCoincide(spec.graph.type(conv.input)) ? Layout::kNhwc : spec.layouts[conv.input];
@@ -143,8 +177,9 @@ Result<kit::Claim> Claim(const Planner& planner, NodeId node) {
   const Fusion& last = stages.back().fusion;
   // An image of a few channels is interleaved by the copy that pads it.
   constexpr int64_t kFewChannels = 4;
-  const bool reads_any_layout = stages.size() == 1 && !first.transposed && first.op.group == 1 &&
-                                first.input_channels() <= kFewChannels && last.addend != first.input;
+  const bool reads_any_layout = stages.size() == 1 && !first.transposed && first.gate == kNoValue &&
+                                first.op.group == 1 && first.input_channels() <= kFewChannels &&
+                                last.addend != first.input;
   claim.Bind(first.input, UFB_USE_DEVICE, reads_any_layout ? planner.layout(first.input) : Layout::kNhwc);
   if (last.addend != kNoValue && last.addend != first.input) claim.Bind(last.addend, UFB_USE_DEVICE, Layout::kNhwc);
   claim.Bind(last.result, UFB_USE_DEVICE, Layout::kNhwc);
@@ -153,7 +188,8 @@ Result<kit::Claim> Claim(const Planner& planner, NodeId node) {
 
 KernelResult Make(const kit::KernelSpec& spec, Toolbox& toolbox) {
   const UseDef use_def(spec.graph);
-  UF_ASSIGN_OR_RETURN(std::vector<Convolution> stages, Match(Scope(spec, use_def), 0));
+  const NodeId head = spec.graph.nodes.front().Is("Mul") ? 1 : 0;
+  UF_ASSIGN_OR_RETURN(std::vector<Convolution> stages, Match(Scope(spec, use_def), head));
   return std::make_unique<ConvKernel>(spec, toolbox, std::move(stages));
 }
 

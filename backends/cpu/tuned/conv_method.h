@@ -22,6 +22,7 @@ struct Convolution {
   Extents weight_dims;
   bool weights_are_packed;  // Else they are packed at each launch.
   Fusion fusion;
+  ValueId gate = kNoValue;  // Optional: multiplies each channel of each image of the input.
 
   int64_t input_channels() const { return transposed ? weight_dims[0] : weight_dims[1] * op.group; }
   int64_t output_channels() const { return transposed ? weight_dims[1] * op.group : weight_dims[0]; }
@@ -31,6 +32,7 @@ struct Convolution {
 // What one convolution reads and writes at a launch, besides its input.
 struct ConvOperands {
   const float* weights;  // Packed.
+  const float* gate;
   EpilogueArguments epilogue;
 };
 
@@ -55,6 +57,7 @@ class ConvMethod {
 // Any Conv, as a matrix product over its windows. Only this method also reads a row-major input.
 std::unique_ptr<ConvMethod> DirectMethod(Toolbox& toolbox, const Convolution& conv, Layout input_layout);
 
+std::unique_ptr<ConvMethod> GatedMethod(Toolbox& toolbox, const Convolution& conv);
 std::unique_ptr<ConvMethod> TransposedMethod(Toolbox& toolbox, const Convolution& conv);
 
 // The size of tile with which Winograd's method clearly beats the direct one, or 0.

@@ -3,7 +3,7 @@
 
 #include "graph/ops/matmul.h"
 
-#include "backends/cpu/compiler/tuned/convert.h"
+#include "backends/cpu/compiler/tuned/staging.h"
 #include "backends/cpu/family.h"
 #include "backends/cpu/tuned/fusion.h"
 #include "backends/cpu/tuned/product.h"
@@ -121,8 +121,6 @@ class MatMulInstance final : public kit::Instance {
   }
 
  private:
-  static constexpr int64_t kLineFloats = 16;
-
   struct WideCopy {
     ValueId id;
     int64_t offset;  // In the workspace.

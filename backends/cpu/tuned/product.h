@@ -11,6 +11,7 @@ namespace upflow::cpu {
 
 // What a kernel may count on keeping in a core's L2 cache while other data streams through it.
 inline constexpr int64_t kCachedFloats = 96 << 10;
+inline constexpr int64_t kLineFloats = 16;
 
 constexpr int64_t PiecesOf(int64_t total, int64_t piece) { return (total + piece - 1) / piece; }
 constexpr int64_t RoundedUp(int64_t total, int64_t piece) { return PiecesOf(total, piece) * piece; }

@@ -1,5 +1,8 @@
 #pragma once
 
+// Copies that bring an operand into the form that the matrix kernel reads.
+
+#include <cstdint>
 #include <string_view>
 
 #include "backends/cpu/compiler/scalar.h"
@@ -21,6 +24,20 @@ struct CastArguments {
   void* to;
 };
 
+// Multiplies the rows from `begin` to `end` of a dense matrix by a factor for each column.
+struct ScaleColumnsCode {
+  static constexpr std::string_view kFamily = "scale-columns";
+  void Fields(auto& /*visit*/) {}
+};
+
+struct ScaleColumnsArguments {
+  const float* from;
+  const float* factors;
+  int64_t columns;
+  float* to;
+};
+
 void Generate(Builder& b, const CastCode& code);
+void Generate(Builder& b, const ScaleColumnsCode& code);
 
 }  // namespace upflow::cpu
