@@ -19,8 +19,8 @@ struct Options {
 Result<double> ParseTimeout(std::string_view text) {
   constexpr double kLongest = 1e6;
   double seconds = 0;
-  const char* end = text.data() + text.size();
-  if (std::from_chars(text.data(), end, seconds).ptr == end && seconds > 0 && seconds <= kLongest) return seconds;
+  const bool is_number = std::from_chars(text.begin(), text.end(), seconds).ptr == text.end();
+  if (is_number && seconds > 0 && seconds <= kLongest) return seconds;
   return InvalidArgument("compile_timeout is \"{}\", but must be seconds above 0 and up to {}", text, kLongest);
 }
 

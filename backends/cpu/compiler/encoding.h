@@ -10,7 +10,6 @@
 //   };
 
 #include <cstdint>
-#include <cstring>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -51,8 +50,7 @@ class Decoder {
   void Get(T& field) {
     if constexpr (std::is_arithmetic_v<T> || std::is_enum_v<T>) {
       if (!Holds(sizeof field)) return;
-      std::memcpy(&field, rest_.data(), sizeof field);
-      rest_.remove_prefix(sizeof field);
+      rest_.remove_prefix(rest_.copy(reinterpret_cast<char*>(&field), sizeof field));
     } else if constexpr (requires { field.size(); }) {
       uint32_t count = 0;
       Get(count);
