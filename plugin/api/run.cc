@@ -61,6 +61,16 @@ Status Execute(const Program& program, std::span<const Buffer* const> inputs, ui
       outputs);
 }
 
+// The caller gets the error at once, so it is not left on the tensors, which a refused run has not even touched.
+Status WriteInTurn(std::span<const FuturePtr> tensors, const Task::Work& write) {
+  Status status;
+  UF_RETURN_IF_ERROR(Accesses{.writes = tensors}.RunHere([&] {
+    status = write();
+    return Ok();
+  }));
+  return status;
+}
+
 // An output that was written into the caller's tensor is that tensor.
 uf_tensor* OutputHandle(Buffer output, size_t index, std::span<const FuturePtr> output_buffers,
                         const std::shared_ptr<Runtime>& runtime) {
@@ -96,8 +106,7 @@ uf_error* uf_model_run(uf_model* model, uf_tensor* const* inputs, size_t input_c
     const auto run = [&] {
       return Execute(*model->program, buffers.items(), given.flags, output_buffers, control, outputs.items());
     };
-    UF_RETURN_IF_ERROR(
-        (output_buffers.empty() ? run() : Accesses{.writes = output_buffers}.RunHere(run)).In("{}", model->name));
+    UF_RETURN_IF_ERROR((output_buffers.empty() ? run() : WriteInTurn(output_buffers, run)).In("{}", model->name));
 
     ShortArray<std::unique_ptr<uf_tensor>> made(output_count);
     for (size_t index = 0; index < output_count; ++index) {

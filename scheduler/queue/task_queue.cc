@@ -30,7 +30,8 @@ struct TaskQueue::State {
     if (waiting.empty()) return nullptr;
     std::shared_ptr<Task> task = std::move(waiting.front());
     waiting.pop_front();
-    has_room.notify_one();
+    // Waking a producer for every free place would cost each task a system call.
+    if (waiting.size() <= options.capacity / 2) has_room.notify_all();
     return task;
   }
 

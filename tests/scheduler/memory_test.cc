@@ -184,6 +184,7 @@ TEST_P(Memory, OutputsAreWrittenIntoTheCallersBuffers) {
     EXPECT_EQ(outputs[0].Describe().host_data, buffers[0].Describe().host_data);
     EXPECT_THAT(ErrorOf([&] { model.Run({Vector({1, 2, 3})}, {.output_buffers = handles}); }),
                 HasSubstr("output \"y\" is float32[3], but the buffer for it is float32[2]"));
+    EXPECT_THAT(buffers[0].Download<float>(), ElementsAre(-1, -2));
   }
 }
 
