@@ -33,10 +33,12 @@ NARROW_TOLERANCES = {"minilm_float16": 1e-2, "minilm_int8": 5e-2}
 Feeds = dict[str, Any]
 
 
-def open_session(model: Path) -> Any:
+def open_session(model: Path, optimize: bool = True) -> Any:
     options = onnxruntime.SessionOptions()
     # Without this, its 8-bit products saturate on AVX2.
     options.add_session_config_entry("session.x64quantprecision", "1")
+    if not optimize:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     return onnxruntime.InferenceSession(str(model), options, providers=["CPUExecutionProvider"])
 
 
@@ -98,7 +100,8 @@ def case(name: str) -> Path:
     shutil.rmtree(draft, ignore_errors=True)
     draft.mkdir(parents=True)
     data_sets = MAKERS[name](draft / "model.onnx")
-    session = open_session(draft / "model.onnx")
+    # On the int8 model's padded batch, ONNX Runtime's own fusions move its answer by 13% of the largest output.
+    session = open_session(draft / "model.onnx", optimize=name not in NARROW_TOLERANCES)
     for number, feeds in enumerate(data_sets):
         inputs = {port.name: feeds[port.name] for port in session.get_inputs()}
         outputs = dict(zip((port.name for port in session.get_outputs()), session.run(None, inputs)))
