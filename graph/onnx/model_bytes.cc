@@ -106,7 +106,7 @@ Status CopyWithoutWeights(Message message, std::string_view rest, std::string_vi
       AppendVarint(inner.size(), out);
       out += inner;
     } else {
-      out.append(start, rest.data());
+      out.append(start, rest.data() - start);
     }
   }
   return Ok();

@@ -73,7 +73,7 @@ Status UpgradeOldOpset(proto::ModelProto& model) {
   if (std::ranges::none_of(model.graph().node(), is_standard)) return Ok();
 
   const Status status = Guarded([&] { return Convert(model); });
-  if (status.ok()) return status;
+  if (status.ok()) return Ok();
   return Unsupported("cannot convert opset {} to {}; export the model with a newer one: {}", standard->second,
                      kOldestOpset, status.message());
 }

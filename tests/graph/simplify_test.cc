@@ -141,7 +141,8 @@ constexpr Case kCases[] = {
        s = MatMul(q, k)  p = Softmax(s)  y = MatMul(p, q) })"},
     {"SoftmaxOverQueries", "MatMul Softmax MatMul", R"(g (float[1, 2, 3, 3] q, float[1, 2, 3, 3] k) => (y) {
        s = MatMul(q, k)  p = Softmax<axis = 2>(s)  y = MatMul(p, q) })"},
-    {"MaskWidensTheBatch", "Transpose Dims Expand Attention", R"(g (float[1, 2, 3, 3] q, float[B, 1, 1, 3] mask) => (y) {
+    {"MaskWidensTheBatch", "Transpose Dims Expand Attention",
+     R"(g (float[1, 2, 3, 3] q, float[B, 1, 1, 3] mask) => (y) {
        s = MatMul(q, q)  m = Add(s, mask)  p = Softmax(m)  y = MatMul(p, q) })"},
     {"MaskFromOneRow", "Where Attention", R"(g (float[1, 2, S, 4] q, bool[1, 1, 1, S] keep) => (y)
          <int64 zero = {0}, int64 one = {1}, int64 two = {2}, int64[3] axes = {0, 1, 3}, float open = {0}, float shut = {-9}> {
