@@ -42,10 +42,9 @@ std::vector<float> RandomFloats(const uf::Dims& dims, std::mt19937& random) {
 std::string ModelOf(const Case& test, std::mt19937& random) {
   std::vector<std::string> inputs;
   for (const auto& [name, dims] : test.inputs) {
-    std::vector<std::string> extents;
+    std::vector<std::string> extents(dims.size());
     for (size_t axis = 0; axis < dims.size(); ++axis) {
-      extents.push_back(axis < test.dynamic_axes ? fmt::format("n{}_{}", axis, dims[axis])
-                                                 : std::to_string(dims[axis]));
+      extents[axis] = axis < test.dynamic_axes ? fmt::format("n{}_{}", axis, dims[axis]) : std::to_string(dims[axis]);
     }
     inputs.push_back(fmt::format("float[{}] {}", Joined(extents), name));
   }
