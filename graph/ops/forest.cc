@@ -105,9 +105,11 @@ Status ReadIndexedNodes(const Attributes& attributes, Forest& forest) {
     UF_ASSIGN_OR_RETURN(const int64_t test,
                         IndexBelow(modes[index], static_cast<int>(Forest::Test::kLeaf), "a node's mode"));
     branch.test = static_cast<Forest::Test>(test);
+    if (branch.test != Forest::Test::kMember) continue;
     // A NaN ends each set.
-    while (branch.test == Forest::Test::kMember && member != members.end() && !std::isnan(*member++))
-      branch.members.push_back(member[-1]);
+    const auto end = std::find_if(member, members.end(), [](double value) { return std::isnan(value); });
+    branch.members.assign(member, end);
+    member = end == members.end() ? end : end + 1;
   }
   UF_RETURN_IF_ERROR(ReadTests(attributes, "nodes_splits", forest));
   for (const auto& [side, child] :
@@ -177,7 +179,8 @@ Result<Forest> Forest::Parse(const Node& node) {
   }
   UF_ASSIGN_OR_RETURN(forest.base_values, AttributeNumbers(attributes, {"base_values", "base_values_as_tensor"}));
   const int64_t bases = std::ssize(forest.base_values);
-  if (bases != 0 && bases != forest.targets && !(classifies && bases == 1 && forest.targets == 2)) {
+  const bool is_shared_by_two_classes = classifies && bases == 1 && forest.targets == 2;
+  if (bases != 0 && bases != forest.targets && !is_shared_by_two_classes) {
     return InvalidModel("it has {} base values for {} targets", bases, forest.targets);
   }
   UF_RETURN_IF_ERROR(RequireNoCycle(forest.branches));

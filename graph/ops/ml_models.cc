@@ -40,7 +40,8 @@ Result<Types> InferLinear(const InferContext& context) {
   int64_t scores = std::ssize(model.intercepts);
   if (context.node.op == "LinearClassifier") {
     UF_ASSIGN_OR_RETURN(const Tensor labels, ClassLabels(context.attributes()));
-    if (labels.count() != scores && !(labels.count() == 2 && scores == 1)) {
+    const bool is_one_margin = labels.count() == 2 && scores == 1;
+    if (labels.count() != scores && !is_one_margin) {
       return InvalidModel("it has {} intercepts for {} classes", scores, labels.count());
     }
     scores = labels.count();

@@ -15,7 +15,7 @@ Result<Dim> PositiveScalar(const InferContext& context, size_t input, std::strin
   UF_RETURN_IF_ERROR(RequireDType(context, input, kIndices));
   UF_RETURN_IF_ERROR(RequireScalar(context, input));
   const std::optional<std::vector<Dim>> contents = context.Contents(input);
-  const Dim value = contents ? contents->front() : context.new_symbol();
+  Dim value = contents ? contents->front() : context.new_symbol();
   UF_RETURN_IF_ERROR(RequirePositive(value, name));
   return value;
 }
