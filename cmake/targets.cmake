@@ -7,10 +7,13 @@ function(upflow_own_code target)
   target_compile_options(${target} PRIVATE -Wall -Wextra -Wpedantic -Wno-missing-field-initializers
                                            -ffp-contract=off -ffunction-sections -fdata-sections)
   set_target_properties(${target} PROPERTIES COMPILE_WARNING_AS_ERROR ${UPFLOW_WARNINGS_AS_ERRORS})
-  # Only our code is instrumented, and not optimised, which keeps a sanitizer's build shorter than a plain one.
-  if(UPFLOW_SANITIZE)
+  if(NOT UPFLOW_SANITIZE)
+    return()
+  endif()
+  target_link_options(${target} PRIVATE -fsanitize=${UPFLOW_SANITIZE})
+  # Instrumented is all of our code that a host loads. The compiler is another process, and the emulator stands for CANN.
+  if(NOT CMAKE_CURRENT_SOURCE_DIR MATCHES "/backends/(cpu/compiler|ascend/emulator)")
     target_compile_options(${target} PRIVATE -fsanitize=${UPFLOW_SANITIZE} -fno-sanitize-recover=all -O0 -g1)
-    target_link_options(${target} PRIVATE -fsanitize=${UPFLOW_SANITIZE})
   endif()
 endfunction()
 
