@@ -24,8 +24,8 @@ std::vector<AxisMap> AxisMaps(Layout layout, DType dtype, ExtentsView dims) {
   const Extents strides = RowMajorStrides(*StoredExtents(layout, dtype, dims));
   const int64_t c0 = ChannelBlock(dtype);
   const size_t rank = dims.size();
-  std::vector<AxisMap> maps;
-  for (size_t axis = 0; axis < rank; ++axis) maps.push_back({strides[axis]});
+  std::vector<AxisMap> maps(rank);
+  for (size_t axis = 0; axis < rank; ++axis) maps[axis] = {strides[axis]};
   switch (layout) {
     case Layout::kRowMajor:
       break;

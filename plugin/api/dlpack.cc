@@ -112,8 +112,8 @@ uf_error* uf_tensor_to_dlpack(uf_tensor* tensor, DLManagedTensorVersioned** out_
     if (source->is_sequence() || source->layout != Layout::kRowMajor)
       return Unsupported("DLPack takes only row-major tensors and views");
     UF_ASSIGN_OR_RETURN(const DLDataType type, Encode(source->dtype));
-    auto exported = std::make_unique<Exported>(Exported{.buffer = *source});
-    Buffer& buffer = exported->buffer;
+    auto exported = std::make_unique<Exported>();
+    Buffer& buffer = exported->buffer = *source;
     if (!buffer.strides) buffer.strides = RowMajorStrides(buffer.dims);
     exported->managed = {
         .version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION},

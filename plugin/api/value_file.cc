@@ -19,6 +19,7 @@ Buffer BufferOf(const ValueFile& file) {
   if (!file.present) return {};
   if (!HoldsSequence(file.kind)) return Buffer::Of(file.tensors.at(0));
   std::vector<Buffer> items;
+  items.reserve(file.tensors.size());
   for (const Tensor& tensor : file.tensors) items.push_back(Buffer::Of(tensor));
   const DType dtype = items.empty() ? DType::kUndefined : items[0].dtype;
   return Buffer::Sequence(dtype, std::move(items));

@@ -44,6 +44,7 @@ Result<std::vector<std::shared_ptr<Storage>>> MapWeights(const File& file, const
   const std::shared_ptr<void> mapping(data, [size](void* address) { munmap(address, size); });
   madvise(data, size, MADV_HUGEPAGE);
   std::vector<std::shared_ptr<Storage>> weights;
+  weights.reserve(saved.weights.size());
   for (const SavedPlan::Extent& weight : saved.weights) {
     weights.push_back(std::make_shared<Storage>(static_cast<char*>(data) + weight.offset, weight.size, mapping));
   }

@@ -75,7 +75,7 @@ Result<std::shared_ptr<const Program>> Op::ProgramFor(std::span<const Buffer* co
   if (code == ErrorCode::kInvalidModel && !needs_extents)
     return Status(ErrorCode::kInvalidArgument, compiled.status().message());
   if (!needs_extents) UF_RETURN_IF_ERROR(compiled.status());
-  const std::shared_ptr<const Program> program = needs_extents ? nullptr : *std::move(compiled);
+  std::shared_ptr<const Program> program = needs_extents ? nullptr : *std::move(compiled);
   if (program != nullptr) ReportFallbacks(program->plan());
 
   lock.lock();

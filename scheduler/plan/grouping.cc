@@ -19,6 +19,13 @@ bool IsDownload(const Plan& plan, const Step& step) {
 
 Device* SpaceOf(const Step& step) { return step.device != nullptr ? step.device->space() : nullptr; }
 
+template <class Key>
+void SortStably(std::vector<StepId>& steps, const Key& key_of) {
+  std::multimap<int, StepId> sorted;
+  for (const StepId id : steps) sorted.emplace(key_of(id), id);
+  std::transform(sorted.begin(), sorted.end(), steps.begin(), [](const auto& entry) { return entry.second; });
+}
+
 std::vector<StepId> DepthFirstOrder(const Plan& plan) {
   std::vector<bool> is_needed(plan.steps.size());
   for (const Step& step : plan.steps) {
@@ -48,7 +55,7 @@ std::vector<StepId> DepthFirstOrder(const Plan& plan) {
     if (step.kind != StepKind::kInfer && !IsDownload(plan, step)) own = position;
     for (const StepId earlier : step.after) own = std::max(own, anchor[earlier]);
   }
-  std::stable_sort(order.begin(), order.end(), [&](StepId a, StepId b) { return anchor[a] < anchor[b]; });
+  SortStably(order, [&](StepId id) { return anchor[id]; });
   return order;
 }
 
@@ -188,7 +195,7 @@ void Arrange(Plan& plan, KernelGraph& graph) {
       phase[id] = std::max(phase[id], 1);
     }
   }
-  std::stable_sort(graph.steps.begin(), graph.steps.end(), [&](StepId a, StepId b) { return phase[a] < phase[b]; });
+  SortStably(graph.steps, [&](StepId id) { return phase[id]; });
 }
 
 void Number(Plan& plan, const KernelGraph& graph) {

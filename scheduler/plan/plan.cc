@@ -9,6 +9,7 @@ Memory Plan::MemoryOf(Device* space) const { return space != nullptr ? space->me
 std::string Plan::OpsOf(const Step& step) const {
   if (step.kind == StepKind::kCopy) return slots[step.outputs[0]].space != nullptr ? "Upload" : "Download";
   std::vector<std::string_view> names;
+  names.reserve(step.nodes.size());
   for (const NodeId node : step.nodes) names.push_back(graph.nodes[node].op);
   return names.empty() ? "ConvertLayout" : Joined(names, "+");
 }

@@ -103,8 +103,10 @@ void Execution::ChooseRecord() {
     records_.splice(records_.begin(), records_, known);
   } else {
     std::vector<bool> is_on_device;
+    is_on_device.reserve(frame_.inputs.size());
     for (const Buffer* input : frame_.inputs) is_on_device.push_back(input->device() != nullptr);
     std::vector<SlotId> output_slots;
+    output_slots.reserve(plan_.outputs.size());
     for (const PlanOutput& output : plan_.outputs) {
       output_slots.push_back(StaysOnDevice(output_slots.size()) ? output.where_computed : output.on_host);
     }

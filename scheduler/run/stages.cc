@@ -200,6 +200,7 @@ Status RunCopy(Frame& frame, StepId id, Lane& lane) {
 
 Status RunStructural(Frame& frame, const Step& step) {
   std::vector<Buffer> inputs;
+  inputs.reserve(step.inputs.size());
   for (const SlotId slot : step.inputs) inputs.push_back(slot != kNoSlot ? frame.BufferOf(slot) : Buffer());
   UF_ASSIGN_OR_RETURN(const std::vector<Buffer> outputs, step.structural->Run(inputs, frame.options->control));
   for (size_t index = 0; index < step.outputs.size(); ++index) {
