@@ -93,7 +93,9 @@ int main() {
 
     std::printf("\ncpu: kernels generated with LLVM\n");
     const bool on_cpu = Classify(uf::Device::Open(runtime, "cpu"), image);
-    std::printf("\nascend-emu: kernels from aclopCompile, on an emulator whose times say nothing about an NPU\n");
+    std::printf(
+        "\nascend-emu: kernels from aclopCompile, on an emulator whose times say nothing about an NPU\n"
+        "(it compiles so quickly that one worker may finish before the next has started)\n");
     const bool on_ascend = Classify(uf::Device::Open(runtime, "ascend-emu", {{"path", "compiled"}}), image);
     return on_cpu && on_ascend ? 0 : 1;
   } catch (const uf::Error& error) {
