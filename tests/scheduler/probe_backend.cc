@@ -20,6 +20,7 @@ void* Flip(const void* address) { return reinterpret_cast<void*>(reinterpret_cas
 
 std::string OpsOf(const Graph& graph) {
   std::vector<std::string> ops;
+  ops.reserve(graph.nodes.size());
   for (const Node& node : graph.nodes) ops.push_back(node.op);
   return Joined(ops, "+");
 }
@@ -31,10 +32,29 @@ float Apply(const std::string& op, float a, float b) {
   return op == "Abs" ? std::abs(a) : std::max(a, 0.0F);
 }
 
-class ProbeStream;
+// Runs all of it, and returns the first failure.
+Status Drain(std::deque<Work>& pending) {
+  Status fault;
+  for (const Work& work : std::exchange(pending, {})) {
+    const Status status = work();
+    if (fault.ok()) fault = status;
+  }
+  return fault;
+}
+
+// The work before an event, which runs for whichever stream needs it first.
+struct Batch {
+  Status Finish() {
+    std::call_once(once, [&] { fault = Drain(work); });
+    return fault;
+  }
+  std::deque<Work> work;
+  std::once_flag once;
+  Status fault;
+};
 
 struct ProbeEvent : kit::Event {
-  ProbeStream* stream = nullptr;
+  std::shared_ptr<Batch> batch;
 };
 
 struct ProbeCapture : kit::Capture {
@@ -46,7 +66,6 @@ class ProbeStream : public kit::Stream {
   explicit ProbeStream(ProbeHooks& hooks) : hooks_(hooks) {}
 
   Status Enqueue(Work work) {
-    const std::scoped_lock lock(mutex_);
     (capture_ != nullptr ? capture_->work : pending_).push_back(std::move(work));
     return Ok();
   }
@@ -61,20 +80,20 @@ class ProbeStream : public kit::Stream {
   }
 
   Status Synchronize() override {
-    Drain();
-    const Status fault = std::exchange(fault_, Ok());
+    Status fault = Drain(pending_);
     UF_RETURN_IF_ERROR(hooks_.Before("synchronize", ""));
     return fault;
   }
 
   Status Record(kit::Event& event) override {
-    static_cast<ProbeEvent&>(event).stream = this;
-    return Ok();
+    const auto batch = static_cast<ProbeEvent&>(event).batch = std::make_shared<Batch>();
+    batch->work = std::exchange(pending_, {});
+    return Enqueue([batch] { return batch->Finish(); });
   }
 
   Status Wait(kit::Event& event) override {
-    return Enqueue([source = static_cast<ProbeEvent&>(event).stream] {
-      source->Drain();
+    return Enqueue([batch = static_cast<ProbeEvent&>(event).batch] {
+      (void)batch->Finish();  // A fault is its own stream's to report.
       return Ok();
     });
   }
@@ -93,19 +112,10 @@ class ProbeStream : public kit::Stream {
   }
 
  private:
-  void Drain() {
-    const std::scoped_lock lock(mutex_);
-    for (const Work& work : std::exchange(pending_, {})) {
-      const Status status = work();
-      if (fault_.ok()) fault_ = status;
-    }
-  }
-
   ProbeHooks& hooks_;
-  std::mutex mutex_;
+
   std::deque<Work> pending_;
   std::unique_ptr<ProbeCapture> capture_;
-  Status fault_;
 };
 
 // Works through its workspace, which must therefore be its own until it has executed.

@@ -237,9 +237,9 @@ INSTANTIATE_TEST_SUITE_P(Tasks, OnEveryDevice, EveryDevice());
 TEST_P(OnEveryDevice, ThreadsShareOneModelWithChangingShapes) {
   const Rig rig(GetParam());
   const auto model = rig.Load(kNegAbs);
-  std::vector<std::jthread> threads;
+  std::jthread threads[4];
   for (int thread = 0; thread < 4; ++thread) {
-    threads.emplace_back([&, thread] {
+    threads[thread] = std::jthread([&, thread] {
       for (int run = 0; run < 60; ++run) {
         const uf::Tensor x = Vector(Floats(run * (thread + 1) % 23, -run));
         const uf::Tensor y = run % 2 == 0 ? model.Run({x})[0] : model.Start({x}).Output(0);
