@@ -13,6 +13,7 @@ add_subdirectory(graph)
 add_subdirectory(backends)
 add_subdirectory(scheduler)
 add_subdirectory(plugin)
+include(cmake/install.cmake)
 
 if(UPFLOW_BUILD_TESTS)
   enable_testing()

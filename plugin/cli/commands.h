@@ -40,6 +40,7 @@ struct Request {
   std::vector<std::string> input_folders, output_folders, case_folders;
   double seconds = 1;
   std::string trace;
+  std::string report = "upflow-selftest.txt";
   bool scaled = false;
   bool json = false;
 };
@@ -52,5 +53,6 @@ int Profile(const Request& request);
 int Test(const Request& request);
 int Inspect(const Request& request);
 int Devices(const Request& request);
+int Selftest(const Request& request);
 
 }  // namespace upflow::cli

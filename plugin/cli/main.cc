@@ -149,6 +149,19 @@ void DescribeDevices(CLI::App& command, Request& request) {
   AddBackendFlags(command, request.runtime);
 }
 
+void DescribeSelftest(CLI::App& command, Request& request) {
+  command.add_option("--device", request.loading.device, "The device to check (default: auto)")->type_name("D");
+  AddAssignments(command, "--option", request.loading.device_options, "KEY=VALUE",
+                 "An option of that device's backend");
+  AddRepeated(command, "--backend", request.runtime.backends, "PATH", "The plugin that has the device")->expected(1);
+  command.add_option("--report", request.report, "Where the report goes (default: upflow-selftest.txt)")
+      ->type_name("FILE");
+  command
+      .add_option("--timeout", request.loading.timeout_seconds, "Stop a check that is silent for longer (default: 600)")
+      ->type_name("SECONDS")
+      ->check(NotNegative());
+}
+
 struct Command {
   const char* name;
   const char* purpose;
@@ -183,6 +196,11 @@ constexpr Command kCommands[] = {
      "  upflow devices\n"
      "  upflow devices --backend ./libupflow_backend_mine.so",
      DescribeDevices, Devices},
+    {"selftest", "Check a device against the reference, and write a report to attach to a bug",
+     "  upflow selftest --device ascend\n"
+     "  upflow selftest --device ascend:1 --option path=compiled --report compiled.txt\n"
+     "  upflow selftest --device mine --backend ./libupflow_backend_mine.so",
+     DescribeSelftest, Selftest},
 };
 
 int Main(int argc, char** argv) {

@@ -12,7 +12,7 @@ MODEL = DIGITS / "model.onnx"
 SAMPLE = ("--inputs", DIGITS / "test_data_set_0")
 
 
-@pytest.mark.parametrize("command", ["run", "bench", "profile", "test", "inspect", "devices"])
+@pytest.mark.parametrize("command", ["run", "bench", "profile", "test", "inspect", "devices", "selftest"])
 def test_help_has_examples(upflow, command):
     assert f"Examples:\n  upflow {command}" in upflow(command, "--help").stdout
 

@@ -4,7 +4,8 @@ upflow_own_code(upflow_conformance)
 target_compile_options(upflow_conformance PRIVATE -O0)
 target_link_libraries(upflow_conformance PRIVATE upflow upflow_backend_header upflow_test_onnx GTest::gtest
                                                  ${CMAKE_DL_LIBS})
-set_target_properties(upflow_conformance PROPERTIES OUTPUT_NAME upflow-conformance)
+set_target_properties(upflow_conformance PROPERTIES OUTPUT_NAME upflow-conformance INSTALL_RPATH "$ORIGIN/../lib")
+install(TARGETS upflow_conformance DESTINATION bin)
 
 function(upflow_conformance_test name backend)
   add_test(NAME conformance_${name}
@@ -16,5 +17,5 @@ endfunction()
 upflow_conformance_test(example example)
 upflow_conformance_test(reference reference)
 upflow_conformance_test(cpu cpu)
-upflow_conformance_test(ascend_prebuilt ascend ascend-emu)
+# tests/cli/test_selftest.py covers the prebuilt path.
 upflow_conformance_test(ascend_compiled ascend ascend-emu path=compiled)

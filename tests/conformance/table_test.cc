@@ -4,6 +4,7 @@
 
 #include <bit>
 #include <cstdint>
+#include <cstdio>
 #include <set>
 #include <string>
 #include <vector>
@@ -105,6 +106,7 @@ TEST_F(Device, DescribesItself) {
   ASSERT_TRUE(info().struct_size >= sizeof(ufb_device_info) && info().description && info().build_identity);
   EXPECT_TRUE(std::has_single_bit(info().alignment));
   EXPECT_TRUE((info().flags & UFB_DEVICE_IS_HOST) == 0 || info().tail_padding == 0);
+  std::printf("Description: %s\n", info().description);  // For the report of `upflow selftest`.
 }
 
 TEST_F(Device, HasTheSameBuildIdentityWhenOpenedAgain) {

@@ -32,7 +32,7 @@ class Emulator {
 };
 
 // Calls a function of the control library, or of CANN's runtime.
-#define EMULATED(emulator, function) reinterpret_cast<decltype(&function)>((emulator).Find(#function))
+#define EMULATED(emulator, function) reinterpret_cast<decltype(&(function))>((emulator).Find(#function))
 
 // With no disk cache.
 uf::Runtime QuietRuntime(uint32_t threads = 2);

@@ -1,0 +1,113 @@
+#include "plugin/cli/suite.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <climits>
+#include <csignal>
+#include <cstring>
+#include <optional>
+#include <string_view>
+
+#include "plugin/cli/refuse.h"
+
+namespace upflow::cli {
+namespace {
+
+struct Transcript {
+  std::string output;
+  std::string fault;  // How the program ended, unless that was with status 0.
+};
+
+// Both of its streams go to `output`. Returns an errno.
+int Spawn(std::vector<std::string>& command, int output, pid_t& child) {
+  std::vector<char*> arguments(command.size() + 1);
+  for (size_t i = 0; i < command.size(); ++i) arguments[i] = command[i].data();
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
+  posix_spawn_file_actions_adddup2(&actions, output, STDERR_FILENO);
+  const int error = posix_spawn(&child, arguments[0], &actions, nullptr, arguments.data(), environ);
+  posix_spawn_file_actions_destroy(&actions);
+  return error;
+}
+
+// False if `input` fell silent before its end.
+bool ReadToEnd(int input, double patience_seconds, std::string& text) {
+  const int milliseconds = static_cast<int>(std::min<double>(1000 * patience_seconds, INT_MAX));
+  for (pollfd waiting = {.fd = input, .events = POLLIN}; poll(&waiting, 1, milliseconds) != 0;) {
+    char block[4096];
+    const ssize_t size = read(input, block, sizeof block);
+    if (size <= 0) return true;
+    text.append(block, size);
+  }
+  return false;
+}
+
+Transcript Execute(std::vector<std::string>& command, double patience_seconds) {
+  int ends[2];
+  if (pipe2(ends, O_CLOEXEC) != 0) Refuse("cannot make a pipe: {}", std::strerror(errno));
+  pid_t child = 0;
+  const int error = Spawn(command, ends[1], child);
+  close(ends[1]);
+  std::string output;
+  const bool ended = ReadToEnd(ends[0], patience_seconds, output);
+  close(ends[0]);
+  if (error != 0) return {"", fmt::format("could not start: {}", std::strerror(error))};
+  if (!ended) kill(child, SIGKILL);
+  int status = 0;
+  if (waitpid(child, &status, 0) < 0) return {output, fmt::format("was lost: {}", std::strerror(errno))};
+  if (!ended) return {output, fmt::format("was stopped after {} s of silence", patience_seconds)};
+  if (WIFSIGNALED(status)) return {output, fmt::format("crashed: {}", strsignal(WTERMSIG(status)))};
+  return {output, status == 0 ? "" : fmt::format("exited with status {}", WEXITSTATUS(status))};
+}
+
+// The marker may follow a driver's unfinished line.
+std::optional<Verdict> VerdictIn(std::string_view line) {
+  if (line.find("[       OK ]") != std::string_view::npos) return Verdict::kPass;
+  if (line.find("[  SKIPPED ]") != std::string_view::npos) return Verdict::kSkip;
+  if (line.find("[  FAILED  ]") != std::string_view::npos) return Verdict::kFail;
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::vector<CheckResult> RunSuite(std::vector<std::string> command, double patience_seconds) {
+  // Flags win over the GTEST_* variables of the environment.
+  command.insert(command.end(), {"--gtest_color=no", "--gtest_brief=0", "--gtest_filter=*"});
+  const auto [output, fault] = Execute(command, patience_seconds);
+
+  constexpr std::string_view kStart = "[ RUN      ] ";
+  std::vector<CheckResult> checks;
+  CheckResult outside = {.name = "Outside any check"};
+  bool running = false;
+  for (size_t start = 0, end = 0; start < output.size(); start = end + 1) {
+    end = std::min(output.find('\n', start), output.size());
+    const std::string line = output.substr(start, end - start);
+    const std::optional<Verdict> verdict = VerdictIn(line);
+    if (const size_t at = line.find(kStart); at != std::string::npos) {
+      checks.push_back({.name = line.substr(at + kStart.size())});
+      running = true;
+    } else if (verdict) {
+      if (running) checks.back().verdict = *verdict;
+      running = false;
+    } else if (!line.empty()) {
+      (running ? checks.back() : outside).messages.push_back(line);
+    }
+  }
+
+  const auto failed = [](const CheckResult& check) { return check.verdict == Verdict::kFail; };
+  const bool any_failed = std::any_of(checks.begin(), checks.end(), failed);
+  if (!running && !checks.empty() && fault == (any_failed ? "exited with status 1" : "")) return checks;
+  if (!running) checks.push_back(std::move(outside));
+  checks.back().messages.push_back(
+      fmt::format("{} {}; no later check ran", command[0], fault.empty() ? "ended early" : fault));
+  return checks;
+}
+
+}  // namespace upflow::cli
