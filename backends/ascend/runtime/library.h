@@ -99,9 +99,10 @@ class Function<Return(Parameters...)> {
 };
 
 // Declares a member that is bound to the CANN function of the same name, in a struct that has `libraries`.
-// NOLINTNEXTLINE(bugprone-macro-parentheses)
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #define UF_CANN_FUNCTION(name) \
   Function<decltype(::name)> name { libraries, #name }
+// NOLINTEND(bugprone-macro-parentheses)
 
 // All that the backend calls, apart from operators and the compiler.
 struct Cann {

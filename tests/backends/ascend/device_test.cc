@@ -315,6 +315,7 @@ TEST_F(Ascend, TwoCardsServeSeveralThreads) {
   const uf::Model models[] = {LoadText(uf::Device::Open(runtime, "ascend"), kSmallModel),
                               LoadText(uf::Device::Open(runtime, "ascend:1"), kSmallModel)};
   std::vector<std::jthread> threads;
+  threads.reserve(3);
   for (uint32_t thread = 0; thread < 3; ++thread) {
     threads.emplace_back([&, thread] {
       for (uint32_t run = 0; run < 12; ++run) {

@@ -32,6 +32,7 @@ class Emulator {
 };
 
 // Calls a function of the control library, or of CANN's runtime.
+// NOLINTNEXTLINE(bugprone-macro-parentheses)
 #define EMULATED(emulator, function) reinterpret_cast<decltype(&(function))>((emulator).Find(#function))
 
 // With no disk cache.
