@@ -22,8 +22,9 @@ Result<Script> MatMul(Site& site) {
     UF_ASSIGN_OR_RETURN(gemm, ops::Gemm::Parse(node.attributes));
   }
   const bool adds = site.has_input(2) && gemm.beta != 0;
-  if (!IsFloat(dtype) && (gemm.alpha != 1 || (adds && gemm.beta != 1)))
+  if (!IsFloat(dtype) && (gemm.alpha != 1 || (adds && gemm.beta != 1))) {
     return Unsupported("alpha and beta must be 1 for integers");
+  }
   FormulaBuilder f;
   const Term b = f.Read(dtype, gemm.transpose_b ? Access::kAny : Access::kDense).As(SumType(dtype));
   const Term a = f.Read(dtype, Access::kRepeated).As(b.dtype);
@@ -60,6 +61,7 @@ Result<Script> Einsum(Site& site) {
   // With more, the order of the pairwise products decides the complexity.
   if (node.inputs.size() > 2) return Unsupported("code is generated for at most two operands");
   std::vector<size_t> ranks;
+  ranks.reserve(node.inputs.size());
   for (const ValueId input : node.inputs) ranks.push_back(site.graph().type(input).rank());
   UF_ASSIGN_OR_RETURN(const auto einsum, ops::Einsum::Parse(node.attributes, ranks));
   Extents summed = AxisRange(0, einsum.label_count);
@@ -77,9 +79,8 @@ Result<Script> Einsum(Site& site) {
   Routine routine = site.Compile(f);
   if (routine.loops == Routine::Loops::kFoldsColumns) routine.leader = 0;
   return [=](Schedule& s) {
-    std::vector<View> operands;
-    for (size_t i = 0; i < einsum.operands.size(); ++i)
-      operands.push_back(ByLabel(s.Input(i), einsum.operands[i], einsum.label_count));
+    std::vector<View> operands = {ByLabel(s.Input(0), einsum.operands[0], einsum.label_count)};
+    if (einsum.operands.size() > 1) operands.push_back(ByLabel(s.Input(1), einsum.operands[1], einsum.label_count));
     operands.push_back(ByLabel(s.Output(0), einsum.result, einsum.label_count));
     s.Add(routine, operands, summed);
     return Ok();

@@ -80,7 +80,7 @@ class Fusion {
     const DType to = site_.graph().type(node.outputs[0]).dtype;
     if (IsFloat(x.dtype) && ops::CastsInfinityToNan(node, to)) {
       x = x.Widened();
-      x = x + (x - x);  // NaN for an infinity, else unchanged: these types have no negative zero to lose.
+      x = x + x * x.Constant(0);  // NaN for an infinity, else unchanged.
     }
     return x.As(to, saturate);
   }

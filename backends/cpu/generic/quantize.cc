@@ -114,9 +114,8 @@ Result<Script> QuantizeDynamically(Site& site) {
   return [=](Schedule& s) {
     const auto& [find_lowest, find_highest, choose_parameters, quantize] = routines;
     const View data = s.Input(0);
-    const View zero = s.Table(Tensor::FromInts(kFloat32, {}, {{0}}));
     const auto bound = [&](const Routine& find) {
-      if (CountOf(data.dims) == 0) return zero;
+      if (CountOf(data.dims) == 0) return s.Table(Tensor::FromInts(kFloat32, {}, {{0}}));
       View extreme = s.Scratch(kFloat32, {});
       s.Add(find, {data, extreme}, AxisRange(0, data.rank()));
       return extreme;

@@ -122,8 +122,9 @@ Result<Script> ArgReduce(Site& site) {
   const ExtremeFinder finder(site, node.Is("ArgMax") ? Combine::kMax : Combine::kMin, reduce.select_last_index,
                              site.IsDenseAlong(node.inputs[0], axes));
   return [=](Schedule& s) -> Status {
-    if (s.Input(0).dims[reduce.axis] == 0)
+    if (s.Input(0).dims[reduce.axis] == 0) {
       return InvalidArgument("axis {} is empty, so it has no extreme", reduce.axis);
+    }
     finder.Add(s, s.Input(0), reduce.axis, ResultOf(s, axes));
     return Ok();
   };

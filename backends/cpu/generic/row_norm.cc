@@ -109,8 +109,9 @@ Result<Script> LayerNorm(Site& site) {
 
 Result<Script> Lower(Site& site) {
   const DType dtype = site.input(0).dtype;
-  if (WorkingType(dtype) != DType::kFloat32)
+  if (WorkingType(dtype) != DType::kFloat32) {
     return Unsupported("rows are normalised in float32, which is too narrow for {}", dtype);
+  }
   return site.node().op.ends_with("Softmax") ? Softmax(site) : LayerNorm(site);
 }
 

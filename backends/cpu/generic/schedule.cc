@@ -26,8 +26,9 @@ class Schedule::Instance final : public kit::Instance {
   Status Launch(const kit::LaunchArgs& args) override {
     const void** buffer = buffers_.data();
     for (const ufb_tensor& tensor : args.tensors()) *buffer++ = tensor.data != nullptr ? tensor.data : tensor.host_data;
-    for (const Scratch& part : scratch_)
+    for (const Scratch& part : scratch_) {
       buffers_[part.buffer] = static_cast<std::byte*>(args.workspace()) + part.offset;
+    }
     for (const Sweep& sweep : sweeps_) UF_RETURN_IF_ERROR(sweep.Run(host_, buffers_));
     return Ok();
   }

@@ -42,10 +42,13 @@ int64_t Iterations(std::span<const Loop> loops) {
   return count;
 }
 
-// Follows the memory of one operand. Loops that do not move through it go outside.
+// Follows the memory of one operand. Loops that do not move through it go outside, and ties keep their order.
 void Order(std::vector<Loop>& loops, size_t operand) {
   const auto step = [&](const Loop& loop) { return static_cast<uint64_t>(std::abs(loop.strides.of[operand])) - 1; };
-  std::stable_sort(loops.begin(), loops.end(), [&](const Loop& a, const Loop& b) { return step(a) > step(b); });
+  const auto is_outside = [&](const Loop& a, const Loop& b) { return step(a) > step(b); };
+  for (auto next = loops.begin(); next != loops.end(); ++next) {
+    std::rotate(std::upper_bound(loops.begin(), next, *next, is_outside), next, next + 1);
+  }
 }
 
 bool Continues(const Loop& outer, const Loop& inner) {
@@ -110,10 +113,12 @@ Sweep::Sweep(const Routine& routine, std::span<const View> operands, ExtentsView
   Order(folded, routine.leader);
   Merge(kept);
   Merge(folded);
-  if (routine.loops != kWholeRows)
+  if (routine.loops != kWholeRows) {
     columns = TakeColumns(routine.loops == kFoldsColumns ? folded : kept, routine.accesses);
+  }
   if (routine.loops == kTransposes) {
-    std::stable_partition(kept.begin(), kept.end(), [](const Loop& loop) { return loop.strides.of[1] != 1; });
+    const auto dense = std::find_if(kept.begin(), kept.end(), [](const Loop& loop) { return loop.strides.of[1] == 1; });
+    if (dense != kept.end()) std::rotate(dense, dense + 1, kept.end());
   }
   SetFold(std::move(folded));
 
@@ -136,8 +141,9 @@ void Sweep::SetFold(std::vector<Loop> loops) {
   int64_t period = fold_starts_.size();
   for (const Loop& loop : loops) {
     period /= loop.extent;
-    for (int64_t i = 0; i < std::ssize(fold_starts_); ++i)
+    for (int64_t i = 0; i < std::ssize(fold_starts_); ++i) {
       AddScaled(fold_starts_[i], loop.strides, i / period % loop.extent);
+    }
   }
   tile_.fold_start_count = fold_starts_.size();
 }

@@ -8,11 +8,12 @@ namespace upflow::cpu {
 View View::Dense(int32_t buffer, Extents dims, Layout layout) {
   View view{.buffer = buffer, .dims = std::move(dims)};
   view.strides.resize(view.rank());
-  const Extents order = MemoryOrder(view.rank(), layout);
+  Extents innermost_first = MemoryOrder(view.rank(), layout);
+  std::reverse(innermost_first.begin(), innermost_first.end());
   int64_t stride = 1;
-  for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
-    view.strides[*axis] = stride;
-    stride *= view.dims[*axis];
+  for (const int64_t axis : innermost_first) {
+    view.strides[axis] = stride;
+    stride *= view.dims[axis];
   }
   return view;
 }

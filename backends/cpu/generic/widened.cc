@@ -91,8 +91,9 @@ class Kernel final : public kit::Kernel {
     std::vector<ufb_tensor> wide(tensors.begin(), tensors.end());
     for (ValueId value = 0; value < std::ssize(wide); ++value) {
       wide[value].dtype = UFB_FLOAT32;
-      if (value != result_ && uses_[value] != UFB_USE_PACKED)
+      if (value != result_ && uses_[value] != UFB_USE_PACKED) {
         instance->AddCast(value, widen_, CountOf(kit::DimsOf(wide[value])));
+      }
     }
     instance->AddCast(result_, narrow_, CountOf(kit::DimsOf(wide[result_])));
     UF_ASSIGN_OR_RETURN(std::unique_ptr<kit::Instance> inner, inner_->Resize(wide));
@@ -113,8 +114,9 @@ class Kernel final : public kit::Kernel {
 Result<kit::Claim> Claim(const Planner& planner, NodeId id) {
   const Node& node = planner.node(id);
   const DType dtype = planner.type(node.inputs[0]).dtype;
-  if (dtype != DType::kFloat16 && dtype != DType::kBfloat16)
+  if (dtype != DType::kFloat16 && dtype != DType::kBfloat16) {
     return Unsupported("its type is {}, not a 16-bit float", dtype);
+  }
   if (!node.Is("Conv")) return kit::Claim{.nodes = {id}, .recipe = "attention"};
 
   const ValueId weights = node.inputs[1];

@@ -84,11 +84,13 @@ std::string AfterConv(const std::string& inputs, const std::string& outputs, con
 }
 
 std::string Replaced(std::string text, const std::string& from, const std::string& to) {
-  for (size_t at = text.find(from); at != std::string::npos; at = text.find(from, at + to.size()))
+  for (size_t at = text.find(from); at != std::string::npos; at = text.find(from, at + to.size())) {
     text.replace(at, from.size(), to);
+  }
   return text;
 }
 
+// NOLINTBEGIN(bugprone-suspicious-missing-comma): a model takes several lines.
 std::vector<std::string> Models() {
   std::vector<std::string> models = {
       "g (float[K, M, N] x, float[N] row, float[M, 1] column, float[L] maybe_one) => (y) {"
@@ -160,6 +162,7 @@ std::vector<std::string> Models() {
   }
   return models;
 }
+// NOLINTEND(bugprone-suspicious-missing-comma)
 
 class EachTarget : public ::testing::TestWithParam<const char*> {};
 
@@ -200,8 +203,9 @@ TEST(CpuKernels, ResultsDoNotDependOnTheThreadCount) {
   const uf::Tensors inputs = RandomInputs(alone, {0, 0, 301, 1003});
   const uf::Tensors expected = alone.Run(inputs);
   const uf::Tensors actual = shared.Run(inputs);
-  for (size_t i = 0; i < actual.size(); ++i)
+  for (size_t i = 0; i < actual.size(); ++i) {
     EXPECT_TRUE(actual[i].Download<float>() == expected[i].Download<float>()) << i;
+  }
 }
 
 TEST(CpuKernels, ChannelsLastFlowsThroughABlockWithoutConversions) {
