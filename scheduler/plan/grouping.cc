@@ -124,14 +124,12 @@ class Grouper {
     }
   }
 
-  // A second stream costs an event, a wait and a replay of its own, which only a large part of the model repays.
-  int BranchKernels(const Device* space) const {
-    return space == nullptr ? kBranchKernels : std::max(kBranchKernels, kernels_before_.back() / 4);
-  }
+  // A branch costs a thread's wake-up, or a stream's event and replay, which only a large part of the model repays.
+  int BranchKernels() const { return std::max(kBranchKernels, kernels_before_.back() / 4); }
 
   // Whether enough kernels from `position` on are independent of enough kernels before it.
   bool StartsBranch(int begin, int position) const {
-    const int enough = BranchKernels(SpaceOf(At(position)));
+    const int enough = BranchKernels();
     if (KernelsIn(begin, position) < enough) return false;
     for (int next = position; next < std::ssize(order_); ++next) {
       for (const StepId earlier : At(next).after) {
@@ -145,8 +143,7 @@ class Grouper {
 
   // The fewest kernels of one graph that are worth running beside another.
   int WorthOverlapping(int graph, int other) const {
-    const Device* space = plan_.kernel_graphs[graph].space;
-    return space == plan_.kernel_graphs[other].space ? BranchKernels(space) : 1;
+    return plan_.kernel_graphs[graph].space == plan_.kernel_graphs[other].space ? BranchKernels() : 1;
   }
 
   // Whether the step would make the current graph wait for work that it can so far run beside.
