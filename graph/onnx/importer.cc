@@ -9,6 +9,7 @@
 #include "graph/onnx/functions.h"
 #include "graph/onnx/node_order.h"
 #include "graph/onnx/operator_check.h"
+#include "graph/onnx/schemas.h"
 #include "graph/onnx/tensor_proto.h"
 #include "graph/ops/control_flow.h"
 #include "graph/ops/dims.h"
@@ -362,7 +363,9 @@ Result<Graph> ImportModel(const proto::ModelProto& message, RawDataSource& sourc
 }
 
 Result<Graph> ImportFunctionCall(const proto::NodeProto& call, int opset, std::span<const Type> input_types) {
-  const Opsets opsets = {{call.domain(), opset}};
+  // Some bodies in other domains rely on the model to import ONNX's own.
+  Opsets opsets = {{"", NewestOpset("")}};
+  opsets[call.domain()] = opset;
   const FunctionLibrary functions;
   RawDataSource source;
   Model model{source, functions};
