@@ -20,31 +20,23 @@ CompilerPool::~CompilerPool() {
 
 Result<std::vector<std::string>> CompilerPool::Compile(const std::vector<CompileRequest>& requests) {
   Lock lock(mutex_);
-  // Waiting comes last, so that callers who need the same several pieces share the work.
-  std::vector<std::shared_ptr<const Job>> jobs;
-  for (const CompileRequest& request : requests) {
-    const Job& job = *jobs.emplace_back(JoinOrRun(Encode(request), lock));
-    if (job && !job->ok()) break;
-  }
   std::vector<std::string> pieces;
-  for (const std::shared_ptr<const Job>& job : jobs) {
-    job_ended_.wait(lock, [&] { return job->has_value(); });
-    UF_ASSIGN_OR_RETURN(pieces.emplace_back(), **job);
+  for (const CompileRequest& request : requests) {
+    const auto [entry, is_new] = code_.try_emplace(Encode(request));
+    if (is_new) {
+      lock.unlock();
+      Result<std::string> code = Guarded([&, &encoded = entry->first] { return AskWorker(encoded); });
+      lock.lock();
+      if (!code.ok()) {
+        code_.erase(entry);
+        return code.status();
+      }
+      entry->second = *std::move(code);
+    }
+    if (entry->second) pieces.push_back(*entry->second);
   }
+  if (pieces.size() < requests.size()) return Cancelled("another call is compiling a piece of this kernel");
   return pieces;
-}
-
-std::shared_ptr<const CompilerPool::Job> CompilerPool::JoinOrRun(const std::string& request, Lock& lock) {
-  if (const auto known = jobs_.find(request); known != jobs_.end()) return known->second;
-  const auto job = std::make_shared<Job>();
-  jobs_.emplace(request, job);
-  lock.unlock();
-  Result<std::string> code = Guarded([&] { return AskWorker(request); });
-  lock.lock();
-  if (!code.ok()) jobs_.erase(request);
-  job->emplace(std::move(code));
-  job_ended_.notify_all();
-  return job;
 }
 
 Result<std::string> CompilerPool::AskWorker(const std::string& request) {

@@ -20,14 +20,13 @@ class CompilerPool {
   CompilerPool(std::string path, double timeout_seconds) : path_(std::move(path)), timeout_seconds_(timeout_seconds) {}
   ~CompilerPool();
 
-  // The code for each request. Any thread may call this.
+  // The code for each request. Any thread may call this. Rather than wait for a piece that another is compiling, it
+  // compiles the rest and returns kCancelled.
   Result<std::vector<std::string>> Compile(const std::vector<CompileRequest>& requests);
 
  private:
   using Lock = std::unique_lock<std::mutex>;
-  using Job = std::optional<Result<std::string>>;  // Empty while it is being compiled.
 
-  std::shared_ptr<const Job> JoinOrRun(const std::string& request, Lock& lock);
   Result<std::string> AskWorker(const std::string& request);
   void Park(std::unique_ptr<Worker> worker);
   void EndIdleWorkers();
@@ -36,8 +35,7 @@ class CompilerPool {
   const double timeout_seconds_;
 
   std::mutex mutex_;
-  std::condition_variable job_ended_;
-  std::map<std::string, std::shared_ptr<Job>> jobs_;  // Failed ones are forgotten.
+  std::map<std::string, std::optional<std::string>> code_;  // By request; empty while it is being compiled.
   std::vector<std::unique_ptr<Worker>> idle_;
   uint64_t times_parked_ = 0;
   std::thread reaper_;  // Runs only while there are idle workers.

@@ -1,12 +1,17 @@
 #include "scheduler/build/parallel_build.h"
 
+#include <unistd.h>
+
 #include <algorithm>
+#include <deque>
 
 #include "scheduler/host/clock.h"
 #include "scheduler/runtime.h"
 
 namespace upflow {
 namespace {
+
+constexpr useconds_t kRetryMicroseconds = 100;
 
 Result<KernelPtr> Load(const BuildRequest& request, std::string_view artifact) {
   Device& device = *request.device;
@@ -71,18 +76,26 @@ void ParallelBuild::Count() const {
 
 // A build waits for a compiler, so it has threads of its own rather than TBB's, which runs of other models are using.
 void ParallelBuild::RunJobs(std::span<Job* const> jobs) {
-  std::atomic<size_t> next = 0;
-  std::mutex progress_mutex;
+  std::mutex mutex;
+  std::deque<Job*> waiting(jobs.begin(), jobs.end());
   size_t done = 0;
   const auto work = [&](uint32_t worker) {
-    for (size_t index = next++; index < jobs.size(); index = next++) {
-      Job& job = *jobs[index];
+    for (std::unique_lock lock(mutex); !waiting.empty();) {
+      Job& job = *waiting.front();
+      waiting.pop_front();
+      lock.unlock();
+      if (job.result) usleep(kRetryMicroseconds);
       const double start = Now() - start_;
       job.result =
           Guarded([&] { return job.request->device->kernels().FindOrMake(job.key, [&] { return Make(job); }); });
-      if (!job.result->ok()) job.outcome = BuildOutcome::kFailed;
       const double end = Now() - start_;
-      const std::scoped_lock lock(progress_mutex);
+      lock.lock();
+      // The backend has put it off, as it needs code that another call is making.
+      if (job.result->status().code() == ErrorCode::kCancelled) {
+        waiting.push_back(&job);
+        continue;
+      }
+      if (!job.result->ok()) job.outcome = BuildOutcome::kFailed;
       const BuildOutcome shown = job.outcome == BuildOutcome::kShared ? BuildOutcome::kCached : job.outcome;
       if (on_progress_) on_progress_({++done, jobs.size(), shown, *job.request, worker, start, end});
     }

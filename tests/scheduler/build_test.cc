@@ -137,6 +137,13 @@ TEST(Build, TheFirstFailingNodeIsNamedWhateverTheWorkersAndARetrySucceeds) {
   }
 }
 
+TEST(Build, AKernelThatTheBackendPutsOffIsAskedForAgain) {
+  Rig rig("probe", {.threads = 1});
+  rig.director.Fail("build Abs", 0, ErrorCode::kCancelled);
+  EXPECT_EQ(rig.Load(kHundredNodes).BuildStats().kernels_built, 3);
+  EXPECT_EQ(rig.director.Count("build Abs"), 2);
+}
+
 TEST(Build, AFusedKernelThatFailsFallsBackToItsOperatorsAndSaysSo) {
   Rig rig("probe", {}, {{"fuse", "1"}});
   rig.director.Fail("build Abs+Neg");

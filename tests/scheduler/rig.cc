@@ -16,7 +16,7 @@ Status Director::Before(std::string_view call, std::string_view ops) {
     const auto failure = failures_.find(name);
     if (failure == failures_.end() || failure->second-- > 0) continue;
     failures_.erase(failure);
-    status = DeviceFailure("the probe's {} failed", call);
+    status = {failure_code_, fmt::format("the probe's {} failed", call)};
   }
   changed_.notify_all();
   changed_.wait(lock, [&] { return std::find_first_of(held_.begin(), held_.end(), names, names + 2) == held_.end(); });
@@ -28,9 +28,10 @@ int Director::Count(const std::string& call) {
   return counts_[call];
 }
 
-void Director::Fail(const std::string& call, int skipped) {
+void Director::Fail(const std::string& call, int skipped, ErrorCode code) {
   const std::scoped_lock lock(mutex_);
   failures_[call] = skipped;
+  failure_code_ = code;
 }
 
 bool Director::Disarm() {

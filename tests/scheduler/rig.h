@@ -27,7 +27,7 @@ class Director : public ProbeHooks {
 
   int Count(const std::string& call);
   // Fails the call that is `skipped` calls away, once.
-  void Fail(const std::string& call, int skipped = 0);
+  void Fail(const std::string& call, int skipped = 0, ErrorCode code = ErrorCode::kDeviceFailure);
   // Returns whether a failure was still to come.
   bool Disarm();
   void Hold(const std::string& call, const std::string& other_call = "");
@@ -40,6 +40,7 @@ class Director : public ProbeHooks {
   std::condition_variable changed_;
   std::map<std::string, int> counts_;
   std::map<std::string, int> failures_;
+  ErrorCode failure_code_ = ErrorCode::kDeviceFailure;
   std::vector<std::string> held_;
 };
 

@@ -296,7 +296,7 @@ typedef struct ufb_backend {
   void (*close_device)(ufb_device* device); /* Called last, after all else of the device is released. */
 
   ufb_error* (*partition)(ufb_device* device, const ufb_partition_args* args);
-  /* Optional if every claim is prebuilt. When a fused kernel fails, its nodes are offered again one by one. */
+  /* Optional if all claims are prebuilt. A failed fusion is offered again unfused; UFB_CANCELLED asks for a retry. */
   ufb_error* (*build_kernel)(ufb_device* device, const ufb_graph* spec, const ufb_byte_sink* artifact);
   ufb_error* (*load_kernel)(ufb_device* device, const ufb_graph* spec, const void* artifact, size_t artifact_size,
                             ufb_kernel** out_kernel);
