@@ -13,3 +13,8 @@ upflow_library(upflow_scheduler
           structural/containers.cc structural/control_flow.cc structural/pieces.cc structural/structural_op.cc
   PUBLIC upflow_backend_header upflow_graph upflow_ops upflow_loader
   PRIVATE upflow_passes TBB::tbb spdlog::spdlog Threads::Threads ${CMAKE_DL_LIBS})
+
+if(UPFLOW_SANITIZE MATCHES "undefined")
+  # TBB's flow graph header casts each task after it has destroyed it, to find its size.
+  set_source_files_properties(run/flow_graph.cc PROPERTIES COMPILE_OPTIONS -fno-sanitize=vptr)
+endif()
