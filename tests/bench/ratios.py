@@ -29,8 +29,8 @@ upflow = Upflow()
 Side = tuple[str, Callable[[], float]]
 
 
-def race(title: str, unit: str, baseline: Side, ours: Side, target: float = 0) -> bool:
-    rounds = [(baseline[1](), ours[1]()) for _ in range(ROUNDS)]
+def race(title: str, unit: str, baseline: Side, ours: Side, target: float = 0, count: int = ROUNDS) -> bool:
+    rounds = [(baseline[1](), ours[1]()) for _ in range(count)]
     slow, fast = map(min, zip(*rounds))
     verdict = f" (target {target}{'' if slow / fast >= target else ', MISSED'})" if target else ""
     print(
@@ -52,7 +52,9 @@ def build(scratch: Path) -> bool:
     """The compile phase with one worker and with two."""
     model = workloads.workload("efficientnet_b0") / "model.onnx"
     compile_with = partial(bench, "build_ms", model, "--device", "cpu", "--cache-dir", "", "--seconds", 0, "--threads")
-    return race("compile efficientnet_b0", "ms", ("1 worker", compile_with(1)), ("2 workers", compile_with(2)), 1.7)
+    sides = ("1 worker", compile_with(1)), ("2 workers", compile_with(2))
+    # Two workers need both cores undisturbed at once, which takes more rounds to see.
+    return race("compile efficientnet_b0", "ms", *sides, 1.7, count=5 * ROUNDS)
 
 
 def tiny(scratch: Path) -> bool:
