@@ -108,7 +108,7 @@ bool DiskCache::WriteFile(const Digest& key, std::span<const std::string_view> p
   const File file(mkostemp(temporary.data(), O_CLOEXEC));
 
   if (file.is_open() && WriteInHugePages(file, parts) && rename(temporary.c_str(), path.c_str()) == 0) {
-    has_grown_ = true;
+    for (const std::string_view part : parts) written_ += part.size();
     return true;
   }
   const std::string cause = std::generic_category().message(errno);
@@ -121,7 +121,8 @@ bool DiskCache::WriteFile(const Digest& key, std::span<const std::string_view> p
 }
 
 void DiskCache::Evict() const {
-  if (!has_grown_.exchange(false)) return;
+  if (written_ <= evict_beyond_) return;
+  evict_beyond_ = written_ + limit_ / 64;
   struct Entry {
     std::pair<time_t, long> used;
     uint64_t size;

@@ -31,7 +31,8 @@ class DiskCache {
   File OpenFile(const Digest& key) const;
   bool WriteFile(const Digest& key, std::span<const std::string_view> parts) const;
 
-  // Deletes the least recently used entries beyond the limit, and what killed writers left, if anything was written.
+  // Deletes the least recently used entries beyond the limit, and what killed writers left. As that reads the
+  // whole folder, it happens after the first write, and then only when a 64th of the limit has been written.
   void Evict() const;
 
  private:
@@ -41,7 +42,8 @@ class DiskCache {
   std::string entries_;
   const uint64_t limit_;
   const Log& log_;
-  mutable std::atomic<bool> has_grown_;
+  mutable std::atomic<uint64_t> written_;
+  mutable std::atomic<uint64_t> evict_beyond_;
   mutable std::atomic<bool> has_warned_;
 };
 

@@ -234,7 +234,7 @@ Status LaunchStep(Frame& frame, StepId id, Lane& lane) {
   return Ok();
 }
 
-// On the host the cores are better spent on the kernels, which dwarf the other stages.
+// On the host the second thread would be taken from the kernels, which in real models dwarf the other stages.
 bool OverlapsStages(const Frame& frame, const KernelGraph& graph) {
   const Runtime& runtime = frame.plan.runtime();
   if (graph.steps.size() < 2 || runtime.options().stages == Stages::kSerial) return false;
