@@ -133,6 +133,8 @@ Result<std::unique_ptr<kit::Device>> Open(kit::Host host, const ufb_device_reque
   kit::DeviceInfo info = {.description = fmt::format("{} {}, ACL {} in {}", target.chip.name, index, version, folder),
                           .build_identity = fmt::format("{} {} {} {} {}", target.chip.name, version, folder,
                                                         target.options.path, target.options.precision),
+                          .target = fmt::format("{}, path={}, precision={}", target.chip.name, target.options.path,
+                                                target.options.precision),
                           .flags = 0,
                           .alignment = kAlignment,
                           .tail_padding = kTailPadding};

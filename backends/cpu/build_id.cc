@@ -39,7 +39,7 @@ bool AppendPage(int file, std::string& bytes) {
 
 std::string BuildIdOf(const std::string& path) {
   const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  if (file < 0) return "absent";
+  if (file < 0) return "";
   std::string bytes;
   bool has_more = AppendPage(file, bytes);
   const std::string build_id(BuildIdIn(bytes));

@@ -5,7 +5,7 @@
 namespace upflow::cpu {
 
 // Text that changes whenever the program at `path` does: the digest of the build id that its linker left in its first
-// page, or else of the whole file. "absent" if it cannot be read.
+// page, or else of the whole file. Empty if it cannot be read.
 std::string BuildIdOf(const std::string& path);
 
 // The same for the shared object that holds this function, read from memory.

@@ -58,18 +58,20 @@ class DeviceToolbox final : public Toolbox {
   std::vector<CompileRequest> requests_;
 };
 
-// An artifact is the code for each of a kernel's requests.
+// An artifact is the code for each of a kernel's requests, and then the compiler's build id. That id is no part of the
+// device's identity, so that cached and precompiled kernels still load where there is no compiler.
 class Device final : public kit::Device {
  public:
   Device(kit::Host host, const Target& target, const Options& options)
       : host_(host),
         target_(target),
-        identity_(fmt::format("cpu {} backend {} compiler {}", target.name, OwnBuildId(), BuildIdOf(options.compiler))),
+        compiler_id_(BuildIdOf(options.compiler)),
         compilers_(options.compiler, options.compile_timeout) {}
 
   kit::DeviceInfo Describe() const override {
     return {.description = fmt::format("generated {} kernels on {} threads", target_.name, host_.thread_count()),
-            .build_identity = identity_};
+            .build_identity = fmt::format("cpu {} backend {}", target_.name, OwnBuildId()),
+            .target = fmt::format("target={}", target_.name)};
   }
 
   Status ClaimNodes(kit::Partition& partition) override {
@@ -81,13 +83,18 @@ class Device final : public kit::Device {
     UF_ASSIGN_OR_RETURN(const Family* family, FamilyOf(spec));
     DeviceToolbox toolbox(host_, target_, {});
     UF_RETURN_IF_ERROR(family->make(spec, toolbox).status());
-    UF_ASSIGN_OR_RETURN(const std::vector<std::string> pieces, compilers_.Compile(toolbox.requests()));
+    UF_ASSIGN_OR_RETURN(std::vector<std::string> pieces, compilers_.Compile(toolbox.requests()));
+    pieces.push_back(compiler_id_);
     return Encode(pieces);
   }
 
   KernelResult Load(kit::KernelSpec spec, std::string_view artifact) override {
     UF_ASSIGN_OR_RETURN(const Family* family, FamilyOf(spec));
-    UF_ASSIGN_OR_RETURN(const std::vector<std::string> pieces, Decode<std::vector<std::string>>(artifact));
+    UF_ASSIGN_OR_RETURN(std::vector<std::string> pieces, Decode<std::vector<std::string>>(artifact));
+    if (pieces.empty() || (!compiler_id_.empty() && pieces.back() != compiler_id_)) {
+      return NotFound("another compiler built it");
+    }
+    pieces.pop_back();
     std::vector<EntryPoint> code;
     for (const std::string& piece : pieces) {
       UF_ASSIGN_OR_RETURN(code.emplace_back(), code_space_.Map(piece));
@@ -104,7 +111,7 @@ class Device final : public kit::Device {
  private:
   kit::Host host_;
   Target target_;
-  std::string identity_;
+  std::string compiler_id_;
   CompilerPool compilers_;
   CodeSpace code_space_;
 };

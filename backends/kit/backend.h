@@ -145,6 +145,7 @@ class Kernel {
 struct DeviceInfo {
   std::string description;
   std::string build_identity;
+  std::string target;
   uint32_t flags = UFB_DEVICE_IS_HOST;
   size_t alignment = 1;  // A host device that asks for more than an element's alignment costs inputs a copy.
   size_t tail_padding = 0;

@@ -60,7 +60,8 @@ ufb_error* Open(const ufb_host* host, const ufb_device_request* request, ufb_dev
                     .build_identity = facts.build_identity.c_str(),
                     .flags = facts.flags,
                     .alignment = facts.alignment,
-                    .tail_padding = facts.tail_padding};
+                    .tail_padding = facts.tail_padding,
+                    .target = facts.target.c_str()};
     *out = opened.release();
     return Ok();
   });

@@ -121,6 +121,9 @@ typedef struct ufb_device_info {
   uint32_t flags;
   size_t alignment;    /* Of every tensor and workspace; a power of two. */
   size_t tail_padding; /* Bytes after each that the device may touch. Always 0 on a host device. */
+  /* Optional. The part of the build identity that a user chooses, such as "target=avx2". A precompiled model is refused
+   * on another target, and rebuilt if only the rest differs. */
+  const char* target;
 } ufb_device_info;
 
 /* ---- Graphs ---- */

@@ -100,6 +100,12 @@ UF_API void uf_runtime_release(uf_runtime* runtime);
  * device or says why it cannot be opened. */
 UF_API uf_error* uf_runtime_list_devices(uf_runtime* runtime, uf_bytes** out_json);
 
+/* JSON: {"folder", "limit", "entries", "bytes", "vendor_bytes"}. "folder" is "" if the cache is off; "vendor_bytes" is
+ * what a vendor's compiler keeps there, outside the limit. */
+UF_API uf_error* uf_runtime_describe_cache(uf_runtime* runtime, uf_bytes** out_json);
+/* Deletes what Upflow has put in the cache folder. Loaded models, also those of other processes, keep working. */
+UF_API uf_error* uf_runtime_clear_cache(uf_runtime* runtime);
+
 typedef struct uf_option {
   const char* key;
   const char* value;
@@ -242,8 +248,10 @@ UF_API uf_error* uf_tensor_serialize_onnx(int32_t kind, const char* name, uf_ten
 /* ---- Models ---- */
 
 enum {
-  UF_MODEL_NO_FALLBACK = 1, /* Refuse the model unless every kernel runs on a chosen device. */
-  UF_MODEL_NO_OPTIMIZE = 2  /* No graph passes and no fusion. */
+  UF_MODEL_NO_FALLBACK = 1,      /* Refuse the model unless every kernel runs on a chosen device. */
+  UF_MODEL_NO_OPTIMIZE = 2,      /* No graph passes and no fusion. */
+  UF_MODEL_ALL_OUTPUTS = 4,      /* As if `extra_outputs` named the result of every node, in the order of the nodes. */
+  UF_MODEL_ALLOW_PRECOMPILED = 8 /* A precompiled model is machine code: allow one only from a trusted source. */
 };
 
 enum { UF_KERNEL_BUILT = 1, UF_KERNEL_CACHED = 2, UF_KERNEL_FAILED = 3 };
@@ -274,14 +282,23 @@ typedef struct uf_model_options {
   /* Called one at a time, and only during the load. */
   void (*on_progress)(void* user_data, const uf_build_progress* progress);
   void* progress_user_data;
+  /* Names of intermediate tensors, which follow the model's own outputs unless they are outputs already. No fusion
+   * hides them. Those inside the bodies of If, Loop and Scan cannot be named. */
+  const char* const* extra_outputs;
+  size_t extra_output_count;
 } uf_model_options;
 
-/* Loads, simplifies and builds a model. A refusal lists every operator that is not supported. */
+/* Loads, simplifies and builds a model. A refusal lists every operator that is not supported.
+ * A precompiled model needs UF_MODEL_ALLOW_PRECOMPILED, or a path that ends in ".upflow". */
 UF_API uf_error* uf_model_load(uf_device* device, const char* path, const uf_model_options* options,
                                uf_model** out_model);
 UF_API uf_error* uf_model_load_memory(uf_device* device, const void* data, size_t size, const uf_model_options* options,
                                       uf_model** out_model);
 UF_API void uf_model_release(uf_model* model);
+/* Writes one file with the model, its external data and its kernels, which loads on the same target with no compiler.
+ * The file appears whole or not at all. `path` may itself be precompiled, for any target and by any release. */
+UF_API uf_error* uf_model_compile(uf_device* device, const char* path, const uf_model_options* options,
+                                  const char* out_path);
 
 /* The pointers live as long as the model. */
 typedef struct uf_port_info {
@@ -310,8 +327,9 @@ typedef struct uf_build_stats {
 } uf_build_stats;
 
 UF_API uf_error* uf_model_build_stats(const uf_model* model, uf_build_stats* stats);
-/* JSON: {"kernel_graphs": [{"device", "after": [index], "kernels": [{"node", "ops", "recipe"}]}],
- *        "fallbacks": [{"node", "op", "device", "reason"}]}. */
+/* JSON: {"kernel_graphs": [{"device", "after": [index],
+ *                           "kernels": [{"node", "ops", "recipe", "device", "outputs": [name]}]}],
+ *        "fallbacks": [{"node", "op", "device", "reason"}], "weights": [{"memory", "bytes"}]}. */
 UF_API uf_error* uf_model_describe(const uf_model* model, uf_bytes** out_json);
 
 enum {
