@@ -11,7 +11,9 @@ struct uf_run {
   // What the run's task writes.
   struct Outcome {
     explicit Outcome(const uf_run_options& options)
-        : control(options.timeout_seconds, (options.flags & UF_RUN_PROFILE) != 0) {}
+        : control(options.timeout_seconds, (options.flags & UF_RUN_PROFILE) != 0) {
+      control.CancelWhen(options.should_cancel, options.cancel_user_data);
+    }
     RunControl control;
     std::vector<Buffer> outputs;
   };
@@ -102,6 +104,7 @@ uf_error* uf_model_run(uf_model* model, uf_tensor* const* inputs, size_t input_c
     }
 
     RunControl control(given.timeout_seconds);
+    control.CancelWhen(given.should_cancel, given.cancel_user_data);
     ShortArray<Buffer> outputs(output_count);
     const auto run = [&] {
       return Execute(*model->program, buffers.items(), given.flags, output_buffers, control, outputs.items());

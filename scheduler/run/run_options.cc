@@ -8,8 +8,11 @@ RunControl::RunControl(double timeout_seconds, bool profiles)
     : timeout_(timeout_seconds), profiles_(profiles), start_(timeout_seconds > 0 || profiles ? Now() : 0) {}
 
 Status RunControl::CheckClosely() const {
-  if (cancelled_) return Cancelled("the run was cancelled");
-  return Now() - start_ > timeout_ ? TimedOut("the run passed its timeout of {} s", timeout_) : Ok();
+  if (cancelled_ || (should_cancel_ != nullptr && should_cancel_(cancel_data_) != 0)) {
+    return Cancelled("the run was cancelled");
+  }
+  const bool is_late = timeout_ > 0 && Now() - start_ > timeout_;
+  return is_late ? TimedOut("the run passed its timeout of {} s", timeout_) : Ok();
 }
 
 void RunControl::Record(ProfileEntry entry) {

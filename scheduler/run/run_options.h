@@ -29,8 +29,16 @@ class RunControl {
   explicit RunControl(double timeout_seconds = 0, bool profiles = false);
 
   void Cancel() { cancelled_ = true; }
+  // Before the run starts. A null `should_cancel` is never asked.
+  void CancelWhen(int32_t (*should_cancel)(void*), void* data) {
+    should_cancel_ = should_cancel;
+    cancel_data_ = data;
+  }
   // An error once the run should stop.
-  Status Check() const { return cancelled_.load(std::memory_order_relaxed) || timeout_ > 0 ? CheckClosely() : Ok(); }
+  Status Check() const {
+    const bool may_stop = cancelled_.load(std::memory_order_relaxed) || timeout_ > 0 || should_cancel_ != nullptr;
+    return may_stop ? CheckClosely() : Ok();
+  }
 
   bool profiles() const { return profiles_; }
   void Record(ProfileEntry entry);
@@ -43,6 +51,8 @@ class RunControl {
   const bool profiles_;
   const double start_;
   std::atomic<bool> cancelled_;
+  int32_t (*should_cancel_)(void*) = nullptr;
+  void* cancel_data_ = nullptr;
   std::mutex profile_mutex_;
   std::vector<ProfileEntry> profile_;
 };

@@ -347,6 +347,9 @@ typedef struct uf_run_options {
   /* For uf_model_start(): called once, when uf_run_wait() would no longer block. `error` is borrowed. */
   void (*on_done)(void* user_data, const uf_error* error);
   void* done_user_data;
+  /* Asked between kernels, perhaps on several threads at once, so it must be quick. Non-zero cancels the run. */
+  int32_t (*should_cancel)(void* user_data);
+  void* cancel_user_data;
 } uf_run_options;
 
 /* Runs the model on the calling thread and the runtime's. Inputs and outputs are in the model's order, and the counts
