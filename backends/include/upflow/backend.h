@@ -95,6 +95,16 @@ typedef struct ufb_option {
   const char* value;
 } ufb_option;
 
+/* Counts what a backend allocates by itself in its device's memory, such as scratch whose size `resize` cannot know,
+ * against the memory limit. Any thread may call it, but not inside open_device, close_device, allocate or deallocate. */
+typedef struct ufb_budget {
+  size_t struct_size;
+  void* context;
+  /* Call before allocating. Returns NULL, or the reason to refuse, which lives until this thread calls it again. */
+  const char* (*charge)(void* context, size_t size);
+  void (*refund)(void* context, size_t size);
+} ufb_budget;
+
 typedef struct ufb_device_request {
   size_t struct_size;
   const char* kind;
@@ -103,6 +113,7 @@ typedef struct ufb_device_request {
   const char* cache_folder;   /* For a vendor compiler's own cache; may not exist yet. "" if caching is off. */
   const ufb_option* options;  /* An unknown key is an error. */
   size_t option_count;
+  const ufb_budget* budget; /* Lives as long as the device. */
 } ufb_device_request;
 
 enum {
@@ -110,7 +121,9 @@ enum {
    * streams and events are not used. */
   UFB_DEVICE_IS_HOST = 1,
   /* The first launch of an instance must directly follow its resize, on the same thread. */
-  UFB_DEVICE_RESIZES_AT_LAUNCH = 2
+  UFB_DEVICE_RESIZES_AT_LAUNCH = 2,
+  /* The device and all that it has made work in the child of a fork() that interrupted none of its calls. */
+  UFB_DEVICE_SURVIVES_FORK = 4
 };
 
 /* The strings live as long as the device. */
