@@ -1,13 +1,19 @@
 cmake_minimum_required(VERSION 3.25)
+set(host_version "${CMAKE_PROJECT_VERSION}")
 project(upflow VERSION 0.1.0 LANGUAGES C CXX)
 
 option(UPFLOW_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(UPFLOW_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" ${PROJECT_IS_TOP_LEVEL})
+option(UPFLOW_BUILD_ONNXRUNTIME "Build the execution provider for ONNX Runtime" OFF)
 set(UPFLOW_SANITIZE "" CACHE STRING "A value for -fsanitize=, such as address,undefined or thread")
 
+if(NOT PROJECT_IS_TOP_LEVEL)
+  include(cmake/embedded.cmake)
+endif()
 include(cmake/toolchain.cmake)
 include(cmake/targets.cmake)
 
+include(third_party/system.cmake)
 add_subdirectory(third_party)
 add_subdirectory(graph)
 add_subdirectory(backends)

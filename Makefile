@@ -17,6 +17,8 @@ VENV ?=
 BUILD_PACKAGES := g++ cmake ninja-build ccache mold python3-venv dpkg-dev protobuf-compiler llvm-19-dev \
     zlib1g-dev libzstd-dev libtbb-dev libspdlog-dev libfmt-dev libcli11-dev nlohmann-json3-dev libxxhash-dev \
     libgtest-dev libgmock-dev
+TEST_PACKAGES := abigail-tools pkgconf
+PACKAGING_PACKAGES := file git libprotobuf-dev
 LINT_PACKAGES := git clang-format-22 clang-tidy-22
 
 LIGHT_PYTHON := $(or $(VENV),$(CACHE)/venv/test)/bin/python
@@ -32,7 +34,7 @@ export UPFLOW_MODELS_DIR ?= $(abspath $(CACHE)/models)
 export ORT_DISABLE_TELEMETRY := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: all packages configure demo test test-models sanitize bench lint format clean
+.PHONY: all packages configure demo onnxruntime deb test test-packages abi-baselines test-models sanitize bench lint format clean
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
 
@@ -43,15 +45,32 @@ packages:
 	@tools/install-packages $(BUILD_PACKAGES)
 
 configure: packages
-	cmake -S . -B $(BUILD) -G Ninja $(CMAKE_FLAGS)
+	cmake -S . -B $(BUILD) -G Ninja $(COMPONENTS) $(CMAKE_FLAGS)
 
 demo: configure
 	$(BUILD_TARGET) upflow_demo
 	$(BUILD)/bin/upflow-demo
 
+onnxruntime: configure
+	$(BUILD_TARGET) upflow_onnxruntime
+
+deb: all
+	@tools/install-packages file
+	cpack --config $(BUILD)/CPackConfig.cmake
+
 test: all $(LIGHT_ENVIRONMENT)
+	@tools/install-packages $(TEST_PACKAGES)
 	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure
 	$(LIGHT_PYTHON) -m pytest $(PYTEST_FLAGS)
+
+# Builds Upflow from scratch several times, and installs and removes its Debian package.
+test-packages: all $(HEAVY_ENVIRONMENT)
+	@tools/install-packages $(TEST_PACKAGES) $(PACKAGING_PACKAGES)
+	$(HEAVY_PYTHON) -m pytest tests/packaging $(PYTEST_FLAGS)
+
+abi-baselines: packages
+	@tools/install-packages $(TEST_PACKAGES)
+	python3 tests/abi/baselines.py
 
 test-models: all $(HEAVY_ENVIRONMENT)
 	$(HEAVY_PYTHON) -m pytest tests/models $(PYTEST_FLAGS)

@@ -36,6 +36,18 @@ function(upflow_export_only target pattern)
   set_property(TARGET ${target} APPEND PROPERTY LINK_DEPENDS "${script}")
 endfunction()
 
+# Names a library after the ABI version in its header: lib<target>.so.<major>.<minor>, with the major in its SONAME.
+function(upflow_version_by_abi target header)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${header}")
+  file(READ "${header}" text)
+  string(REGEX MATCH "#define UF_ABI_MAJOR ([0-9]+)\n#define UF_ABI_MINOR ([0-9]+)" text "${text}")
+  set_target_properties(${target} PROPERTIES SOVERSION ${CMAKE_MATCH_1})
+  # A wheel holds no links, and would get a copy under each name.
+  if(NOT SKBUILD)
+    set_target_properties(${target} PROPERTIES VERSION ${CMAKE_MATCH_1}.${CMAKE_MATCH_2})
+  endif()
+endfunction()
+
 # All that the library finds at run time.
 add_custom_target(upflow_backends)
 
