@@ -1,12 +1,13 @@
 upflow_library(upflow_scheduler
   SOURCES model.cc runtime.cc
           build/kernel.cc build/parallel_build.cc
-          cache/disk_cache.cc cache/file_digest.cc cache/plan_cache.cc cache/saved_plan.cc
+          cache/disk_cache.cc cache/file_digest.cc cache/plan_cache.cc cache/saved_plan.cc cache/whole_file.cc
           device/backend_error.cc device/backend_library.cc device/device.cc device/encoded_graph.cc
           eager/op.cc
           host/fork_guard.cc host/log.cc host/threads.cc
           memory/allocator.cc memory/buffer.cc memory/transfer.cc
           plan/compile.cc plan/grouping.cc plan/lowering.cc plan/placement.cc plan/plan.cc plan/weights.cc
+          precompiled/precompiled_model.cc precompiled/sections.cc
           queue/future.cc queue/task.cc queue/task_queue.cc
           run/arena_plan.cc run/execution.cc run/flow_graph.cc run/frame.cc run/input_check.cc run/launch.cc
           run/pipeline.cc run/program.cc run/record.cc run/replay.cc run/run_options.cc run/stages.cc

@@ -1,20 +1,17 @@
 #pragma once
 
 #include <memory>
-#include <span>
 #include <string>
 
+#include "scheduler/model_source.h"
 #include "scheduler/run/program.h"
 
 namespace upflow {
 
-struct ModelSource {
-  std::string path;  // If empty, `bytes` is the model.
-  std::span<const std::byte> bytes;
-  std::string external_data_dir;
-};
-
 // Loads, simplifies and compiles. Without `options.may_fuse` the passes are left out too.
-Result<std::unique_ptr<Program>> LoadModel(const ModelSource& source, const CompileOptions& options);
+Result<std::unique_ptr<Program>> LoadModel(const ModelSource& source, CompileOptions options);
+
+// Does the same, and writes the model with its kernels to `path`.
+Status PrecompileModel(const ModelSource& source, CompileOptions options, const std::string& path);
 
 }  // namespace upflow

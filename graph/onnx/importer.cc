@@ -104,16 +104,23 @@ class Importer {
     for (int i = 0; i < body.input_size(); ++i) {
       UF_RETURN_IF_ERROR(scope.Define(body.input(i), i < std::ssize(arguments) ? arguments[i] : kNoValue));
     }
+    const ValueId first_inner = std::ssize(graph_.values);
     UF_RETURN_IF_ERROR(AddNodes(body.node(), scope));
     for (int i = 0; i < call.output_size(); ++i) {
       if (call.output(i).empty()) continue;
       UF_ASSIGN_OR_RETURN(const ValueId result, scope.FindPresent(body.output(i)));
-      UF_RETURN_IF_ERROR(caller.Define(call.output(i), result));
+      UF_RETURN_IF_ERROR(Return(result, first_inner, call.output(i), caller));
     }
     return Ok();
   }
 
  private:
+  // A result that was made inside a function or a branch takes the name by which users know it.
+  Status Return(ValueId result, ValueId first_inner, const std::string& name, Scope& outer) {
+    if (result >= first_inner && !name.empty()) graph_.values[result].name = outer.prefix + name;
+    return outer.Define(name, result);
+  }
+
   std::vector<const proto::ValueInfoProto*> TrueInputs(const proto::GraphProto& message) const {
     std::unordered_set<std::string_view> constants;
     if (model_.inputs_list_constants) {
@@ -267,11 +274,12 @@ class Importer {
 
   Status InlineBranch(const proto::NodeProto& message, const proto::GraphProto& branch, Scope& outer) {
     Scope scope{outer.opsets, &outer, outer.depth + 1, outer.prefix};
+    const ValueId first_inner = std::ssize(graph_.values);
     UF_RETURN_IF_ERROR(AddInitializers(branch, scope));
     UF_RETURN_IF_ERROR(AddNodes(branch.node(), scope));
     for (int i = 0; i < message.output_size(); ++i) {
       UF_ASSIGN_OR_RETURN(const ValueId result, scope.FindPresent(branch.output(i).name()));
-      UF_RETURN_IF_ERROR(outer.Define(message.output(i), result));
+      UF_RETURN_IF_ERROR(Return(result, first_inner, message.output(i), outer));
     }
     return Ok();
   }

@@ -41,6 +41,13 @@ Result<Graph> LoadOnnxBytes(std::span<const std::byte> bytes, const std::string&
   return Import(model, onnx::RawDataSource(bytes, external_data_dir), external_locations);
 }
 
+Result<Graph> LoadOnnxFromMemory(std::string_view model, const std::map<std::string, std::string_view>& external_data) {
+  const std::span<const std::byte> bytes = std::as_bytes(std::span(model));
+  proto::ModelProto message;
+  UF_RETURN_IF_ERROR(onnx::ParseModel(bytes, message));
+  return Import(message, onnx::RawDataSource(bytes, external_data), nullptr);
+}
+
 Result<Graph> ExpandOnnxFunction(const Node& node, std::span<const Type> input_types) {
   proto::NodeProto call;
   call.set_name(node.name.empty() ? node.op : node.name);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <map>
 #include <span>
 #include <string>
 #include <vector>
@@ -19,6 +20,9 @@ Result<Graph> LoadOnnxFile(const std::string& path, const std::string& external_
 // The graph does not refer to `bytes`. An empty `external_data_dir` refuses external data.
 Result<Graph> LoadOnnxBytes(std::span<const std::byte> bytes, const std::string& external_data_dir = "",
                             std::vector<std::string>* external_locations = nullptr);
+
+// The same for a model whose external data is in memory too, by location.
+Result<Graph> LoadOnnxFromMemory(std::string_view model, const std::map<std::string, std::string_view>& external_data);
 
 // For a lone node that FindOp() does not know: the graph of its ONNX function body, given the types of its inputs (an
 // undefined dtype for an absent one). The graph's inputs are the present ones.

@@ -118,15 +118,21 @@ Result<SharedBytes> RawDataSource::GetEmbedded(const proto::TensorProto& tensor,
 
 Result<SharedBytes> RawDataSource::GetExternal(const proto::TensorProto& tensor, const std::string& location,
                                                size_t size, size_t element_size) {
+  UF_ASSIGN_OR_RETURN(const uint64_t offset, NumberEntry(tensor, "offset", 0));
+  UF_ASSIGN_OR_RETURN(const uint64_t length, NumberEntry(tensor, "length", size));
+  UF_RETURN_IF_ERROR(CheckLength(length, size));
+  if (external_in_memory_ != nullptr) {
+    const auto found = external_in_memory_->find(location);
+    if (found == external_in_memory_->end()) return InvalidModel("it is missing");
+    UF_RETURN_IF_ERROR(CheckRange(offset, size, found->second.size()));
+    return Copy(found->second.data() + offset, size);
+  }
   if (open_file_ == nullptr || location != open_location_) {
     UF_ASSIGN_OR_RETURN(const std::string path, Resolve(location));
     UF_ASSIGN_OR_RETURN(open_file_, File::Open(path));
     open_location_ = location;
     locations_.insert(location);
   }
-  UF_ASSIGN_OR_RETURN(const uint64_t offset, NumberEntry(tensor, "offset", 0));
-  UF_ASSIGN_OR_RETURN(const uint64_t length, NumberEntry(tensor, "length", size));
-  UF_RETURN_IF_ERROR(CheckLength(length, size));
   UF_RETURN_IF_ERROR(CheckRange(offset, size, open_file_->size()));
   const bool mappable = size >= kSmallestMapped && offset % element_size == 0;
   return mappable ? open_file_->Map(offset, size) : Read(*open_file_, offset, size);

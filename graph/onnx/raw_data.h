@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <map>
 #include <memory>
 #include <set>
 #include <span>
@@ -23,6 +24,8 @@ class RawDataSource {
   // An empty `folder` refuses external data.
   RawDataSource(std::span<const std::byte> model, std::string folder) : bytes_(model), folder_(std::move(folder)) {}
   RawDataSource(const File& model, std::string model_path, const std::string& folder);
+  RawDataSource(std::span<const std::byte> model, const std::map<std::string, std::string_view>& external)
+      : bytes_(model), external_in_memory_(&external) {}
 
   static bool HasRawData(const proto::TensorProto& tensor);
   // Exactly `size` bytes, aligned for elements of `element_size`.
@@ -39,6 +42,7 @@ class RawDataSource {
 
   const File* file_ = nullptr;
   std::span<const std::byte> bytes_;
+  const std::map<std::string, std::string_view>* external_in_memory_ = nullptr;
   std::string model_path_;
   std::string folder_;
   std::set<std::string> locations_;

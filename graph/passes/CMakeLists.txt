@@ -5,6 +5,7 @@ upflow_library(upflow_passes
     conv_rules.cc
     dead_code.cc
     expand_rules.cc
+    extra_outputs.cc
     folding.cc
     gelu_rules.cc
     identity_rules.cc

@@ -47,12 +47,24 @@ std::vector<uf_model::Port> PortsOf(const Graph& graph, const std::vector<Port>&
   return described;
 }
 
-Result<uf_model*> Load(const uf_device* device, ModelSource source, const uf_model_options& given) {
+// Completes `source` too.
+Result<CompileOptions> Prepare(const uf_device* device, const uf_model_options& given, ModelSource& source) {
   UF_REQUIRE(device);
-  Runtime& runtime = device->device->runtime();
-  UF_RETURN_IF_ERROR(runtime.fork_guard().Check());
-  UF_ASSIGN_OR_RETURN(const CompileOptions options, Decode(*device, given));
+  UF_RETURN_IF_ERROR(device->device->runtime().fork_guard().Check());
   source.external_data_dir = TextOf(given.external_data_dir);
+  source.may_be_precompiled = (given.flags & UF_MODEL_ALLOW_PRECOMPILED) != 0;
+  source.all_outputs = (given.flags & UF_MODEL_ALL_OUTPUTS) != 0;
+  UF_ASSIGN_OR_RETURN(const auto names, ArrayOf("extra_outputs", given.extra_outputs, given.extra_output_count));
+  for (const char* extra_output : names) {
+    UF_REQUIRE(extra_output);
+    source.extra_outputs.emplace_back(extra_output);
+  }
+  return Decode(*device, given);
+}
+
+Result<uf_model*> Load(const uf_device* device, ModelSource source, const uf_model_options& given) {
+  UF_ASSIGN_OR_RETURN(const CompileOptions options, Prepare(device, given, source));
+  Runtime& runtime = device->device->runtime();
   const std::string name = source.path.empty() ? "the model" : source.path;
   UF_ASSIGN_OR_RETURN(const std::shared_ptr<const Program> program, LoadModel(source, options).In("{}", name));
   const Graph& graph = program->plan().graph;
@@ -89,6 +101,16 @@ uf_error* uf_model_load_memory(uf_device* device, const void* data, size_t size,
   return Create(out_model, [&]() -> Result<uf_model*> {
     UF_ASSIGN_OR_RETURN(const auto bytes, ArrayOf("data", static_cast<const std::byte*>(data), size));
     return Load(device, {.bytes = bytes}, Widened(options));
+  });
+}
+
+uf_error* uf_model_compile(uf_device* device, const char* path, const uf_model_options* options, const char* out_path) {
+  return Call([&]() -> Status {
+    ModelSource source{.path = TextOf(path)};
+    if (source.path.empty()) return InvalidArgument("the model's path is empty");
+    UF_REQUIRE(out_path);
+    UF_ASSIGN_OR_RETURN(const CompileOptions decoded, Prepare(device, Widened(options), source));
+    return PrecompileModel(source, decoded, out_path).In("{}", source.path);
   });
 }
 

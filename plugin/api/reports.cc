@@ -1,6 +1,8 @@
 #include "plugin/api/reports.h"
 
+#include <map>
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "scheduler/runtime.h"
 
@@ -19,14 +21,43 @@ Json Describe(const Plan& plan, const KernelGraph& graph) {
     const Step& step = plan.steps[id];
     if (step.kind != StepKind::kKernel && step.kind != StepKind::kStructural) continue;
     const std::string runs_on = step.device != nullptr ? step.device->name() : "host";
-    kernels.push_back(
-        {{"node", plan.NameOf(step)}, {"ops", plan.OpsOf(step)}, {"recipe", step.recipe}, {"device", runs_on}});
+    Json outputs = Json::array();
+    for (const SlotId slot : step.outputs) {
+      if (slot != kNoSlot && !step.nodes.empty()) outputs.push_back(plan.graph.values[plan.slots[slot].value].name);
+    }
+    kernels.push_back({{"node", plan.NameOf(step)},
+                       {"ops", plan.OpsOf(step)},
+                       {"recipe", step.recipe},
+                       {"device", runs_on},
+                       {"outputs", std::move(outputs)}});
     if (device.empty() && step.device != nullptr) device = runs_on;
   }
   return {{"device", device.empty() ? "host" : device}, {"after", graph.after}, {"kernels", std::move(kernels)}};
 }
 
+Json WeightsOf(const Plan& plan) {
+  std::set<const void*> counted;
+  std::map<std::string, size_t> bytes;
+  for (const Slot& slot : plan.slots) {
+    if (slot.constant == nullptr || !counted.insert(slot.constant->data()).second) continue;
+    bytes[slot.space != nullptr ? slot.space->name() : "host"] += slot.constant->size();
+  }
+  Json weights = Json::array();
+  for (const auto& [memory, size] : bytes) weights.push_back({{"memory", memory}, {"bytes", size}});
+  return weights;
+}
+
 }  // namespace
+
+std::string CacheReport(const Runtime& runtime) {
+  const DiskCache& cache = runtime.cache();
+  const DiskCache::Usage entries = cache.UsageOfEntries();
+  return Spell({{"folder", cache.folder()},
+                {"limit", runtime.options().cache_limit},
+                {"entries", entries.files},
+                {"bytes", entries.bytes},
+                {"vendor_bytes", cache.UsageOfVendors().bytes}});
+}
 
 std::string DevicesReport(Runtime& runtime) {
   Json report = Json::array();
@@ -41,7 +72,7 @@ std::string DevicesReport(Runtime& runtime) {
 }
 
 std::string PlanReport(const Plan& plan) {
-  Json report{{"kernel_graphs", Json::array()}, {"fallbacks", Json::array()}};
+  Json report{{"kernel_graphs", Json::array()}, {"fallbacks", Json::array()}, {"weights", WeightsOf(plan)}};
   for (const KernelGraph& graph : plan.kernel_graphs) report["kernel_graphs"].push_back(Describe(plan, graph));
   for (const Fallback& fallback : plan.fallbacks) {
     report["fallbacks"].push_back(

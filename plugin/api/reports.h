@@ -10,6 +10,7 @@
 namespace upflow::api {
 
 std::string DevicesReport(Runtime& runtime);
+std::string CacheReport(const Runtime& runtime);
 std::string PlanReport(const Plan& plan);
 std::string ProfileReport(const std::vector<ProfileEntry>& profile);
 

@@ -63,6 +63,22 @@ uf_error* uf_runtime_list_devices(uf_runtime* runtime, uf_bytes** out_json) {
   });
 }
 
+uf_error* uf_runtime_describe_cache(uf_runtime* runtime, uf_bytes** out_json) {
+  return Create(out_json, [&]() -> Result<uf_bytes*> {
+    UF_REQUIRE(runtime);
+    UF_RETURN_IF_ERROR(runtime->runtime->fork_guard().Check());
+    return new uf_bytes{CacheReport(*runtime->runtime)};
+  });
+}
+
+uf_error* uf_runtime_clear_cache(uf_runtime* runtime) {
+  return Call([&]() -> Status {
+    UF_REQUIRE(runtime);
+    UF_RETURN_IF_ERROR(runtime->runtime->fork_guard().Check());
+    return runtime->runtime->cache().Clear();
+  });
+}
+
 uf_error* uf_device_open(uf_runtime* runtime, const char* name, const uf_option* options, size_t option_count,
                          uf_device** out_device) {
   return Create(out_device, [&]() -> Result<uf_device*> {

@@ -33,8 +33,8 @@ Result<std::shared_ptr<Storage>> Compile(const BuildRequest& request) {
 
 }  // namespace
 
-ParallelBuild::ParallelBuild(Runtime& runtime, BuildStats& stats, OnProgress on_progress)
-    : runtime_(runtime), stats_(stats), on_progress_(std::move(on_progress)), start_(Now()) {}
+ParallelBuild::ParallelBuild(Runtime& runtime, BuildStats& stats, OnProgress on_progress, KernelBundle* bundle)
+    : runtime_(runtime), stats_(stats), on_progress_(std::move(on_progress)), bundle_(bundle), start_(Now()) {}
 
 std::vector<Result<KernelPtr>> ParallelBuild::Run(std::span<const BuildRequest> requests) {
   const double start = Now();
@@ -86,8 +86,7 @@ void ParallelBuild::RunJobs(std::span<Job* const> jobs) {
       lock.unlock();
       if (job.result) usleep(kRetryMicroseconds);
       const double start = Now() - start_;
-      job.result =
-          Guarded([&] { return job.request->device->kernels().FindOrMake(job.key, [&] { return Make(job); }); });
+      job.result = Guarded([&] { return FindOrMake(job); });
       const double end = Now() - start_;
       lock.lock();
       // The backend has put it off, as it needs code that another call is making.
@@ -109,18 +108,31 @@ void ParallelBuild::RunJobs(std::span<Job* const> jobs) {
   (void)work(0);
 }
 
+Result<KernelPtr> ParallelBuild::FindOrMake(Job& job) const {
+  // A kernel that is loaded already no longer has its artifact.
+  if (bundle_ != nullptr && bundle_->is_collecting()) return Make(job);
+  return job.request->device->kernels().FindOrMake(job.key, [&] { return Make(job); });
+}
+
 Result<KernelPtr> ParallelBuild::Make(Job& job) const {
   const BuildRequest& request = *job.request;
-  if (const std::optional<std::string> artifact = runtime_.cache().Read(job.key)) {
+  const auto load = [&](std::string_view artifact) {
+    Result<KernelPtr> kernel = Load(request, artifact);
+    if (kernel.ok() && bundle_ != nullptr) bundle_->Offer(job.key, artifact);
+    return kernel;
+  };
+  std::optional<std::string> stored = bundle_ != nullptr ? bundle_->Find(job.key) : std::nullopt;
+  if (!stored) stored = runtime_.cache().Read(job.key);
+  if (stored) {
     job.outcome = BuildOutcome::kCached;
-    Result<KernelPtr> kernel = Load(request, *artifact);
+    Result<KernelPtr> kernel = load(*stored);
     if (kernel.ok()) return kernel;
     runtime_.log().Write(LogLevel::kWarning, "rebuilding the cached kernel {}: {}", request.ops, kernel.status());
   }
   job.outcome = BuildOutcome::kBuilt;
   UF_ASSIGN_OR_RETURN(const std::shared_ptr<Storage> storage, Compile(request));
   const std::string_view artifact(static_cast<const char*>(storage->data()), storage->size());
-  UF_ASSIGN_OR_RETURN(KernelPtr kernel, Load(request, artifact));
+  UF_ASSIGN_OR_RETURN(KernelPtr kernel, load(artifact));
   runtime_.cache().Write(job.key, artifact);
   return kernel;
 }

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "scheduler/build/kernel.h"
+#include "scheduler/build/kernel_bundle.h"
 #include "scheduler/device/encoded_graph.h"
 
 namespace upflow {
@@ -43,10 +44,12 @@ struct BuildProgress {
 
 using OnProgress = std::function<void(const BuildProgress&)>;
 
-// Gets each distinct kernel once: from the device's table, from the disk cache, or from the backend's compiler.
+// Gets each distinct kernel once: from the device's table, from a bundle, from the disk cache, or from the backend's
+// compiler.
 class ParallelBuild {
  public:
-  ParallelBuild(Runtime& runtime, BuildStats& stats, OnProgress on_progress);
+  // `bundle` may be null.
+  ParallelBuild(Runtime& runtime, BuildStats& stats, OnProgress on_progress, KernelBundle* bundle);
 
   // One result for each request. A later call reuses the results of earlier ones, failures too.
   std::vector<Result<KernelPtr>> Run(std::span<const BuildRequest> requests);
@@ -64,11 +67,13 @@ class ParallelBuild {
   };
 
   void RunJobs(std::span<Job* const> jobs);
+  Result<KernelPtr> FindOrMake(Job& job) const;
   Result<KernelPtr> Make(Job& job) const;
 
   Runtime& runtime_;
   BuildStats& stats_;
   const OnProgress on_progress_;
+  KernelBundle* const bundle_;
   const double start_;
   std::map<std::pair<Device*, Digest>, Job> jobs_;
   std::vector<Digest> keys_;

@@ -5,12 +5,13 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <cstdlib>
 #include <cstring>
 #include <ctime>
 #include <filesystem>
 #include <vector>
+
+#include "scheduler/cache/whole_file.h"
 
 namespace upflow {
 namespace {
@@ -18,7 +19,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr uint64_t kFormat = 0x3130'4548'4341'4655;  // "UFACHE01"
-constexpr std::string_view kUnfinished = ".partial.";
 constexpr time_t kHour = 3600;
 
 struct Header {
@@ -39,21 +39,23 @@ File OpenEntry(const std::string& path, struct stat& facts) {
   return file;
 }
 
-// The page cache takes its page size from the writes, and kernels read weights faster from huge pages.
-bool WriteInHugePages(const File& file, std::span<const std::string_view> parts) {
-  constexpr size_t kHugePage = size_t{2} << 20;
-  std::string page;
-  for (std::string_view part : parts) {
-    while (!part.empty()) {
-      const size_t taken = std::min(part.size(), kHugePage - page.size());
-      page.append(part.substr(0, taken));
-      part.remove_prefix(taken);
-      if (page.size() < kHugePage) break;
-      if (!file.Write(page.data(), page.size())) return false;
-      page.clear();
-    }
+// Of the regular files at any depth. One that vanishes meanwhile is left out.
+DiskCache::Usage UsageOf(const std::string& folder) {
+  DiskCache::Usage usage;
+  std::error_code error;
+  for (fs::recursive_directory_iterator file(folder, error); file != fs::end(file); file.increment(error)) {
+    struct stat facts{};
+    if (lstat(file->path().c_str(), &facts) != 0 || !S_ISREG(facts.st_mode)) continue;
+    ++usage.files;
+    usage.bytes += facts.st_size;
   }
-  return file.Write(page.data(), page.size());
+  return usage;
+}
+
+// The folder is the user's choice, and may have held an "entries" of theirs.
+bool IsNamedLikeAnEntry(const std::string& name) {
+  const std::string key = name.substr(0, name.find(kUnfinished));
+  return key.size() == 2 * sizeof(Digest) && key.find_first_not_of("0123456789abcdef") == std::string::npos;
 }
 
 }  // namespace
@@ -63,10 +65,11 @@ DiskCache::DiskCache(const std::string& folder, uint64_t limit, const Log& log) 
   std::error_code ignored;
   folder_ = fs::absolute(folder, ignored);
   entries_ = folder_ + "/entries";
+  vendors_ = folder_ + "/upflow-vendors";
 }
 
 std::string DiskCache::VendorFolder(std::string_view device_kind) const {
-  return enabled() ? fmt::format("{}/vendor/{}", folder_, device_kind) : "";
+  return enabled() ? fmt::format("{}/{}", vendors_, device_kind) : "";
 }
 
 std::string DiskCache::PathOf(const Digest& key) const { return fmt::format("{}/{}", entries_, key); }
@@ -100,24 +103,17 @@ File DiskCache::OpenFile(const Digest& key) const {
 }
 
 bool DiskCache::WriteFile(const Digest& key, std::span<const std::string_view> parts) const {
-  const std::string path = PathOf(key);
   std::error_code ignored;
   fs::create_directories(folder_, ignored);
   mkdir(entries_.c_str(), S_IRWXU);
-  std::string temporary = fmt::format("{}{}XXXXXX", path, kUnfinished);
-  const File file(mkostemp(temporary.data(), O_CLOEXEC));
-
-  if (file.is_open() && WriteInHugePages(file, parts) && rename(temporary.c_str(), path.c_str()) == 0) {
+  const Status status = WriteWholeFile(PathOf(key), parts, FileUse::kCacheEntry);
+  if (status.ok()) {
     for (const std::string_view part : parts) written_ += part.size();
-    return true;
-  }
-  const std::string cause = std::generic_category().message(errno);
-  if (file.is_open()) unlink(temporary.c_str());
-  if (!has_warned_.exchange(true)) {
+  } else if (!has_warned_.exchange(true)) {
     log_.Write(LogLevel::kWarning, "cannot write to the cache in {} ({}), so the next start will build again", folder_,
-               cause);
+               status.message());
   }
-  return false;
+  return status.ok();
 }
 
 void DiskCache::Evict() const {
@@ -133,7 +129,7 @@ void DiskCache::Evict() const {
   std::error_code error;
   for (fs::directory_iterator file(entries_, error); file != fs::directory_iterator(); file.increment(error)) {
     struct stat facts{};
-    if (lstat(file->path().c_str(), &facts) != 0) continue;
+    if (!IsNamedLikeAnEntry(file->path().filename()) || lstat(file->path().c_str(), &facts) != 0) continue;
     if (file->path().filename().native().find(kUnfinished) == std::string::npos) {
       entries.push_back(
           {{facts.st_atim.tv_sec, facts.st_atim.tv_nsec}, static_cast<uint64_t>(facts.st_size), file->path()});
@@ -148,6 +144,23 @@ void DiskCache::Evict() const {
     unlink(entry.path.c_str());
     total -= entry.size;
   }
+}
+
+DiskCache::Usage DiskCache::UsageOfEntries() const { return UsageOf(entries_); }
+DiskCache::Usage DiskCache::UsageOfVendors() const { return UsageOf(vendors_); }
+
+Status DiskCache::Clear() const {
+  std::vector<fs::path> paths{vendors_};
+  std::error_code error;
+  for (fs::directory_iterator file(entries_, error); file != fs::directory_iterator(); file.increment(error)) {
+    if (IsNamedLikeAnEntry(file->path().filename())) paths.push_back(file->path());
+  }
+  const auto has_failed = [&] { return error && error != std::errc::no_such_file_or_directory; };
+  while (!has_failed() && !paths.empty()) {
+    fs::remove_all(paths.back(), error);
+    paths.pop_back();
+  }
+  return has_failed() ? InvalidArgument("cannot clear the cache in {}: {}", folder_, error.message()) : Ok();
 }
 
 std::string DefaultCacheFolder() {

@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "graph/base/digest.h"
+#include "graph/base/status.h"
 #include "scheduler/host/file.h"
 #include "scheduler/host/log.h"
 
@@ -17,6 +18,11 @@ namespace upflow {
 // and is checked against its digest when read. No failure here is an error; it only costs time.
 class DiskCache {
  public:
+  struct Usage {
+    uint64_t files = 0;
+    uint64_t bytes = 0;
+  };
+
   // An empty `folder` turns it off.
   DiskCache(const std::string& folder, uint64_t limit, const Log& log);
 
@@ -35,11 +41,17 @@ class DiskCache {
   // whole folder, it happens after the first write, and then only when a 64th of the limit has been written.
   void Evict() const;
 
+  const std::string& folder() const { return folder_; }
+  Usage UsageOfEntries() const;
+  Usage UsageOfVendors() const;
+  Status Clear() const;
+
  private:
   std::string PathOf(const Digest& key) const;
 
   std::string folder_;
   std::string entries_;
+  std::string vendors_;
   const uint64_t limit_;
   const Log& log_;
   mutable std::atomic<uint64_t> written_;

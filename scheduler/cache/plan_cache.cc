@@ -71,13 +71,11 @@ std::optional<Digest> PlanCache::KeyOfModel() const {
       source_.path.empty() ? DigestOf(source_.bytes) : DigestOfFile(source_.path, cache_);
   const std::optional<Digest> code = device.runtime().DigestOfCode();
   if (!model || !code) return std::nullopt;
-  return DigestOf(fmt::format("plan {} {} {} {} {} {} {}", *model, *code, options_.may_fall_back, options_.may_fuse,
-                              device.runtime().threads().count(), device.identity(), device.info().build_identity));
-}
-
-std::string PlanCache::PathOfExternal(const std::string& location) const {
-  if (!source_.external_data_dir.empty()) return source_.external_data_dir + "/" + location;
-  return source_.path.empty() ? "" : source_.path.substr(0, source_.path.rfind('/') + 1) + location;
+  std::string key = fmt::format("plan {} {} {} {} {} {} {} {}", *model, *code, options_.may_fall_back,
+                                options_.may_fuse, source_.all_outputs, device.runtime().threads().count(),
+                                device.identity(), device.info().build_identity);
+  for (const std::string& name : source_.extra_outputs) key += fmt::format(" {}", DigestOf(name));
+  return DigestOf(key);
 }
 
 std::unique_ptr<const Plan> PlanCache::Load() const {
@@ -90,9 +88,9 @@ std::unique_ptr<const Plan> PlanCache::Load() const {
 }
 
 Result<std::unique_ptr<const Plan>> PlanCache::Restore(std::string_view entry) const {
-  SavedPlan saved = Deserialize(entry);
+  UF_ASSIGN_OR_RETURN(SavedPlan saved, Deserialize(entry));
   for (const SavedPlan::ExternalFile& file : saved.external_files) {
-    if (DigestOfFile(PathOfExternal(file.location), cache_) != file.digest)
+    if (DigestOfFile(source_.PathOfExternal(file.location), cache_) != file.digest)
       return NotFound("{} has changed", file.location);
   }
   const File file = cache_.OpenFile(KeyOfWeights(*key_));
@@ -137,8 +135,8 @@ void PlanCache::Save(const Plan& plan, const Decisions& decisions,
   if (!Serialize(saved) || KeyOfModel() != key_) return;
   for (const std::string& location : external_locations) {
     struct stat facts{};
-    const std::optional<Digest> digest = DigestOfFile(PathOfExternal(location), cache_);
-    if (!digest || stat(PathOfExternal(location).c_str(), &facts) != 0 || facts.st_ctime >= start_) return;
+    const std::optional<Digest> digest = DigestOfFile(source_.PathOfExternal(location), cache_);
+    if (!digest || stat(source_.PathOfExternal(location).c_str(), &facts) != 0 || facts.st_ctime >= start_) return;
     saved.external_files.push_back({location, *digest});
   }
   if (!cache_.WriteFile(KeyOfWeights(*key_), parts)) return;

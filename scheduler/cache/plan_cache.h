@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "scheduler/cache/disk_cache.h"
-#include "scheduler/model.h"
+#include "scheduler/model_source.h"
 #include "scheduler/plan/compile.h"
 
 namespace upflow {
@@ -24,7 +24,6 @@ class PlanCache {
 
  private:
   std::optional<Digest> KeyOfModel() const;
-  std::string PathOfExternal(const std::string& location) const;
   Result<std::unique_ptr<const Plan>> Restore(std::string_view entry) const;
 
   const ModelSource& source_;

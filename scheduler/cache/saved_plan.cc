@@ -13,6 +13,8 @@ class Archive {
 
   std::optional<std::string> Written() && { return is_complete_ ? std::optional(std::move(written_)) : std::nullopt; }
 
+  bool is_read_whole() const { return is_complete_ && unread_.empty(); }
+
   template <class... Fields>
   void operator()(Fields&... fields) {
     (Field(fields), ...);
@@ -25,8 +27,21 @@ class Archive {
       written_.append(static_cast<const char*>(data), size);
       return;
     }
-    unread_.copy(static_cast<char*>(data), size);
-    unread_ = unread_.substr(size);
+    if (Holds(size)) unread_.remove_prefix(unread_.copy(static_cast<char*>(data), size));
+  }
+
+  // Whether that many bytes are left to read. If not, nothing more is read.
+  bool Holds(size_t size) {
+    if (is_reading_ && size > unread_.size()) Fail();
+    return !is_reading_ || is_complete_;
+  }
+
+  void Fail() { is_complete_ = false; }
+
+  void Field(bool& value) {
+    uint8_t byte = value ? 1 : 0;
+    Field(byte);
+    value = byte != 0;
   }
 
   template <class T>
@@ -40,6 +55,7 @@ class Archive {
   void Field(List& list) {
     size_t size = list.size();
     Field(size);
+    if (!Holds(size)) return;
     list.resize(size);
     if constexpr (std::is_trivially_copyable_v<typename List::value_type>) {
       Bytes(list.data(), size * sizeof list[0]);
@@ -60,7 +76,10 @@ class Archive {
     if (!is_reading_) dim.Encode(words);
     Field(words);
     std::span<const int64_t> unread(words);
-    if (is_reading_) dim = Dim::Decode(unread).value();
+    if (!is_reading_) return;
+    const std::optional<Dim> decoded = Dim::Decode(unread);
+    if (!decoded) return Fail();
+    dim = *decoded;
   }
 
   void Field(Tensor& tensor) {
@@ -68,13 +87,15 @@ class Archive {
     Extents dims = tensor.dims();
     bool has_data = tensor.data() != nullptr;
     (*this)(dtype, dims, has_data);
+    if (dtype == DType::kString) return Fail();
     if (is_reading_) {
-      const std::shared_ptr<void> data(has_data ? operator new(CountOf(dims) * SizeOf(dtype)) : nullptr,
+      const Result<size_t> size = ByteSize(dtype, dims);
+      if (!size.ok() || !Holds(has_data ? *size : 0)) return Fail();
+      const std::shared_ptr<void> data(has_data ? operator new(*size) : nullptr,
                                        [](void* bytes) { operator delete(bytes); });
       tensor = Tensor(dtype, std::move(dims), data.get(), data);
     }
     if (has_data) Bytes(tensor.mutable_data(), tensor.byte_size());
-    if (dtype == DType::kString) is_complete_ = false;
   }
 
   template <size_t kIndex = 0>
@@ -97,7 +118,7 @@ class Archive {
     for (Attributes::Entry& entry : entries) attributes.Set(entry.name, std::move(entry.value));
   }
 
-  void Field(std::shared_ptr<const Graph>& /*body*/) { is_complete_ = false; }
+  void Field(std::shared_ptr<const Graph>& /*body*/) { Fail(); }
   void Field(Type& type) { (*this)(type.dtype, type.shape, type.contents, type.kind); }
   void Field(Value& value) { (*this)(value.name, value.type, value.constant); }
   void Field(Node& node) {
@@ -127,10 +148,11 @@ std::optional<std::string> Serialize(SavedPlan& plan) {
   return std::move(archive).Written();
 }
 
-SavedPlan Deserialize(std::string_view bytes) {
+Result<SavedPlan> Deserialize(std::string_view bytes) {
   SavedPlan plan;
   Archive archive(bytes);
   archive(plan);
+  if (!archive.is_read_whole()) return InvalidModel("it is damaged");
   return plan;
 }
 

@@ -33,7 +33,7 @@ struct SavedPlan {
 
 // Nothing if the graph has bodies or string constants.
 std::optional<std::string> Serialize(SavedPlan& plan);
-// For bytes that this very library wrote, as the cache key and the entry's digest ensure.
-SavedPlan Deserialize(std::string_view bytes);
+// Checks the encoding, not the meaning: the cache key and the entry's digest ensure that this very library wrote it.
+Result<SavedPlan> Deserialize(std::string_view bytes);
 
 }  // namespace upflow

@@ -15,7 +15,7 @@ namespace {
 Result<Lowering> BuildKernels(const CompileOptions& options, Decisions& decisions, Plan& plan) {
   Placement& placement = decisions.placement;
   Runtime& runtime = options.device->runtime();
-  ParallelBuild build(runtime, *options.stats, options.on_progress);
+  ParallelBuild build(runtime, *options.stats, options.on_progress, options.bundle.get());
   while (true) {
     UF_ASSIGN_OR_RETURN(Lowering lowering, Lower(placement, plan));
     const std::vector<Result<KernelPtr>> kernels = build.Run(lowering.requests);
@@ -55,6 +55,10 @@ Status MakeStructuralOps(const CompileOptions& options, const Placement& placeme
     const Node& node = plan.graph.nodes[step.nodes[0]];
     if (placement.roles[step.nodes[0]] == NodeRole::kDeferred) {
       step.structural = std::make_shared<Op>(node, options);
+      if (options.bundle == nullptr || !options.bundle->is_collecting()) continue;
+      options.device->runtime().log().Write(
+          LogLevel::kWarning,
+          "{} cannot be precompiled, as its structure is unknown until it runs; it will need the compiler", node);
     } else {
       UF_ASSIGN_OR_RETURN(step.structural, MakeStructuralOp(node, context).In("{}", node));
     }

@@ -21,6 +21,7 @@ struct CompileOptions {
   bool may_defer = true;  // Whether a kernel's build may wait for the run.
   std::shared_ptr<BuildStats> stats = std::make_shared<BuildStats>();
   OnProgress on_progress;
+  std::shared_ptr<KernelBundle> bundle;
 
   const std::shared_ptr<Device>& DeviceFor(const Node& node) const {
     for (const Rule& rule : rules) {

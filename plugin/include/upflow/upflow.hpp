@@ -77,6 +77,8 @@ template <>
 inline constexpr int32_t kDType<int32_t> = UF_INT32;
 template <>
 inline constexpr int32_t kDType<int64_t> = UF_INT64;
+template <>
+inline constexpr int32_t kDType<uint64_t> = UF_UINT64;
 
 using Dims = std::vector<int64_t>;
 
@@ -111,6 +113,10 @@ class Runtime : public Handle<uf_runtime, uf_runtime_release> {
     return detail::Create<Runtime>(uf_runtime_create, detail::Sized(options));
   }
   std::string ListDevices() const { return std::string(detail::Create<Bytes>(uf_runtime_list_devices, get()).view()); }
+  std::string DescribeCache() const {
+    return std::string(detail::Create<Bytes>(uf_runtime_describe_cache, get()).view());
+  }
+  void ClearCache() const { Check(uf_runtime_clear_cache(get())); }
 };
 
 class Device : public Handle<uf_device, uf_device_release> {
@@ -179,8 +185,9 @@ class Tensor : public Handle<uf_tensor, uf_tensor_release> {
   }
   template <typename T>
   std::vector<T> Download() const {
+    const uf_tensor_info info = Describe();
     size_t count = 1;
-    for (const int64_t extent : dims()) count *= static_cast<size_t>(extent);
+    for (size_t axis = 0; axis < info.rank; ++axis) count *= static_cast<size_t>(info.dims[axis]);
     std::vector<T> elements(count);
     Check(uf_tensor_download(get(), kDType<T>, elements.data(), count * sizeof(T)));
     return elements;
@@ -231,6 +238,11 @@ class Model : public Handle<uf_model, uf_model_release> {
   static Model FromMemory(const Device& device, std::string_view bytes, uf_model_options options = {}) {
     return detail::Create<Model>(uf_model_load_memory, device.get(), bytes.data(), bytes.size(),
                                  detail::Sized(options));
+  }
+
+  static void Compile(const Device& device, const std::string& path, const std::string& out_path,
+                      uf_model_options options = {}) {
+    Check(uf_model_compile(device.get(), path.c_str(), detail::Sized(options), out_path.c_str()));
   }
 
   size_t input_count() const { return uf_model_input_count(get()); }

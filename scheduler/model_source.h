@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace upflow {
+
+// Where a model comes from, and which of its values are wanted besides its outputs.
+struct ModelSource {
+  std::string path;  // If empty, `bytes` is the model.
+  std::span<const std::byte> bytes;
+  std::string external_data_dir;
+  bool may_be_precompiled = false;
+  std::vector<std::string> extra_outputs;
+  bool all_outputs = false;
+
+  // Empty if no folder is known.
+  std::string PathOfExternal(const std::string& location) const {
+    if (!external_data_dir.empty()) return external_data_dir + "/" + location;
+    return path.empty() ? "" : path.substr(0, path.rfind('/') + 1) + location;
+  }
+};
+
+}  // namespace upflow
