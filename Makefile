@@ -16,8 +16,8 @@ VENV ?=
 
 BUILD_PACKAGES := g++ cmake ninja-build ccache mold python3-venv dpkg-dev protobuf-compiler llvm-19-dev \
     zlib1g-dev libzstd-dev libtbb-dev libspdlog-dev libfmt-dev libcli11-dev nlohmann-json3-dev libxxhash-dev \
-    libgtest-dev libgmock-dev
-TEST_PACKAGES := abigail-tools pkgconf
+    libminizip-dev libgtest-dev libgmock-dev
+TEST_PACKAGES := abigail-tools graphviz pkgconf
 PACKAGING_PACKAGES := file git libprotobuf-dev
 LINT_PACKAGES := git clang-format-22 clang-tidy-22
 

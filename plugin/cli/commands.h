@@ -3,6 +3,7 @@
 // What the command line can ask for. Each command returns the exit status, or throws.
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -37,11 +38,14 @@ struct Request {
   ModelFlags loading;
   std::string model;
   std::vector<Assignment> input_files, output_files, shapes;
-  std::vector<std::string> input_folders, output_folders, case_folders;
+  std::vector<std::string> input_folders, output_folders, case_folders, fetched;
   double seconds = 1;
-  std::string trace;
+  std::optional<double> tolerance;
+  std::string trace, picture, precompiled;
   std::string report = "upflow-selftest.txt";
   bool scaled = false;
+  bool list_tensors = false;
+  bool clear_cache = false;
   bool json = false;
 };
 
@@ -52,6 +56,9 @@ int Bench(const Request& request);
 int Profile(const Request& request);
 int Test(const Request& request);
 int Inspect(const Request& request);
+int Verify(const Request& request);
+int Compile(const Request& request);
+int Cache(const Request& request);
 int Devices(const Request& request);
 int Selftest(const Request& request);
 

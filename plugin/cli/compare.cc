@@ -15,17 +15,25 @@ double RelativeTolerance(int32_t dtype) {
   return dtype == UF_BFLOAT16 ? 0x1p-6 : 1e-3;
 }
 
+double LargestFinite(const std::vector<double>& values) {
+  double largest = 0;
+  for (const double value : values) largest = std::isfinite(value) ? std::max(largest, std::abs(value)) : largest;
+  return largest;
+}
+
+// Equal infinities, and two NaNs, are no distance apart.
+double Distance(double got, double expected) {
+  if (got == expected || (std::isnan(got) && std::isnan(expected))) return 0;
+  return std::isnan(got - expected) ? INFINITY : std::abs(got - expected);
+}
+
 std::string FloatDifference(const std::vector<double>& got, const std::vector<double>& expected, double relative,
                             bool scaled) {
-  double largest = 0;
-  for (const double value : expected) largest = std::isfinite(value) ? std::max(largest, std::abs(value)) : largest;
-  const double absolute = scaled ? relative * largest : 1e-5;
+  const double absolute = scaled ? relative * LargestFinite(expected) : 1e-5;
   size_t wrong = 0, first = 0;
   for (size_t i = 0; i < got.size(); ++i) {
-    const bool close = std::isfinite(expected[i])
-                           ? std::abs(got[i] - expected[i]) <= absolute + relative * std::abs(expected[i])
-                           : got[i] == expected[i] || (std::isnan(got[i]) && std::isnan(expected[i]));
-    if (!close && wrong++ == 0) first = i;
+    const double allowed = std::isfinite(expected[i]) ? absolute + relative * std::abs(expected[i]) : 0;
+    if (Distance(got[i], expected[i]) > allowed && wrong++ == 0) first = i;
   }
   if (wrong == 0) return "";
   return fmt::format("{} of {} values differ; element {} is {:g}, expected {:g}", wrong, got.size(), first, got[first],
@@ -50,6 +58,31 @@ std::string Difference(const uf::Tensor& got, const uf::Tensor& expected, bool s
   }
   const bool equal = dtype == UF_STRING ? Strings(got) == Strings(expected) : RawBytes(got) == RawBytes(expected);
   return equal ? "" : "the values differ";
+}
+
+Drift DriftOf(const uf::Tensor& got, const uf::Tensor& expected, std::optional<double> tolerance) {
+  const auto unmeasured = [&] {
+    const std::string fault = Difference(got, expected, /*scaled=*/true);
+    return fault.empty() ? Drift() : Drift{INFINITY, INFINITY, fault};
+  };
+  if (!expected || IsSequence(expected) || TypeText(got) != TypeText(expected)) return unmeasured();
+  const int32_t dtype = expected.Describe().dtype;
+  if (dtype == UF_STRING || dtype == UF_COMPLEX64 || dtype == UF_COMPLEX128) return unmeasured();
+
+  const std::vector<double> actual = got.Download<double>(), wanted = expected.Download<double>();
+  Drift drift;
+  size_t worst = 0;
+  for (size_t i = 0; i < actual.size(); ++i) {
+    if (Distance(actual[i], wanted[i]) > drift.error) drift.error = Distance(actual[worst = i], wanted[i]);
+  }
+  if (drift.error > 0) drift.relative_error = drift.error / LargestFinite(wanted);
+  const double allowed = IsFloat(dtype) ? tolerance.value_or(RelativeTolerance(dtype)) : 0;
+  // A double hides differences between large integers.
+  if (drift.relative_error <= allowed) return IsFloat(dtype) ? drift : unmeasured();
+  drift.fault = fmt::format(
+      "element {} is {:g}, expected {:g}: an error of {:.3g}, or {:.3g} of the largest value, where {:g} is allowed",
+      worst, actual[worst], wanted[worst], drift.error, drift.relative_error, allowed);
+  return drift;
 }
 
 }  // namespace upflow::cli

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "upflow/upflow.hpp"
@@ -10,5 +11,14 @@ namespace upflow::cli {
 // 0.1% (two units in the last place for 16-bit types) plus 1e-5. `scaled` replaces the 1e-5 with that same fraction of
 // the largest expected value.
 std::string Difference(const uf::Tensor& got, const uf::Tensor& expected, bool scaled);
+
+struct Drift {
+  double error = 0;           // The largest difference between two elements. Infinite if the types or shapes differ.
+  double relative_error = 0;  // As a fraction of the largest expected magnitude.
+  std::string fault;          // Empty if that is within the tolerance.
+};
+
+// `tolerance` bounds the relative error of floats; by default it is the fraction above. All else must be equal.
+Drift DriftOf(const uf::Tensor& got, const uf::Tensor& expected, std::optional<double> tolerance);
 
 }  // namespace upflow::cli

@@ -5,7 +5,9 @@
 
 #include "plugin/cli/files.h"
 #include "plugin/cli/npy.h"
+#include "plugin/cli/npz.h"
 #include "plugin/cli/refuse.h"
+#include "plugin/cli/text.h"
 
 namespace upflow::cli {
 namespace {
@@ -18,6 +20,21 @@ NamedValue ParsePb(int32_t kind, std::string_view bytes) {
   NamedValue parsed;
   parsed.value = uf::Tensor::ParseOnnx(kind, bytes, &parsed.name);
   return parsed;
+}
+
+std::vector<NamedValue> ArraysOf(const std::string& path) {
+  const std::string bytes = ReadFile(path);
+  return Within(path, [&] { return ParseNpz(bytes); });
+}
+
+NamedValue OneArrayOf(const std::string& path, std::string_view name) {
+  const std::vector<NamedValue> arrays = ArraysOf(path);
+  std::string names;
+  for (const NamedValue& array : arrays) {
+    if (array.name == name || arrays.size() == 1) return array;
+    names += fmt::format(" \"{}\"", array.name);
+  }
+  Refuse("{} has no array \"{}\", only:{}", path, name, names);
 }
 
 // The port that the file's own name selects.
@@ -66,9 +83,13 @@ uf::Tensor MakeUp(const uf_port_info& port, const uf::Dims& dims) {
 
 }  // namespace
 
-ValueFile::ValueFile(std::string path) : path_(std::move(path)) {
+ValueFile::ValueFile(std::string path, std::string_view array_name) : path_(std::move(path)) {
+  if (path_.ends_with(".npz")) {
+    as_tensor_ = OneArrayOf(path_, array_name);
+    return;
+  }
   const bool is_npy = path_.ends_with(".npy");
-  if (!is_npy && !path_.ends_with(".pb")) Refuse("{}: expected a .npy or a .pb file", path_);
+  if (!is_npy && !path_.ends_with(".pb")) Refuse("{}: expected a .npy, a .npz or a .pb file", path_);
   const std::string bytes = ReadFile(path_);
   if (is_npy) {
     as_tensor_ = NamedValue{.value = Within(path_, [&] { return ParseNpy(bytes); })};
@@ -82,16 +103,25 @@ ValueFile::ValueFile(std::string path) : path_(std::move(path)) {
 }
 
 NamedValue ValueFile::Read(int32_t kind) const {
-  if (as_tensor_ && (kind == UF_KIND_TENSOR || path_.ends_with(".npy"))) return *as_tensor_;
+  if (as_tensor_ && (kind == UF_KIND_TENSOR || !path_.ends_with(".pb"))) return *as_tensor_;
   const std::string bytes = ReadFile(path_);
   return Within(path_, [&] { return ParsePb(kind, bytes); });
 }
 
-InputSet::InputSet(const std::string& folder, const std::vector<Assignment>& named) {
-  if (!folder.empty()) {
-    for (const auto& [number, path] : ListNumbered(folder, "input_", ".pb")) numbered_.emplace_back(number, path);
+InputSet::InputSet(const std::string& source, const std::vector<Assignment>& named) {
+  if (source.ends_with(".npz")) {
+    for (const NamedValue& array : ArraysOf(source)) {
+      // numpy.savez names positional arguments so.
+      if (array.name == fmt::format("arr_{}", numbered_.size())) {
+        numbered_.emplace_back(numbered_.size(), ValueFile(source, array));
+      } else {
+        named_.emplace_back(array.name, ValueFile(source, array));
+      }
+    }
+  } else if (!source.empty()) {
+    for (const auto& [number, path] : ListNumbered(source, "input_", ".pb")) numbered_.emplace_back(number, path);
   }
-  for (const auto& [name, path] : named) named_.emplace_back(name, path);
+  for (const auto& [name, path] : named) named_.emplace_back(name, ValueFile(path, name));
 }
 
 uf::Tensors InputSet::Given(const Ports& ports) const {
@@ -137,7 +167,7 @@ uf::Tensors InputSet::BindOrMakeUp(const uf::Model& model, const std::vector<Ass
     if (inputs[i] || (!IsRequired(port) && !chosen[i])) continue;
     inputs[i] = Within(fmt::format("input \"{}\"", port.name),
                        [&] { return MakeUp(port, chosen[i] ? *chosen[i] : SmallestShape(port)); });
-    if (!chosen[i]) fmt::print(stderr, "upflow: note: made up \"{}\" as {}\n", port.name, TypeText(inputs[i]));
+    if (!chosen[i]) Print(stderr, "upflow: note: made up \"{}\" as {}\n", port.name, TypeText(inputs[i]));
   }
   return inputs;
 }

@@ -10,16 +10,14 @@
 
 namespace upflow::cli {
 
-struct NamedValue {
-  std::string name;
-  uf::Tensor value;
-};
-
-// A .npy or .pb file. What a .pb file holds depends on the port that it is for, so only a plain tensor can be read
-// before the model is loaded.
+// A .npy, .npz or .pb file. What a .pb file holds depends on the port that it is for, so only a plain tensor can be
+// read before the model is loaded.
 class ValueFile {
  public:
-  explicit ValueFile(std::string path);
+  // Of a .npz file it takes the array of that name, or the only one.
+  explicit ValueFile(std::string path, std::string_view array_name = "");
+  // An array that has been read from the .npz file at `path`.
+  ValueFile(std::string path, NamedValue array) : path_(std::move(path)), as_tensor_(std::move(array)) {}
   NamedValue Read(int32_t kind) const;
   const std::string& path() const { return path_; }
 
@@ -31,8 +29,8 @@ class ValueFile {
 // The inputs of one run. Files are read on construction, so that a wrong path is reported before a long build.
 class InputSet {
  public:
-  // `folder` may be empty. A `named` file takes the place of the folder's.
-  InputSet(const std::string& folder, const std::vector<Assignment>& named);
+  // `source` is a folder, a .npz file, or empty. A `named` file takes the place of one from there.
+  InputSet(const std::string& source, const std::vector<Assignment>& named);
 
   // In the model's order. Inputs that have a default, and optional ones, may be absent.
   uf::Tensors Bind(const uf::Model& model) const;

@@ -4,6 +4,7 @@
 #include <cstdio>
 
 #include "plugin/cli/commands.h"
+#include "plugin/cli/text.h"
 #include "upflow/upflow.h"
 
 namespace upflow::cli {
@@ -46,13 +47,17 @@ void AddBackendFlags(CLI::App& command, RuntimeFlags& flags) {
   command.add_flag("-v,--verbose", flags.verbosity, "Log what the runtime does; twice for detail");
 }
 
+void AddCacheFolder(CLI::App& command, RuntimeFlags& flags) {
+  command.add_option("--cache-dir", flags.cache_dir, "Where built kernels are kept; \"\" turns the cache off")
+      ->type_name("DIR")
+      ->each([&flags](const std::string&) { flags.has_cache_dir = true; });
+}
+
 void AddRuntimeFlags(CLI::App& command, RuntimeFlags& flags) {
   command.add_option("--threads", flags.threads, "Threads for kernels and for building them (default: all cores)")
       ->type_name("N")
       ->check(NotNegative());
-  command.add_option("--cache-dir", flags.cache_dir, "Where built kernels are kept; \"\" turns the cache off")
-      ->type_name("DIR")
-      ->each([&flags](const std::string&) { flags.has_cache_dir = true; });
+  AddCacheFolder(command, flags);
   command.add_option("--memory-limit", flags.memory_limit, "Limit on each device's tensors, such as 4096 or 512MiB")
       ->type_name("BYTES")
       ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true).description(""))
@@ -84,20 +89,24 @@ void AddModelFlags(CLI::App& command, Request& request) {
 }
 
 void AddModel(CLI::App& command, Request& request) {
-  command.add_option("MODEL", request.model, "An ONNX file")->type_name("")->required();
+  command.add_option("MODEL", request.model, "An ONNX file, or a precompiled .upflow one")->type_name("")->required();
 }
 
 CLI::Option* AddInputs(CLI::App& command, Request& request) {
   AddModel(command, request);
-  AddAssignments(command, "--input", request.input_files, "NAME=FILE", "One input, from a .npy or .pb file");
-  return AddRepeated(command, "--inputs", request.input_folders, "DIR", "A folder of input_N.pb files");
+  AddAssignments(command, "--input", request.input_files, "NAME=FILE", "One input, from a .npy, .npz or .pb file");
+  return AddRepeated(command, "--inputs", request.input_folders, "DIR", "A folder of input_N.pb files, or a .npz file");
 }
 
 void AddJson(CLI::App& command, Request& request) { command.add_flag("--json", request.json, "Print JSON"); }
 
-void AddTimingFlags(CLI::App& command, Request& request) {
+void AddOneInputSet(CLI::App& command, Request& request) {
   AddInputs(command, request)->expected(1);
   AddAssignments(command, "--shape", request.shapes, "NAME=DIMS", "The shape of a made-up input, such as x=1,128");
+}
+
+void AddTimingFlags(CLI::App& command, Request& request) {
+  AddOneInputSet(command, request);
   command.add_option("--seconds", request.seconds, "How long to repeat the run (default: 1)")
       ->type_name("S")
       ->check(NotNegative());
@@ -106,7 +115,10 @@ void AddTimingFlags(CLI::App& command, Request& request) {
 
 void DescribeRun(CLI::App& command, Request& request) {
   AddInputs(command, request);
-  AddAssignments(command, "--output", request.output_files, "NAME=FILE", "Write one output to a .npy or .pb file");
+  AddAssignments(command, "--output", request.output_files, "NAME=FILE",
+                 "Write one output or intermediate tensor to a .npy or .pb file");
+  AddRepeated(command, "--fetch", request.fetched, "NAME", "Treat this intermediate tensor as one more output");
+  AddJson(command, request);
   AddRepeated(command, "--outputs", request.output_folders, "DIR", "Write output_N.pb here; one for each --inputs");
   AddModelFlags(command, request);
   command.callback([&request] {
@@ -138,8 +150,35 @@ void DescribeTest(CLI::App& command, Request& request) {
   AddModelFlags(command, request);
 }
 
-void DescribeInspect(CLI::App& command, Request& request) {
+void DescribeVerify(CLI::App& command, Request& request) {
+  AddOneInputSet(command, request);
+  command
+      .add_option("--tolerance", request.tolerance,
+                  "The error allowed, as a fraction of a tensor's largest value (default: 0.001)")
+      ->type_name("FRACTION")
+      ->check(NotNegative());
+  AddJson(command, request);
+  AddModelFlags(command, request);
+}
+
+void DescribeCompile(CLI::App& command, Request& request) {
   AddModel(command, request);
+  command.add_option("-o,--output", request.precompiled, "Where to write it (default: MODEL with the ending .upflow)")
+      ->type_name("FILE");
+  AddJson(command, request);
+  AddModelFlags(command, request);
+}
+
+void DescribeCache(CLI::App& command, Request& request) {
+  command.add_flag("--clear", request.clear_cache, "Delete what it holds");
+  AddCacheFolder(command, request.runtime);
+  AddJson(command, request);
+}
+
+void DescribeInspect(CLI::App& command, Request& request) {
+  AddOneInputSet(command, request);
+  command.add_flag("--tensors", request.list_tensors, "Also list the intermediate tensors");
+  command.add_option("--picture", request.picture, "Draw the flow graph into a .svg or .dot file")->type_name("FILE");
   AddJson(command, request);
   AddModelFlags(command, request);
 }
@@ -160,6 +199,7 @@ void DescribeSelftest(CLI::App& command, Request& request) {
       .add_option("--timeout", request.loading.timeout_seconds, "Stop a check that is silent for longer (default: 600)")
       ->type_name("SECONDS")
       ->check(NotNegative());
+  AddJson(command, request);
 }
 
 struct Command {
@@ -188,10 +228,22 @@ constexpr Command kCommands[] = {
      "  upflow test tests/cases --device ascend-emu\n"
      "  upflow test my_model/ --scaled --no-fallback",
      DescribeTest, Test},
-    {"inspect", "Show a model's inputs, outputs, kernel graphs and fallbacks",
+    {"inspect", "Show a model's inputs, outputs, kernel graphs, fallbacks and memory",
      "  upflow inspect model.onnx --device ascend-emu\n"
-     "  upflow inspect model.onnx --place /vision/=ascend --device cpu --json",
+     "  upflow inspect model.onnx --place /vision/=ascend --device cpu --picture flow.svg",
      DescribeInspect, Inspect},
+    {"verify", "Run a device beside the reference, and name the first node that drifts",
+     "  upflow verify model.onnx --inputs inputs.npz --device ascend\n"
+     "  upflow verify model.onnx --shape image=1,3,224,224 --no-optimize --tolerance 1e-5",
+     DescribeVerify, Verify},
+    {"compile", "Write one file with a model and its kernels, which loads with no compiler",
+     "  upflow compile model.onnx\n"
+     "  upflow compile model.onnx --device cpu --option target=avx2 -o avx2.upflow",
+     DescribeCompile, Compile},
+    {"cache", "Show or clear the cache of kernels and plans",
+     "  upflow cache\n"
+     "  upflow cache --clear",
+     DescribeCache, Cache},
     {"devices", "List the devices, and why any cannot be opened",
      "  upflow devices\n"
      "  upflow devices --backend ./libupflow_backend_mine.so",
@@ -235,7 +287,7 @@ int main(int argc, char** argv) {
     if (std::fflush(stdout) == 0) return status;
     std::perror("upflow: error: cannot write to standard output");
   } catch (const std::exception& error) {
-    std::fprintf(stderr, "upflow: error: %s\n", error.what());
+    upflow::cli::Print(stderr, "upflow: error: {}\n", error.what());
   }
   return upflow::cli::kFailure;
 }

@@ -9,6 +9,7 @@
 #include "plugin/cli/refuse.h"
 #include "plugin/cli/session.h"
 #include "plugin/cli/stopwatch.h"
+#include "plugin/cli/text.h"
 
 namespace upflow::cli {
 namespace {
@@ -118,19 +119,19 @@ Json ToJson(const Rows& rows, bool by_node) {
 
 void PrintTable(const Rows& rows, bool by_node, const Peak& peak, const Session& session) {
   const double total_us = Total(rows).duration_us;
-  fmt::print("{:>9} {:>6} {:>8} {:>5} {:>7} {:>5} {:>6}  {:<11} {}\n", "us", "share", "GFLOP/s", "peak", "GB/s", "peak",
-             "calls", "device", by_node ? "kernel" : "operators");
+  Print("{:>9} {:>6} {:>8} {:>5} {:>7} {:>5} {:>6}  {:<11} {}\n", "us", "share", "GFLOP/s", "peak", "GB/s", "peak",
+        "calls", "device", by_node ? "kernel" : "operators");
   for (const Row& row : rows) {
     const bool on_host = session.ComputesOnHost(row.device);
     const auto of_peak = [&](double rate, double best) {
       return on_host ? fmt::format("{:.0f}%", 100 * rate / best) : "-";
     };
-    fmt::print("{:9.1f} {:5.1f}% {:8.1f} {:>5} {:7.1f} {:>5} {:6}  {:<11} {}{}\n", row.duration_us,
-               total_us > 0 ? 100 * row.duration_us / total_us : 0, row.gflops(), of_peak(row.gflops(), peak.gflops),
-               row.gigabytes_per_second(), of_peak(row.gigabytes_per_second(), peak.gigabytes_per_second), row.launches,
-               row.device, row.ops, by_node ? fmt::format("  {}  {}", row.node, row.recipe) : "");
+    Print("{:9.1f} {:5.1f}% {:8.1f} {:>5} {:7.1f} {:>5} {:6}  {:<11} {}{}\n", row.duration_us,
+          total_us > 0 ? 100 * row.duration_us / total_us : 0, row.gflops(), of_peak(row.gflops(), peak.gflops),
+          row.gigabytes_per_second(), of_peak(row.gigabytes_per_second(), peak.gigabytes_per_second), row.launches,
+          row.device, row.ops, by_node ? fmt::format("  {}  {}", row.node, row.recipe) : "");
   }
-  fmt::print("\n");
+  Print("\n");
 }
 
 }  // namespace
@@ -152,18 +153,17 @@ int Profile(const Request& request) {
   }
   if (request.json) {
     const Json host = {{"threads", peak.threads}, {"gflops", peak.gflops}, {"gb_per_s", peak.gigabytes_per_second}};
-    fmt::print("{}", JsonText({{"total_us", total.duration_us},
-                               {"host_peak", host},
-                               {"groups", ToJson(groups, /*by_node=*/false)},
-                               {"kernels", ToJson(kernels, /*by_node=*/true)}}));
+    PrintJson({{"total_us", total.duration_us},
+               {"host_peak", host},
+               {"groups", ToJson(groups, /*by_node=*/false)},
+               {"kernels", ToJson(kernels, /*by_node=*/true)}});
     return kSuccess;
   }
   PrintTable(kernels, /*by_node=*/true, peak, session);
   PrintTable(groups, /*by_node=*/false, peak, session);
-  fmt::print("{} launches took {:.3f} ms at {:.1f} GFLOP/s.\n", total.launches, total.duration_us / 1e3,
-             total.gflops());
-  fmt::print("The host's peak on {} threads: {:.0f} GFLOP/s, and {:.1f} GB/s from main memory (caches exceed that).\n",
-             peak.threads, peak.gflops, peak.gigabytes_per_second);
+  Print("{} launches took {:.3f} ms at {:.1f} GFLOP/s.\n", total.launches, total.duration_us / 1e3, total.gflops());
+  Print("The host's peak on {} threads: {:.0f} GFLOP/s, and {:.1f} GB/s from main memory (caches exceed that).\n",
+        peak.threads, peak.gflops, peak.gigabytes_per_second);
   return kSuccess;
 }
 

@@ -9,9 +9,11 @@
 
 #include "plugin/cli/commands.h"
 #include "plugin/cli/files.h"
+#include "plugin/cli/json.h"
 #include "plugin/cli/refuse.h"
 #include "plugin/cli/session.h"
 #include "plugin/cli/suite.h"
+#include "plugin/cli/text.h"
 
 namespace upflow::cli {
 namespace {
@@ -24,14 +26,16 @@ constexpr size_t kFailuresOnScreen = 5;
 // Saved as it grows, so that an interrupted run leaves what it had found.
 class Report {
  public:
-  explicit Report(std::string path) : path_(std::move(path)) {}
+  Report(std::string path, std::FILE* screen) : path_(std::move(path)), screen_(screen) {}
+
+  const Json& suites() const { return suites_; }
 
   void AddFact(std::string_view name, std::string_view value) { summary_ += fmt::format("{}: {}\n", name, value); }
 
   void Announce(std::string_view name, std::string_view value) {
     AddFact(name, value);
-    fmt::print("{}: {}\n", name, value);
-    std::fflush(stdout);
+    Print(screen_, "{}: {}\n", name, value);
+    std::fflush(screen_);
   }
 
   // Returns whether no check failed.
@@ -52,8 +56,9 @@ class Report {
       if (verdict == Verdict::kSkip) ++skipped;
       if (verdict == Verdict::kFail && ++failed <= kFailuresOnScreen) first_failures += "\n  " + headline;
     }
-    Announce(title, fmt::format("{} passed, {} failed, {} skipped{}", checks.size() - failed - skipped, failed, skipped,
-                                first_failures));
+    const size_t passed = checks.size() - failed - skipped;
+    suites_.push_back({{"name", title}, {"passed", passed}, {"failed", failed}, {"skipped", skipped}});
+    Announce(title, fmt::format("{} passed, {} failed, {} skipped{}", passed, failed, skipped, first_failures));
     Save("unfinished");
     return failed == 0;
   }
@@ -66,6 +71,8 @@ class Report {
 
  private:
   std::string path_, summary_, details_;
+  std::FILE* screen_;
+  Json suites_ = Json::array();
 };
 
 void DescribeSetting(const Request& request, Report& report) {
@@ -121,7 +128,7 @@ bool RunSuites(const Request& request, Report& report) {
 }  // namespace
 
 int Selftest(const Request& request) {
-  Report report(request.report);
+  Report report(request.report, request.json ? stderr : stdout);
   DescribeSetting(request, report);
   report.Save("unfinished");
   bool passed = false;
@@ -129,10 +136,14 @@ int Selftest(const Request& request) {
     passed = RunSuites(request, report);
   } catch (const uf::Error& error) {
     report.AddFact("Error", error.what());
-    fmt::print(stderr, "upflow: error: {}\n", error.what());
+    Print(stderr, "upflow: error: {}\n", error.what());
   }
   report.Save(passed ? "passed" : "FAILED");
-  fmt::print("{}. The report is in {}\n", passed ? "Passed" : "Failed", request.report);
+  if (request.json) {
+    PrintJson({{"passed", passed}, {"suites", report.suites()}, {"report", request.report}});
+  } else {
+    Print("{}. The report is in {}\n", passed ? "Passed" : "Failed", request.report);
+  }
   return passed ? kSuccess : kFailure;
 }
 

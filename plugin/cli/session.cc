@@ -6,6 +6,8 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "plugin/cli/text.h"
+
 namespace upflow::cli {
 namespace {
 
@@ -19,7 +21,8 @@ bool StderrIsTerminal() {
 void PrintLog(void* /*user_data*/, int32_t level, const char* message) {
   constexpr const char* kLevels[] = {"debug", "info", "warning", "error"};
   std::fprintf(stderr, "%supflow: %s: %s\n", StderrIsTerminal() ? kClearLine : "",
-               kLevels[std::clamp<int32_t>(level, UF_LOG_DEBUG, UF_LOG_ERROR) - UF_LOG_DEBUG], message);
+               kLevels[std::clamp<int32_t>(level, UF_LOG_DEBUG, UF_LOG_ERROR) - UF_LOG_DEBUG],
+               Printable(message).c_str());
 }
 
 // Leaves the line empty however the build ends.
@@ -46,12 +49,25 @@ class ProgressBar {
   bool shown_ = false;
 };
 
+std::vector<const char*> Borrow(const std::vector<std::string>& texts) {
+  std::vector<const char*> pointers;
+  pointers.reserve(texts.size());
+  for (const std::string& text : texts) pointers.push_back(text.c_str());
+  return pointers;
+}
+
+uf_model_options ModelOptions(const ModelFlags& flags, const std::vector<uf_placement>& placements, ProgressBar& bar) {
+  return {.flags = flags.switches,
+          .placements = placements.data(),
+          .placement_count = placements.size(),
+          .on_progress = StderrIsTerminal() ? ProgressBar::Update : nullptr,
+          .progress_user_data = &bar};
+}
+
 }  // namespace
 
 uf::Runtime CreateRuntime(const RuntimeFlags& flags) {
-  std::vector<const char*> backends;
-  backends.reserve(flags.backends.size());
-  for (const std::string& path : flags.backends) backends.push_back(path.c_str());
+  const std::vector<const char*> backends = Borrow(flags.backends);
   return uf::Runtime::Create({.threads = flags.threads,
                               .flags = flags.switches,
                               .cache_dir = flags.has_cache_dir ? flags.cache_dir.c_str() : nullptr,
@@ -74,14 +90,31 @@ Session::Session(const Request& request) : flags_(request.loading), runtime_(Cre
   }
 }
 
-uf::Model Session::Load(const std::string& path) const {
+uf::Model Session::Load(const std::string& path, const std::vector<std::string>& extra_outputs) const {
   ProgressBar bar;
-  return uf::Model::Load(device(), path,
-                         {.flags = flags_.switches,
-                          .placements = placements_.data(),
-                          .placement_count = placements_.size(),
-                          .on_progress = StderrIsTerminal() ? ProgressBar::Update : nullptr,
-                          .progress_user_data = &bar});
+  const std::vector<const char*> names = Borrow(extra_outputs);
+  uf_model_options options = ModelOptions(flags_, placements_, bar);
+  options.extra_outputs = names.data();
+  options.extra_output_count = names.size();
+  return uf::Model::Load(device(), path, options);
+}
+
+void Session::Compile(const std::string& path, const std::string& out_path) const {
+  ProgressBar bar;
+  uf::Model::Compile(device(), path, out_path, ModelOptions(flags_, placements_, bar));
+}
+
+uf::Model Session::LoadReference(const std::string& path) const {
+  return uf::Model::Load(uf::Device::Open(runtime_, "reference"), path,
+                         {.flags = UF_MODEL_NO_OPTIMIZE | UF_MODEL_ALL_OUTPUTS});
+}
+
+std::map<std::string, uf_memory_stats> Session::MemoryUse() const {
+  std::map<std::string, uf_memory_stats> use{{"host", uf::Device::Open(runtime_, "reference").Memory()}};
+  for (const auto& [spelling, device] : devices_) {
+    if (!ComputesOnHost(device.name())) use[device.name()] = device.Memory();
+  }
+  return use;
 }
 
 bool Session::ComputesOnHost(const std::string& device_name) const {

@@ -18,7 +18,12 @@ class Session {
   explicit Session(const Request& request);
 
   // On a terminal, shows the kernel build as a bar.
-  uf::Model Load(const std::string& path) const;
+  uf::Model Load(const std::string& path, const std::vector<std::string>& extra_outputs = {}) const;
+  void Compile(const std::string& path, const std::string& out_path) const;
+  // On the reference backend, with no pass, and with the result of every node as an output.
+  uf::Model LoadReference(const std::string& path) const;
+  // By memory: "host", or a device's name.
+  std::map<std::string, uf_memory_stats> MemoryUse() const;
   uf_run_options run_options() const { return {.timeout_seconds = flags_.timeout_seconds}; }
   const uf::Device& device() const { return devices_.at(flags_.device); }
   // False for a chosen device with memory of its own. Fallbacks compute on the host.

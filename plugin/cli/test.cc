@@ -8,6 +8,7 @@
 #include "plugin/cli/json.h"
 #include "plugin/cli/refuse.h"
 #include "plugin/cli/session.h"
+#include "plugin/cli/text.h"
 
 namespace upflow::cli {
 namespace {
@@ -59,7 +60,7 @@ int Test(const Request& request) {
   size_t passed = 0;
   for (const fs::path& folder : cases) {
     const std::string name = folder.filename();
-    if (request.runtime.verbosity > 0) fmt::print(stderr, "upflow: info: case {}\n", name);
+    if (request.runtime.verbosity > 0) Print(stderr, "upflow: info: case {}\n", name);
     Verdict verdict;
     try {
       verdict = Check(session, folder, request.scaled);
@@ -70,11 +71,11 @@ int Test(const Request& request) {
     if (verdict.status == "pass") {
       ++passed;
     } else if (!request.json) {
-      fmt::print("{}: {}: {}\n", name, verdict.status, verdict.detail);
+      Print("{}: {}: {}\n", name, verdict.status, verdict.detail);
       std::fflush(stdout);
     }
   }
-  fmt::print("{}", request.json ? JsonText(report) : fmt::format("{} of {} cases pass\n", passed, cases.size()));
+  request.json ? PrintJson(report) : Print("{} of {} cases pass\n", passed, cases.size());
   return passed == cases.size() ? kSuccess : kFailure;
 }
 

@@ -20,10 +20,9 @@ std::string List(size_t count, size_t shown, Text text) {
 }
 
 template <typename T>
-std::string FirstIntegers(const uf::Tensor& tensor, int32_t dtype, size_t count) {
-  std::vector<T> values(count);
-  uf::Check(uf_tensor_download(tensor.get(), dtype, values.data(), count * sizeof(T)));
-  return List(count, kShownElements, [&](size_t i) { return std::to_string(values[i]); });
+std::string FirstIntegers(const uf::Tensor& tensor) {
+  const std::vector<T> values = tensor.Download<T>();
+  return List(values.size(), kShownElements, [&](size_t i) { return std::to_string(values[i]); });
 }
 
 std::string Statistics(const std::vector<double>& values) {
@@ -57,8 +56,7 @@ std::string Elements(const uf::Tensor& tensor) {
   if (IsFloat(dtype)) {
     text = List(count, kShownElements, [&](size_t i) { return fmt::format("{:g}", values[i]); });
   } else {  // A double would round 64-bit integers.
-    text = dtype == UF_UINT64 ? FirstIntegers<uint64_t>(tensor, UF_UINT64, count)
-                              : FirstIntegers<int64_t>(tensor, UF_INT64, count);
+    text = dtype == UF_UINT64 ? FirstIntegers<uint64_t>(tensor) : FirstIntegers<int64_t>(tensor);
   }
   if (count > kShownElements) text += "\n  " + Statistics(values);
   return text;

@@ -12,6 +12,11 @@ namespace upflow::cli {
 
 using Ports = std::vector<uf_port_info>;
 
+struct NamedValue {
+  std::string name;
+  uf::Tensor value;
+};
+
 Ports InputsOf(const uf::Model& model);
 Ports OutputsOf(const uf::Model& model);
 // `role` is "input" or "output". A wrong name is refused with the right ones.

@@ -70,7 +70,7 @@ def test_a_wrong_input(upflow, tmp_path, name):
         (["--input", "image=absent.npy"], ["absent.npy", "No such file"]),
         (["--input", "image=photo.png"], ["photo.png", ".npy"]),
         (["--inputs", "absent"], ["absent", "No such file"]),
-        ([*SAMPLE, "--output", "logits=y.npy"], ['"logits"', '"probabilities"']),
+        ([*SAMPLE, "--output", "logits=y.npy"], ['"logits"', "inspect --tensors"]),
         ([*SAMPLE, "--outputs", MODEL], ["cannot create the folder"]),
         ([*SAMPLE, "--device", "abacus"], ["abacus", "cpu"]),
         ([*SAMPLE, "--option", "colour=red"], ["colour"]),

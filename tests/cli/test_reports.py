@@ -12,9 +12,13 @@ MODEL = DIGITS / "model.onnx"
 SAMPLE = ("--inputs", DIGITS / "test_data_set_0")
 
 
-@pytest.mark.parametrize("command", ["run", "bench", "profile", "test", "inspect", "devices", "selftest"])
+@pytest.mark.parametrize(
+    "command", ["run", "bench", "profile", "test", "inspect", "verify", "compile", "cache", "devices", "selftest"]
+)
 def test_help_has_examples(upflow, command):
-    assert f"Examples:\n  upflow {command}" in upflow(command, "--help").stdout
+    text = upflow(command, "--help").stdout
+    assert f"Examples:\n  upflow {command}" in text
+    assert "--json" in text
 
 
 def test_devices_lists_every_kind(upflow):

@@ -109,3 +109,35 @@ def test_a_failure_in_a_later_pair_leaves_no_outputs(upflow, write_model, write_
     )
     assert str(bad) in message
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_npz_arrays_are_matched_by_name_or_by_position(upflow, write_model, tmp_path, save):
+    model, path = write_model(SUBTRACT), tmp_path / "x.npz"
+    a, b = np.array([5, 7], ">f4"), np.array([1, 2], np.float32)
+
+    def difference(*flags):
+        return upflow.json("run", model, *flags)[0][0]["value"]["elements"]
+
+    save(path, b=b, a=a)
+    assert difference("--inputs", path) == difference("--input", f"a={path}", "--input", f"b={path}") == [4, 5]
+    save(path, a, b)
+    assert difference("--inputs", path) == [4, 5]
+    assert '"arr_0" "arr_1"' in upflow.refusal("run", model, "--input", f"a={path}")
+    save(path, only=a)
+    assert difference("--input", f"a={path}", "--input", f"b={path}") == [0, 0]
+
+
+def test_a_damaged_npz_is_refused(upflow, write_model, tmp_path):
+    path = tmp_path / "x.npz"
+    np.savez(path, a=np.full(64, 1.5, np.float32), b=np.zeros(64, np.float32))
+    whole = path.read_bytes()
+    for contents in (b"", b"1,2", whole[:-30], whole.replace(np.float32(1.5).tobytes(), b"\0\0\0\0", 1)):
+        path.write_bytes(contents)
+        assert "x.npz" in upflow.refusal("run", write_model(SUBTRACT), "--inputs", path)
+
+
+def test_json_keeps_integers_exact(upflow, write_model):
+    model = write_model("() => (int64[1] y) <int64[1] x = {9007199254740993}> { y = Neg(x) }")
+    [[output]] = upflow.json("run", model)
+    assert output["value"] == {"dtype": "int64", "shape": [1], "elements": [-9007199254740993]}

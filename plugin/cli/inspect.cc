@@ -1,0 +1,162 @@
+#include <algorithm>
+#include <map>
+
+#include "plugin/cli/commands.h"
+#include "plugin/cli/files.h"
+#include "plugin/cli/inputs.h"
+#include "plugin/cli/json.h"
+#include "plugin/cli/picture.h"
+#include "plugin/cli/refuse.h"
+#include "plugin/cli/session.h"
+#include "plugin/cli/text.h"
+
+namespace upflow::cli {
+namespace {
+
+constexpr double kDefaultTimeoutSeconds = 10;
+constexpr size_t kPortsInPicture = 8;
+
+Json PortsJson(const Ports& ports) {
+  Json list = Json::array();
+  for (const uf_port_info& port : ports) {
+    list.push_back({{"name", port.name}, {"type", TypeText(port)}, {"has_default", port.has_default != 0}});
+  }
+  return list;
+}
+
+// Workspaces and offsets are planned for real shapes, when those first repeat. So this runs the model twice.
+Json PlannedMemory(const Request& request, const Session& session, const uf::Model& model, const uf::Tensors& inputs) {
+  const std::map<std::string, uf_memory_stats> before = session.MemoryUse();
+  uf_run_options options = session.run_options();
+  if (request.loading.timeout_seconds == 0) options.timeout_seconds = kDefaultTimeoutSeconds;
+  for (int run = 0; run < 2; ++run) model.Run(inputs, options);
+  Json arenas = Json::array();
+  for (const auto& [memory, after] : session.MemoryUse()) {
+    const uint64_t kept = after.live_bytes - std::min(after.live_bytes, before.at(memory).live_bytes);
+    if (kept > 0) arenas.push_back({{"memory", memory}, {"bytes", kept}});
+  }
+  return arenas;
+}
+
+void AddPlannedMemory(const Request& request, const Session& session, const uf::Model& model, Json& report) {
+  const InputSet input_set = ReadInputSets(request).front();
+  try {
+    report["arenas"] = PlannedMemory(request, session, model, input_set.BindOrMakeUp(model, request.shapes));
+  } catch (const uf::Error& error) {
+    // Inputs that the user chose should work. The rest of the report is of use even if made-up ones do not.
+    if (!request.shapes.empty() || !request.input_files.empty() || !request.input_folders.empty()) throw;
+    report["arenas"] = nullptr;
+    Print(stderr, "upflow: note: arenas are unknown, as made-up inputs fail; pass --shape or --inputs: {}\n",
+          error.what());
+  }
+}
+
+std::vector<std::string> PortLines(const Json& ports) {
+  std::vector<std::string> lines;
+  for (const Json& port : ports) {
+    lines.push_back(fmt::format("{}: {}{}", Text(port, "name"), Text(port, "type"),
+                                port.at("has_default") ? " (has a default)" : ""));
+  }
+  return lines;
+}
+
+// A fused kernel shows as its operators joined by +.
+std::vector<std::string> KernelLines(const Json& graph) {
+  std::map<std::string, int> counts;
+  for (const Json& kernel : graph.at("kernels")) ++counts[Text(kernel, "device") + ": " + Text(kernel, "ops")];
+  if (counts.empty()) return {"only copies"};
+  std::vector<std::string> lines;
+  lines.reserve(counts.size());
+  for (const auto& [kernel, count] : counts) lines.push_back(fmt::format("{:4} on {}", count, kernel));
+  return lines;
+}
+
+std::vector<std::string> FallbackLines(const Json& fallbacks) {
+  std::vector<std::string> lines;
+  for (const Json& fallback : fallbacks) {
+    lines.push_back(fmt::format("\"{}\" ({}) runs on {}: {}", Text(fallback, "node"), Text(fallback, "op"),
+                                Text(fallback, "device"), Text(fallback, "reason")));
+  }
+  return lines;
+}
+
+std::vector<std::string> MemoryLines(const Json& report) {
+  std::vector<std::string> lines;
+  for (const char* use : {"weights", "arenas"}) {
+    for (const Json& entry : report.at(use)) {
+      lines.push_back(fmt::format("{} on {}: {}", use, Text(entry, "memory"), SizeText(entry.at("bytes"))));
+    }
+  }
+  return lines;
+}
+
+void PrintPart(const std::string& title, const std::vector<std::string>& lines) {
+  if (!lines.empty()) Print("{}\n", title);
+  for (const std::string& line : lines) Print("  {}\n", line);
+}
+
+void PrintReport(const Json& report) {
+  PrintPart("Inputs", PortLines(report.at("inputs")));
+  PrintPart("Outputs", PortLines(report.at("outputs")));
+  PrintPart("Tensors", PortLines(report.value("tensors", Json::array())));
+  size_t index = 0;
+  for (const Json& graph : report.at("kernel_graphs")) {
+    const Json& after = graph.at("after");
+    PrintPart(fmt::format("Kernel graph {}{}", index++, after.empty() ? "" : ", after " + after.dump()),
+              KernelLines(graph));
+  }
+  PrintPart("Fallbacks", FallbackLines(report.at("fallbacks")));
+  PrintPart("Memory", MemoryLines(report));
+}
+
+Box PortsBox(const char* title, const Json& ports) {
+  Box box{.lines = PortLines(ports)};
+  if (box.lines.size() > kPortsInPicture) {
+    box.lines.resize(kPortsInPicture);
+    box.lines.back() = fmt::format("and {} more", ports.size() - kPortsInPicture + 1);
+  }
+  box.lines.emplace(box.lines.begin(), title);
+  return box;
+}
+
+// The inputs, each kernel graph, and the outputs.
+std::vector<Box> FlowGraphOf(const Json& report) {
+  std::vector<Box> boxes{PortsBox("Inputs", report.at("inputs"))};
+  Box outputs = PortsBox("Outputs", report.at("outputs"));
+  outputs.after = {0};
+  for (const Json& graph : report.at("kernel_graphs")) {
+    Box box{.lines = KernelLines(graph), .group = Text(graph, "device")};
+    box.lines.insert(box.lines.begin(), fmt::format("Kernel graph {} on {}", boxes.size() - 1, box.group));
+    for (const size_t earlier : graph.at("after")) box.after.push_back(earlier + 1);
+    if (box.after.empty()) box.after.push_back(0);
+    for (const size_t earlier : box.after) std::erase(outputs.after, earlier);
+    outputs.after.push_back(boxes.size());
+    boxes.push_back(std::move(box));
+  }
+  boxes.push_back(std::move(outputs));
+  return boxes;
+}
+
+}  // namespace
+
+int Inspect(const Request& request) {
+  const std::string& picture = request.picture;
+  if (!picture.empty() && !picture.ends_with(".svg") && !picture.ends_with(".dot")) {
+    Refuse("{}: expected a .svg or a .dot file", picture);
+  }
+  const Session session(request);
+  const uf::Model model = session.Load(request.model);
+  Json report = {{"inputs", PortsJson(InputsOf(model))}, {"outputs", PortsJson(OutputsOf(model))}};
+  if (request.list_tensors) report["tensors"] = PortsJson(OutputsOf(session.LoadReference(request.model)));
+  report.update(Json::parse(model.Describe()));
+  AddPlannedMemory(request, session, model, report);
+  if (!picture.empty()) {
+    StagedFiles files;
+    files.Add(picture, picture.ends_with(".svg") ? DrawSvg(FlowGraphOf(report)) : DrawDot(FlowGraphOf(report)));
+    files.Commit();
+  }
+  request.json ? PrintJson(report) : PrintReport(report);
+  return kSuccess;
+}
+
+}  // namespace upflow::cli

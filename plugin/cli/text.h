@@ -1,0 +1,30 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <cstdint>
+#include <cstdio>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace upflow::cli {
+
+// Valid UTF-8 with no control character but the line break: the others are spelled as \x1b. Names come from model
+// files, and could otherwise steer a terminal or break an XML file.
+std::string Printable(std::string_view text);
+
+template <typename... Arguments>
+void Print(std::FILE* stream, fmt::format_string<Arguments...> format, Arguments&&... arguments) {
+  std::fputs(Printable(fmt::format(format, std::forward<Arguments>(arguments)...)).c_str(), stream);
+}
+
+template <typename... Arguments>
+void Print(fmt::format_string<Arguments...> format, Arguments&&... arguments) {
+  Print(stdout, format, std::forward<Arguments>(arguments)...);
+}
+
+// Such as "1.5 MiB".
+std::string SizeText(uint64_t bytes);
+
+}  // namespace upflow::cli

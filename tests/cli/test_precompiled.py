@@ -1,0 +1,109 @@
+import shutil
+import struct
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from command_line import DIGITS, ROOT
+
+MODEL = DIGITS / "model.onnx"
+SAMPLE = ("--inputs", DIGITS / "test_data_set_0")
+NO_CACHE = ("--cache-dir", "")
+NO_COMPILER = ("--device", "cpu", "--option", "compiler=/absent", *NO_CACHE)
+BASELINE = ("--device", "cpu", "--option", "target=baseline", *NO_CACHE)
+# Written by `upflow compile` of 0.1.0 for target=baseline: y = Relu(x + [1, -2, 3]), with that weight as external data.
+RELEASED = Path(__file__).with_name("format_1.upflow")
+
+
+@pytest.fixture(scope="module")
+def digits(upflow, tmp_path_factory):
+    path = tmp_path_factory.mktemp("precompiled") / "digits.upflow"
+    assert upflow.json("compile", MODEL, "-o", path, "--device", "cpu")["bytes"] == path.stat().st_size
+    return path
+
+
+def test_it_runs_with_no_compiler_and_no_cache(upflow, digits):
+    assert "compiler" in upflow.refusal("run", MODEL, *SAMPLE, *NO_COMPILER)
+    done = upflow("run", digits, *SAMPLE, *NO_COMPILER, "--threads", 1, "--json")
+    assert (done.stdout, done.stderr) == (upflow("run", MODEL, *SAMPLE, "--device", "cpu", "--json").stdout, "")
+
+
+def test_the_bodies_of_a_loop_are_precompiled_too(upflow, tmp_path):
+    case = ROOT / "tests/cases/loop_swaps_state_and_reads_outer_value"
+    upflow("compile", case / "model.onnx", "-o", tmp_path / "m.upflow", "--device", "cpu")
+    inputs = ("--inputs", case / "test_data_set_1")
+    expected = upflow.json("run", case / "model.onnx", *inputs, "--device", "cpu")
+    assert upflow.json("run", tmp_path / "m.upflow", *inputs, *NO_COMPILER) == expected
+
+
+def test_one_file_holds_external_data_and_serves_new_shapes(upflow, write_model, tmp_path):
+    model = onnx.load(write_model("(float[N, 600] x) => (float[N, 600] y) { y = MatMul(x, w) }"))
+    weights = np.random.default_rng(0).integers(-3, 3, (600, 600)).astype(np.float32)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
+    (tmp_path / "source").mkdir()
+    onnx.save(model, tmp_path / "source/m.onnx", save_as_external_data=True, location="w.bin")
+    upflow("compile", tmp_path / "source/m.onnx", "--device", "cpu")
+    path = shutil.move(tmp_path / "source/m.upflow", tmp_path)
+    shutil.rmtree(tmp_path / "source")
+    for rows in (1, 7):  # The second start is from the plan cache.
+        np.save(tmp_path / "x.npy", np.ones((rows, 600), np.float32))
+        files = ("--input", f"x={tmp_path}/x.npy", "--output", f"y={tmp_path}/y.npy")
+        upflow("run", path, *files, *NO_COMPILER[:-1], tmp_path / "cache")
+        np.testing.assert_array_equal(np.load(tmp_path / "y.npy"), np.tile(weights.sum(0), (rows, 1)))
+
+
+def test_another_target_is_refused_until_it_is_compiled_again(upflow, tmp_path):
+    path = tmp_path / "m.upflow"
+    upflow("compile", MODEL, "-o", path, "--device", "ascend-emu")
+    upflow("run", path, *SAMPLE, "--device", "ascend-emu")
+    message = upflow.refusal("run", path, *SAMPLE, "--device", "ascend-emu:310P3", "--option", "precision=fp16")
+    assert all(word in message for word in ("910B4", "310P3", "upflow compile"))
+    assert "target=baseline" in upflow.refusal("run", path, *SAMPLE, *BASELINE)
+    upflow("compile", path, *BASELINE)
+    assert upflow.json("bench", path, *SAMPLE, *BASELINE, "--seconds", 0)["kernels_built"] == 0
+
+
+def test_a_released_file_opens_whole_or_is_refused_with_the_remedy(upflow, tmp_path):
+    np.save(tmp_path / "x.npy", np.ones(3, np.float32))
+    arguments = ("run", RELEASED, "--input", f"x={tmp_path}/x.npy", *BASELINE)
+    assert upflow.json(*arguments)[0][0]["value"]["elements"] == [2, 0, 4]
+    # Its kernels serve only the build that made them.
+    done = upflow(*arguments, "--option", "compiler=/absent", status=None)
+    assert done.returncode == 0 or "`upflow compile`" in done.stderr
+
+
+def test_other_options_rebuild_kernels_and_say_so(upflow, digits):
+    assert "`upflow compile`" in upflow("run", digits, *SAMPLE, "--device", "cpu", "--no-optimize", *NO_CACHE).stderr
+    assert "`upflow compile`" in upflow.refusal("run", digits, *SAMPLE, *NO_COMPILER, "--no-optimize")
+
+
+def test_a_newer_format_is_refused(upflow, digits, tmp_path):
+    contents = digits.read_bytes()
+    (tmp_path / "m.upflow").write_bytes(contents[:8] + struct.pack("<I", 2) + contents[12:])
+    assert "format version 2" in upflow.refusal("run", tmp_path / "m.upflow", *SAMPLE)
+
+
+def test_damage_anywhere_is_refused(upflow, digits, tmp_path):
+    contents, path = digits.read_bytes(), tmp_path / "m.upflow"
+    for at in [12, 16, 24, 32, 56, *np.random.default_rng(0).integers(64, len(contents), 12), len(contents) - 1]:
+        for damaged in (contents[:at], contents[:at] + bytes([contents[at] ^ 1]) + contents[at + 1 :]):
+            path.write_bytes(damaged)
+            assert "damaged" in upflow.refusal("run", path, *SAMPLE, "--device", "cpu", *NO_CACHE)
+
+
+def test_machine_code_does_not_pass_for_an_onnx_file(upflow, digits, tmp_path):
+    shutil.copy(digits, tmp_path / "upload.onnx")
+    assert "machine code" in upflow.refusal("run", tmp_path / "upload.onnx", *SAMPLE)
+
+
+def test_a_failure_overwrites_nothing(upflow, tmp_path):
+    source = shutil.copy(MODEL, tmp_path)
+    assert ".upflow" in upflow.refusal("compile", source, "-o", source)
+    assert "No such file" in upflow.refusal("compile", source, "-o", tmp_path / "absent/m.upflow")
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [MODEL.read_bytes()]
+
+
+def test_a_kernel_that_cannot_be_precompiled_is_named(upflow, write_model):
+    model = write_model('(float[2, 3] x, int64[1] axes) => (y) { ["sum"] y = ReduceSum(x, axes) }')
+    assert '"sum" (ReduceSum) cannot be precompiled' in upflow("compile", model).stderr
