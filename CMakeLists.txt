@@ -25,3 +25,7 @@ if(UPFLOW_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
 endif()
+
+if(SKBUILD)
+  include(plugin/python/wheel.cmake)
+endif()

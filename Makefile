@@ -14,17 +14,20 @@ WORKLOADS ?= $(CACHE)/workloads
 # An existing Python environment to use as it is, in place of the private ones.
 VENV ?=
 
-BUILD_PACKAGES := g++ cmake ninja-build ccache mold python3-venv dpkg-dev protobuf-compiler llvm-19-dev \
+BUILD_PACKAGES := g++ cmake ninja-build ccache mold python3-venv python3-dev dpkg-dev protobuf-compiler llvm-19-dev \
     zlib1g-dev libzstd-dev libtbb-dev libspdlog-dev libfmt-dev libcli11-dev nlohmann-json3-dev libxxhash-dev \
     libminizip-dev libgtest-dev libgmock-dev
 TEST_PACKAGES := abigail-tools graphviz pkgconf
 PACKAGING_PACKAGES := file git libprotobuf-dev
+RAY_PACKAGES := iproute2 util-linux
 LINT_PACKAGES := git clang-format-22 clang-tidy-22
 
 LIGHT_PYTHON := $(or $(VENV),$(CACHE)/venv/test)/bin/python
 HEAVY_PYTHON := $(or $(VENV),$(CACHE)/venv/models)/bin/python
+RAY_PYTHON := $(or $(VENV),$(CACHE)/venv/ray)/bin/python
 LIGHT_ENVIRONMENT := $(if $(VENV),,$(CACHE)/venv/test/installed)
 HEAVY_ENVIRONMENT := $(if $(VENV),,$(CACHE)/venv/models/installed)
+RAY_ENVIRONMENT := $(if $(VENV),,$(CACHE)/venv/ray/installed)
 COMMA := ,
 BUILD_TARGET := cmake --build $(BUILD) --parallel $(JOBS) --target
 
@@ -34,7 +37,7 @@ export UPFLOW_MODELS_DIR ?= $(abspath $(CACHE)/models)
 export ORT_DISABLE_TELEMETRY := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: all packages configure demo onnxruntime deb test test-packages abi-baselines test-models sanitize bench lint format clean
+.PHONY: all packages configure demo onnxruntime deb wheel test test-packages test-ray abi-baselines test-models sanitize bench lint format clean
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
 
@@ -58,6 +61,9 @@ deb: all
 	@tools/install-packages file
 	cpack --config $(BUILD)/CPackConfig.cmake
 
+wheel: packages $(LIGHT_ENVIRONMENT)
+	$(LIGHT_PYTHON) -m pip wheel --no-deps --wheel-dir dist .
+
 test: all $(LIGHT_ENVIRONMENT)
 	@tools/install-packages $(TEST_PACKAGES)
 	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure
@@ -68,12 +74,18 @@ test-packages: all $(HEAVY_ENVIRONMENT)
 	@tools/install-packages $(TEST_PACKAGES) $(PACKAGING_PACKAGES)
 	$(HEAVY_PYTHON) -m pytest tests/packaging $(PYTEST_FLAGS)
 
+# Ray probes outside addresses, so it gets a network namespace that has only loopback.
+test-ray: configure $(RAY_ENVIRONMENT)
+	@tools/install-packages $(RAY_PACKAGES)
+	$(BUILD_TARGET) upflow_python upflow_ascend_emulator
+	tools/only-loopback $(RAY_PYTHON) -m pytest tests/python/on_ray $(PYTEST_FLAGS)
+
 abi-baselines: packages
 	@tools/install-packages $(TEST_PACKAGES)
 	python3 tests/abi/baselines.py
 
 test-models: all $(HEAVY_ENVIRONMENT)
-	$(HEAVY_PYTHON) -m pytest tests/models $(PYTEST_FLAGS)
+	$(HEAVY_PYTHON) -m pytest tests/models tests/python/test_hosts.py $(PYTEST_FLAGS)
 	$(HEAVY_PYTHON) tests/bench/ratios.py published
 
 # The tests of the runtime systems, under ThreadSanitizer and then under AddressSanitizer with UBSan.
@@ -99,7 +111,7 @@ format: $(LIGHT_ENVIRONMENT)
 	$(LIGHT_PYTHON) tools/lint.py --format $(FILES)
 
 clean:
-	rm -rf $(BUILD) $(BUILD)-thread $(BUILD)-address
+	rm -rf $(BUILD) $(BUILD)-thread $(BUILD)-address build-wheel dist
 
 $(CACHE)/venv/%/installed: tools/requirements/%.txt tools/requirements/test.txt | packages
 	@echo "Installing the Python packages of $< into $(@D)"

@@ -14,3 +14,6 @@ add_dependencies(upflow upflow_backends)
 
 add_subdirectory(cli ${UPFLOW_ON_REQUEST})
 add_subdirectory(examples ${UPFLOW_ON_REQUEST})
+if(PROJECT_IS_TOP_LEVEL AND NOT UPFLOW_SANITIZE)
+  add_subdirectory(python)
+endif()

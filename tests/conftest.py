@@ -1,11 +1,15 @@
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
 from command_line import BUILD, Upflow
 
 os.environ["ORT_DISABLE_TELEMETRY"] = os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+# The Python package of the build tree, for the tests and for the processes that they start.
+sys.path.insert(0, str(BUILD / "python"))
+os.environ["PYTHONPATH"] = str(BUILD / "python")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,0 +1,171 @@
+#include "plugin/python/native/run.h"
+
+#include <semaphore.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <chrono>
+#include <optional>
+
+namespace upflow::python {
+
+using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
+
+// What a run's callbacks use.
+struct Run::Watch {
+  explicit Watch(const Request& request) : terminate(request.terminate) { sem_init(&ended, 0, 0); }
+  ~Watch() { sem_destroy(&ended); }
+
+  bool IsOverdue() const { return deadline && Clock::now() > *deadline; }
+
+  // A signal ends the wait early, as it would not a condition variable's.
+  void WaitAtMost(std::chrono::nanoseconds span) {
+    const auto end = Clock::now().time_since_epoch() + span;
+    const timespec until{.tv_sec = end / 1s, .tv_nsec = (end % 1s) / 1ns};
+    sem_clockwait(&ended, CLOCK_MONOTONIC, &until);
+  }
+
+  std::shared_ptr<std::atomic<bool>> terminate;
+  std::atomic<bool> is_cancelled;
+  std::optional<Clock::time_point> deadline;
+  sem_t ended{};
+  int pipe = -1;
+  uint64_t ticket = 0;
+};
+
+namespace {
+
+// Beyond this, two wake-ups are well under a hundredth of a run.
+constexpr auto kBrief = 30ms;
+// The longest that a wrong guess keeps a signal waiting.
+constexpr auto kPatience = 500ms;
+// For signals that the kernel hands to another thread.
+constexpr auto kSignalInterval = 50ms;
+// An interrupted run gets this long to leave its kernel, and so the caller's arrays.
+constexpr auto kGrace = 1s;
+
+int32_t ShouldCancel(void* data) {
+  const auto& watch = *static_cast<const Run::Watch*>(data);
+  const bool is_terminated = watch.terminate != nullptr && *watch.terminate;
+  return watch.is_cancelled || is_terminated || watch.IsOverdue() || IsExiting() ? 1 : 0;
+}
+
+void OnDone(void* data, const uf_error* /*error*/) {
+  const std::unique_ptr<std::shared_ptr<Run::Watch>> share(static_cast<std::shared_ptr<Run::Watch>*>(data));
+  Run::Watch& watch = **share;
+  sem_post(&watch.ended);
+  while (watch.pipe >= 0 && write(watch.pipe, &watch.ticket, sizeof watch.ticket) < 0 && errno == EINTR) {
+  }
+  EndWork();
+}
+
+// Calls `use` with options that last as long as the call.
+template <class Use>
+void WithOptions(const Request& request, Run::Watch& watch, const Use& use) {
+  std::vector<uf_tensor*> buffers;
+  buffers.reserve(request.output_buffers.size());
+  for (const uf::Tensor& buffer : request.output_buffers) buffers.push_back(buffer.get());
+  use(uf_run_options{.flags = request.flags,
+                     .timeout_seconds = request.timeout_seconds,
+                     .output_buffers = buffers.empty() ? nullptr : buffers.data(),
+                     .should_cancel = ShouldCancel,
+                     .cancel_user_data = &watch});
+}
+
+uf::Tensors RunWatched(const uf::Model& model, const Request& request, Run::Watch& watch) {
+  uf::Tensors outputs;
+  WithOptions(request, watch, [&](const uf_run_options& options) { outputs = model.Run(request.inputs, options); });
+  return outputs;
+}
+
+// Nothing if the run passes `deadline`.
+std::optional<uf::Tensors> RunUntil(Clock::time_point deadline, const uf::Model& model, const Request& request) {
+  Run::Watch watch(request);
+  watch.deadline = deadline;
+  try {
+    return RunWatched(model, request, watch);
+  } catch (const uf::Error& error) {
+    if (error.code() != UF_CANCELLED || !watch.IsOverdue()) throw;
+    return std::nullopt;
+  }
+}
+
+}  // namespace
+
+nb::list Model::RunHere(const Request& request) const {
+  Run::Watch watch(request);
+  uf::Tensors outputs;
+  WithoutGil([&] { outputs = RunWatched(handle, request, watch); });
+  return ListOf(std::move(outputs));
+}
+
+nb::list Model::RunInterruptibly(const Request& request) {
+  int64_t bytes = 0;
+  Clock::time_point start;
+  std::optional<uf::Tensors> kept;
+  WithoutGil([&] {
+    for (const uf::Tensor& input : request.inputs) bytes += input ? input.Describe().size : 0;
+    start = Clock::now();
+    // A second start would also restart the timeout.
+    if (!is_predictable || bytes > brief_up_to_bytes || request.timeout_seconds > 0) return;
+    kept = RunUntil(start + kPatience, handle, request);
+    is_predictable = kept.has_value();
+  });
+  nb::list outputs = kept ? ListOf(std::move(*kept)) : Run(handle, request).Outputs();
+  const bool was_brief = Clock::now() - start < kBrief;
+  brief_up_to_bytes = was_brief ? std::max(brief_up_to_bytes, 2 * bytes) : std::min(brief_up_to_bytes, bytes - 1);
+  return outputs;
+}
+
+Run::Run(const uf::Model& model, const Request& request, int pipe, uint64_t ticket)
+    : watch_(std::make_shared<Watch>(request)), output_count_(model.output_count()) {
+  watch_->pipe = pipe;
+  watch_->ticket = ticket;
+  WithOptions(request, *watch_, [&](uf_run_options options) {
+    auto share = std::make_unique<std::shared_ptr<Watch>>(watch_);
+    options.on_done = OnDone;
+    options.done_user_data = share.get();
+    BeginWork();
+    try {
+      handle_ = model.Start(request.inputs, options);
+    } catch (...) {
+      EndWork();
+      throw;
+    }
+    std::ignore = share.release();
+  });
+}
+
+void Run::Cancel() const { watch_->is_cancelled = true; }
+
+void Run::Wait() const {
+  while (!handle_.IsDone()) {
+    WithoutGil([&] { watch_->WaitAtMost(kSignalInterval); });
+    if (PyErr_CheckSignals() == 0) continue;
+    const nb::python_error interruption;
+    Cancel();
+    WithoutGil([&] {
+      if (!handle_.IsDone()) watch_->WaitAtMost(kGrace);
+    });
+    throw nb::python_error(interruption);
+  }
+  CatchUp();
+  handle_.Wait();
+}
+
+nb::list Run::Outputs() const {
+  Wait();
+  uf::Tensors outputs(output_count_);
+  for (size_t index = 0; index < output_count_; ++index) outputs[index] = handle_.Output(index);
+  return ListOf(std::move(outputs));
+}
+
+nb::bytes Run::Profile() const {
+  Wait();
+  const std::string json = handle_.Profile();
+  return nb::bytes(json.data(), json.size());
+}
+
+}  // namespace upflow::python

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "plugin/python/native/interpreter.h"
+
+namespace upflow::python {
+
+// Gives back what it borrowed from Python as soon as it goes.
+struct Tensor {
+  explicit Tensor(uf::Tensor owned) : handle(std::move(owned)) {}
+  Tensor(Tensor&&) = default;
+  ~Tensor() {
+    handle.reset();
+    DropNow();
+  }
+  uf::Tensor handle;
+};
+
+// Between lists of `Tensor | None` and handles.
+uf::Tensors HandlesOf(const nb::list& tensors);
+nb::list ListOf(uf::Tensors handles);
+
+// Valid while the list holds its `bytes`.
+std::vector<uf_string> StringsOf(const nb::list& texts);
+
+void BindTensor(nb::module_& module);
+
+}  // namespace upflow::python

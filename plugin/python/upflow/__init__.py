@@ -1,0 +1,69 @@
+"""Runs ONNX models on CPUs and Ascend NPUs. `InferenceSession` takes the place of ONNX Runtime's."""
+
+from upflow import _native
+from upflow._errors import (
+    BuildError,
+    CancelledError,
+    DeviceError,
+    Error,
+    InternalError,
+    InvalidArgumentError,
+    InvalidModelError,
+    NotFoundError,
+    OutOfMemoryError,
+    OutOfRangeError,
+    TimedOutError,
+    UnsupportedError,
+)
+from upflow._futures import RunFuture
+from upflow._metadata import ModelMetadata
+from upflow._ops import Op
+from upflow._options import (
+    ExecutionMode,
+    GraphOptimizationLevel,
+    RunOptions,
+    SessionOptions,
+    get_available_providers,
+    get_device,
+    set_default_logger_severity,
+)
+from upflow._runtime import BuildStats, Device, MemoryStats, Runtime
+from upflow._session import InferenceSession, NodeArg, compile
+from upflow._tensor import Tensor, from_dlpack, tensor, zeros
+
+__version__ = _native.version()
+__all__ = [
+    "BuildError",
+    "BuildStats",
+    "CancelledError",
+    "Device",
+    "DeviceError",
+    "Error",
+    "ExecutionMode",
+    "GraphOptimizationLevel",
+    "InferenceSession",
+    "InternalError",
+    "InvalidArgumentError",
+    "InvalidModelError",
+    "MemoryStats",
+    "ModelMetadata",
+    "NodeArg",
+    "NotFoundError",
+    "Op",
+    "OutOfMemoryError",
+    "OutOfRangeError",
+    "RunFuture",
+    "RunOptions",
+    "Runtime",
+    "SessionOptions",
+    "Tensor",
+    "TimedOutError",
+    "UnsupportedError",
+    "compile",
+    "from_dlpack",
+    "get_available_providers",
+    "get_device",
+    "set_default_logger_severity",
+    "tensor",
+    "zeros",
+]

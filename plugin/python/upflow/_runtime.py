@@ -1,0 +1,125 @@
+"""Runtimes, which own threads and the cache, and the devices that they open."""
+
+import json
+import logging
+import operator
+import os
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias
+from weakref import WeakValueDictionary
+
+from upflow import _native
+from upflow._errors import InvalidArgumentError
+
+LOGGER = logging.getLogger("upflow")
+StrPath: TypeAlias = str | os.PathLike[str]
+
+
+def checked_count(name: str, value: int, bits: int = 63) -> int:
+    count = operator.index(value)
+    if not 0 <= count < 1 << bits:
+        raise InvalidArgumentError(f"{name} is {count}, but must lie between 0 and {(1 << bits) - 1}")
+    return count
+
+
+def _log_level() -> int:
+    # Only debug messages are costly to make, so `logging` filters the others.
+    return 1 if LOGGER.isEnabledFor(logging.DEBUG) else 2
+
+
+class MemoryStats(NamedTuple):
+    live_bytes: int
+    cached_bytes: int
+    peak_bytes: int
+    allocations: int
+
+
+class BuildStats(NamedTuple):
+    kernels_built: int
+    kernels_shared: int
+    kernels_cached: int
+    build_ms: float
+
+
+class Runtime:
+    """Threads, backends and a kernel cache. Zero or None means the default; `cache_dir=""` turns the cache off."""
+
+    def __init__(
+        self,
+        *,
+        threads: int = 0,
+        cache_dir: StrPath | None = None,
+        cache_limit: int = 0,
+        memory_limit: int = 0,
+        backends: Iterable[StrPath] = (),
+    ) -> None:
+        if isinstance(backends, str):
+            raise TypeError("backends must be a list of paths, not one path")
+        self._handle = _native.create_runtime(
+            checked_count("threads", threads, bits=31),
+            None if cache_dir is None else os.fsencode(cache_dir),
+            checked_count("cache_limit", cache_limit),
+            checked_count("memory_limit", memory_limit),
+            [os.fsencode(path) for path in backends],
+            _log_level(),
+        )
+
+    def devices(self) -> list[dict[str, Any]]:
+        """Tries each kind of device, and gives its "name", "description", "available" and "detail"."""
+        return json.loads(self._handle.devices())
+
+    def describe_cache(self) -> dict[str, Any]:
+        return json.loads(self._handle.describe_cache())
+
+    def clear_cache(self) -> None:
+        self._handle.clear_cache()
+
+
+class Device:
+    """`name` is auto, cpu, ascend[:INDEX], ascend-emu[:CHIP], reference, or another backend's. `options` go to it."""
+
+    def __init__(
+        self, name: str = "auto", options: Mapping[str, object] | None = None, *, runtime: Runtime | None = None
+    ) -> None:
+        if not isinstance(name, str):
+            raise TypeError(f'a device is named by a string such as "cpu", not by {type(name).__name__}')
+        self.runtime = runtime or shared_runtime()
+        self._handle = self.runtime._handle.open(name, [(key, str(value)) for key, value in (options or {}).items()])
+        self.name = self._handle.name()
+
+    def memory(self) -> MemoryStats:
+        return MemoryStats(*self._handle.memory())
+
+    def trim(self) -> None:
+        """Gives cached memory back to the device."""
+        self._handle.trim()
+
+    def synchronize(self) -> None:
+        """Waits for the operators called on this device so far. Their errors stay with their results."""
+        self._queue.wait()
+
+    @cached_property
+    def _queue(self) -> _native.Queue:
+        return _native.Queue(self._handle)
+
+    def __repr__(self) -> str:
+        return f"Device({self.name!r})"
+
+
+# Weak, so that threads and cached memory go with their last user.
+_runtimes: WeakValueDictionary[tuple[object, ...], Runtime] = WeakValueDictionary()
+_devices: WeakValueDictionary[tuple[str, Runtime], Device] = WeakValueDictionary()
+os.register_at_fork(after_in_child=_runtimes.clear)
+
+
+def shared_runtime(threads: int = 0) -> Runtime:
+    key = (threads, _log_level(), os.environ.get("UPFLOW_CACHE_DIR"))
+    return _runtimes.get(key) or _runtimes.setdefault(key, Runtime(threads=threads))
+
+
+def as_device(device: Device | str, runtime: Runtime | None = None) -> Device:
+    if isinstance(device, Device):
+        return device
+    key = (device, runtime or shared_runtime())
+    return _devices.get(key) or _devices.setdefault(key, Device(device, runtime=key[1]))

@@ -1,0 +1,148 @@
+"""Futures, cancellation, signals, fork and exit. The endless runs can end only if the feature under test works."""
+
+import asyncio
+import concurrent.futures
+import queue
+import threading
+
+import numpy as np
+import pytest
+from python_models import COUNT, FOREVER, LOOKUP
+
+import upflow
+
+PATIENCE = 300
+
+
+@pytest.fixture(scope="module")
+def count():
+    return upflow.InferenceSession(COUNT)
+
+
+@pytest.fixture(scope="module")
+def prelude():
+    return f"""
+        import os, signal, threading, time, numpy as np, upflow
+        FOREVER, COUNT = {FOREVER!r}, {COUNT!r}
+        session = upflow.InferenceSession(COUNT)
+    """
+
+
+def test_futures_carry_their_own_results_and_errors():
+    session = upflow.InferenceSession(LOOKUP)
+    futures = [session.submit(None, {"ids": np.array([[n % 5]])}) for n in range(300)]
+    assert not concurrent.futures.wait(futures, PATIENCE).not_done
+    for n, future in enumerate(futures):
+        assert isinstance(future.exception(), upflow.OutOfRangeError) if n % 5 == 4 else future.result() == [10 + n % 5]
+
+
+def test_a_future_needs_neither_its_session_nor_its_inputs_kept():
+    future = upflow.InferenceSession(COUNT).submit(None, {"count": np.array(1000), "x": np.zeros((), np.float32)})
+    assert future.result(PATIENCE) == [1000]
+
+
+def test_cancelling_a_future_stops_the_run(count):
+    future = count.submit(None, FOREVER)
+    assert future.cancel()
+    # wait() counts a cancelled future as done only once its run has ended.
+    assert concurrent.futures.wait([future], PATIENCE).done == {future}
+    with pytest.raises(concurrent.futures.CancelledError):
+        future.result()
+
+
+def test_a_future_is_awaitable_and_its_task_cancels_it(count):
+    endless = count.submit(None, FOREVER)
+
+    async def main():
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(endless, 0.01)
+        return await asyncio.gather(*(count.submit(None, {"count": n, "x": 0}) for n in range(3)))
+
+    assert asyncio.run(main()) == [[0], [1], [2]]
+    assert concurrent.futures.wait([endless], PATIENCE).done == {endless}
+
+
+def test_run_async_calls_back_as_onnx_runtime_does():
+    session, calls = upflow.InferenceSession(LOOKUP), queue.Queue()
+    session.run_async(["values"], {"ids": [[1]]}, lambda *call: calls.put(call), "mine")
+    assert calls.get(timeout=PATIENCE) == ([11], "mine", "")
+    session.run_async(None, {"ids": [[9]]}, lambda *call: calls.put(call), None)
+    outputs, _, message = calls.get(timeout=PATIENCE)
+    assert outputs == []
+    assert "Gather" in message
+
+
+def test_a_timeout_ends_a_run(count):
+    with pytest.raises(upflow.TimedOutError, match="timeout"):
+        count.run(None, FOREVER, upflow.RunOptions(timeout=0.01))
+    with pytest.raises(ValueError, match="positive"):
+        count.run(None, FOREVER, upflow.RunOptions(timeout=0))
+
+
+@pytest.mark.parametrize("on_main_thread", [True, False])
+def test_python_goes_on_during_a_run_and_can_terminate_it(count, on_main_thread):
+    options = upflow.RunOptions()
+    threading.Timer(0.05, setattr, [options, "terminate", True]).start()
+    with concurrent.futures.ThreadPoolExecutor() as pool, pytest.raises(upflow.CancelledError):
+        count.run(None, FOREVER, options) if on_main_thread else pool.submit(count.run, None, FOREVER, options).result()
+    options.terminate = False
+    assert count.run(None, {"count": 2, "x": 0}, options) == [2]
+
+
+@pytest.mark.parametrize("brief_runs", [0, 50])
+def test_ctrl_c_cancels_a_run_and_other_signals_do_not(python, prelude, brief_runs):
+    """Also when the runs before suggest that this one is too brief to need a thread of its own."""
+    script = f"""
+        # With one thread, the last run can start only once the endless one has ended.
+        session = upflow.InferenceSession(COUNT, upflow.SessionOptions(intra_op_num_threads=1))
+        for _ in range({brief_runs}):
+            session.run(None, dict(count=1, x=0))
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        signal.signal(signal.SIGUSR1, lambda *_: threading.Timer(0.05, os.kill, [os.getpid(), signal.SIGINT]).start())
+        try:
+            threading.Timer(0.05, os.kill, [os.getpid(), signal.SIGUSR1]).start()
+            session.run(None, FOREVER)
+        except KeyboardInterrupt:
+            print(session.submit(None, dict(count=2, x=0)).result()[0])
+    """
+    assert python(prelude, script) == "2.0\n"
+
+
+def test_the_interpreter_exits_with_all_kinds_of_work_in_flight(python, prelude):
+    script = """
+        def keep(call):
+            while True:
+                call()
+
+        negate, x = upflow.Op("Neg"), upflow.zeros(1 << 18)
+        for work in (
+            lambda: session.run(None, FOREVER),
+            lambda: session.run(None, {"count": 1, "x": 0}),
+            lambda: negate(negate(x)),
+            lambda: upflow.InferenceSession(COUNT),
+        ):
+            threading.Thread(target=keep, args=[work], daemon=True).start()
+        futures = [session.submit(None, FOREVER) for _ in range(20)]
+        futures[-1].add_done_callback(lambda future: print("cancelled", future.cancelled()))
+        time.sleep(0.1)
+        raise SystemExit(3)
+    """
+    assert python(prelude, script, status=3) == "cancelled True\n"
+
+
+def test_a_late_exit_handler_can_still_run_a_model(python, prelude):
+    late = 'import atexit; atexit.register(lambda: print(session.run(None, {"count": 2, "x": 0})[0]))'
+    assert python(late, prelude) == "2.0\n"
+
+
+def test_a_forked_child_loads_and_runs_while_its_parent_is_busy(python, prelude):
+    script = """
+        import warnings
+        warnings.simplefilter("ignore", DeprecationWarning)  # About forking with threads.
+        endless = session.submit(None, FOREVER)
+        if os.fork() == 0:
+            print(upflow.InferenceSession(COUNT).submit(None, {"count": 2, "x": 0}).result()[0])
+        else:
+            print(os.wait()[1])
+    """
+    assert python(prelude, script) == "2.0\n0\n"

@@ -1,0 +1,35 @@
+"""Small models for the tests of the Python package, as bytes."""
+
+import onnx.parser
+
+
+def model(text: str, header: str = "", opset: int = 21) -> bytes:
+    """From a graph in ONNX's text syntax."""
+    parsed = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : {opset}] {header}> g {text}')
+    return parsed.SerializeToString()
+
+
+ADD = model("(float[rows, 3] x, float[rows, 3] y) => (float[rows, 3] z) { z = Add(x, y) }")
+CHAIN = model(
+    """(float[n] x) => (float[n] out, float[n] negative) {
+        negative = Neg(x)
+        hidden = Exp(x)
+        out = Sqrt(hidden)
+    }"""
+)
+LOOKUP = model(
+    """(int64[batch, length] ids) => (float[batch, length] values) <float[4] table = {10, 11, 12, 13}> {
+        values = Gather(table, ids)
+    }"""
+)
+# Adds 1 to x `count` times. With FOREVER, only a cancellation ends it.
+COUNT = model(
+    """(int64 count, float x) => (float y) {
+        y = Loop(count, , x) <body = b (int64 i, bool go, float before) => (bool again, float after) {
+            one = Constant<value_float = 1.0>()
+            again = Identity(go)
+            after = Add(before, one)
+        }>
+    }"""
+)
+FOREVER = {"count": 2**62, "x": 0.0}
