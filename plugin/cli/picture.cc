@@ -71,11 +71,11 @@ Layout LayOut(const std::vector<Box>& boxes) {
 // One that passes a row takes a lane of its own, to the right of all boxes.
 std::string ArrowPath(const Frame& from, const Frame& to, const Frame& lowest_in_row, int& lane) {
   const int from_x = from.x + from.width / 2, to_x = to.x + to.width / 2;
-  const int below = lowest_in_row.y + lowest_in_row.height + kGap / 3;
+  const int below = lowest_in_row.y + lowest_in_row.height;
   const std::string start = fmt::format("M{} {} V{}", from_x, from.y + from.height, below);
-  if (to.row == from.row + 1) return fmt::format("{} H{} V{}", start, to_x, to.y);
+  if (to.row == from.row + 1) return fmt::format("{} L{} {}", start, to_x, to.y);
   lane += kPadding;
-  return fmt::format("{} H{} V{} H{} V{}", start, lane, to.y - kGap / 2, to_x, to.y);
+  return fmt::format("{} L{} {} V{} L{} {}", start, lane, below + kGap, to.y - kGap, to.x + to.width - kPadding, to.y);
 }
 
 }  // namespace
