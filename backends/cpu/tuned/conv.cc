@@ -12,7 +12,7 @@ namespace upflow::cpu {
 namespace {
 
 constexpr size_t kChannelAxis = 1;
-constexpr size_t kMostStages = 2;
+constexpr size_t kMostStages = 3;
 
 Result<Convolution> MatchOne(const Scope& scope, NodeId id) {
   const Graph& graph = scope.graph();
@@ -44,26 +44,38 @@ Result<Convolution> MatchOne(const Scope& scope, NodeId id) {
   return conv;
 }
 
-// The depthwise convolution that alone reads the result of the pointwise `head`.
-std::optional<Convolution> DepthwiseAfter(const Scope& scope, const Convolution& head) {
-  const NodeId next = scope.Next(head.fusion.result);
-  if (head.fusion.addend != kNoValue || next == kNoNode || !scope.graph().nodes[next].Is("Conv")) return std::nullopt;
+// Adds the convolution that alone reads the last stage's result, if it is of that kind.
+bool TakeNext(const Scope& scope, bool (*is_of_kind)(const Convolution&), std::vector<Convolution>& stages) {
+  const Fusion& last = stages.back().fusion;
+  const NodeId next = scope.Next(last.result);
+  if (last.addend != kNoValue || next == kNoNode || !scope.graph().nodes[next].Is("Conv")) return false;
   Result<Convolution> conv = MatchOne(scope, next);
-  const bool fits = conv.ok() && IsDepthwise(*conv) && conv->input == head.fusion.result && conv->weights_are_packed &&
-                    conv->weights != head.weights;
-  return fits ? std::optional(*std::move(conv)) : std::nullopt;
+  if (!conv.ok() || !is_of_kind(*conv) || conv->input != last.result || !conv->weights_are_packed) return false;
+  // Packed weights cannot be read in any other way.
+  const auto reads_weights_of = [](const Convolution& reader, const Convolution& owner) {
+    const std::array operands = {reader.input, reader.weights, reader.fusion.bias, reader.fusion.addend};
+    return std::ranges::count(operands, owner.weights) != 0;
+  };
+  for (const Convolution& earlier : stages) {
+    if (reads_weights_of(earlier, *conv) || reads_weights_of(*conv, earlier)) return false;
+  }
+  stages.push_back(*std::move(conv));
+  return true;
+}
+
+// With so few, threads had better divide the weights than the pixels.
+bool HasFewPixels(const Type& image) {
+  const Dim pixels = ProductOf(std::span(*image.shape).subspan(2));
+  return pixels.is_static() && pixels.value() < 100;
 }
 
 // Takes in a Mul of the pointwise convolution's input by a tensor [N, C, 1, ...].
 void TakeGate(const Scope& scope, Convolution& conv) {
-  // With fewer, threads had better divide the weights than the pixels.
-  constexpr int64_t kFewestPixels = 100;
   const Graph& graph = scope.graph();
   const NodeId id = scope.use_def().producer(conv.input);
   if (!scope.can_fuse(id) || !graph.nodes[id].Is("Mul") || scope.Next(conv.input) == kNoNode) return;
   const Shape& shape = *graph.type(conv.input).shape;
-  const Dim pixels = ProductOf(std::span(shape).subspan(2));
-  if (pixels.is_static() && pixels.value() < kFewestPixels) return;
+  if (HasFewPixels(graph.type(conv.input))) return;
   Shape gate_shape(shape.size(), 1);
   std::copy_n(shape.begin(), 2, gate_shape.begin());
   for (const size_t side : {0, 1}) {
@@ -78,15 +90,14 @@ void TakeGate(const Scope& scope, Convolution& conv) {
   }
 }
 
-// One convolution, or a pointwise one and the depthwise one that it feeds.
+// One convolution, or a depthwise one with a pointwise one on either side or on both.
 Result<std::vector<Convolution>> Match(const Scope& scope, NodeId id) {
   UF_ASSIGN_OR_RETURN(const Convolution first, MatchOne(scope, id));
   std::vector<Convolution> stages = {first};
-  if (stages[0].transposed || !IsPointwise(stages[0])) return stages;
-  if (std::optional<Convolution> depthwise = DepthwiseAfter(scope, stages[0])) {
-    stages.push_back(*std::move(depthwise));
-  } else {
-    TakeGate(scope, stages[0]);
+  if (first.transposed) return stages;
+  if (IsPointwise(first) && !TakeNext(scope, IsDepthwise, stages)) TakeGate(scope, stages[0]);
+  if (IsDepthwise(stages.back()) && !HasFewPixels(scope.graph().type(stages.back().fusion.result))) {
+    TakeNext(scope, IsPointwise, stages);
   }
   return stages;
 }
@@ -134,7 +145,7 @@ class ConvKernel final : public kit::Kernel {
       : stages_(std::move(stages)), method_(ChooseMethod(spec, toolbox)) {}
 
   Status Pack(ValueId value, const Tensor& constant, const kit::Reserve& reserve) const override {
-    const size_t stage = value == stages_.front().weights ? 0 : 1;
+    const size_t stage = std::ranges::find(stages_, value, &Convolution::weights) - stages_.begin();
     UF_ASSIGN_OR_RETURN(std::byte * packed, reserve(method_->PackedFloats(stage) * sizeof(float)));
     method_->Pack(stage, constant.data<float>(), reinterpret_cast<float*>(packed));
     return Ok();
@@ -151,10 +162,10 @@ class ConvKernel final : public kit::Kernel {
     const Convolution& conv = stages_.back();
     if (conv.gate != kNoValue) return GatedMethod(toolbox, conv);
     if (conv.transposed) return TransposedMethod(toolbox, conv);
-    if (stages_.size() > 1) return DepthwiseMethod(toolbox, &stages_.front(), conv);
+    if (stages_.size() > 1) return DepthwiseMethod(toolbox, stages_);
     const Layout layout = LayoutsCoincide(spec.graph.type(conv.input)) ? Layout::kNhwc : spec.layouts[conv.input];
     if (layout == Layout::kNhwc) {
-      if (IsDepthwise(conv)) return DepthwiseMethod(toolbox, nullptr, conv);
+      if (IsDepthwise(conv)) return DepthwiseMethod(toolbox, stages_);
       if (const int tile = WinogradTile(conv, spec.graph.type(conv.fusion.result))) {
         return WinogradMethod(toolbox, conv, tile);
       }

@@ -66,7 +66,7 @@ std::unique_ptr<ConvMethod> WinogradMethod(Toolbox& toolbox, const Convolution& 
 
 bool IsDepthwise(const Convolution& conv);
 bool IsPointwise(const Convolution& conv);
-// `expansion` is null, or a pointwise convolution whose result only `conv` reads and so never leaves the cache.
-std::unique_ptr<ConvMethod> DepthwiseMethod(Toolbox& toolbox, const Convolution* expansion, const Convolution& conv);
+// The stages are a depthwise convolution, perhaps with a pointwise one before it or after it.
+std::unique_ptr<ConvMethod> DepthwiseMethod(Toolbox& toolbox, std::span<const Convolution> stages);
 
 }  // namespace upflow::cpu
