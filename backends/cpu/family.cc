@@ -8,7 +8,9 @@ namespace upflow::cpu {
 extern const Family kTunedAttention;
 extern const Family kTunedConv;
 extern const Family kTunedMatMul;
+extern const Family kTunedMatMulBlockQuantized;
 extern const Family kTunedMatMulInteger;
+extern const Family kTunedRecurrent;
 
 bool Family::StartsFrom(const Node& node) const {
   const std::string word = node.domain.empty() ? node.op : node.domain + "." + node.op;
@@ -21,12 +23,26 @@ bool Family::StartsFrom(const Node& node) const {
 
 std::span<const Family* const> AllFamilies() {
   static constexpr std::initializer_list<const Family*> kFamilies = {
-      &kTunedConv,      &kTunedMatMul, &kTunedMatMulInteger,
-      &kTunedAttention, &kRowNorm,     &kReduce,
-      &kPool,           &kCopy,        &kIndexing,
-      &kPattern,        &kContract,    &kIntegerProduct,
-      &kWidened,        &kQuantize,    &kResize,
-      &kStandardize,    &kElementwise,
+      &kTunedConv,
+      &kTunedMatMul,
+      &kTunedMatMulInteger,
+      &kTunedMatMulBlockQuantized,
+      &kTunedAttention,
+      &kTunedRecurrent,
+      &kRowNorm,
+      &kReduce,
+      &kPool,
+      &kCopy,
+      &kIndexing,
+      &kPattern,
+      &kContract,
+      &kIntegerProduct,
+      &kWidened,
+      &kQuantize,
+      &kResize,
+      &kStandardize,
+      &kTopK,
+      &kElementwise,
   };
   return kFamilies;
 }

@@ -142,6 +142,25 @@ Status QLinearConv(Call& call) {
   return Ok();
 }
 
+Status BlockQuantizedMatMul(Call& call) {
+  using enum ops::BlockQuantizedMatMul::Input;
+  UF_ASSIGN_OR_RETURN(const auto op, ops::BlockQuantizedMatMul::Parse(call.attributes()));
+  Doubles weights(op.depth * op.columns);
+  for (int64_t column = 0; column < op.columns; ++column) {
+    for (int64_t k = 0; k < op.depth; ++k) {
+      const int64_t block = column * op.blocks() + k / op.block_size;
+      const int64_t bit = (block * op.block_size + k % op.block_size) * op.bits;
+      const int field = call.input(kWeights).data<uint8_t>()[bit / 8] >> bit % 8 & ((1 << op.bits) - 1);
+      const double zero_point =
+          call.has_input(kZeroPoints) ? call.input(kZeroPoints).DoubleAt(block) : op.default_zero_point();
+      weights[k * op.columns + column] = (field - zero_point) * call.input(kScales).DoubleAt(block);
+    }
+  }
+  const auto geometry = ops::MatMulGeometry::Of(call.input(kData).dims(), Extents{op.depth, op.columns});
+  call.StoreOutput(0, MultiplyMatrices(geometry, ToDoubles(call.input(kData)), weights));
+  return Ok();
+}
+
 constexpr KernelDef kKernels[] = {
     {"QuantizeLinear", QuantizeLinear},
     {"DequantizeLinear", DequantizeLinear},
@@ -150,6 +169,7 @@ constexpr KernelDef kKernels[] = {
     {"QLinearMatMul", QLinearMatMul},
     {"ConvInteger", ConvInteger},
     {"QLinearConv", QLinearConv},
+    {ops::BlockQuantizedMatMul::kName, BlockQuantizedMatMul, kUpflowDomain},
 };
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <climits>
 
+#include "graph/ir/graph.h"
 #include "graph/onnx/attribute_proto.h"
 #include "graph/onnx/microsoft.h"
 #include "graph/onnx/schemas.h"
@@ -61,11 +62,16 @@ Result<proto::FunctionProto> BodyOfMicrosoftOp(const MicrosoftOp& op, const prot
 
   proto::FunctionProto body;
   body.add_opset_import()->set_version(BodyWriter::kOpset);
+  proto::OperatorSetIdProto& own_operators = *body.add_opset_import();
+  own_operators.set_domain(std::string(kUpflowDomain));
+  own_operators.set_version(1);
   for (size_t index = 0; index < input_types.size(); ++index) body.add_input(BodyWriter::InputName(index));
   for (const std::string& name : writer.outputs()) body.add_output(name);
   for (const BodyWriter::Step& step : steps) {
     proto::NodeProto& node = *body.add_node();
-    node.set_op_type(step.op);
+    const size_t dot = step.op.find('.');  // After a domain other than ONNX's.
+    if (dot != std::string::npos) node.set_domain(step.op.substr(0, dot));
+    node.set_op_type(step.op.substr(dot + 1));
     for (const std::string& name : step.inputs) node.add_input(name);
     for (const std::string& name : step.outputs) node.add_output(name);
     for (const Attributes::Entry& entry : step.attributes) {

@@ -1,6 +1,8 @@
 // A quantised operand is three inputs in a row: the integers, their scale and, optionally, their zero point.
 
+#include "graph/ir/graph.h"
 #include "graph/onnx/microsoft.h"
+#include "graph/ops/quantization.h"
 
 namespace upflow::onnx {
 namespace {
@@ -29,48 +31,41 @@ Name Rescale(BodyWriter& b, const Name& sums, const Name& left_scale, const Name
   return b.Op("Mul", {b.Op("CastLike", {sums, left_scale}), b.Op("Mul", {left_scale, right_scale})});
 }
 
-// [columns, count] to [count, 1, columns].
-Name ByColumn(BodyWriter& b, const Name& x, int64_t columns) {
-  return b.Reshape(b.Op("Transpose", {b.Reshape(x, {columns, -1})}), {-1, 1, columns});
-}
-
-// The first `count` fields of each column's bytes, low bits first, as [count, 1, columns]. No step gives more elements
-// than it is given, so constant folding takes them all.
-Name Unpack(BodyWriter& b, const Name& packed, int64_t columns, int64_t bits, int64_t count) {
+// The first `count` fields of each row's bytes, low bits first. No step gives more elements than it is given, so
+// constant folding takes them all.
+Name Unpack(BodyWriter& b, const Name& packed, int64_t rows, int64_t bits, int64_t count) {
   const auto byte = [&](int64_t value) { return b.Cast(b.Int(value), DType::kUint8); };
-  const Name bytes = ByColumn(b, packed, columns);
+  const Name bytes = b.Reshape(packed, {rows, -1, 1});
   std::vector<Name> fields;
   for (int64_t shift = 0; shift < 8; shift += bits) {
     const Name shifted = shift == 0 ? bytes : b.Op("BitShift", {bytes, byte(shift)}, {{"direction", "RIGHT"}});
     fields.push_back(shift + bits == 8 ? shifted : b.Op("BitwiseAnd", {shifted, byte((1 << bits) - 1)}));
   }
-  const Name all = b.Reshape(b.Op("Concat", std::move(fields), {{"axis", 1}}), {-1, 1, columns});
-  return b.Cast(b.Slice(all, 0, b.Ints({0}), b.Ints({count})), b.dtype());
+  const Name all = b.Reshape(b.Op("Concat", std::move(fields), {{"axis", 2}}), {rows, -1});
+  return b.Cast(b.Slice(all, 1, b.Ints({0}), b.Ints({count})), b.dtype());
 }
 
 }  // namespace
 
-// The weights are [N, K], in blocks along K that each have a scale and a zero point.
+// Writers differ in the shapes that they give the operands, and in the type of the zero points.
 void DefineMatMulNBits(BodyWriter& b) {
-  const int64_t depth = b.CountAttribute("K");
-  const int64_t columns = b.CountAttribute("N");
-  const int64_t block_size = b.CountAttribute("block_size");
-  const int64_t bits = b.IntAttribute("bits", 4);
+  BodyWriter::Settings settings = b.PassOn({"K", "N", "block_size"});
+  settings.push_back({"bits", b.IntAttribute("bits", 4)});
   b.IgnoreAttributes({"accuracy_level"});  // It only permits less accuracy.
-  if (bits != 2 && bits != 4 && bits != 8) {
-    b.Fail(Unsupported("bits is {}, but must be 2, 4 or 8", bits));
-    return;
-  }
-  const int64_t blocks = (depth + block_size - 1) / block_size;
-  Name zero_points = b.Real(1 << (bits - 1), b.dtype());
+  Attributes attributes;
+  for (const auto& [name, value] : settings) attributes.Set(name, value);
+  const Result<ops::BlockQuantizedMatMul> op = ops::BlockQuantizedMatMul::Parse(attributes);
+  if (!op.ok()) return b.Fail(op.status());
+  const auto per_block = [&](size_t input) { return b.Reshape(b.Input(input), {op->columns, op->blocks()}); };
+  std::vector<Name> operands = {b.Input(0), b.Reshape(b.Input(1), {op->columns, op->blocks(), op->block_bytes()}),
+                                per_block(2)};
   if (b.has_input(3)) {
-    zero_points =
-        b.dtype(3) == DType::kUint8 ? Unpack(b, b.Input(3), columns, bits, blocks) : ByColumn(b, b.Input(3), columns);
+    operands.push_back(b.dtype(3) == DType::kUint8 ? Unpack(b, b.Input(3), op->columns, op->bits, op->blocks())
+                                                   : per_block(3));
   }
-  Name weights = b.Reshape(Unpack(b, b.Input(1), columns, bits, blocks * block_size), {blocks, block_size, columns});
-  weights = b.Op("Mul", {b.Op("Sub", {weights, zero_points}), ByColumn(b, b.Input(2), columns)});
-  weights = b.Slice(b.Reshape(weights, {-1, columns}), 0, b.Ints({0}), b.Ints({depth}));
-  b.Output(0, b.AddIfPresent(b.Op("MatMul", {b.Input(0), weights}), b.OptionalInput(5)));
+  const Name product = b.Op(fmt::format("{}.{}", kUpflowDomain, ops::BlockQuantizedMatMul::kName), std::move(operands),
+                            std::move(settings));
+  b.Output(0, b.AddIfPresent(product, b.OptionalInput(5)));
 }
 
 void DefineDynamicQuantizeMatMul(BodyWriter& b) {

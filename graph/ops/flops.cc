@@ -1,5 +1,6 @@
 #include "graph/ops/attention.h"
 #include "graph/ops/op.h"
+#include "graph/ops/quantization.h"
 
 namespace upflow {
 
@@ -7,7 +8,8 @@ double EstimateFlops(const Node& node, std::span<const ExtentsView> inputs, Exte
   const auto count = [](ExtentsView dims) { return static_cast<double>(CountOf(dims)); };
   const double results = count(output);
   if (results == 0) return 0;
-  if (node.op == "MatMul" || node.op == "MatMulInteger" || node.op == "QLinearMatMul" || node.op == "MatMulNBits") {
+  if (node.op == "MatMul" || node.op == "MatMulInteger" || node.op == "QLinearMatMul" ||
+      node.Is(ops::BlockQuantizedMatMul::kName, kUpflowDomain)) {
     return 2 * results * static_cast<double>(inputs[0].back());
   }
   if (node.Is("Gemm")) return 2 * count(inputs[0]) * static_cast<double>(output[1]);

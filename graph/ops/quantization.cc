@@ -135,6 +135,22 @@ Result<Types> InferQLinearConv(const InferContext& context) {
   return Single(context.input(7).dtype, std::move(shape));
 }
 
+Result<Types> InferBlockQuantizedMatMul(const InferContext& context) {
+  UF_ASSIGN_OR_RETURN(const auto op, BlockQuantizedMatMul::Parse(context.attributes()));
+  UF_RETURN_IF_ERROR(RequireSameDType(context, {0, 2, 3}, kScales));
+  UF_RETURN_IF_ERROR(RequireDType(context, 1, DTypes(DType::kUint8)));
+  UF_RETURN_IF_ERROR(RequireRank(context, 0, 1, kAnyRank));
+  UF_RETURN_IF_ERROR(RequireShape(context, 1, {op.columns, op.blocks(), op.block_bytes()}));
+  UF_RETURN_IF_ERROR(RequireShape(context, 2, {op.columns, op.blocks()}));
+  UF_RETURN_IF_ERROR(RequireShape(context, 3, {op.columns, op.blocks()}));
+  std::optional<Shape> shape = context.input(0).shape;
+  if (shape) {
+    UF_RETURN_IF_ERROR(context.Unify(shape->back(), op.depth, "the last extent of A, and K").status());
+    shape->back() = op.columns;
+  }
+  return Single(context.input(0).dtype, std::move(shape));
+}
+
 constexpr OpDef kOps[] = {
     {.name = "QuantizeLinear", .since_opset = 10, .min_inputs = 2, .max_inputs = 3, .infer = InferQuantize},
     {.name = "DequantizeLinear", .since_opset = 10, .min_inputs = 2, .max_inputs = 3, .infer = InferDequantize},
@@ -143,6 +159,11 @@ constexpr OpDef kOps[] = {
     {.name = "QLinearMatMul", .since_opset = 10, .min_inputs = 8, .max_inputs = 8, .infer = InferQLinearMatMul},
     {.name = "ConvInteger", .since_opset = 10, .min_inputs = 2, .max_inputs = 4, .infer = InferConvInteger},
     {.name = "QLinearConv", .since_opset = 10, .min_inputs = 8, .max_inputs = 9, .infer = InferQLinearConv},
+    {.name = BlockQuantizedMatMul::kName,
+     .domain = kUpflowDomain,
+     .min_inputs = 3,
+     .max_inputs = 4,
+     .infer = InferBlockQuantizedMatMul},
 };
 
 }  // namespace
@@ -157,6 +178,18 @@ Result<Quantization> Quantization::Parse(const Attributes& attributes, size_t da
 
 Result<DType> QuantizePrecision(const Attributes& attributes, DType scale) {
   return ChosenDType(attributes, "precision", Contains(kScales, scale) ? scale : DType::kFloat32, kFloats);
+}
+
+Result<BlockQuantizedMatMul> BlockQuantizedMatMul::Parse(const Attributes& attributes) {
+  BlockQuantizedMatMul op{};
+  for (const auto& [name, count] :
+       {std::pair("K", &op.depth), {"N", &op.columns}, {"bits", &op.bits}, {"block_size", &op.block_size}}) {
+    UF_ASSIGN_OR_RETURN(*count, attributes.Int(name));
+    if (*count < 1 || *count > INT32_MAX) return InvalidModel("{} is {}, but must be 1 to {}", name, *count, INT32_MAX);
+  }
+  if (op.bits != 2 && op.bits != 4 && op.bits != 8) return Unsupported("bits is {}, but must be 2, 4 or 8", op.bits);
+  if (op.block_size % 16 != 0) return InvalidModel("block_size is {}, but must be a multiple of 16", op.block_size);
+  return op;
 }
 
 std::span<const OpDef> QuantizationOps() { return kOps; }

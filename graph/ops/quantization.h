@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <string_view>
 
 #include "graph/base/status.h"
 #include "graph/ir/attributes.h"
@@ -25,5 +26,25 @@ struct Quantization {
 };
 
 Result<DType> QuantizePrecision(const Attributes& attributes, DType scale);
+
+// upflow.BlockQuantizedMatMul(a, weights, scales, [zero_points]) = a ((weights - zero_points) * scales)^T, which is
+// what the loader makes of MatMulNBits.
+//
+// `a` is [..., K] and the result [..., N]. The weights are uint8 [N, blocks, bytes of a block], with unsigned
+// fields from the low bits up; the last block is padded. Scales and zero points are [N, blocks], in the type of `a`.
+struct BlockQuantizedMatMul {
+  static constexpr std::string_view kName = "BlockQuantizedMatMul";
+  enum Input : uint8_t { kData, kWeights, kScales, kZeroPoints };
+
+  int64_t depth;    // K
+  int64_t columns;  // N
+  int64_t bits;
+  int64_t block_size;
+
+  static Result<BlockQuantizedMatMul> Parse(const Attributes& attributes);
+  int64_t blocks() const { return (depth + block_size - 1) / block_size; }
+  int64_t block_bytes() const { return block_size * bits / 8; }
+  int64_t default_zero_point() const { return int64_t{1} << (bits - 1); }
+};
 
 }  // namespace upflow::ops

@@ -25,10 +25,17 @@ def microsoft(op, *inputs, **attributes):
     return Case(f"com.microsoft.{op}", *inputs, **attributes)
 
 
-def n_bits(bits, depth, zero_points=None, bias=None):
+def n_bits(bits, depth, zero_points=None, bias=None, rows=(2, 3), dtype=np.float32):
     blocks = -(-depth // 16)
     weights = integers(np.uint8, 5, blocks, 2 * bits)
-    inputs = floats(2, 3, depth), weights, floats(5 * blocks) / 2**bits, zero_points, None, bias
+    inputs = (
+        floats(*rows, depth).astype(dtype),
+        weights,
+        floats(5 * blocks).astype(dtype) / 2**bits,
+        zero_points,
+        None,
+        bias,
+    )
     return microsoft("MatMulNBits", *inputs, K=depth, N=5, bits=bits, block_size=16)
 
 
@@ -106,6 +113,8 @@ CASES = [
     n_bits(4, 32, floats(5, 2, low=0, high=15)),
     n_bits(8, 40, integers(np.uint8, 5, 3)),
     n_bits(2, 64),
+    n_bits(4, 40, rows=(1,), dtype=np.float16),
+    n_bits(8, 32, dtype=np.float16),
     microsoft("RotaryEmbedding", TOKENS, i64([4]), *TABLES),
     microsoft(
         "RotaryEmbedding",
@@ -157,6 +166,15 @@ def test_matches_onnx_runtime(upflow, tmp_path, case):
 def test_matches_onnx_runtime_on_cpu(upflow, tmp_path, case):
     found = run_upflow(upflow, tmp_path, case.model(symbolic=True), case.inputs, "cpu")
     assert_same(found, run_onnxruntime(case.model(), case.inputs))
+
+
+@pytest.mark.parametrize("device", ["cpu", "ascend-emu"])
+@pytest.mark.parametrize("case", [case for case in CASES if str(case) == "MatMulNBits"], ids=str)
+def test_n_bit_weights_stay_packed_in_one_kernel(upflow, tmp_path, case, device):
+    found = run_upflow(upflow, tmp_path, case.model(symbolic=True), case.inputs, device)
+    assert_same(found, run_onnxruntime(case.model(), case.inputs))
+    plan = upflow("inspect", tmp_path / "model.onnx", "--device", device, "--no-fallback", "--json").stdout
+    assert "BlockQuantizedMatMul" in plan
 
 
 def test_packed_operands_of_multi_head_attention_mean_the_same_as_separate_ones(upflow, tmp_path):

@@ -85,12 +85,39 @@ Result<Array> QLinearMatMul(const Op& op) {
   return Saturate(Real(product) * scale, PerRow(op[7]), op.dtype());
 }
 
+// The fields of each byte, from the low bits up, along a new last axis. No prebuilt call shifts bits.
+Array FieldsOf(const Array& bytes, int64_t bits) {
+  const double radix = 1 << bits;
+  Extents dims = bytes.dims;
+  dims.push_back(1);
+  std::vector<Array> fields = {Reshape(Real(bytes), dims)};
+  for (int64_t taken = bits; taken < 8; taken += bits) {
+    const Array higher = Round((fields.back() + (1 - radix) / 2) * (1 / radix));
+    fields.back() = fields.back() - higher * radix;
+    fields.push_back(higher);
+  }
+  return Concat(fields, bytes.rank());
+}
+
+Result<Array> BlockQuantizedMatMul(const Op& op) {
+  using enum ops::BlockQuantizedMatMul::Input;
+  UF_ASSIGN_OR_RETURN(const auto matmul, ops::BlockQuantizedMatMul::Parse(op.attributes()));
+  const int64_t blocks = matmul.columns * matmul.blocks();
+  const auto per_block = [&](const Array& parameter) { return Reshape(Real(parameter), {blocks, 1}); };
+  const Array fields = Reshape(FieldsOf(op[kWeights], matmul.bits), {blocks, matmul.block_size});
+  const Array zero_points = op[kZeroPoints] ? per_block(op[kZeroPoints]) : Like(fields, matmul.default_zero_point());
+  const Array padded = Reshape(Cast((fields - zero_points) * per_block(op[kScales]), op.dtype()),
+                               {matmul.columns, matmul.blocks() * matmul.block_size});
+  return MatMul(AsLeftMatrix(op[kData]), Slice(padded, 1, 0, matmul.depth), {.transpose_b = true});
+}
+
 constexpr Operator kOperators[] = {
     {"QuantizeLinear", QuantizeLinear},
     {"DequantizeLinear", DequantizeLinear},
     {"DynamicQuantizeLinear", DynamicQuantizeLinear},
     {"MatMulInteger", MatMulInteger},
     {"QLinearMatMul", QLinearMatMul},
+    {.name = ops::BlockQuantizedMatMul::kName, .lower = BlockQuantizedMatMul, .domain = kUpflowDomain},
 };
 
 }  // namespace

@@ -1,5 +1,5 @@
 # What the backend and the compiler share. No LLVM.
-upflow_library(upflow_cpu_protocol SOURCES protocol.cc target.cc PUBLIC upflow_base)
+upflow_library(upflow_cpu_protocol SOURCES host_target.cc protocol.cc target.cc PUBLIC upflow_base)
 
 upflow_library(upflow_cpu_builder
   SOURCES builder.cc cast.cc linker.cc llvm_module.cc pointer.cc value.cc vector_math.cc
@@ -15,10 +15,12 @@ upflow_library(upflow_cpu_families
     generic/row_norm.cc
     generic/transposition.cc
     tuned/attention_steps.cc
+    tuned/block_quantized.cc
     tuned/depthwise.cc
     tuned/epilogue_writer.cc
     tuned/integer_matrix.cc
     tuned/matrix.cc
+    tuned/recurrent_gates.cc
     tuned/staging.cc
     tuned/winograd.cc
   PUBLIC upflow_cpu_builder upflow_graph)

@@ -8,9 +8,11 @@
 #include "backends/cpu/compiler/builder.h"
 #include "backends/cpu/compiler/generic/parameters.h"
 #include "backends/cpu/compiler/tuned/attention_steps.h"
+#include "backends/cpu/compiler/tuned/block_quantized.h"
 #include "backends/cpu/compiler/tuned/depthwise.h"
 #include "backends/cpu/compiler/tuned/integer_matrix.h"
 #include "backends/cpu/compiler/tuned/matrix.h"
+#include "backends/cpu/compiler/tuned/recurrent_gates.h"
 #include "backends/cpu/compiler/tuned/staging.h"
 #include "backends/cpu/compiler/tuned/winograd.h"
 
@@ -36,7 +38,8 @@ constexpr std::initializer_list<Family> kFamilies = {
     FamilyOf<CastCode>(),           FamilyOf<ScaleColumnsCode>(), FamilyOf<TransposeToPanelCode>(),
     FamilyOf<PanelSoftmaxCode>(),   FamilyOf<DepthwiseCode>(),    FamilyOf<WinogradInputCode>(),
     FamilyOf<WinogradOutputCode>(), FamilyOf<Formula>(),          FamilyOf<RowNorm>(),
-    FamilyOf<Transposition>(),
+    FamilyOf<Transposition>(),      FamilyOf<BlockRowCode>(),     FamilyOf<BlockExpansionCode>(),
+    FamilyOf<IntegerRowsCode>(),    FamilyOf<GatesCode>(),
 };
 
 }  // namespace

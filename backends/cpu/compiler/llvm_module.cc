@@ -134,6 +134,10 @@ Result<std::string> LlvmModule::Compile(const Target& target) const {
   LLVMTargetDataRef layout = LLVMCreateTargetDataLayout(machine);
   LLVMSetModuleDataLayout(module, layout);
   LLVMDisposeTargetData(layout);
+  if (target.has_byte_dot) {
+    LLVMAddTargetDependentFunctionAttr(function, "target-features",
+                                       target.isa == Isa::kAvx512 ? "+avx512vnni" : "+avxvnni");
+  }
 
   char* message = nullptr;
   const bool invalid = LLVMVerifyModule(module, LLVMReturnStatusAction, &message);

@@ -7,7 +7,9 @@ namespace {
 
 // Best first.
 constexpr Target kTargets[] = {
+    {.isa = Isa::kAvx512, .name = "avx512-vnni", .vector_bytes = 64, .vector_registers = 32, .has_byte_dot = true},
     {.isa = Isa::kAvx512, .name = "avx512", .vector_bytes = 64, .vector_registers = 32},
+    {.isa = Isa::kAvx2, .name = "avx2-vnni", .vector_bytes = 32, .vector_registers = 16, .has_byte_dot = true},
     {.isa = Isa::kAvx2, .name = "avx2", .vector_bytes = 32, .vector_registers = 16},
     {.isa = Isa::kBaseline, .name = "baseline", .vector_bytes = 16, .vector_registers = 16},
     {.isa = Isa::kNeon, .name = "neon", .vector_bytes = 16, .vector_registers = 32},
@@ -28,20 +30,6 @@ Result<Target> TargetNamed(std::string_view name) {
     if (target.name == name) return target;
   }
   return InvalidArgument("there is no CPU target \"{}\"; this machine runs {}", name, RunnableNames());
-}
-
-bool HostRuns(const Target& target) {
-#if defined(__x86_64__)
-  // These tests include whether the operating system saves the wider registers.
-  const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi2");
-  const bool avx512 = avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
-                      __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq");
-  return target.isa == Isa::kBaseline || (target.isa == Isa::kAvx2 && avx2) || (target.isa == Isa::kAvx512 && avx512);
-#elif defined(__aarch64__)
-  return target.isa == Isa::kNeon;
-#else
-  return false;
-#endif
 }
 
 Result<Target> ChooseTarget(std::string_view option) {

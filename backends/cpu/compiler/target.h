@@ -15,6 +15,7 @@ struct Target {
   std::string_view name;  // As spelled in the backend option `target=`.
   int vector_bytes;
   int vector_registers;
+  bool has_byte_dot = false;  // See AddByteDots().
 
   int float_lanes() const { return vector_bytes / 4; }
   // Without these instructions, masked accesses go lane by lane and the rest takes several steps each.
@@ -24,7 +25,8 @@ struct Target {
   bool has_half_conversion() const { return isa != Isa::kBaseline; }
 };
 
-// Any target that the compiler knows: "avx512", "avx2", "baseline" (x86-64 with SSE2) or "neon".
+// Any target that the compiler knows: "avx512" and "avx2", each also with "-vnni", "baseline" (x86-64 with SSE2) or
+// "neon".
 Result<Target> TargetNamed(std::string_view name);
 
 bool HostRuns(const Target& target);

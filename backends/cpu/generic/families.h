@@ -17,6 +17,7 @@ extern const Family kReduce;
 extern const Family kResize;
 extern const Family kRowNorm;
 extern const Family kStandardize;
+extern const Family kTopK;
 extern const Family kWidened;
 
 }  // namespace upflow::cpu

@@ -10,17 +10,6 @@ namespace {
 
 ValueId OtherInput(const Node& node, ValueId one) { return node.input(0) == one ? node.input(1) : node.input(0); }
 
-// Whether `operand` has one element for each channel of `result`.
-bool IsPerChannel(const Type& operand, const Type& result, size_t channel_axis) {
-  if (operand.rank() > result.rank() || channel_axis >= result.rank()) return false;
-  const size_t missing = result.rank() - operand.rank();
-  if (channel_axis < missing) return false;
-  for (size_t axis = 0; axis < operand.rank(); ++axis) {
-    if (operand[axis] != (axis + missing == channel_axis ? result[channel_axis] : Dim(1))) return false;
-  }
-  return true;
-}
-
 bool TakeClip(const Graph& graph, const Node& node, Fusion& fusion) {
   std::vector<ValueId> bounds;
   for (const ValueId bound : {node.input(1), node.input(2)}) {
@@ -69,6 +58,16 @@ NodeId GatedBy(const Scope& scope, ValueId x) {
 }
 
 }  // namespace
+
+bool IsPerChannel(const Type& operand, const Type& result, size_t channel_axis) {
+  if (operand.rank() > result.rank() || channel_axis >= result.rank()) return false;
+  const size_t missing = result.rank() - operand.rank();
+  if (channel_axis < missing) return false;
+  for (size_t axis = 0; axis < operand.rank(); ++axis) {
+    if (operand[axis] != (axis + missing == channel_axis ? result[channel_axis] : Dim(1))) return false;
+  }
+  return true;
+}
 
 bool Fusion::TakeSummand(const Graph& graph, ValueId operand, size_t channel_axis) {
   const Type& type = graph.type(operand);

@@ -35,6 +35,9 @@ class Scope {
   const kit::KernelSpec* spec_ = nullptr;
 };
 
+// Whether `operand` has one element for each channel of `result`.
+bool IsPerChannel(const Type& operand, const Type& result, size_t channel_axis);
+
 // A product or a convolution, and the nodes after it that fit its epilogue.
 struct Fusion {
   std::vector<NodeId> nodes;

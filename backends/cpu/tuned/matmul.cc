@@ -3,10 +3,10 @@
 
 #include "graph/ops/matmul.h"
 
-#include "backends/cpu/compiler/tuned/staging.h"
 #include "backends/cpu/family.h"
 #include "backends/cpu/tuned/fusion.h"
 #include "backends/cpu/tuned/product.h"
+#include "backends/cpu/tuned/wide_copies.h"
 
 namespace upflow::cpu {
 namespace {
@@ -17,8 +17,7 @@ struct MatMul {
   bool transpose_b;
   bool b_is_packed;
   Fusion fusion;
-  EntryPoint widen = nullptr;  // These two only for 16-bit floats.
-  EntryPoint narrow = nullptr;
+  WideCopies::Code conversions;
 };
 
 Result<MatMul> Match(const Scope& scope, NodeId id) {
@@ -78,7 +77,11 @@ struct Stack {
 class MatMulInstance final : public kit::Instance {
  public:
   MatMulInstance(kit::Host host, const MatMul& matmul, const Product& product, kit::Tensors tensors)
-      : host_(host), matmul_(matmul), product_(product), b_(kit::DimsOf(tensors[matmul.b]), matmul.transpose_b) {
+      : host_(host),
+        matmul_(matmul),
+        product_(product),
+        b_(kit::DimsOf(tensors[matmul.b]), matmul.transpose_b),
+        wide_(host, matmul.conversions, tensors, matmul.a, matmul.fusion) {
     const ExtentsView a = kit::DimsOf(tensors[matmul.a]);
     int64_t rows = CountOf(a.first(a.size() - 1));
     int64_t batch = 1;
@@ -89,52 +92,22 @@ class MatMulInstance final : public kit::Instance {
       batch = CountOf(geometry_.batch);
     }
     tiling_ = product.Tile(host, batch, rows, b_.depth, b_.columns);
-    if (!matmul.b_is_packed) workspace_floats_ = b_.PackedBytes(product) / sizeof(float);
-    if (matmul.widen == nullptr) return;
-    for (const ValueId id : {matmul.a, matmul.fusion.bias, matmul.fusion.addend, matmul.fusion.result}) {
-      if (id == kNoValue) continue;
-      const int64_t count = CountOf(kit::DimsOf(tensors[id]));
-      wide_copies_.push_back({.id = id, .offset = RoundedUp(workspace_floats_, kLineFloats), .count = count});
-      workspace_floats_ = wide_copies_.back().offset + count;
-    }
-    wide_tensors_.resize(tensors.size());
   }
 
-  size_t workspace_size() const override { return workspace_floats_ * sizeof(float); }
+  size_t workspace_size() const override {
+    return wide_.floats() * sizeof(float) + (matmul_.b_is_packed ? 0 : b_.PackedBytes(product_));
+  }
 
   Status Launch(const kit::LaunchArgs& args) override {
     auto* workspace = static_cast<float*>(args.workspace());
     const float* b = FloatsOf(args.tensors()[matmul_.b]);
-    if (!matmul_.b_is_packed) b = PackNow(b, workspace);
-    if (wide_copies_.empty()) {
-      Multiply(args.tensors(), b);
-      return Ok();
-    }
-    const WideCopy& result = wide_copies_.back();
-    for (const WideCopy& copy : wide_copies_) {
-      wide_tensors_[copy.id].data = workspace + copy.offset;
-      if (&copy != &result) Convert(matmul_.widen, {args.tensors()[copy.id].data, workspace + copy.offset}, copy.count);
-    }
-    Multiply(wide_tensors_, b);
-    Convert(matmul_.narrow, {workspace + result.offset, args.tensors()[result.id].data}, result.count);
+    if (!matmul_.b_is_packed) b = PackNow(b, workspace + wide_.floats());
+    Multiply(wide_.Widen(args.tensors(), workspace), b);
+    wide_.Narrow(args.tensors());
     return Ok();
   }
 
  private:
-  struct WideCopy {
-    ValueId id;
-    int64_t offset;  // In the workspace.
-    int64_t count;
-  };
-
-  void Convert(EntryPoint code, const CastArguments& arguments, int64_t count) const {
-    const int64_t threads = ThreadsFor(host_, 8.0 * count);
-    ForEachTask(host_, threads, threads, [&](int64_t task, uint32_t) {
-      const Interval share = ShareOf(count, task, threads, kLineFloats);
-      code(&arguments, share.begin, share.end);
-    });
-  }
-
   void Multiply(kit::Tensors tensors, const float* b) const {
     const float* a = FloatsOf(tensors[matmul_.a]);
     const EpilogueArguments epilogue = matmul_.fusion.Arguments(tensors, b_.columns);
@@ -163,11 +136,9 @@ class MatMulInstance final : public kit::Instance {
   const MatMul& matmul_;
   const Product& product_;
   Stack b_;
+  WideCopies wide_;
   ops::MatMulGeometry geometry_{};
   Tiling tiling_;
-  int64_t workspace_floats_ = 0;
-  std::vector<WideCopy> wide_copies_;  // The result is the last.
-  std::vector<ufb_tensor> wide_tensors_;
 };
 
 class MatMulKernel final : public kit::Kernel {
@@ -213,13 +184,8 @@ KernelResult Make(const kit::KernelSpec& spec, Toolbox& toolbox) {
   const Product::Rows rows = matmul.b_is_packed && b.rank() == 2
                                  ? Product::RowsFor(ProductOf(std::span(*a.shape).first(a.rank() - 1)))
                                  : Product::Rows::kMany;
-  Scalar element = Scalar::kF32;
-  if (b.dtype != DType::kFloat32) {
-    element = b.dtype == DType::kFloat16 ? Scalar::kF16 : Scalar::kBF16;
-    matmul.widen = toolbox.Code(CastCode{element, Scalar::kF32});
-    matmul.narrow = toolbox.Code(CastCode{Scalar::kF32, element});
-  }
-  const Product product(toolbox, vectors, matmul.fusion.activation, rows, element);
+  matmul.conversions = WideCopies::CodeFor(toolbox, b.dtype);
+  const Product product(toolbox, vectors, matmul.fusion.activation, rows, FloatScalarOf(b.dtype));
   return std::make_unique<MatMulKernel>(toolbox.host(), std::move(matmul), product);
 }
 

@@ -110,7 +110,6 @@ void Product::Run(const MatrixArguments& whole, Interval rows, Interval columns)
     return final_sums_(&pass, rows.begin, rows.end);
   }
 
-  // The first pass adds the bias and the addend. Each later one adds to the result, and the last activates it.
   const int64_t depth_per_pass = EvenPiece(whole.depth, kLongestPass);
   const int64_t taps_per_pass = EvenPiece(whole.taps, std::max<int64_t>(kLongestPass / whole.depth, 1));
   for (int64_t done = 0; done < total_depth;) {
@@ -121,17 +120,26 @@ void Product::Run(const MatrixArguments& whole, Interval rows, Interval columns)
     pass.taps = std::min(taps_per_pass, whole.taps - tap);
     pass.depth = std::min(depth_per_pass, whole.depth - k);
     pass.b = panels + PackedFloats(done, width_);
+    const bool first = done == 0;
     done += pass.taps * pass.depth;
     const bool last = done == total_depth;
     pass.after_last_panel = last ? following_panel : panels + PackedFloats(done, width_);
-    const EpilogueArguments bounds = last ? whole.epilogue : EpilogueArguments();
-    pass.epilogue.alpha = bounds.alpha;
-    pass.epilogue.beta = bounds.beta;
-    (last ? final_sums_ : partial_sums_)(&pass, rows.begin, rows.end);
-    pass.epilogue.bias = nullptr;
-    pass.epilogue.addend = pass.epilogue.result;
-    pass.epilogue.addend_stride = pass.epilogue.result_stride;
+    RunPass(pass, rows, first, last);
   }
+}
+
+void Product::RunPass(MatrixArguments pass, Interval rows, bool first, bool last) const {
+  EpilogueArguments& epilogue = pass.epilogue;
+  if (!first) {
+    epilogue.bias = nullptr;
+    epilogue.addend = epilogue.result;
+    epilogue.addend_stride = epilogue.result_stride;
+  }
+  if (!last) {
+    epilogue.alpha = EpilogueArguments().alpha;
+    epilogue.beta = EpilogueArguments().beta;
+  }
+  (last ? final_sums_ : partial_sums_)(&pass, rows.begin, rows.end);
 }
 
 Tiling Product::Tile(const kit::Host& host, int64_t batch, int64_t rows, int64_t depth, int64_t columns) const {

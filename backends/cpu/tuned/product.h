@@ -79,6 +79,9 @@ class Product {
   // panels and prefetching need not be set.
   void Run(const MatrixArguments& whole, Interval rows, Interval columns) const;
   void Run(const MatrixArguments& whole, Interval rows) const { Run(whole, rows, {0, whole.columns}); }
+  // One part of a long sum. The first adds the bias and the addend, each later one adds to the result, and the last
+  // activates it.
+  void RunPass(MatrixArguments pass, Interval rows, bool first, bool last) const;
 
   Tiling Tile(const kit::Host& host, int64_t batch, int64_t rows, int64_t depth, int64_t columns) const;
   // `arguments_of(index)` gives the MatrixArguments of one product of the batch.

@@ -36,7 +36,7 @@ double Draw(const uf_port_info& port, std::mt19937& random) {
       port.dtype == UF_FLOAT32 || port.dtype == UF_FLOAT64 || port.dtype == UF_FLOAT16 || port.dtype == UF_BFLOAT16;
   if (port.dtype == UF_BOOL) return random() % 2;
   if (port.name[0] == 'i') return static_cast<int>(random() % 4) - 2;
-  if (port.name[0] == 's' && random() % 2 == 0) return kSpecial[random() % std::size(kSpecial)];
+  if (port.name[0] == 's' && is_float && random() % 2 == 0) return kSpecial[random() % std::size(kSpecial)];
   const double magnitude = is_float ? (1 + random() % 3000) / 1000.0 : 1 + random() % 100;
   return port.name[0] == 'p' || random() % 2 == 0 ? magnitude : -magnitude;
 }
@@ -159,6 +159,11 @@ std::vector<std::string> Models() {
                  "  a = Transpose <perm = [2, 0, 1]> (x)  b = Slice(x, from, to, last, step)  c = Tile(x, times)"
                  "  t = Mul(x, y)  d = Trilu(t)  e = ReduceMin(x, last) }",
                  "TYPE", type));
+    models.push_back(
+        Replaced("g (TYPE[K, M, N] s) => (a, b, c, d) <int64[1] one = {1}, int64[1] eight = {8}> {"
+                 "  n = Shape <start = 2> (s)  part = Div(n, eight)  k = Add(part, one)  a, b = TopK(s, k)"
+                 "  c, d = TopK <axis = 1, largest = 0> (s, one) }",
+                 "TYPE", type));
   }
   return models;
 }
@@ -193,7 +198,8 @@ TEST_P(EachTarget, AgreesWithTheReferenceAtEveryShapeAndCompilesOnce) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(CpuKernels, EachTarget, ::testing::Values("avx512", "avx2", "baseline", "neon"));
+INSTANTIATE_TEST_SUITE_P(CpuKernels, EachTarget, ::testing::Values("avx512", "avx2", "baseline", "neon"),
+                         [](const auto& info) { return std::string(info.param); });
 
 TEST(CpuKernels, ResultsDoNotDependOnTheThreadCount) {
   const std::string text =
@@ -232,6 +238,12 @@ TEST(CpuKernels, AnIndexOutOfRangeIsAnErrorThatShowsItAndTheRange) {
                     HasSubstr(std::to_string(index) + ", but the axis that it selects from accepts -3 to 2")));
   }
   EXPECT_EQ(run(-1)[77'777], 3);
+}
+
+TEST(CpuKernels, ASequenceLengthOutOfRangeIsAnError) {
+  const uf::Model model = Load(Open("cpu"), "g (float[1, 1, 1] x, int32[1] n) => (y) { y = RNN(x, x, x, , n) }");
+  const uf::Tensors inputs = {uf::Tensor::From<float>({1, 1, 1}, {1}), uf::Tensor::From<int32_t>({1}, {2})};
+  EXPECT_THAT([&] { model.Run(inputs); }, ThrowsMessage<uf::Error>(HasSubstr("is 2, but must be 0 to 1")));
 }
 
 TEST(CpuKernels, IntegerDivisionReportsZeroAndWrapsAround) {

@@ -1,6 +1,6 @@
 // The tuned kernels against the reference backend, on every target that this machine runs.
 
-#include <gtest/gtest.h>
+#include <gmock/gmock.h>
 
 #include <algorithm>
 #include <cmath>
@@ -10,7 +10,6 @@
 #include <upflow/upflow.hpp>
 #include <vector>
 
-#include "backends/cpu/compiler/target.h"
 #include "graph/base/format.h"
 #include "tests/support/onnx_text.h"
 
@@ -69,6 +68,21 @@ std::string Narrowed(int to) {
   return nodes + "p = MatMul(x2, w2) s = Add(p, b2) y = Cast<to = 1>(s)";
 }
 
+// q, from the floats w: bytes of the ONNX type `to`, over their whole range.
+std::string Bytes(int to) {
+  return fmt::format(
+      "big = Constant<value_float = 1000.0>() w1 = Mul(w, big) w2 = Cast<to = 6>(w1) "
+      "q = Cast<to = {}>(w2) ",
+      to);
+}
+
+// p = x times the weights q with the scales s, and perhaps the zero points z.
+std::string Blocks(int depth, int columns, int bits, int block_size, bool has_zero_points) {
+  return Bytes(2) +
+         fmt::format("p = upflow.BlockQuantizedMatMul<K = {}, N = {}, bits = {}, block_size = {}>(x, q, s{}) ", depth,
+                     columns, bits, block_size, has_zero_points ? ", z" : "");
+}
+
 std::vector<Case> Cases() {
   std::vector<Case> cases = {
       {"MatMulWithBiasResidualAndGelu",
@@ -111,6 +125,43 @@ std::vector<Case> Cases() {
        "s = Constant<value_float = 127.0>() v = Mul(w, s) q = Cast<to = 3>(v) u = Mul(z, s) o = Cast<to = 3>(u) "
        "a, scale, point = DynamicQuantizeLinear(x) p = MatMulInteger(a, q, point, o) y = Cast<to = 1>(p)",
        2},
+      {"MatMulIntegerOfSignedRowsAndUnsignedWeights",
+       {{"x", {17, 42}}},
+       {{"w", {42, 130}}},
+       Bytes(2) + "x1 = Mul(x, big) x2 = Cast<to = 6>(x1) a = Cast<to = 3>(x2) p = MatMulInteger(a, q) "
+                  "y = Cast<to = 1>(p)"},
+      {"MatMulIntegerScaledByColumn",
+       {{"x", {3, 45, 130}}, {"r", {3, 45, 70}}},
+       {{"w", {130, 70}}, {"s", {70}}, {"b", {70}}},
+       Bytes(3) + "a, scale, point = DynamicQuantizeLinear(x) p = MatMulInteger(a, q, point) f = Cast<to = 1>(p) "
+                  "both = Mul(scale, s) m = Mul(f, both) t = Add(b, m) u = Add(t, r) y = Relu(u)",
+       2},
+      {"MatMulIntegerOfOneRowScaledAtOnce",
+       {{"x", {1, 67}}},
+       {{"w", {67, 200}}},
+       Bytes(2) + "a, scale, point = DynamicQuantizeLinear(x) p = MatMulInteger(a, q, point, point) "
+                  "f = Cast<to = 1>(p) y = Mul(scale, f)"},
+
+      {"FourBitWeightsAndOneRow",
+       {{"x", {1, 1, 300}}, {"r", {1, 1, 203}}},
+       {{"w", {203, 10, 16}}, {"s", {203, 10}}, {"b", {203}}},
+       Blocks(300, 203, 4, 32, false) + "t = Add(p, b) u = Add(t, r) y = Gelu(u)",
+       2,
+       true},
+      {"FourBitWeightsInSeveralPasses",
+       {{"x", {29, 1100}}, {"r", {29, 50}}},
+       {{"w", {50, 23, 24}}, {"s", {50, 23}}, {"z", {50, 23}}},
+       Blocks(1100, 50, 4, 48, true) + "t = Add(p, r) y = Relu(t)",
+       1,
+       true},
+      {"EightBitWeightsAndFewRows",
+       {{"x", {3, 257}}},
+       {{"w", {70, 3, 128}}, {"s", {70, 3}}},
+       Blocks(257, 70, 8, 128, false) + "y = Identity(p)"},
+      {"TwoBitWeightsAsInputs",
+       {{"x", {64}}, {"w", {21, 4, 4}}, {"s", {21, 4}}, {"z", {21, 4}}},
+       {},
+       Blocks(64, 21, 2, 16, true) + "y = Identity(p)"},
 
       {"ConvTransposeThatUpsamples",
        {{"x", {2, 20, 9, 11}}},
@@ -187,6 +238,41 @@ std::vector<Case> Cases() {
        "g = HardSigmoid(c) y = Mul(g, c)",
        1,
        true},
+      {"DepthwiseBetweenAnExpansionAndAProjection",
+       {{"x", {1, 12, 41, 37}}},
+       {{"e", {70, 12, 1, 1}}, {"w", {70, 1, 3, 3}}, {"b", {70}}, {"p", {12, 70, 1, 1}}, {"a", {12}}},
+       "c = Conv(x, e) r = Relu(c) d = Conv<group = 70, pads = [1, 1, 1, 1]>(r, w, b) s = Clip(d, zero, six) "
+       "t = Conv(s, p, a) y = Add(t, x)",
+       1,
+       true},
+      {"DepthwiseProjectedInBandsByOneThreadButNotByThree",
+       {{"x", {2, 40, 23, 21}}},
+       {{"w", {40, 1, 3, 3}}, {"p", {50, 40, 1, 1}}},
+       "d = Conv<group = 40, strides = [2, 2]>(x, w) t = Conv(d, p) y = Tanh(t)",
+       4,
+       true},
+
+      {"LstmBothWaysOverUnevenSequences",
+       {{"x", {7, 3, 11}}},
+       {{"w", {2, 148, 11}}, {"r", {2, 148, 37}}, {"b", {2, 296}}, {"h", {2, 3, 37}}, {"c", {2, 3, 37}}},
+       "n = Constant<value = int32[3] {7, 0, 4}>() all, last, cell = LSTM<direction = \"bidirectional\">(x, w, r, b, "
+       "n, "
+       "h, c) y = Sum(all, last, cell)",
+       1},
+      {"LstmOfOneWideItem",
+       {{"x", {2, 1, 9}}},
+       {{"w", {1, 400, 9}}, {"r", {1, 400, 100}}},
+       "all, y = LSTM(x, w, r)",
+       2},
+      {"GruBothWaysWithTheBatchFirst",
+       {{"x", {9, 4, 6}}, {"w", {2, 63, 6}}, {"r", {2, 63, 21}}},
+       {{"b", {2, 126}}, {"h", {9, 2, 21}}},
+       R"(y = GRU<direction = "bidirectional", layout = 1>(x, w, r, b, , h))"},
+      {"GruLinearBeforeResetInReverse",
+       {{"x", {5, 2, 6}}},
+       {{"w", {1, 63, 6}}, {"r", {1, 63, 21}}, {"b", {1, 126}}},
+       R"(y = GRU<direction = "reverse", linear_before_reset = 1>(x, w, r, b))"},
+      {"RnnWithRelu", {{"x", {4, 2, 18}}}, {{"w", {1, 18, 18}}}, R"(y = RNN<activations = ["Relu"]>(x, w, w))"},
 
       {"AttentionWithHeadsInner",
        {{"q", {2, 45, 3, 20}}, {"k", {2, 53, 3, 20}}, {"v", {2, 53, 3, 36}}, {"mask", {2, 1, 45, 53}}},
@@ -225,6 +311,22 @@ const uf::Device& SharedDevice(const std::string& target, uint32_t threads) {
   return device;
 }
 
+const std::vector<std::string>& RunnableTargets() {
+  static const std::vector<std::string> kTargets = [] {
+    std::vector<std::string> targets;
+    for (const char* target : {"avx512-vnni", "avx512", "avx2-vnni", "avx2", "baseline", "neon"}) {
+      try {
+        SharedDevice(target, 1);
+        targets.emplace_back(target);
+      } catch (const uf::Error& error) {
+        EXPECT_THAT(error.what(), ::testing::HasSubstr("this machine runs only"));
+      }
+    }
+    return targets;
+  }();
+  return kTargets;
+}
+
 // Conversions between layouts, which have no recipe, do not count.
 int KernelCount(const uf::Model& model) {
   const std::string description = model.Describe();
@@ -253,8 +355,10 @@ TEST_P(Tuned, MatchesTheReferenceWhateverTheThreadCount) {
   const std::vector<float> expected = wanted.Download<float>();
   float largest = 0;
   for (const float number : expected) largest = std::max(largest, std::abs(number));
-  for (const char* target : {"avx512", "avx2", "baseline", "neon"}) {
-    if (!ChooseTarget(target).ok()) continue;
+  ASSERT_FALSE(RunnableTargets().empty());
+  for (const std::string& target : RunnableTargets()) {
+    // Only products of integers have other code there.
+    if (target.ends_with("-vnni") && test.nodes.find("MatMulInteger") == std::string::npos) continue;
     SCOPED_TRACE(target);
     const uf::Model loaded = load(target, 1);
     EXPECT_TRUE(!test.fuses || KernelCount(loaded) == 1) << loaded.Describe();

@@ -5,7 +5,8 @@
 namespace upflow::cpu {
 
 EpilogueWriter::EpilogueWriter(Builder& b, size_t offset, Activation activation, int most_vectors)
-    : activation_(activation),
+    : b_(b),
+      activation_(activation),
       lanes_(b.target().float_lanes()),
       zeros_(b.StackArray(Scalar::kF32, most_vectors * lanes_)),
       origin_{.result = b.PointerArgument(offset + offsetof(EpilogueArguments, result), Scalar::kF32),
@@ -39,6 +40,14 @@ void EpilogueWriter::Store(const Value& sum, const Value& bias, const Columns& c
   const Columns at = Down(columns, row);
   const Value addend = (at.addend + offset).Load(lanes_, mask);
   (at.result + offset).Store(Activate(MulAdd(sum, scale_, bias) + addend), mask);
+}
+
+void EpilogueWriter::StoreRow(const Pointer& sums, const Value& begin, const Value& end) const {
+  b_.For(begin, end, lanes_, [&](const Value& column) {
+    const Value mask = b_.FirstLanes(end - column, lanes_);
+    const Columns operands = From(column);
+    Store((sums + (column - begin)).Load(lanes_), LoadBias(operands, 0, mask), operands, 0, 0, mask);
+  });
 }
 
 void EpilogueWriter::Prefetch(const Columns& columns, const Value& row, const Value& offset) const {

@@ -27,11 +27,14 @@ class EpilogueWriter {
   // Finishes and stores one vector, `offset` columns into the run.
   void Store(const Value& sum, const Value& bias, const Columns& columns, const Value& row, const Value& offset = 0,
              const Value& mask = {}) const;
+  // Finishes the columns from `begin` to `end` of the first row. `sums` holds theirs, in whole vectors.
+  void StoreRow(const Pointer& sums, const Value& begin, const Value& end) const;
   void Prefetch(const Columns& columns, const Value& row, const Value& offset) const;
 
  private:
   Value Activate(const Value& x) const;
 
+  Builder& b_;
   Activation activation_;
   int lanes_;
   Pointer zeros_;

@@ -239,12 +239,7 @@ void Generate(Builder& b, const MatrixRowCode& code) {
     for (size_t i = 0; i < sums.size(); ++i) (stored + i * lanes).Store(sums[i].Get());
 
     const Value first_column = first_panel * width;
-    b.For(first_column, Min(first_column + kRowStreams * width, columns), lanes, [&](const Value& column) {
-      const Value mask = b.FirstLanes(columns - column, lanes);
-      const EpilogueWriter::Columns operands = epilogue.From(column);
-      const Value sum = (stored + (column - first_column)).Load(lanes);
-      epilogue.Store(sum, epilogue.LoadBias(operands, 0, mask), operands, 0, 0, mask);
-    });
+    epilogue.StoreRow(stored, first_column, Min(first_column + kRowStreams * width, columns));
   });
 }
 
