@@ -1,9 +1,13 @@
-// The measurements of ratios.py that are too short to make from Python. Each prints microseconds per call.
+// The measurements of ratios.py that are too short to make from Python. Each prints microseconds.
 
 #include <dlfcn.h>
 
+#include <atomic>
 #include <cstdio>
+#include <ctime>
+#include <future>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "plugin/cli/stopwatch.h"
@@ -126,14 +130,61 @@ double NewShapes(const std::string& path, const std::string& device, bool pipeli
   return stopwatch.seconds() / kShapes * 1e6;
 }
 
+// Open extents are 1 for the first axis, and 128 for the others.
+uf::Tensors ZerosFor(const uf::Model& model) {
+  uf::Tensors inputs;
+  for (size_t index = 0; index < model.input_count(); ++index) {
+    const uf_port_info port = model.Input(index);
+    uf::Dims dims(port.dims, port.dims + port.rank);
+    for (size_t axis = 0; axis < dims.size(); ++axis) {
+      if (dims[axis] < 0) dims[axis] = axis == 0 ? 1 : 128;
+    }
+    inputs.push_back(uf::Tensor::Zeros(port.dtype, dims));
+  }
+  return inputs;
+}
+
+double RunFromThreads(const std::string& path, int callers) {
+  const uf::Model model = uf::Model::Load(Open("cpu"), path);
+  const uf::Tensors inputs = ZerosFor(model);
+  const auto run_for = [&](double seconds) {
+    const Stopwatch stopwatch;
+    std::atomic<int> runs = 0;
+    std::vector<std::future<void>> threads(callers);
+    for (std::future<void>& thread : threads) {
+      thread = std::async(std::launch::async, [&] {
+        for (; stopwatch.seconds() < seconds; ++runs) model.Run(inputs);
+      });
+    }
+    for (std::future<void>& thread : threads) thread.get();
+    return stopwatch.seconds() / runs * 1e6;
+  };
+  run_for(0.1);
+  return run_for(0.7);
+}
+
+double ProcessorTimeWhileIdle(const std::string& path) {
+  const uf::Model model = uf::Model::Load(Open("cpu"), path);
+  const uf::Tensors inputs = ZerosFor(model);
+  model.Run(inputs);
+  model.Start(inputs).Wait();
+  std::this_thread::sleep_for(std::chrono::milliseconds(600));  // Compiler processes end within half a second.
+  const std::clock_t before = std::clock();
+  std::this_thread::sleep_for(std::chrono::seconds(2));
+  return 1e6 * (std::clock() - before) / CLOCKS_PER_SEC;
+}
+
 double Measure(const std::vector<std::string>& words) {
   const auto is = [&](const char* name, size_t operands) { return words.size() == operands + 1 && words[0] == name; };
   if (is("run", 1)) return RunUpflow(words[1]);
   if (is("onnxruntime", 2)) return RunOnnxRuntime(words[1], words[2]);
   if (is("eager", 0)) return EagerMultiply();
   if (is("shapes", 3)) return NewShapes(words[1], words[2], words[3] == "pipelined");
+  if (is("callers", 2)) return RunFromThreads(words[1], std::stoi(words[2]));
+  if (is("idle", 1)) return ProcessorTimeWhileIdle(words[1]);
   throw std::invalid_argument(
-      "expected: run MODEL | onnxruntime MODEL LIBRARY | eager | shapes MODEL DEVICE serial|pipelined");
+      "expected: run MODEL | onnxruntime MODEL LIBRARY | eager | shapes MODEL DEVICE serial|pipelined | "
+      "callers MODEL COUNT | idle MODEL");
 }
 
 }  // namespace

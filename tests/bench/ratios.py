@@ -6,7 +6,6 @@ The two sides alternate and each keeps its best round, since a shared machine on
 
 import argparse
 import os
-import subprocess
 import sys
 import tempfile
 import timeit
@@ -14,11 +13,16 @@ from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
+
+import onnx
 
 HERE = Path(__file__).resolve().parent
 sys.path += [str(HERE.parent), str(HERE.parent / "models")]
 
 import compare  # noqa: E402
+import peers  # noqa: E402
+import variants  # noqa: E402
 import workloads  # noqa: E402
 from check_cases import find_cases  # noqa: E402
 from command_line import BUILD, Upflow, execute  # noqa: E402
@@ -104,25 +108,79 @@ def towers(scratch: Path) -> bool:
     return True
 
 
-def against_peers(measure: str, scratch: Path) -> bool:
-    folders = [str(workloads.workload(name)) for name in workloads.STANDARD]
-    command = [sys.executable, str(HERE / "compare.py"), "--upflow", str(upflow.path), "--measure", measure]
-    return subprocess.run([*command, *folders]).returncode == 0
+def concurrent(scratch: Path) -> bool:
+    """The throughput of one model that two of the host's threads run at once, against that of runs in turn."""
+    met = []
+    for name in ("mobilenet_v2", "minilm_128", "resnet50"):
+        callers = partial(microbench, "callers", workloads.workload(name) / "model.onnx")
+        met.append(race(f"{name}, for each run", "us", ("in turn", callers(1)), ("two at once", callers(2)), 1))
+    return all(met)
+
+
+def idle(scratch: Path) -> bool:
+    """The processor time that a runtime takes while it holds a model that has run."""
+    most_us = 100  # Going to sleep and waking up takes the measuring thread some.
+    used_us = microbench("idle", workloads.workload("mobilenet_v2") / "model.onnx")()
+    print(
+        f"idle for 2 s: {used_us:.0f} us of processor time (target {most_us}{'' if used_us <= most_us else ', MISSED'})"
+    )
+    return used_us <= most_us
+
+
+def latency_of(engine: str, folder: Path, scratch: Path) -> Callable[[], float]:
+    return lambda: compare.sample(engine, str(upflow.path), folder, str(scratch), 0.5)["median_ms"]
+
+
+def error_of(variant: variants.Variant, folder: Path, scratch: Path) -> float:
+    """The largest over the outputs."""
+    import onnxruntime
+
+    def read(data: Path, prefix: str) -> dict[str, Any]:
+        tensors = (onnx.load_tensor(data / f"{prefix}_{i}.pb") for i in range(len(list(data.glob(f"{prefix}_*.pb")))))
+        return {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in tensors}
+
+    model, data, outputs = folder / "model.onnx", folder / "test_data_set_0", scratch / folder.name
+    upflow("run", model, "--inputs", data, "--outputs", outputs, "--device", "cpu", "--no-fallback")
+    right = list(read(data, "output").values())
+    if variant.runs_on_onnxruntime:
+        right = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"]).run(None, read(data, "input"))
+    return max(variants.relative_error(*pair) for pair in zip(read(outputs, "output").values(), right, strict=True))
+
+
+def smaller_weights(name: str, least_gain: float, scratch: Path) -> bool:
+    """Each variant of a workload against our own float32, and against ONNX Runtime on the same file."""
+    met = True
+    for variant in variants.VARIANTS:
+        folder = variant.of(name)
+        error = error_of(variant, folder, scratch)
+        sides = {"float32": ("upflow", workloads.workload(name)), "Upflow": ("upflow", folder)}
+        if variant.runs_on_onnxruntime:
+            sides["ONNX Runtime"] = ("onnxruntime", folder)
+        rounds = [[latency_of(*side, scratch)() for side in sides.values()] for _ in range(ROUNDS)]
+        best = dict(zip(sides, map(min, zip(*rounds))))
+        ours = best.pop("Upflow")
+        others = ", ".join(f"{side} {time:.4g} ms ({time / ours:.2f}x)" for side, time in best.items())
+        faults = ", WRONG" * (not error <= variant.largest_error) + ", MISSED" * (best["float32"] / ours < least_gain)
+        print(f"{name} in {variant.name}: {ours:.4g} ms, against {others}; error {error:.1e}{faults}", flush=True)
+        met &= not faults
+    return met
+
+
+def against_peers(scratch: Path) -> bool:
+    cases = [workloads.workload(name) for name in workloads.STANDARD]
+    return peers.report(upflow, cases, int(os.environ.get("UPFLOW_BENCH_ROUNDS") or 7), BUILD / "bench")
 
 
 def published(scratch: Path) -> bool:
     """The latency of each model that tests/models has made. None in float32 may be under half as fast."""
     import catalog
 
-    def latency(engine: str, folder: Path) -> Callable[[], float]:
-        return lambda: compare.sample(engine, str(upflow.path), folder, str(scratch), 0.5)["median_ms"]
-
     met = [
         race(
             folder.name,
             "ms",
-            ("ONNX Runtime", latency("onnxruntime", folder)),
-            ("Upflow", latency("upflow", folder)),
+            ("ONNX Runtime", latency_of("onnxruntime", folder, scratch)),
+            ("Upflow", latency_of("upflow", folder, scratch)),
             0 if folder.name in catalog.NARROW_TOLERANCES else 0.5,
         )
         for folder in find_cases([catalog.MODELS_DIR])
@@ -131,16 +189,20 @@ def published(scratch: Path) -> bool:
 
 
 BENCHMARKS: dict[str, Callable[[Path], bool]] = {
-    **{function.__name__: function for function in (build, tiny, eager, pipeline, towers)},
-    **{measure: partial(against_peers, measure) for measure in ("latency", "warm", "cold", "memory")},
+    **{function.__name__: function for function in (build, tiny, eager, pipeline, towers, concurrent, idle)},
+    "weights": partial(smaller_weights, "gpt2_decode", 1),
+    "peers": against_peers,
 }
-ON_REQUEST = {"published": published}
+ON_REQUEST: dict[str, Callable[[Path], bool]] = {
+    "weights-many-rows": partial(smaller_weights, "minilm_128", 0),
+    "published": published,
+}
 
 
 def main() -> int:
     known = BENCHMARKS | ON_REQUEST
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"{', '.join(known)} (default: all but the last)")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"{', '.join(known)} (default: all but the last two)")
     names = parser.parse_args().names or list(BENCHMARKS)
     if unknown := set(names) - set(known):
         parser.error(f"there is no benchmark {', '.join(unknown)}; there are {', '.join(known)}")
