@@ -19,6 +19,7 @@ BUILD_PACKAGES := g++ cmake ninja-build ccache mold python3-venv python3-dev dpk
     libminizip-dev libgtest-dev libgmock-dev
 TEST_PACKAGES := abigail-tools graphviz pkgconf
 PACKAGING_PACKAGES := file git libprotobuf-dev
+NEON_PACKAGES := gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
 RAY_PACKAGES := iproute2 util-linux
 LINT_PACKAGES := git clang-format-22 clang-tidy-22
 
@@ -37,7 +38,7 @@ export UPFLOW_MODELS_DIR ?= $(abspath $(CACHE)/models)
 export ORT_DISABLE_TELEMETRY := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: all packages configure demo onnxruntime deb wheel test test-packages test-ray abi-baselines test-models sanitize bench lint format clean
+.PHONY: all packages configure demo onnxruntime deb wheel test test-packages test-neon test-ray abi-baselines test-models sanitize bench lint format clean
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
 
@@ -79,6 +80,11 @@ test-ray: configure $(RAY_ENVIRONMENT)
 	@tools/install-packages $(RAY_PACKAGES)
 	$(BUILD_TARGET) upflow_python upflow_ascend_emulator
 	tools/only-loopback $(RAY_PYTHON) -m pytest tests/python/on_ray $(PYTEST_FLAGS)
+
+test-neon: configure $(LIGHT_ENVIRONMENT)
+	@tools/install-packages $(NEON_PACKAGES)
+	$(BUILD_TARGET) upflow_cli cpu_backend_test cpu_tuned_test upflow_backend_emulated_neon
+	$(LIGHT_PYTHON) -m pytest tests/backends/cpu_neon $(PYTEST_FLAGS)
 
 abi-baselines: packages
 	@tools/install-packages $(TEST_PACKAGES)
