@@ -55,6 +55,9 @@ demo: configure
 	$(BUILD_TARGET) upflow_demo
 	$(BUILD)/bin/upflow-demo
 
+# The execution provider's headers are one more download, which the other targets do without.
+onnxruntime deb test test-packages test-models lint: COMPONENTS := -DUPFLOW_BUILD_ONNXRUNTIME=ON
+
 onnxruntime: configure
 	$(BUILD_TARGET) upflow_onnxruntime
 
