@@ -38,7 +38,8 @@ export UPFLOW_MODELS_DIR ?= $(abspath $(CACHE)/models)
 export ORT_DISABLE_TELEMETRY := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: all packages configure demo onnxruntime deb wheel test test-packages test-neon test-ray abi-baselines test-models sanitize bench lint format clean
+.PHONY: all packages configure demo onnxruntime deb wheel test test-packages test-neon test-ray abi-baselines test-models \
+    sanitize soak fuzz bench lint format clean
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
 
@@ -105,6 +106,11 @@ sanitize-%: packages
 	    -DUPFLOW_DOWNLOAD_DIR=$(abspath $(BUILD))/third_party/downloads $(CMAKE_FLAGS)
 	cmake --build $(BUILD)-$* --parallel $(JOBS) --target runtime_systems_test scheduler_parts_test
 	ctest --test-dir $(BUILD)-$* --parallel $(JOBS) --output-on-failure --tests-regex 'runtime_systems|scheduler_parts'
+
+soak: configure
+	$(BUILD_TARGET) upflow_soak
+	$(BUILD)/test-bin/upflow_soak cpu
+	$(BUILD)/test-bin/upflow_soak ascend-emu
 
 bench: configure $(HEAVY_ENVIRONMENT)
 	$(BUILD_TARGET) upflow_cli upflow_microbench

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "scheduler/cache/file_digest.h"
+#include "scheduler/memory/host_memory.h"
 
 namespace upflow {
 namespace {

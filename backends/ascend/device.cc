@@ -124,7 +124,7 @@ Result<std::unique_ptr<kit::Device>> Open(kit::Host host, const ufb_device_reque
   UF_ASSIGN_OR_RETURN(const std::string folder,
                       is_emulator ? FindEmulatedCann(request.backend_folder, request.selector) : FindInstalledCann());
   UF_ASSIGN_OR_RETURN(Libraries libraries, Libraries::Open(host, folder));
-  UF_ASSIGN_OR_RETURN(std::unique_ptr<Context> context, Context::Open(std::move(libraries), index));
+  UF_ASSIGN_OR_RETURN(std::unique_ptr<Context> context, Context::Open(std::move(libraries), index, *request.budget));
 
   UF_ASSIGN_OR_RETURN(const char* chip_name, context->Inside([&] { return context->cann().aclrtGetSocName(); }));
   UF_ASSIGN_OR_RETURN(target.chip, Chip::Named(chip_name));

@@ -1,5 +1,7 @@
 #include "backends/cpu/compiler_pool.h"
 
+#include <unistd.h>
+
 #include <chrono>
 
 namespace upflow::cpu {
@@ -72,6 +74,17 @@ void CompilerPool::EndIdleWorkers() {
   }
   idle_.clear();
   reaper_runs_ = false;
+}
+
+ForkSafeCompilerPool::~ForkSafeCompilerPool() {
+  if (process_ == getpid()) delete pool_;
+}
+
+CompilerPool* ForkSafeCompilerPool::operator->() {
+  const std::scoped_lock lock(mutex_);
+  if (process_ != getpid()) pool_ = new CompilerPool(path_, timeout_seconds_);
+  process_ = getpid();
+  return pool_;
 }
 
 }  // namespace upflow::cpu

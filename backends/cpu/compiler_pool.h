@@ -44,4 +44,21 @@ class CompilerPool {
   bool is_closing_ = false;
 };
 
+// A pool for each process. In a forked child the parent's workers and threads are not ours, so its pool is abandoned.
+class ForkSafeCompilerPool {
+ public:
+  ForkSafeCompilerPool(std::string path, double timeout_seconds)
+      : path_(std::move(path)), timeout_seconds_(timeout_seconds) {}
+  ~ForkSafeCompilerPool();
+
+  CompilerPool* operator->();
+
+ private:
+  const std::string path_;
+  const double timeout_seconds_;
+  std::mutex mutex_;
+  pid_t process_ = 0;
+  CompilerPool* pool_ = nullptr;  // Owned by `process_`.
+};
+
 }  // namespace upflow::cpu

@@ -71,7 +71,8 @@ class Device final : public kit::Device {
   kit::DeviceInfo Describe() const override {
     return {.description = fmt::format("generated {} kernels on {} threads", target_.name, host_.thread_count()),
             .build_identity = fmt::format("cpu {} backend {}", target_.name, OwnBuildId()),
-            .target = fmt::format("target={}", target_.name)};
+            .target = fmt::format("target={}", target_.name),
+            .flags = UFB_DEVICE_IS_HOST | UFB_DEVICE_SURVIVES_FORK};
   }
 
   Status ClaimNodes(kit::Partition& partition) override {
@@ -83,7 +84,7 @@ class Device final : public kit::Device {
     UF_ASSIGN_OR_RETURN(const Family* family, FamilyOf(spec));
     DeviceToolbox toolbox(host_, target_, {});
     UF_RETURN_IF_ERROR(family->make(spec, toolbox).status());
-    UF_ASSIGN_OR_RETURN(std::vector<std::string> pieces, compilers_.Compile(toolbox.requests()));
+    UF_ASSIGN_OR_RETURN(std::vector<std::string> pieces, compilers_->Compile(toolbox.requests()));
     pieces.push_back(compiler_id_);
     return Encode(pieces);
   }
@@ -112,7 +113,7 @@ class Device final : public kit::Device {
   kit::Host host_;
   Target target_;
   std::string compiler_id_;
-  CompilerPool compilers_;
+  ForkSafeCompilerPool compilers_;
   CodeSpace code_space_;
 };
 

@@ -59,7 +59,7 @@ static const ufb_device_info* DescribeDevice(ufb_device* device) {
   static const ufb_device_info kInfo = {.struct_size = sizeof(ufb_device_info),
                                         .description = "plain loops on the host",
                                         .build_identity = "example 1",
-                                        .flags = UFB_DEVICE_IS_HOST,
+                                        .flags = UFB_DEVICE_IS_HOST | UFB_DEVICE_SURVIVES_FORK,
                                         .alignment = sizeof(float)};
   (void)device;
   return &kInfo;

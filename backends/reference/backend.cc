@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "backends/reference/families.h"
+#include "backends/reference/scratch.h"
 
 namespace upflow::reference {
 namespace {
@@ -18,7 +19,8 @@ Tensor Borrow(kit::Tensors tensors, ValueId id) {
 
 class Instance final : public kit::Instance {
  public:
-  Instance(const Node& node, const KernelDef& kernel) : node_(node), kernel_(kernel) {}
+  Instance(const Node& node, const KernelDef& kernel, const ufb_budget& budget)
+      : node_(node), kernel_(kernel), budget_(budget) {}
 
   Status Launch(const kit::LaunchArgs& args) override {
     const auto borrow_all = [&](const std::vector<ValueId>& ids) {
@@ -34,32 +36,41 @@ class Instance final : public kit::Instance {
     };
     strings_.clear();
     Call call(node_, borrow_all(node_.inputs), borrow_all(node_.outputs), allocate, strings_);
-    return kernel_.run(call);
+    const ScratchMeter meter(budget_);
+    const Status status = Guarded([&] { return kernel_.run(call); });
+    return meter.status().ok() ? status : meter.status();
   }
 
  private:
   const Node& node_;
   const KernelDef& kernel_;
+  const ufb_budget& budget_;
   std::list<std::string> strings_;
 };
 
 class Kernel final : public kit::Kernel {
  public:
-  Kernel(Node node, const KernelDef& kernel) : node_(std::move(node)), kernel_(kernel) {}
+  Kernel(Node node, const KernelDef& kernel, const ufb_budget& budget)
+      : node_(std::move(node)), kernel_(kernel), budget_(budget) {}
 
   Result<std::unique_ptr<kit::Instance>> Resize(kit::Tensors /*tensors*/) const override {
-    return std::make_unique<Instance>(node_, kernel_);
+    return std::make_unique<Instance>(node_, kernel_, budget_);
   }
 
  private:
   Node node_;
   const KernelDef& kernel_;
+  const ufb_budget& budget_;
 };
 
 class Device final : public kit::Device {
  public:
+  explicit Device(const ufb_budget& budget) : budget_(budget) {}
+
   kit::DeviceInfo Describe() const override {
-    return {.description = "plain kernels in double precision, on one thread", .build_identity = "reference"};
+    return {.description = "plain kernels in double precision, on one thread",
+            .build_identity = "reference",
+            .flags = UFB_DEVICE_IS_HOST | UFB_DEVICE_SURVIVES_FORK};
   }
 
   Status ClaimNodes(kit::Partition& partition) override {
@@ -76,8 +87,11 @@ class Device final : public kit::Device {
     Node& node = spec.graph.nodes.front();
     const KernelDef* kernel = FindKernel(node);
     if (kernel == nullptr) return Unsupported("the reference backend has no kernel for {}", node.op);
-    return std::make_unique<Kernel>(std::move(node), *kernel);
+    return std::make_unique<Kernel>(std::move(node), *kernel, budget_);
   }
+
+ private:
+  const ufb_budget& budget_;
 };
 
 Result<std::unique_ptr<kit::Device>> Open(kit::Host /*host*/, const ufb_device_request& request) {
@@ -87,7 +101,7 @@ Result<std::unique_ptr<kit::Device>> Open(kit::Host /*host*/, const ufb_device_r
   if (request.option_count != 0) {
     return InvalidArgument("the reference device takes no options, but was given \"{}\"", request.options[0].key);
   }
-  return std::make_unique<Device>();
+  return std::make_unique<Device>(*request.budget);
 }
 
 constexpr ufb_device_kind kKind = {.struct_size = sizeof(ufb_device_kind),

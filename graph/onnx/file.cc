@@ -1,7 +1,6 @@
 #include "graph/onnx/file.h"
 
 #include <fcntl.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -19,7 +18,7 @@ Result<std::unique_ptr<File>> File::Open(const std::string& path) {
   // Without O_NONBLOCK, opening a named pipe would wait for a writer.
   const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   if (descriptor < 0) return NotFound("cannot open the file: {}", LastError());
-  auto file = std::make_unique<File>(descriptor);
+  auto file = std::make_unique<File>(descriptor, path);
   struct stat facts{};
   if (fstat(descriptor, &facts) != 0) return NotFound("cannot examine the file: {}", LastError());
   if (S_ISDIR(facts.st_mode)) return InvalidArgument("this is a folder; name a file inside it");
@@ -43,12 +42,10 @@ Status File::Read(uint64_t offset, std::span<std::byte> into) const {
 }
 
 Result<SharedBytes> File::Map(uint64_t offset, size_t size) const {
-  if (size == 0) return SharedBytes{};
-  const size_t lead = offset % sysconf(_SC_PAGESIZE);
-  void* base = mmap(nullptr, lead + size, PROT_READ, MAP_PRIVATE, descriptor_, offset - lead);
-  if (base == MAP_FAILED) return OutOfMemory("cannot map {} bytes of the file: {}", size, LastError());
-  return SharedBytes{.bytes = {static_cast<const std::byte*>(base) + lead, size},
-                     .owner = {base, [length = lead + size](void* start) { munmap(start, length); }}};
+  if (mapped_ == nullptr) {
+    UF_ASSIGN_OR_RETURN(mapped_, MappedFile::Of(descriptor_, path_));
+  }
+  return mapped_->Map(offset, size);
 }
 
 }  // namespace upflow::onnx

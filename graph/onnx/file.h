@@ -6,21 +6,15 @@
 #include <span>
 #include <string>
 
-#include "graph/base/status.h"
+#include "graph/base/mapped_file.h"
 
 namespace upflow::onnx {
-
-// Bytes that `owner` keeps alive.
-struct SharedBytes {
-  std::span<const std::byte> bytes;
-  std::shared_ptr<const void> owner;
-};
 
 // A regular file, open for reading.
 class File {
  public:
   static Result<std::unique_ptr<File>> Open(const std::string& path);
-  explicit File(int descriptor) : descriptor_(descriptor) {}
+  File(int descriptor, std::string path) : descriptor_(descriptor), path_(std::move(path)) {}
   File(const File&) = delete;
   File& operator=(const File&) = delete;
   ~File();
@@ -32,7 +26,9 @@ class File {
 
  private:
   int descriptor_;
+  std::string path_;
   uint64_t size_ = 0;
+  mutable std::shared_ptr<const MappedFile> mapped_;
 };
 
 }  // namespace upflow::onnx

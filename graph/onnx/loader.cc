@@ -20,7 +20,7 @@ Result<Graph> Import(proto::ModelProto& model, onnx::RawDataSource source,
 }
 
 Status ParseFile(const onnx::File& file, proto::ModelProto& model) {
-  UF_ASSIGN_OR_RETURN(const onnx::SharedBytes mapping, file.Map(0, file.size()));
+  UF_ASSIGN_OR_RETURN(const SharedBytes mapping, file.Map(0, file.size()));
   return onnx::ParseModel(mapping.bytes, model);
 }
 

@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <vector>
 
+#include "graph/base/machine_memory.h"
 #include "graph/onnx/model_bytes.h"
 #include "graph/tensor/tensor.h"
 
@@ -17,6 +18,8 @@ namespace fs = std::filesystem;
 
 // Smaller weights would waste most of their pages, and a process may only have so many mappings.
 constexpr size_t kSmallestMapped = size_t{64} << 10;
+// A smaller file is read, so that nothing which happens to it later can reach the loaded model.
+constexpr uint64_t kSmallestMappedFile = uint64_t{1} << 30;
 
 const std::string* FindEntry(const proto::TensorProto& tensor, std::string_view key) {
   for (const proto::StringStringEntryProto& entry : tensor.external_data()) {
@@ -50,6 +53,7 @@ Status CheckRange(uint64_t offset, size_t size, uint64_t file_size) {
 Result<Tensor> AllocateBytes(size_t size) {
   Extents dims = {static_cast<int64_t>(size)};
   if (size < kSmallestMapped) return Tensor::Allocate(DType::kUint8, std::move(dims));
+  UF_RETURN_IF_ERROR(CheckRoomOnMachine(size).In("allocating {} bytes", size));
   void* data = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
   if (data == MAP_FAILED) return OutOfMemory("the host has no {} bytes for it", size);
   return Tensor(DType::kUint8, std::move(dims), data, {data, [size](void* start) { munmap(start, size); }});
@@ -134,7 +138,8 @@ Result<SharedBytes> RawDataSource::GetExternal(const proto::TensorProto& tensor,
     locations_.insert(location);
   }
   UF_RETURN_IF_ERROR(CheckRange(offset, size, open_file_->size()));
-  const bool mappable = size >= kSmallestMapped && offset % element_size == 0;
+  const bool mappable =
+      open_file_->size() >= kSmallestMappedFile && size >= kSmallestMapped && offset % element_size == 0;
   return mappable ? open_file_->Map(offset, size) : Read(*open_file_, offset, size);
 }
 

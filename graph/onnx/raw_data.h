@@ -16,7 +16,7 @@ namespace upflow::onnx {
 // Finds the raw data of a model's tensors: in their messages, elsewhere in the model's bytes, or in external files.
 // Each result has memory of its own, so a weight is freed as soon as a backend has packed it.
 //
-// External data is mapped. What lies inside the model is read instead: protobuf does not align it.
+// A huge file of external data is mapped. What lies inside the model is always read: protobuf does not align it.
 class RawDataSource {
  public:
   // For lone tensors, which must hold their data.

@@ -5,6 +5,8 @@
 #include <cstring>
 #include <new>
 
+#include "graph/base/machine_memory.h"
+
 namespace upflow {
 namespace {
 
@@ -50,6 +52,7 @@ Tensor::Tensor(DType dtype, Extents dims, const void* data, std::shared_ptr<cons
 
 Result<Tensor> Tensor::Allocate(DType dtype, Extents dims) {
   UF_ASSIGN_OR_RETURN(const size_t size, ByteSize(dtype, dims));
+  UF_RETURN_IF_ERROR(CheckRoomOnMachine(size).In("allocating {} bytes", size));
   void* data = dtype == DType::kString ? std::calloc(size + 1, 1) : std::malloc(size + 1);
   if (data == nullptr) return OutOfMemory("the host has no {} bytes for {}{}", size, dtype, FormatExtents(dims));
   return Tensor(dtype, std::move(dims), data, std::shared_ptr<void>(data, std::free));

@@ -11,6 +11,7 @@
 
 #include "graph/base/status.h"
 #include "scheduler/device/versioned.h"
+#include "scheduler/host/fork_guard.h"
 
 struct uf_error {
   upflow::Status status;
@@ -26,6 +27,7 @@ uf_error* NewError(Status status) noexcept;
 
 template <class Body>
 uf_error* Call(const Body& body) noexcept {
+  const Busy busy;
   Status status = Guarded(body);
   return status.ok() ? nullptr : NewError(std::move(status));
 }

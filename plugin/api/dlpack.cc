@@ -58,6 +58,7 @@ struct Imported {
 struct Exported {
   DLManagedTensorVersioned managed;
   Buffer buffer;
+  std::shared_ptr<Runtime> runtime;  // May be null.
 };
 
 Result<Buffer> Wrap(const DLTensor& tensor, Memory memory, std::shared_ptr<const void> owner) {
@@ -113,18 +114,22 @@ uf_error* uf_tensor_to_dlpack(uf_tensor* tensor, DLManagedTensorVersioned** out_
       return Unsupported("DLPack takes only row-major tensors and views");
     UF_ASSIGN_OR_RETURN(const DLDataType type, Encode(source->dtype));
     auto exported = std::make_unique<Exported>();
+    exported->runtime = tensor->runtime;
     Buffer& buffer = exported->buffer = *source;
     if (!buffer.strides) buffer.strides = RowMajorStrides(buffer.dims);
-    exported->managed = {
-        .version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION},
-        .manager_ctx = exported.get(),
-        .deleter = [](DLManagedTensorVersioned* self) { delete static_cast<Exported*>(self->manager_ctx); },
-        .dl_tensor = {.data = buffer.data(),
-                      .device = {buffer.device() != nullptr ? kDLExtDev : kDLCPU, 0},
-                      .ndim = static_cast<int32_t>(buffer.dims.size()),
-                      .dtype = type,
-                      .shape = buffer.dims.data(),
-                      .strides = buffer.strides->data()}};
+    exported->managed = {.version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION},
+                         .manager_ctx = exported.get(),
+                         .deleter =
+                             [](DLManagedTensorVersioned* self) {
+                               auto* doomed = static_cast<Exported*>(self->manager_ctx);
+                               Release(doomed, doomed->runtime.get());
+                             },
+                         .dl_tensor = {.data = buffer.data(),
+                                       .device = {buffer.device() != nullptr ? kDLExtDev : kDLCPU, 0},
+                                       .ndim = static_cast<int32_t>(buffer.dims.size()),
+                                       .dtype = type,
+                                       .shape = buffer.dims.data(),
+                                       .strides = buffer.strides->data()}};
     return &exported.release()->managed;
   });
 }

@@ -49,7 +49,10 @@ Result<Attribute> Decode(const uf_attribute& attribute) {
     case UF_ATTRIBUTE_STRING:
     case UF_ATTRIBUTE_STRINGS: {
       std::vector<std::string> texts;
-      for (const uf_string& text : ItemsOf<uf_string>(attribute)) texts.emplace_back(text.data, text.size);
+      for (const uf_string& text : ItemsOf<uf_string>(attribute)) {
+        UF_ASSIGN_OR_RETURN(const auto characters, ArrayOf("a string's data", text.data, text.size));
+        texts.emplace_back(characters.begin(), characters.end());
+      }
       return attribute.kind == UF_ATTRIBUTE_STRING ? Attribute(texts[0]) : Attribute(texts);
     }
     case UF_ATTRIBUTE_TENSOR: {
@@ -223,11 +226,11 @@ uf_error* uf_queue_wait(uf_queue* queue) {
 }
 
 void uf_queue_cancel(uf_queue* queue) {
-  (void)Guarded([&]() -> Status {
+  uf_error_free(Call([&]() -> Status {
     UF_RETURN_IF_ERROR(CheckUsable(queue));
     queue->tasks.CancelWaiting();
     return Ok();
-  });
+  }));
 }
 
 void uf_queue_release(uf_queue* queue) {

@@ -28,15 +28,16 @@ struct uf_tensor {
 
 namespace upflow::api {
 
-// In a forked child, taking an object apart would wait for threads that are not there, so it is left alone.
+// Taking apart what did not survive a fork could wait for threads that are not there, so it is left alone.
 template <class Handle>
 void Release(Handle* handle, const Runtime* runtime) {
-  if (runtime == nullptr || !runtime->fork_guard().forked()) delete handle;
+  const Busy busy;
+  if (runtime == nullptr || !runtime->fork_guard().is_lost()) delete handle;
 }
 
 // Null for a buffer that is not present.
 uf_tensor* NewTensor(Buffer buffer, std::shared_ptr<Runtime> runtime);
-// Refuses NULL, and a tensor of a runtime from before a fork.
+// Refuses NULL, and a tensor of a runtime that did not survive a fork.
 Status CheckUsable(const uf_tensor* tensor);
 // The buffer, once its writers are done.
 Result<const Buffer*> Await(const uf_tensor* tensor);

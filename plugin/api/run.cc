@@ -13,6 +13,7 @@ struct uf_run {
     explicit Outcome(const uf_run_options& options)
         : control(options.timeout_seconds, (options.flags & UF_RUN_PROFILE) != 0) {
       control.CancelWhen(options.should_cancel, options.cancel_user_data);
+      control.CancelAtExit();
     }
     RunControl control;
     std::vector<Buffer> outputs;
@@ -48,6 +49,13 @@ Status CheckCall(const uf_model* model, size_t input_count) {
   for (const Port& port : model->program->plan().graph.inputs) names.push_back(port.name);
   return InvalidArgument("{} takes {} inputs ({}), but was given {}", model->name, names.size(), Joined(names),
                          input_count);
+}
+
+Result<uf_run_options> Decode(const uf_run_options* options) {
+  const uf_run_options given = Widened(options);
+  // Taking what is left of a deadline that has passed for no timeout would be the opposite of what was meant.
+  if (given.timeout_seconds >= 0) return given;
+  return InvalidArgument("timeout_seconds is {}, but must be positive, or 0 for none", given.timeout_seconds);
 }
 
 Result<std::vector<FuturePtr>> OutputBuffersOf(const uf_model& model, const uf_run_options& options) {
@@ -95,7 +103,7 @@ uf_error* uf_model_run(uf_model* model, uf_tensor* const* inputs, size_t input_c
     std::fill(handles.begin(), handles.end(), nullptr);
     UF_RETURN_IF_ERROR(CheckCall(model, input_count));
     UF_RETURN_IF_ERROR(ArrayOf("inputs", inputs, input_count).status());
-    const uf_run_options given = Widened(options);
+    UF_ASSIGN_OR_RETURN(const uf_run_options given, Decode(options));
     UF_ASSIGN_OR_RETURN(const std::vector<FuturePtr> output_buffers, OutputBuffersOf(*model, given));
     ShortArray<const Buffer*> buffers(input_count);
     for (size_t index = 0; index < input_count; ++index) {
@@ -124,7 +132,7 @@ uf_error* uf_model_start(uf_model* model, uf_tensor* const* inputs, size_t input
                          uf_run** out_run) {
   return Create(out_run, [&]() -> Result<uf_run*> {
     UF_RETURN_IF_ERROR(CheckCall(model, input_count));
-    const uf_run_options given = Widened(options);
+    UF_ASSIGN_OR_RETURN(const uf_run_options given, Decode(options));
     auto run = std::make_unique<uf_run>(uf_run{model->runtime, std::make_shared<uf_run::Outcome>(given)});
     UF_ASSIGN_OR_RETURN(const std::vector<FuturePtr> reads, FuturesOf("inputs", inputs, input_count));
     UF_ASSIGN_OR_RETURN(run->output_buffers, OutputBuffersOf(*model, given));

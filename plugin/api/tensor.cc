@@ -36,15 +36,19 @@ Result<const Buffer*> StorageOf(const uf_tensor* tensor) {
 
 Result<Buffer> AllocateZeros(const uf_device* device, DType dtype, Layout layout, Extents dims) {
   UF_ASSIGN_OR_RETURN(const size_t size, StoredSize(layout, dtype, dims));
-  UF_ASSIGN_OR_RETURN(const Tensor zeros, Tensor::Allocate(DType::kUint8, {static_cast<int64_t>(size)}));
-  std::memset(zeros.mutable_data(), 0, size);
-  Buffer buffer = Buffer::Of(zeros);
+  const Extents bytes = {static_cast<int64_t>(size)};
+  Buffer buffer;
   if (device != nullptr) {
     UF_RETURN_IF_ERROR(device->device->runtime().fork_guard().Check());
     if (dtype == DType::kString && !device->device->is_host())
       return Unsupported("strings cannot lie on {}", device->device->name());
-    UF_ASSIGN_OR_RETURN(buffer, Duplicate(buffer, device->device->memory()));
+    UF_ASSIGN_OR_RETURN(buffer, Buffer::Allocate(device->device->memory(), DType::kUint8, bytes));
   }
+  const bool is_on_host = buffer.present() && buffer.device() == nullptr;
+  UF_ASSIGN_OR_RETURN(const Tensor zeros, is_on_host ? buffer.AsTensor() : Tensor::Allocate(DType::kUint8, bytes));
+  std::memset(zeros.mutable_data(), 0, size);
+  if (buffer.device() != nullptr) UF_RETURN_IF_ERROR(Upload(zeros, buffer));
+  if (!buffer.present()) buffer = Buffer::Of(zeros);
   return Buffer{.dtype = dtype, .dims = std::move(dims), .layout = layout, .storage = std::move(buffer.storage)};
 }
 
@@ -170,6 +174,7 @@ uf_error* uf_tensor_set_user_data(uf_tensor* tensor, const void* key, void* valu
 }
 
 void* uf_tensor_user_data(uf_tensor* tensor, const void* key) {
+  const Busy busy;
   const Result<const Buffer*> buffer = Guarded([&] { return StorageOf(tensor); });
   return buffer.ok() ? (*buffer)->storage->Attached(key) : nullptr;
 }

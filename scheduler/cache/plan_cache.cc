@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <map>
 
+#include "graph/base/mapped_file.h"
 #include "scheduler/cache/file_digest.h"
 #include "scheduler/cache/saved_plan.h"
 #include "scheduler/runtime.h"
@@ -39,14 +40,14 @@ std::vector<std::string_view> LayOutWeights(const Plan& plan, const Decisions& d
 Result<std::vector<std::shared_ptr<Storage>>> MapWeights(const File& file, const SavedPlan& saved) {
   size_t size = 0;
   for (const SavedPlan::Extent& weight : saved.weights) size = std::max<size_t>(size, weight.offset + weight.size);
-  void* data = mmap(nullptr, size, PROT_READ, MAP_SHARED, file.descriptor(), 0);
-  if (data == MAP_FAILED) return OutOfMemory("its weights cannot be mapped");
-  const std::shared_ptr<void> mapping(data, [size](void* address) { munmap(address, size); });
+  UF_ASSIGN_OR_RETURN(const auto mapped, MappedFile::Of(file.descriptor(), "the cache"));
+  UF_ASSIGN_OR_RETURN(const SharedBytes mapping, mapped->Map(0, size));
+  auto* data = const_cast<std::byte*>(mapping.bytes.data());
   madvise(data, size, MADV_HUGEPAGE);
   std::vector<std::shared_ptr<Storage>> weights;
   weights.reserve(saved.weights.size());
   for (const SavedPlan::Extent& weight : saved.weights) {
-    weights.push_back(std::make_shared<Storage>(static_cast<char*>(data) + weight.offset, weight.size, mapping));
+    weights.push_back(std::make_shared<Storage>(data + weight.offset, weight.size, mapping.owner));
   }
   return weights;
 }

@@ -4,6 +4,7 @@
 
 #include "scheduler/build/kernel.h"
 #include "scheduler/device/versioned.h"
+#include "scheduler/host/exit_guard.h"
 #include "scheduler/queue/task_queue.h"
 #include "scheduler/runtime.h"
 
@@ -14,6 +15,19 @@ namespace {
 constexpr size_t kQueueWidth = 8;
 
 }  // namespace
+
+// The backend gets the table before it has said whose memory it works in.
+struct Budget {
+  static const char* Charge(void* self, size_t size) {
+    thread_local Status refusal;
+    refusal = Guarded([&] { return static_cast<Budget*>(self)->allocator->Charge(size); });
+    return refusal.ok() ? nullptr : refusal.message().c_str();
+  }
+  static void Refund(void* self, size_t size) { static_cast<Budget*>(self)->allocator->Refund(size); }
+
+  const ufb_budget table{.struct_size = sizeof(ufb_budget), .context = this, .charge = Charge, .refund = Refund};
+  Allocator* allocator = nullptr;
+};
 
 Status Stream::Copy(int32_t direction, void* destination, const void* source, size_t size) const {
   const Device& device = *handle_.get_deleter().device;
@@ -39,35 +53,45 @@ Result<std::shared_ptr<Device>> Device::Open(std::shared_ptr<Runtime> runtime, c
   for (const auto& [key, value] : options) encoded.push_back({key.c_str(), value.c_str()});
   const std::string backend_folder = kind.path.substr(0, kind.path.rfind('/'));
   const std::string cache_folder = runtime->cache().VendorFolder(kind.facts.name);
+  auto budget = std::make_unique<Budget>();
   const ufb_device_request request{.struct_size = sizeof(ufb_device_request),
                                    .kind = kind.facts.name,
                                    .selector = selector.c_str(),
                                    .backend_folder = backend_folder.c_str(),
                                    .cache_folder = cache_folder.c_str(),
                                    .options = encoded.data(),
-                                   .option_count = encoded.size()};
+                                   .option_count = encoded.size(),
+                                   .budget = &budget->table};
   std::string name = selector.empty() ? kind.facts.name : fmt::format("{}:{}", kind.facts.name, selector);
   ufb_device* handle = nullptr;
   UF_RETURN_IF_ERROR(Check(kind.api.open_device(&runtime->host_table(), &request, &handle)).In("device {}", name));
-  auto device = std::make_shared<Device>(std::move(runtime), kind, std::move(name), handle);
+  StopBackgroundWorkAtExit();  // The backend may have loaded libraries with exit handlers.
+  auto device = std::make_shared<Device>(std::move(runtime), kind, std::move(name), handle, std::move(budget));
   device->identity_ = device->name();
   for (const auto& [key, value] : options) device->identity_ += fmt::format(" {}={}", key, value);
   UF_RETURN_IF_ERROR(device->CheckInfo().In("{}", kind.path));
   return device;
 }
 
-Device::Device(std::shared_ptr<Runtime> runtime, const DeviceKind& kind, std::string name, ufb_device* handle)
+Device::Device(std::shared_ptr<Runtime> runtime, const DeviceKind& kind, std::string name, ufb_device* handle,
+               std::unique_ptr<Budget> budget)
     : runtime_(std::move(runtime)),
       kind_(kind),
       name_(std::move(name)),
+      budget_(std::move(budget)),
       handle_(handle, kind.api.close_device),
       info_(Widened(kind.api.describe_device(handle))),
       allocator_(DeviceMemory(), runtime_->options().memory_limit),
       kernels_(std::make_unique<KernelTable>()),
       queue_(std::make_unique<TaskQueue>(
-          TaskQueue::Options{.width = kQueueWidth, .run_inline = runtime_->options().inline_tasks})) {}
+          TaskQueue::Options{.width = kQueueWidth, .run_inline = runtime_->options().inline_tasks})) {
+  budget_->allocator = is_host() ? runtime_->host_memory().allocator.get() : &allocator_;
+  if (!survives_fork()) runtime_->fork_guard().Pin();
+}
 
-Device::~Device() = default;
+Device::~Device() {
+  if (!survives_fork()) runtime_->fork_guard().Unpin();
+}
 
 bool Device::has_events() const {
   return api().create_event != nullptr && api().destroy_event != nullptr && api().record_event != nullptr &&

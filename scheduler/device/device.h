@@ -14,6 +14,7 @@
 
 namespace upflow {
 
+struct Budget;
 class KernelTable;
 class Runtime;
 class TaskQueue;
@@ -47,7 +48,8 @@ class Device : public std::enable_shared_from_this<Device> {
  public:
   static Result<std::shared_ptr<Device>> Open(std::shared_ptr<Runtime> runtime, const DeviceKind& kind,
                                               const std::string& selector, const BackendOptions& options);
-  Device(std::shared_ptr<Runtime> runtime, const DeviceKind& kind, std::string name, ufb_device* handle);
+  Device(std::shared_ptr<Runtime> runtime, const DeviceKind& kind, std::string name, ufb_device* handle,
+         std::unique_ptr<Budget> budget);
   ~Device();
 
   Runtime& runtime() const { return *runtime_; }
@@ -73,6 +75,7 @@ class Device : public std::enable_shared_from_this<Device> {
  private:
   friend class Stream;
 
+  bool survives_fork() const { return (info_.flags & UFB_DEVICE_SURVIVES_FORK) != 0; }
   Status CheckInfo() const;
   Allocator::Source DeviceMemory();
 
@@ -80,6 +83,7 @@ class Device : public std::enable_shared_from_this<Device> {
   const DeviceKind& kind_;
   const std::string name_;
   std::string identity_;
+  const std::unique_ptr<Budget> budget_;
   const Owned<ufb_device> handle_;
   const ufb_device_info info_;
   Allocator allocator_;

@@ -1,17 +1,19 @@
 #include "scheduler/host/threads.h"
 
 #include <oneapi/tbb/global_control.h>
-#include <oneapi/tbb/info.h>
 #include <oneapi/tbb/task_arena.h>
 #include <sched.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
 #include <cstdio>
 #include <cstdlib>
+#include <optional>
 #include <vector>
 
 #include "scheduler/host/clock.h"
+#include "scheduler/queue/task_queue.h"
 
 namespace upflow {
 namespace {
@@ -20,8 +22,10 @@ namespace {
 constexpr double kLingerSeconds = 500e-6;
 
 uint32_t AvailableCores() {
-  long cores = tbb::info::default_concurrency();
-  // TBB sees the affinity mask, but not a container's quota: "<quota> <period>", or "max <period>".
+  cpu_set_t allowed;
+  long cores =
+      sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : sysconf(_SC_NPROCESSORS_ONLN);
+  // A container's quota: "<quota> <period>", or "max <period>".
   if (FILE* file = std::fopen("/sys/fs/cgroup/cpu.max", "re")) {
     char line[64] = {};
     char* rest = nullptr;
@@ -37,6 +41,11 @@ uint32_t AvailableCores() {
 int ArenaSize(size_t count) {
   return static_cast<int>(
       std::min(count, tbb::global_control::active_value(tbb::global_control::max_allowed_parallelism)));
+}
+
+bool MayUseTbb() {
+  static const uint32_t kFirstUser = ForkDepth();
+  return kFirstUser == ForkDepth();
 }
 
 struct alignas(64) Share {
@@ -80,8 +89,18 @@ struct alignas(64) Loop {
 // helper task holds on to its worker from loop to loop. Its seat is its `worker` number, and fixes which share of each
 // loop it starts on, which keeps the same rows in the same core's cache.
 struct Threads::Team {
-  explicit Team(uint32_t count) : arena(ArenaSize(count)), loops(count), seats(count) {
+  explicit Team(uint32_t count) : stand_ins({.width = std::max(count - 1, 1U)}), loops(count), seats(count) {
+    if (MayUseTbb()) arena.emplace(ArenaSize(count));
     for (Loop& loop : loops) loop.shares = std::vector<Share>(count);
+  }
+
+  template <class Work>
+  void Enqueue(Work work) {
+    if (arena) return arena->enqueue(std::move(work));
+    stand_ins.Submit(std::make_shared<Task>([work = std::move(work)] {
+      work();
+      return Ok();
+    }));
   }
 
   bool Needs(uint32_t seat) const { return seat + std::max(launching.load(), 1U) <= seats.size(); }
@@ -97,7 +116,8 @@ struct Threads::Team {
     seats[seat] = false;
   }
 
-  tbb::task_arena arena;
+  std::optional<tbb::task_arena> arena;
+  TaskQueue stand_ins;  // For the workers, if there is no arena.
   std::vector<Loop> loops;
   std::vector<std::atomic<bool>> seats;  // Whether a helper task has it. Seat 0 is each loop's caller.
   std::atomic<uint32_t> launching;
@@ -106,24 +126,26 @@ struct Threads::Team {
 };
 
 Threads::Threads(uint32_t count)
-    : count_(count > 0 ? count : AvailableCores()), team_(std::make_shared<Team>(count_)) {}
+    : count_(count > 0 ? count : AvailableCores()), team_([this] { return std::make_shared<Team>(count_); }) {}
 
 bool Threads::TryEnter(const std::function<void()>& work) const {
-  if (team_->is_entered.exchange(true)) return false;
+  Team* team = team_.get().get();
+  if (!team->arena || team->is_entered.exchange(true)) return false;
   const auto leave = [](std::atomic<bool>* is_entered) { *is_entered = false; };
-  const std::unique_ptr<std::atomic<bool>, decltype(leave)> entry(&team_->is_entered, leave);
-  team_->arena.execute(work);
+  const std::unique_ptr<std::atomic<bool>, decltype(leave)> entry(&team->is_entered, leave);
+  team->arena->execute(work);
   return true;
 }
 
-void Threads::Enqueue(std::function<void()> work) const { team_->arena.enqueue(std::move(work)); }
+void Threads::Enqueue(std::function<void()> work) const { team_.get()->Enqueue(std::move(work)); }
 
 void Threads::ParallelFor(int64_t count, LoopBody body, void* data) const {
-  auto loop = team_->loops.end();
+  const std::shared_ptr<Team>& team = team_.get();
+  auto loop = team->loops.end();
   if (count > 1 && count_ > 1) {
-    loop = std::find_if(team_->loops.begin(), loop, [](Loop& candidate) { return !candidate.taken.exchange(true); });
+    loop = std::find_if(team->loops.begin(), loop, [](Loop& candidate) { return !candidate.taken.exchange(true); });
   }
-  if (loop == team_->loops.end()) {
+  if (loop == team->loops.end()) {
     for (int64_t index = 0; index < count; ++index) body(data, index, 0);
     return;
   }
@@ -135,12 +157,12 @@ void Threads::ParallelFor(int64_t count, LoopBody body, void* data) const {
     loop->shares[seat].end = (count * (seat + 1) + count_ - 1) / count_;
   }
   loop->state = Loop::kOpen;
-  for (uint32_t seat = 1; seat < count && team_->Needs(seat); ++seat) {
-    if (team_->seats[seat].load(std::memory_order_relaxed) || team_->seats[seat].exchange(true)) continue;
+  for (uint32_t seat = 1; seat < count && team->Needs(seat); ++seat) {
+    if (team->seats[seat].load(std::memory_order_relaxed) || team->seats[seat].exchange(true)) continue;
     try {
-      team_->arena.enqueue([team = team_, seat] { team->Serve(seat); });
+      team->Enqueue([team, seat] { team->Serve(seat); });
     } catch (...) {
-      team_->seats[seat] = false;  // The loop goes on without that helper.
+      team->seats[seat] = false;  // The loop goes on without that helper.
     }
   }
 
@@ -149,11 +171,11 @@ void Threads::ParallelFor(int64_t count, LoopBody body, void* data) const {
   loop->taken = false;
 }
 
-Threads::Launching::Launching(const Threads& threads) : threads_(threads) { ++threads_.team_->launching; }
+Threads::Launching::Launching(const Threads& threads) : team_(*threads.team_.get()) { ++team_.launching; }
 
 Threads::Launching::~Launching() {
-  --threads_.team_->launching;
-  ++threads_.team_->ended;
+  --team_.launching;
+  ++team_.ended;
 }
 
 }  // namespace upflow

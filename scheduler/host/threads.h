@@ -4,10 +4,15 @@
 #include <functional>
 #include <memory>
 
+#include "scheduler/host/fork_guard.h"
+
 namespace upflow {
 
 // A runtime's share of TBB's thread pool: one arena, for flow graph nodes, pipeline stages and the loops of kernels.
+// TBB does not survive fork(), so the child of a process that has used it has plain threads, and no flow graphs.
 class Threads {
+  struct Team;
+
  public:
   using LoopBody = void (*)(void* data, int64_t index, uint32_t worker);
 
@@ -16,8 +21,8 @@ class Threads {
 
   uint32_t count() const { return count_; }
 
-  // Runs `work` on the calling thread as a member of the arena, unless another outside thread is in it. TBB would hand
-  // the second one's work to a worker, which must not wait as such work does.
+  // Runs `work` on the calling thread as a member of the arena, unless there is none or another outside thread is in
+  // it. TBB would hand the second one's work to a worker, which must not wait as such work does.
   bool TryEnter(const std::function<void()>& work) const;
   // `work` must not throw or block, and may start arbitrarily late.
   void Enqueue(std::function<void()> work) const;
@@ -34,14 +39,12 @@ class Threads {
     Launching& operator=(const Launching&) = delete;
 
    private:
-    const Threads& threads_;
+    Team& team_;
   };
 
  private:
-  struct Team;
-
   uint32_t count_;
-  std::shared_ptr<Team> team_;  // Shared with helper tasks, which may outlive this.
+  PerProcess<Team> team_;  // Shared with helper tasks, which may outlive this.
 };
 
 }  // namespace upflow

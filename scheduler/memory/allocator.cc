@@ -1,18 +1,11 @@
 #include "scheduler/memory/allocator.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <bit>
-#include <cstdlib>
-#include <cstring>
 
 namespace upflow {
 namespace {
 
-constexpr size_t kHugePage = size_t{2} << 20;
-constexpr size_t kLeastMapped = size_t{128} << 10;
 // Ever-new shapes leave blocks that nothing asks for again, so the cache may only be this much above twice the peak.
 constexpr uint64_t kCacheSlack = uint64_t{16} << 20;
 
@@ -20,20 +13,6 @@ size_t RoundUp(size_t size, size_t unit) { return (size + unit - 1) / unit * uni
 
 // Eight classes for each power of two waste at most an eighth.
 size_t SizeClass(size_t size) { return RoundUp(size, std::max<size_t>(std::bit_floor(size) / 8, 1)); }
-
-// Large blocks bypass malloc, so that freeing them really shrinks the process, and start on a huge page.
-void* MapPages(size_t size) {
-  const size_t slack = size >= kHugePage ? kHugePage : 0;
-  void* mapping = mmap(nullptr, size + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (mapping == MAP_FAILED) return nullptr;
-  if (slack == 0) return mapping;
-  const size_t lead = RoundUp(reinterpret_cast<size_t>(mapping), kHugePage) - reinterpret_cast<size_t>(mapping);
-  char* data = static_cast<char*>(mapping) + lead;
-  if (lead > 0) munmap(mapping, lead);
-  munmap(data + RoundUp(size, getpagesize()), slack - lead);
-  madvise(data, size, MADV_HUGEPAGE);
-  return data;
-}
 
 }  // namespace
 
@@ -66,6 +45,18 @@ void Allocator::Discard(Block block) {
   source_.deallocate(block.data, block.capacity);
   const std::scoped_lock lock(mutex_);
   stats_.live_bytes -= block.capacity;
+}
+
+Status Allocator::Charge(size_t size) {
+  const std::scoped_lock lock(mutex_);
+  UF_RETURN_IF_ERROR(MakeRoom(size));
+  charged_bytes_ += size;
+  return Ok();
+}
+
+void Allocator::Refund(size_t size) {
+  const std::scoped_lock lock(mutex_);
+  charged_bytes_ -= size;
 }
 
 void Allocator::StreamIsIdle(const ufb_stream* stream) {
@@ -102,15 +93,25 @@ bool Allocator::Reuse(FreeLists& lists, Block& block) {
   return false;
 }
 
+Status Allocator::MakeRoom(size_t size) {
+  const auto check = [&] {
+    const uint64_t in_use = stats_.live_bytes + stats_.cached_bytes + charged_bytes_;
+    if (limit_ != 0 && size > limit_ - in_use) {
+      return OutOfMemory(
+          "{} more bytes on {} would pass the memory limit of {}, with {} in use; raise the limit or use smaller "
+          "inputs",
+          size, source_.name, limit_, in_use);
+    }
+    return source_.admit ? source_.admit(size).In("allocating {} bytes on {}", size, source_.name) : Ok();
+  };
+  const Status status = check();
+  if (status.ok() || idle_.empty()) return status;
+  TrimLocked();
+  return check();
+}
+
 Result<Allocator::Block> Allocator::AllocateFresh(size_t capacity) {
-  const auto over_limit = [&] { return limit_ != 0 && stats_.live_bytes + stats_.cached_bytes + capacity > limit_; };
-  if (over_limit()) TrimLocked();
-  if (over_limit()) {
-    return OutOfMemory(
-        "{} more bytes on {} would pass the memory limit of {}, with {} in use; raise the limit or use "
-        "smaller inputs",
-        capacity, source_.name, limit_, stats_.live_bytes + stats_.cached_bytes);
-  }
+  UF_RETURN_IF_ERROR(MakeRoom(capacity));
   Result<void*> data = source_.allocate(capacity);
   if (data.status().code() == ErrorCode::kOutOfMemory && stats_.cached_bytes > 0) {
     TrimLocked();
@@ -130,20 +131,6 @@ void Allocator::TrimLocked() {
     stats_.cached_bytes -= capacity * blocks.size();
   }
   idle_.clear();
-}
-
-Allocator::Source HostMemory(bool poison) {
-  Allocator::Source source{.name = "the host", .alignment = kHostAlignment, .tail_padding = 0};
-  source.allocate = [](size_t size) -> Result<void*> {
-    void* data = size >= kLeastMapped ? MapPages(size) : std::aligned_alloc(kHostAlignment, size);
-    if (data == nullptr) return OutOfMemory("the machine has too little memory");
-    return data;
-  };
-  source.deallocate = [](void* data, size_t size) {
-    size >= kLeastMapped ? void(munmap(data, size)) : std::free(data);
-  };
-  if (poison) source.on_free = [](void* data, size_t size) { std::memset(data, 0xFF, size); };
-  return source;
 }
 
 }  // namespace upflow

@@ -27,6 +27,7 @@ class Allocator {
     std::function<Result<void*>(size_t)> allocate;
     std::function<void(void*, size_t)> deallocate;
     std::function<void(void*, size_t)> on_free;  // Optional.
+    std::function<Status(size_t)> admit;         // Optional: whether the memory could provide that much more.
   };
 
   struct Block {
@@ -54,6 +55,10 @@ class Allocator {
   Result<Block> AllocateExactly(size_t size);
   void Discard(Block block);
 
+  // For memory that someone else allocates, which counts against the limit and in no statistic.
+  Status Charge(size_t size);
+  void Refund(size_t size);
+
   void StreamIsIdle(const ufb_stream* stream);
   void Trim();
   Stats stats() const;
@@ -62,6 +67,7 @@ class Allocator {
   using FreeLists = std::map<size_t, std::vector<void*>>;  // By capacity.
 
   bool Reuse(FreeLists& lists, Block& block);
+  Status MakeRoom(size_t size);
   Result<Block> AllocateFresh(size_t capacity);
   void TrimLocked();
 
@@ -72,11 +78,9 @@ class Allocator {
   std::map<const ufb_stream*, FreeLists> busy_;
   Stats stats_;
   uint64_t peak_live_bytes_ = 0;
+  uint64_t charged_bytes_ = 0;
 };
 
 inline constexpr size_t kHostAlignment = 64;
-
-// `poison` overwrites each freed block.
-Allocator::Source HostMemory(bool poison);
 
 }  // namespace upflow

@@ -37,6 +37,7 @@ class Storage {
   void* data() const { return data_; }
   size_t size() const { return size_; }
   Device* device() const { return memory_.device; }
+  const std::shared_ptr<const void>& owner() const { return owner_; }
 
   // The last owner calls this if work that is queued on `stream` may still touch the bytes.
   void FreeInto(const ufb_stream* stream) { stream_ = stream; }

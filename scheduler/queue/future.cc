@@ -7,7 +7,7 @@ namespace {
 
 // A host tensor belongs to no runtime, and can meet tasks of several. One lock puts all tasks in one order, in which
 // each waits only for earlier ones, so there is no cycle. It guards no other state.
-std::mutex ordering_mutex;
+const PerProcess<std::mutex> kOrderingMutex([] { return std::make_shared<std::mutex>(); });
 
 }  // namespace
 
@@ -15,14 +15,17 @@ Status Future::AwaitContents() {
   Future& owner = storage_owner();
   if (!owner.was_ever_written_) return Ok();
   UF_RETURN_IF_ERROR(AwaitBuffer());
-  std::unique_lock lock(ordering_mutex);
+  std::unique_lock lock(*kOrderingMutex.get());
   const std::shared_ptr<Task> writer = owner.writer_;
   lock.unlock();
   return writer->Wait();
 }
 
 void Accesses::Submit(TaskQueue& queue, const std::shared_ptr<Task>& task) const {
-  queue.Submit(task, [&] { Order(task); });
+  queue.Submit(task, [&] {
+    task->MarkAsBackground();
+    Order(task);
+  });
 }
 
 Status Accesses::RunHere(Task::Work work) const {
@@ -36,7 +39,7 @@ void Accesses::Order(const std::shared_ptr<Task>& task) const {
   const auto is_settled = [](const std::shared_ptr<Task>& earlier) {
     return earlier == nullptr || (earlier->ended() && earlier->Wait().ok());
   };
-  const std::scoped_lock lock(ordering_mutex);
+  const std::scoped_lock lock(*kOrderingMutex.get());
   for (const FuturePtr& future : reads) {
     if (future == nullptr) continue;
     Future& owner = future->storage_owner();

@@ -3,9 +3,11 @@
 #include <atomic>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "graph/base/status.h"
+#include "scheduler/host/exit_guard.h"
 
 namespace upflow {
 
@@ -18,9 +20,11 @@ class Task {
   // `on_end` is called after the waiters are woken.
   explicit Task(Work work, OnEnd on_end = nullptr) : work_(std::move(work)), on_end_(std::move(on_end)) {}
 
-  // Both are for before the task is queued. If a task that it needs fails, this one fails with the same error.
+  // These three are for before the task is queued. If a task that it needs fails, this one fails with the same error.
   void Need(std::shared_ptr<Task> other) { earlier_.push_back({std::move(other), true}); }
   void Follow(std::shared_ptr<Task> other) { earlier_.push_back({std::move(other), false}); }
+  // For a task that no call waits for: a fork must notice it, and an exit cancels it.
+  void MarkAsBackground();
 
   // Whoever took the task from its queue calls one of these. Run() blocks until the earlier tasks have ended.
   void Run();
@@ -37,6 +41,7 @@ class Task {
     bool needed;
   };
 
+  void InheritOrderOf(const Task& earlier);
   void End(Status status);
 
   Work work_;
@@ -45,6 +50,9 @@ class Task {
   Status status_;
   bool was_cancelled_ = false;
   std::atomic<int> ended_;
+  const uint32_t fork_depth_ = ForkDepth();
+  std::optional<Busy> busy_;
+  std::optional<BackgroundWork> background_;
 };
 
 }  // namespace upflow

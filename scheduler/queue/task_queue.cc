@@ -65,21 +65,23 @@ struct TaskQueue::State {
   bool closing = false;
 };
 
-TaskQueue::TaskQueue(Options options) : state_(std::make_shared<State>(options)) {}
+TaskQueue::TaskQueue(Options options) : state_([options] { return std::make_shared<State>(options); }) {}
 
 TaskQueue::~TaskQueue() {
+  if (!state_.exists()) return;
+  State& state = *state_.get();
   {
-    const std::scoped_lock lock(state_->mutex);
-    state_->closing = true;
+    const std::scoped_lock lock(state.mutex);
+    state.closing = true;
   }
-  state_->has_work.notify_all();
-  for (std::thread& thread : state_->threads) {
+  state.has_work.notify_all();
+  for (std::thread& thread : state.threads) {
     thread.get_id() == std::this_thread::get_id() ? thread.detach() : thread.join();
   }
 }
 
 void TaskQueue::Submit(const std::shared_ptr<Task>& task, const std::function<void()>& on_accept) {
-  State& state = *state_;
+  State& state = *state_.get();
   if (state.options.run_inline) {
     if (on_accept) on_accept();
     return task->Run();
@@ -88,7 +90,7 @@ void TaskQueue::Submit(const std::shared_ptr<Task>& task, const std::function<vo
   // A callback that submits to its own full queue would wait for itself.
   state.has_room.wait(lock, [&] { return state.waiting.size() < state.options.capacity || state.OwnsThisThread(); });
   if (state.threads.size() < state.options.width && state.running + state.waiting.size() >= state.threads.size()) {
-    state.threads.emplace_back([shared = state_] { shared->Serve(); });
+    state.threads.emplace_back([shared = state_.get()] { shared->Serve(); });
   }
   state.waiting.push_back(task);
   ++state.submitted;
@@ -97,10 +99,11 @@ void TaskQueue::Submit(const std::shared_ptr<Task>& task, const std::function<vo
 }
 
 Status TaskQueue::Drain() {
+  State& state = *state_.get();
   // A cancelled task ends early, while the one before it may still be running; so look again after each wait.
-  for (std::unique_lock lock(state_->mutex);; lock.lock()) {
-    if (state_->OwnsThisThread()) return InvalidArgument("a task cannot wait for its own queue");
-    const std::shared_ptr<Task> last = state_->waiting.empty() ? state_->last_started.lock() : state_->waiting.back();
+  for (std::unique_lock lock(state.mutex);; lock.lock()) {
+    if (state.OwnsThisThread()) return InvalidArgument("a task cannot wait for its own queue");
+    const std::shared_ptr<Task> last = state.waiting.empty() ? state.last_started.lock() : state.waiting.back();
     lock.unlock();
     if (last != nullptr) (void)last->Wait();
     if (last == nullptr || last->has_run()) return Ok();
@@ -108,9 +111,10 @@ Status TaskQueue::Drain() {
 }
 
 void TaskQueue::CancelWaiting() {
-  std::unique_lock lock(state_->mutex);
-  const std::deque<std::shared_ptr<Task>> cancelled = std::exchange(state_->waiting, {});
-  state_->has_room.notify_all();
+  State& state = *state_.get();
+  std::unique_lock lock(state.mutex);
+  const std::deque<std::shared_ptr<Task>> cancelled = std::exchange(state.waiting, {});
+  state.has_room.notify_all();
   lock.unlock();
   for (const std::shared_ptr<Task>& task : cancelled) task->Cancel();
 }

@@ -36,7 +36,7 @@ class TaskQueue {
 
  private:
   struct State;
-  std::shared_ptr<State> state_;
+  PerProcess<State> state_;
 };
 
 }  // namespace upflow

@@ -3,6 +3,7 @@
 #include <oneapi/tbb/flow_graph.h>
 
 #include <deque>
+#include <tuple>
 
 namespace upflow {
 
@@ -30,6 +31,7 @@ struct FlowGraph::Nodes {
     if (!queued.ok()) resume(work());  // Without a thread for the queue, a blocked worker beats a lost run.
   }
 
+  const uint32_t fork_depth = ForkDepth();
   std::function<void(int)> body;
   flow::graph graph;
   flow::broadcast_node<Signal> start{graph};
@@ -62,7 +64,10 @@ FlowGraph::FlowGraph(const std::vector<Vertex>& vertices, std::function<void(int
   }
 }
 
-FlowGraph::~FlowGraph() = default;
+FlowGraph::~FlowGraph() {
+  // In a forked child, TBB's locks may be held for good.
+  if (nodes_->fork_depth != ForkDepth()) std::ignore = nodes_.release();
+}
 
 void FlowGraph::Run() {
   nodes_->start.try_put({});

@@ -1,5 +1,8 @@
 #include "scheduler/run/program.h"
 
+#include <algorithm>
+
+#include "graph/base/mapped_file.h"
 #include "scheduler/plan/compile.h"
 #include "scheduler/run/execution.h"
 
@@ -11,7 +14,15 @@ Result<std::unique_ptr<Program>> Program::Compile(Graph graph, const CompileOpti
   return std::make_unique<Program>(std::move(plan));
 }
 
-Program::Program(std::unique_ptr<const Plan> plan) : plan_(std::move(plan)) {}
+Program::Program(std::unique_ptr<const Plan> plan) : plan_(std::move(plan)) {
+  const auto watch = [&](const Storage* storage) {
+    const auto file = storage != nullptr ? MappedFile::Behind(storage->owner()) : nullptr;
+    if (file != nullptr && std::ranges::count(mapped_files_, file) == 0) mapped_files_.push_back(file);
+  };
+  for (const Slot& slot : plan_->slots) watch(slot.constant.get());
+  for (const PlanInput& input : plan_->inputs) watch(input.default_value.storage.get());
+}
+
 Program::~Program() = default;
 
 Status Program::Run(std::span<const Buffer* const> inputs, const RunOptions& options, std::span<Buffer> outputs) const {
@@ -19,6 +30,7 @@ Status Program::Run(std::span<const Buffer* const> inputs, const RunOptions& opt
     return InvalidArgument("the graph has {} inputs and {} outputs, but was given {} and {}", plan_->inputs.size(),
                            plan_->outputs.size(), inputs.size(), outputs.size());
   }
+  for (const auto& file : mapped_files_) UF_RETURN_IF_ERROR(file->CheckUnchanged());
   std::unique_ptr<Execution> execution;
   std::unique_lock lock(mutex_);
   if (!idle_.empty()) {
@@ -26,8 +38,19 @@ Status Program::Run(std::span<const Buffer* const> inputs, const RunOptions& opt
     idle_.pop_back();
   }
   lock.unlock();
+  const bool may_hold_arenas = execution != nullptr && plan_->replayable;
   if (execution == nullptr) execution = std::make_unique<Execution>(*plan_);
   Status status = execution->Run(inputs, options, outputs);
+  if (status.code() == ErrorCode::kOutOfMemory && may_hold_arenas) {
+    // What earlier shapes left behind must not fail a run that would fit by itself.
+    lock.lock();
+    std::vector<std::unique_ptr<Execution>> others = std::exchange(idle_, {});
+    lock.unlock();
+    others.clear();
+    execution = std::make_unique<Execution>(*plan_);
+    std::ranges::fill(outputs, Buffer());
+    status = execution->Run(inputs, options, outputs);
+  }
   lock.lock();
   idle_.push_back(std::move(execution));
   return status;

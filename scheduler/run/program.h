@@ -11,6 +11,7 @@
 namespace upflow {
 
 class Execution;
+class MappedFile;
 
 // A plan with a pool of executions, so that any number of threads can run it at once.
 class Program final : public StructuralOp {
@@ -28,6 +29,7 @@ class Program final : public StructuralOp {
 
  private:
   const std::unique_ptr<const Plan> plan_;
+  std::vector<std::shared_ptr<const MappedFile>> mapped_files_;  // Of its weights.
   mutable std::mutex mutex_;
   mutable std::vector<std::unique_ptr<Execution>> idle_;
 };

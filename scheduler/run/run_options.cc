@@ -11,6 +11,7 @@ Status RunControl::CheckClosely() const {
   if (cancelled_ || (should_cancel_ != nullptr && should_cancel_(cancel_data_) != 0)) {
     return Cancelled("the run was cancelled");
   }
+  if (stops_at_exit_ && ExitHasBegun()) return Cancelled("the process is exiting");
   const bool is_late = timeout_ > 0 && Now() - start_ > timeout_;
   return is_late ? TimedOut("the run passed its timeout of {} s", timeout_) : Ok();
 }

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "scheduler/host/exit_guard.h"
 #include "scheduler/memory/buffer.h"
 
 namespace upflow {
@@ -34,9 +35,12 @@ class RunControl {
     should_cancel_ = should_cancel;
     cancel_data_ = data;
   }
+  // For a run in the background.
+  void CancelAtExit() { stops_at_exit_ = !ExitHasBegun(); }
   // An error once the run should stop.
   Status Check() const {
-    const bool may_stop = cancelled_.load(std::memory_order_relaxed) || timeout_ > 0 || should_cancel_ != nullptr;
+    const bool may_stop =
+        cancelled_.load(std::memory_order_relaxed) || timeout_ > 0 || should_cancel_ != nullptr || stops_at_exit_;
     return may_stop ? CheckClosely() : Ok();
   }
 
@@ -53,6 +57,7 @@ class RunControl {
   std::atomic<bool> cancelled_;
   int32_t (*should_cancel_)(void*) = nullptr;
   void* cancel_data_ = nullptr;
+  bool stops_at_exit_ = false;
   std::mutex profile_mutex_;
   std::vector<ProfileEntry> profile_;
 };

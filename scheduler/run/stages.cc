@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "scheduler/device/encoded_graph.h"
+#include "scheduler/memory/strings.h"
 #include "scheduler/run/launch.h"
 #include "scheduler/run/pipeline.h"
 #include "scheduler/runtime.h"
@@ -142,6 +143,13 @@ Status ResizeOnDevice(const Step& step, Instance& instance) {
   return Ok();
 }
 
+// A backend may make tables as long as an axis, so the memory for such an output must be granted first.
+bool HasLongAxis(const Instance& instance) {
+  constexpr int64_t kLong = 1 << 16;
+  const auto is_long = [](int64_t extent) { return extent > kLong; };
+  return std::ranges::any_of(instance.dims, [&](const Extents& dims) { return std::ranges::any_of(dims, is_long); });
+}
+
 Status ResizeStep(Frame& frame, StepId id) {
   const Step& step = frame.plan.steps[id];
   if (step.kind != StepKind::kKernel) return Ok();
@@ -151,7 +159,8 @@ Status ResizeStep(Frame& frame, StepId id) {
     UF_ASSIGN_OR_RETURN(instance, latest != nullptr && Fits(frame, step, *latest) ? latest : NewInstance(frame, step));
   }
   latest = instance;
-  return (step.device->info().flags & UFB_DEVICE_RESIZES_AT_LAUNCH) != 0 ? Ok() : ResizeOnDevice(step, *instance);
+  const bool waits = (step.device->info().flags & UFB_DEVICE_RESIZES_AT_LAUNCH) != 0 || HasLongAxis(*instance);
+  return waits ? Ok() : ResizeOnDevice(step, *instance);
 }
 
 // ---- Launch ----
@@ -184,8 +193,8 @@ Status RunKernel(Frame& frame, StepId id, Lane& lane) {
     if (!frame.buffers[slot].present()) return Internal("the kernel did not allocate one of its outputs");
     if (frame.plan.graph.type(frame.plan.slots[slot].value).dtype != DType::kString) continue;
     // The characters still belong to the inputs or the instance.
-    UF_ASSIGN_OR_RETURN(const Tensor strings, frame.HostTensor(slot).Clone());
-    frame.Bind(slot, Buffer::Of(strings));
+    UF_ASSIGN_OR_RETURN(const Buffer strings, CopyStrings(frame.HostTensor(slot), frame.plan.MemoryOf(nullptr)));
+    frame.Bind(slot, strings);
   }
   return Ok();
 }

@@ -57,8 +57,12 @@ Result<Buffer> Length(const Call& call) { return ScalarBuffer(DType::kInt64, std
 
 Result<Extents> PieceSizes(const Call& call, int64_t extent) {
   // An empty tensor can have any extent, at no cost to whoever made it.
-  constexpr int64_t kMostPieces = int64_t{1} << 24;
+  constexpr int64_t kMostPieces = int64_t{1} << 20;
+  const auto check_count = [&](int64_t count) {
+    return count <= kMostPieces ? Ok() : Unsupported("it makes {} pieces; the limit is {}", count, +kMostPieces);
+  };
   if (call.has_input(1) && !call.inputs[1].dims.empty()) {
+    UF_RETURN_IF_ERROR(check_count(CountOf(call.inputs[1].dims)));
     Extents sizes = call.inputs[1].AsTensor().ToInts();
     int64_t left = extent;
     for (const int64_t size : sizes) left = size < 0 || left < 0 ? -1 : left - size;
@@ -67,8 +71,7 @@ Result<Extents> PieceSizes(const Call& call, int64_t extent) {
   }
   UF_ASSIGN_OR_RETURN(const int64_t size, call.has_input(1) ? ScalarOf(call.inputs[1]) : 1);
   if (size < 1) return InvalidArgument("split is {}, but must be positive", size);
-  if (extent / size > kMostPieces)
-    return Unsupported("it makes {} pieces; the limit is {}", extent / size, kMostPieces);
+  UF_RETURN_IF_ERROR(check_count(extent / size));
   Extents sizes(extent / size, size);
   if (extent % size != 0) sizes.push_back(extent % size);
   return sizes;

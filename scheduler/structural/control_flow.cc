@@ -30,7 +30,6 @@ struct Body {
   }
 
   Result<Buffers> RunTurn(int64_t turn, std::span<const Buffer> arguments, RunControl& control) const {
-    UF_RETURN_IF_ERROR(control.Check());
     return program->Run(arguments, control).In("turn {}", turn);
   }
 
@@ -80,7 +79,7 @@ class LoopOp final : public StructuralOp {
     const size_t first_stacked = 1 + loop_.carried_count;
     Buffers arguments(inputs.begin(), inputs.end());
     const auto carried = std::span(arguments).subspan(ops::Loop::kFirstCarried, loop_.carried_count);
-    std::vector<Buffers> stacks(body_.outputs.size() - first_stacked);
+    std::vector<Pile> stacks(body_.outputs.size() - first_stacked, Pile(memory_));
     arguments[1] = Control(1, 1);
     for (int64_t turn = 0; turn < most_turns && goes_on != 0; ++turn) {
       arguments[0] = Control(0, turn);
@@ -89,14 +88,14 @@ class LoopOp final : public StructuralOp {
         UF_ASSIGN_OR_RETURN(goes_on, ScalarOf(results[0]).In("the condition"));
       }
       std::move(results.begin() + 1, results.begin() + first_stacked, carried.begin());
-      for (size_t i = 0; i < stacks.size(); ++i) stacks[i].push_back(std::move(results[first_stacked + i]));
+      for (size_t i = 0; i < stacks.size(); ++i) UF_RETURN_IF_ERROR(stacks[i].Add(results[first_stacked + i]));
     }
 
     Buffers outputs(carried.begin(), carried.end());
     for (size_t i = 0; i < stacks.size(); ++i) {
       UF_ASSIGN_OR_RETURN(outputs.emplace_back(), stacks[i].empty()
                                                       ? body_.EmptyStack(first_stacked + i, 0, arguments, memory_)
-                                                      : Stack(stacks[i], 0, memory_));
+                                                      : stacks[i].Stack(0));
     }
     return outputs;
   }
@@ -153,7 +152,7 @@ class ScanOp final : public StructuralOp {
     for (size_t i = 0; i < scanned.size(); ++i) {
       arguments[carried + i].dims.erase(arguments[carried + i].dims.begin() + walks[i].axis);  // For EmptyStack().
     }
-    std::vector<Buffers> stacks(output_walks_.size());
+    std::vector<Pile> stacks(output_walks_.size(), Pile(memory_));
     for (int64_t turn = 0; turn < turns; ++turn) {
       for (size_t i = 0; i < scanned.size(); ++i) {
         const int64_t index = walks[i].backwards ? turns - 1 - turn : turn;
@@ -161,15 +160,14 @@ class ScanOp final : public StructuralOp {
       }
       UF_ASSIGN_OR_RETURN(Buffers results, body_.RunTurn(turn, arguments, control));
       std::move(results.begin(), results.begin() + carried, arguments.begin());
-      for (size_t i = 0; i < stacks.size(); ++i) stacks[i].push_back(std::move(results[carried + i]));
+      for (size_t i = 0; i < stacks.size(); ++i) UF_RETURN_IF_ERROR(stacks[i].Add(results[carried + i]));
     }
 
     Buffers outputs(arguments.begin(), arguments.begin() + carried);
     for (size_t i = 0; i < stacks.size(); ++i) {
       const auto [axis, backwards] = output_walks_[i];
-      if (backwards) std::ranges::reverse(stacks[i]);
       UF_ASSIGN_OR_RETURN(outputs.emplace_back(), turns == 0 ? body_.EmptyStack(carried + i, axis, arguments, memory_)
-                                                             : Stack(stacks[i], axis, memory_));
+                                                             : stacks[i].Stack(axis, backwards));
     }
     return outputs;
   }
@@ -179,17 +177,19 @@ class ScanOp final : public StructuralOp {
     Walks leading(batched.size());
     UF_ASSIGN_OR_RETURN(const int64_t batch, SharedLength(batched, leading));
     Buffers arguments(inputs.begin(), inputs.end());
-    std::vector<Buffers> stacks(body_.outputs.size());
+    if (batch == 0) return InvalidArgument("the batch is empty, so the shapes of the results are unknown");
+    std::vector<Pile> stacks(body_.outputs.size(), Pile(memory_));
     for (int64_t item = 0; item < batch; ++item) {
+      UF_RETURN_IF_ERROR(control.Check());
       for (size_t i = 0; i < batched.size(); ++i) {
         UF_ASSIGN_OR_RETURN(arguments[i], SliceAt(batched[i], 0, item, memory_));
       }
-      UF_ASSIGN_OR_RETURN(Buffers results, RunOne(arguments, control));
-      for (size_t i = 0; i < stacks.size(); ++i) stacks[i].push_back(std::move(results[i]));
+      UF_ASSIGN_OR_RETURN(const Buffers results, RunOne(arguments, control));
+      for (size_t i = 0; i < stacks.size(); ++i) UF_RETURN_IF_ERROR(stacks[i].Add(results[i]));
     }
     Buffers outputs;
-    for (const Buffers& stack : stacks) {
-      UF_ASSIGN_OR_RETURN(outputs.emplace_back(), Stack(stack, 0, memory_));
+    for (const Pile& stack : stacks) {
+      UF_ASSIGN_OR_RETURN(outputs.emplace_back(), stack.Stack(0));
     }
     return outputs;
   }

@@ -1,8 +1,10 @@
 #include "scheduler/structural/pieces.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "graph/ops/axes.h"
+#include "scheduler/memory/strings.h"
 
 namespace upflow::structural {
 namespace {
@@ -10,10 +12,9 @@ namespace {
 std::byte* BytesOf(const Buffer& buffer) { return static_cast<std::byte*>(buffer.data()); }
 
 // Copied strings still point at the characters of their source.
-Result<Buffer> SelfContained(Buffer buffer) {
+Result<Buffer> SelfContained(Buffer buffer, const Memory& memory) {
   if (buffer.dtype != DType::kString) return buffer;
-  UF_ASSIGN_OR_RETURN(const Tensor copy, buffer.AsTensor().Clone());
-  return Buffer::Of(copy);
+  return CopyStrings(buffer.AsTensor(), memory);
 }
 
 }  // namespace
@@ -35,7 +36,7 @@ Result<Buffer> Cut(const Buffer& whole, size_t axis, int64_t start, int64_t coun
   for (int64_t outer = 0; run > 0 && outer < split.outer; ++outer) {
     std::copy_n(BytesOf(whole) + (outer * split.extent + start) * slice_size, run, BytesOf(piece) + outer * run);
   }
-  return SelfContained(std::move(piece));
+  return SelfContained(std::move(piece), memory);
 }
 
 Result<Buffer> SliceAt(const Buffer& whole, size_t axis, int64_t index, const Memory& memory) {
@@ -67,7 +68,7 @@ Result<Buffer> Concatenate(std::span<const Buffer> pieces, int64_t axis, const M
       next = std::copy_n(BytesOf(piece) + outer * run, run, next);
     }
   }
-  return SelfContained(std::move(whole));
+  return SelfContained(std::move(whole), memory);
 }
 
 Result<Buffer> Stack(std::span<const Buffer> pieces, int64_t axis, const Memory& memory) {
@@ -77,6 +78,45 @@ Result<Buffer> Stack(std::span<const Buffer> pieces, int64_t axis, const Memory&
     slice.dims.insert(slice.dims.begin() + at, 1);
   }
   return Concatenate(slices, axis, memory);
+}
+
+Status Pile::Add(const Buffer& slice) {
+  if (count_ == 0) first_ = slice;
+  if (slice.dims != first_.dims) {
+    return InvalidArgument("shapes {} and {} cannot be joined along a new axis", FormatExtents(first_.dims),
+                           FormatExtents(slice.dims));
+  }
+  const size_t size = CountOf(slice.dims) * SizeOf(slice.dtype);
+  const size_t used = count_ * size;
+  if (bytes_ == nullptr || used + size > bytes_->size()) {
+    UF_ASSIGN_OR_RETURN(std::shared_ptr<Storage> larger, Storage::Allocate(memory_, used + std::max(size, used / 2)));
+    if (used > 0) std::memcpy(larger->data(), bytes_->data(), used);
+    bytes_ = std::move(larger);
+  }
+  UF_ASSIGN_OR_RETURN(const Buffer source, SelfContained(slice, memory_));
+  if (slice.dtype == DType::kString && size > 0) characters_.push_back(source.storage);
+  std::copy_n(BytesOf(source), size, static_cast<std::byte*>(bytes_->data()) + used);
+  ++count_;
+  return Ok();
+}
+
+Result<Buffer> Pile::Stack(int64_t axis, bool backwards) const {
+  Extents dims = first_.dims;
+  UF_ASSIGN_OR_RETURN(const size_t at, ops::ResolveAxis(axis, dims.size() + 1));
+  dims.insert(dims.begin() + at, count_);
+  UF_ASSIGN_OR_RETURN(Buffer whole, Buffer::Allocate(memory_, first_.dtype, dims));
+  if (CountOf(dims) == 0) return whole;
+  const ops::AxisSplit split = ops::SplitAt(dims, at);
+  const size_t run = split.inner * SizeOf(whole.dtype);
+  std::byte* next = BytesOf(whole);
+  for (int64_t outer = 0; outer < split.outer; ++outer) {
+    for (int64_t index = 0; index < count_; ++index) {
+      const int64_t slice = backwards ? count_ - 1 - index : index;
+      next =
+          std::copy_n(static_cast<const std::byte*>(bytes_->data()) + (slice * split.outer + outer) * run, run, next);
+    }
+  }
+  return SelfContained(std::move(whole), memory_);
 }
 
 }  // namespace upflow::structural

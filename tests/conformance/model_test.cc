@@ -3,6 +3,7 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <cmath>
 #include <cstdlib>
 #include <filesystem>
@@ -11,6 +12,7 @@
 
 #include "tests/conformance/subject.h"
 #include "tests/support/onnx_text.h"
+#include "tests/support/precision.h"
 #include "upflow/upflow.hpp"
 
 namespace upflow::conformance {
@@ -78,8 +80,11 @@ uf::Tensors RandomInputs(const uf::Model& model, Extents extents, uint32_t seed)
       return ::testing::AssertionFailure() << "output " << i << " has the wrong type or shape";
     }
     const std::vector<double> have = got[i].Download<double>(), want = expected[i].Download<double>();
+    double largest = 0;
+    for (const double value : want) largest = std::max(largest, std::abs(value));
+    const double asked_for = upflow::testing::ToleranceAskedFor(TheSubject().options) * largest;
     for (size_t at = 0; at < want.size(); ++at) {
-      if (std::abs(have[at] - want[at]) <= 1e-5 + 1e-3 * std::abs(want[at])) continue;
+      if (std::abs(have[at] - want[at]) <= 1e-5 + 1e-3 * std::abs(want[at]) + asked_for) continue;
       return ::testing::AssertionFailure()
              << "output " << i << '[' << at << "] is " << have[at] << ", not " << want[at];
     }

@@ -50,8 +50,10 @@ ufb_error* Open(const std::vector<ufb_option>& options, ufb_device** out_device)
   const std::string kind = subject.device.substr(0, colon);
   const std::string selector = colon == std::string::npos ? "" : subject.device.substr(colon + 1);
   const std::string folder = subject.path.substr(0, subject.path.rfind('/'));
-  const ufb_device_request request = {sizeof request, kind.c_str(),  selector.c_str(), folder.c_str(), "",
-                                      options.data(), options.size()};
+  static constexpr ufb_budget kBoundless = {sizeof kBoundless, nullptr,
+                                            [](void*, size_t) -> const char* { return nullptr; }, [](void*, size_t) {}};
+  const ufb_device_request request = {sizeof request, kind.c_str(),   selector.c_str(), folder.c_str(), "",
+                                      options.data(), options.size(), &kBoundless};
   return Backend().open_device(&kHost, &request, out_device);
 }
 

@@ -6,7 +6,7 @@
 #include <thread>
 
 #include "scheduler/device/encoded_graph.h"
-#include "scheduler/memory/allocator.h"
+#include "scheduler/memory/host_memory.h"
 #include "scheduler/run/pipeline.h"
 #include "tests/support/status_matchers.h"
 

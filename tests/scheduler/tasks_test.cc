@@ -168,7 +168,7 @@ TEST(Queue, AnUploadWaitsForEarlierReadersAndADownloadForEarlierWriters) {
   rig.director.Release();
 }
 
-TEST(Fork, AChildGetsAnErrorAndTheParentKeepsWorking) {
+TEST(Fork, ADeviceThatCannotSurviveGivesTheChildErrorsAndTheParentKeepsWorking) {
   const Rig rig;
   auto model = rig.Load(kNegAbs);
   auto queue = uf::Queue::Create(rig.device);

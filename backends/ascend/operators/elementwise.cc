@@ -1,5 +1,7 @@
 #include "graph/ops/elementwise.h"
 
+#include <algorithm>
+
 #include "backends/ascend/cann/aclnn_math.h"
 #include "backends/ascend/operators/operator.h"
 
@@ -48,7 +50,21 @@ Result<Array> PowOp(const Op& op) {
   return Fold<Power>(op);
 }
 
+// Makes the run fail if input 1 has an integer 0.
+void CheckDivisor(const Op& op) {
+  if (IsFloat(op[1].dtype)) return;
+  if (const Tensor* known = op.known(1); known != nullptr && std::ranges::count(known->ToInts(), 0) == 0) return;
+  const Array zeros = Cast(Flatten(Equal(op[1], Like(op[1], 0))), DType::kInt64);
+  Store(Reduce(Reduction::kMax, zeros, {0}), op.builder().Expect({BoundsCheck::Of::kZeroDivisors}).highest);
+}
+
+Result<Array> Div(const Op& op) {
+  CheckDivisor(op);
+  return Fold<Over>(op);
+}
+
 Result<Array> Mod(const Op& op) {
+  CheckDivisor(op);
   if (op.Int("fmod", 0) == 0) return Remainder(op[0], op[1]);
   return Apply({UF_ACLNN(FmodTensor), kCommonNumbers & ~kI16}, {Expand(op[0], op.dims()), op[1]});
 }
@@ -120,12 +136,12 @@ constexpr Operator kOperators[] = {
     {"Add", Fold<Plus>},
     {"Sub", Fold<Minus>},
     {"Mul", Fold<Times>},
-    {"Div", Fold<Over>},
+    {.name = "Div", .lower = Div, .peeked_inputs = Inputs(1)},
     {"Sum", Fold<Plus>},
     {"Max", Fold<Maximum>},
     {"Min", Fold<Minimum>},
     {"Mean", Mean},
-    {"Mod", Mod},
+    {.name = "Mod", .lower = Mod, .peeked_inputs = Inputs(1)},
     {.name = "Pow", .lower = PowOp, .peeked_inputs = Inputs(1)},
     {.name = "Clip", .lower = Clip, .peeked_inputs = Inputs(1, 2)},
     {"Abs", Unary<Abs>},

@@ -62,8 +62,10 @@ Array PerRow(const Array& parameter) {
 // The matrix unit takes no unsigned bytes, but float32 sums their products exactly if there are few enough.
 Result<Array> IntegerProduct(const Array& a, const Array& a_zero, const Array& b, const Array& b_zero) {
   constexpr int64_t kExactDepth = (1 << 24) / (255 * 255) / 16 * 16;
-  if (a.builder->precision() == Precision::kFp16 || !a.builder->chip().has_float32_cube) {
-    return Unsupported("an exact integer product needs the matrix unit to work in float32");
+  const Chip& chip = a.builder->chip();
+  if (a.builder->precision() == Precision::kFp16 || !chip.has_float32_cube) {
+    return Unsupported("an exact integer product needs the matrix unit to work in float32, which {} rules out",
+                       chip.has_float32_cube ? "precision=fp16" : "the " + chip.name);
   }
   const Array left = Centered(AsLeftMatrix(a), PerRow(a_zero));
   const Array right = Centered(AsRightMatrix(b), b_zero);

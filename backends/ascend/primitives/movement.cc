@@ -276,7 +276,7 @@ Array CheckedIndices(const Array& indices, int64_t extent) {
   if (wide.count() == 0) return wide;
   if (extent == 0) builder.Fail(OutOfRange("there are {} indices, but their axis is empty", wide.count()));
   const Array flat = Flatten(wide);
-  const Builder::IndexReport report = builder.ExpectIndices(extent);
+  const Builder::Report report = builder.Expect({BoundsCheck::Of::kIndices, extent});
   Store(Reduce(Reduction::kMin, flat, {0}), report.lowest);
   Store(Reduce(Reduction::kMax, flat, {0}), report.highest);
   const Array safe = Clamp(flat, -extent, extent - 1);

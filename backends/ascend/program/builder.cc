@@ -102,11 +102,11 @@ bool Builder::Redirect(const Array& result, const Array& destination) {
   return true;
 }
 
-Builder::IndexReport Builder::ExpectIndices(int64_t extent) {
-  const size_t check = program_.checked_extents.size();
-  program_.checked_extents.push_back(extent);
-  return {.lowest = NewStorage(Storage::Kind::kLowestIndex, check, DType::kInt64, {1}),
-          .highest = NewStorage(Storage::Kind::kHighestIndex, check, DType::kInt64, {1})};
+Builder::Report Builder::Expect(BoundsCheck check) {
+  const size_t number = program_.checks.size();
+  program_.checks.push_back(check);
+  return {.lowest = NewStorage(Storage::Kind::kLowest, number, DType::kInt64, {1}),
+          .highest = NewStorage(Storage::Kind::kHighest, number, DType::kInt64, {1})};
 }
 
 void Builder::Fail(const Status& status) {

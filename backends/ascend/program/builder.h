@@ -34,12 +34,12 @@ class Builder {
 
   // Makes the calls that wrote `result` write `destination` instead. Fails unless it is a whole temporary.
   bool Redirect(const Array& result, const Array& destination);
-  // Where to put the bounds of indices into an axis of `extent`; the stream checks them when it is synchronised.
-  struct IndexReport {
+  // Where to put two bounds, as int64s; the stream judges them when it is synchronised.
+  struct Report {
     Array lowest;
     Array highest;
   };
-  IndexReport ExpectIndices(int64_t extent);
+  Report Expect(BoundsCheck check);
   void SetOpenOutput(ValueId value, Array room) { program_.open_output = {value, std::move(room)}; }
 
   void Fail(const Status& status);

@@ -12,7 +12,7 @@ class Instance final : public kit::Instance {
         program_(std::move(program)),
         constants_(std::move(constants)),
         addresses_(program_.storages.size()),
-        reports_(program_.checked_extents.size()) {
+        reports_(program_.checks.size()) {
     steps_.reserve(program_.calls.size());
     for (const auto& call : program_.calls) {
       if (const auto* prebuilt = std::get_if<AclnnCall>(&call)) {
@@ -47,9 +47,9 @@ class Instance final : public kit::Instance {
         return Advance(args.workspace(), storage.place);
       case Storage::Kind::kConstant:
         return Advance(constants_.get(), storage.place);
-      case Storage::Kind::kLowestIndex:
+      case Storage::Kind::kLowest:
         return reports_[storage.place].lowest;
-      case Storage::Kind::kHighestIndex:
+      case Storage::Kind::kHighest:
         return reports_[storage.place].highest;
     }
     return nullptr;
@@ -58,7 +58,7 @@ class Instance final : public kit::Instance {
   Status RunSteps(const kit::LaunchArgs& args, Stream& stream) {
     if (program_.HasCompiledCall()) UF_RETURN_IF_ERROR(stream.ReserveForCompiledOperator());
     for (size_t i = 0; i < reports_.size(); ++i) {
-      UF_ASSIGN_OR_RETURN(reports_[i], stream.scratchpad().ExpectIndices(args.label(), program_.checked_extents[i]));
+      UF_ASSIGN_OR_RETURN(reports_[i], stream.scratchpad().Expect(args.label(), program_.checks[i]));
     }
     for (size_t i = 0; i < addresses_.size(); ++i) addresses_[i] = AddressOf(program_.storages[i], args);
     stream.NoteLaunch(args.label(), addresses_);
@@ -86,7 +86,7 @@ class Instance final : public kit::Instance {
   const Program program_;
   const Buffer constants_;
   std::vector<void*> addresses_;
-  std::vector<Scratchpad::IndexReport> reports_;
+  std::vector<Scratchpad::Report> reports_;
   std::vector<std::variant<AclnnStep, CompiledStep>> steps_;
 };
 
@@ -96,7 +96,7 @@ Result<std::unique_ptr<kit::Instance>> Instantiate(const Context& context, Compi
   UF_RETURN_IF_ERROR(compiler.Compile(program));
   Buffer constants;
   if (const size_t size = program.constants.size(); size > 0) {
-    UF_ASSIGN_OR_RETURN(constants, context.AllocateDevice(size));
+    UF_ASSIGN_OR_RETURN(constants, context.AllocateScratch(size));
     UF_RETURN_IF_ERROR(context.Inside([&] {
       return context.cann().aclrtMemcpy(constants.get(), size, program.constants.data(), size,
                                         ACL_MEMCPY_HOST_TO_DEVICE);

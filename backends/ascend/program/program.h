@@ -11,6 +11,7 @@
 
 #include "backends/ascend/cann/types.h"
 #include "backends/ascend/program/aclnn_function.h"
+#include "backends/ascend/runtime/bounds_check.h"
 #include "graph/ir/graph.h"
 #include "graph/tensor/tensor.h"
 
@@ -23,10 +24,10 @@ aclDataType AclTypeOf(DType dtype);
 
 // A block of device memory whose address is known at launch.
 struct Storage {
-  enum class Kind : uint8_t { kValue, kTemporary, kConstant, kLowestIndex, kHighestIndex };
+  enum class Kind : uint8_t { kValue, kTemporary, kConstant, kLowest, kHighest };
 
   Kind kind;
-  size_t place;  // A ValueId, an offset into the workspace or the constants, or the number of an index check.
+  size_t place;  // A ValueId, an offset into the workspace or the constants, or the number of a check.
   size_t size;
 };
 
@@ -96,7 +97,7 @@ struct Program {
   std::vector<std::variant<AclnnCall, CompiledCall>> calls;
   size_t workspace_size = 0;
   std::string constants;
-  std::vector<int64_t> checked_extents;  // For each index check, the length of the indexed axis.
+  std::vector<BoundsCheck> checks;
   std::optional<OpenOutput> open_output;
 
   bool HasCompiledCall() const;

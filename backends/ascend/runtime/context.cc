@@ -1,5 +1,10 @@
 #include "backends/ascend/runtime/context.h"
 
+#include <unistd.h>
+
+#include <map>
+#include <mutex>
+
 namespace upflow::ascend {
 namespace {
 
@@ -13,7 +18,19 @@ Result<aclrtContext> CurrentContext(const Cann& cann) {
   return status;
 }
 
+// CANN's threads and its connection to the driver stay in the process that initialised it.
+Status CheckNotForked(const Libraries& libraries) {
+  static std::mutex mutex;
+  static std::map<std::string, pid_t> first_users;
+  const std::scoped_lock lock(mutex);
+  if (first_users.try_emplace(libraries.folder(), getpid()).first->second == getpid()) return Ok();
+  return Unsupported(
+      "CANN was in use before fork(), and does not work in the child; open Ascend devices only after forking, or start "
+      "workers with spawn");
+}
+
 Status Initialize(const Cann& cann) {
+  UF_RETURN_IF_ERROR(CheckNotForked(cann.libraries));
   if (cann.aclInit.raw() == nullptr) return cann.libraries.Missing("aclInit");
   if (cann.aclrtGetCurrentContext.raw() == nullptr) return cann.libraries.Missing("aclrtGetCurrentContext");
   const aclError code = cann.aclInit.raw()(nullptr);
@@ -35,8 +52,8 @@ Context::Scope::~Scope() {
   if (previous_ != nullptr) cann_.libraries.Warn(cann_.aclrtSetCurrentContext(previous_));
 }
 
-Result<std::unique_ptr<Context>> Context::Open(Libraries libraries, int32_t device_index) {
-  auto context = std::make_unique<Context>(std::move(libraries));
+Result<std::unique_ptr<Context>> Context::Open(Libraries libraries, int32_t device_index, const ufb_budget& budget) {
+  auto context = std::make_unique<Context>(std::move(libraries), budget);
   const Cann& cann = context->cann_;
   UF_RETURN_IF_ERROR(Initialize(cann));
   uint32_t count = 0;
@@ -71,6 +88,19 @@ Result<Buffer> Context::AllocateDevice(size_t size) const {
                        return cann_.aclrtMalloc(&data, size, ACL_MEM_MALLOC_HUGE_FIRST);
                      }).In("allocating {} bytes on the device", size));
   return Own(data, cann_.aclrtFree);
+}
+
+Result<Buffer> Context::AllocateScratch(size_t size) const {
+  if (const char* reason = budget_.charge(budget_.context, size)) return OutOfMemory("its scratch memory: {}", reason);
+  Result<Buffer> buffer = AllocateDevice(size);
+  if (!buffer.ok()) {
+    budget_.refund(budget_.context, size);
+    return buffer;
+  }
+  return Buffer(buffer->release(), [this, size](void* data) {
+    Destroy(data, cann_.aclrtFree);
+    budget_.refund(budget_.context, size);
+  });
 }
 
 Result<Buffer> Context::AllocatePinned(size_t size) const {

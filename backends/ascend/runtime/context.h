@@ -38,8 +38,8 @@ class Context {
     Status status_;
   };
 
-  static Result<std::unique_ptr<Context>> Open(Libraries libraries, int32_t device_index);
-  explicit Context(Libraries libraries) : cann_(std::move(libraries)) {}
+  static Result<std::unique_ptr<Context>> Open(Libraries libraries, int32_t device_index, const ufb_budget& budget);
+  Context(Libraries libraries, const ufb_budget& budget) : cann_(std::move(libraries)), budget_(budget) {}
   ~Context();
 
   const Cann& cann() const { return cann_; }
@@ -55,13 +55,17 @@ class Context {
   // `handle` will be destroyed inside this context, whichever thread lets go of it.
   Owned<void> Own(void* handle, const Function<aclError(void*)>& destroy) const;
 
+  // For the runtime, which counts it.
   Result<Buffer> AllocateDevice(size_t size) const;
+  // Device memory for the backend's own use, which is charged to the budget.
+  Result<Buffer> AllocateScratch(size_t size) const;
   Result<Buffer> AllocatePinned(size_t size) const;
 
  private:
   void Destroy(void* handle, const Function<aclError(void*)>& destroy) const;
 
   Cann cann_;
+  const ufb_budget& budget_;
   aclrtContext handle_ = nullptr;
 };
 

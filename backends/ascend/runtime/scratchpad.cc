@@ -9,7 +9,7 @@ constexpr size_t kBoundSize = PaddedSize(sizeof(int64_t));
 constexpr size_t kReportSize = 2 * kBoundSize;
 constexpr size_t kReportsPerPage = 256;
 
-Scratchpad::IndexReport ReportIn(const Buffer& page, size_t index) {
+Scratchpad::Report ReportIn(const Buffer& page, size_t index) {
   void* lowest = Advance(page.get(), index % kReportsPerPage * kReportSize);
   return {.lowest = lowest, .highest = Advance(lowest, kBoundSize)};
 }
@@ -19,25 +19,30 @@ Scratchpad::IndexReport ReportIn(const Buffer& page, size_t index) {
 Result<void*> Scratchpad::Workspace(size_t size) {
   if (size == 0) return nullptr;
   if (size > workspace_size_) {
-    const size_t grown = std::max(size, 2 * workspace_size_);
-    UF_ASSIGN_OR_RETURN(Buffer workspace, context_.AllocateDevice(grown));
-    workspaces_.push_back(std::move(workspace));
+    size_t grown = std::max(size, 2 * workspace_size_);
+    Result<Buffer> workspace = context_.AllocateScratch(grown);
+    if (workspace.status().code() == ErrorCode::kOutOfMemory && grown > size) {
+      grown = size;
+      workspace = context_.AllocateScratch(grown);
+    }
+    UF_RETURN_IF_ERROR(workspace.status());
+    workspaces_.push_back(*std::move(workspace));
     workspace_size_ = grown;
   }
   return workspaces_.back().get();
 }
 
-Result<Scratchpad::IndexReport> Scratchpad::ExpectIndices(const char* label, int64_t extent) {
+Result<Scratchpad::Report> Scratchpad::Expect(const char* label, BoundsCheck check) {
   if (expected_ == pages_.size() * kReportsPerPage) {
     ReportPage page;
-    UF_ASSIGN_OR_RETURN(page.device, context_.AllocateDevice(kReportsPerPage * kReportSize));
+    UF_ASSIGN_OR_RETURN(page.device, context_.AllocateScratch(kReportsPerPage * kReportSize));
     UF_ASSIGN_OR_RETURN(page.host, context_.AllocatePinned(kReportsPerPage * kReportSize));
     pages_.push_back(std::move(page));
   }
   if (expected_ == expectations_.size()) expectations_.emplace_back();
   const size_t index = expected_++;
   expectations_[index].label = label != nullptr ? label : "a kernel";
-  expectations_[index].extent = extent;
+  expectations_[index].check = check;
   return ReportIn(pages_[index / kReportsPerPage].device, index);
 }
 
@@ -53,14 +58,10 @@ Status Scratchpad::FetchReports(aclrtStream stream) const {
 
 Status Scratchpad::Verdict() const {
   for (size_t i = 0; i < expected_; ++i) {
-    const auto& [label, extent] = expectations_[i];
-    const IndexReport report = ReportIn(pages_[i / kReportsPerPage].host, i);
-    for (const void* bound : {report.highest, report.lowest}) {
-      const int64_t index = *static_cast<const int64_t*>(bound);
-      if (index < -extent || index >= extent) {
-        return OutOfRange("{}: an index is {}, but its axis accepts {} to {}", label, index, -extent, extent - 1);
-      }
-    }
+    const Report report = ReportIn(pages_[i / kReportsPerPage].host, i);
+    const auto read = [](const void* bound) { return *static_cast<const int64_t*>(bound); };
+    UF_RETURN_IF_ERROR(
+        expectations_[i].check.Judge(read(report.lowest), read(report.highest)).In("{}", expectations_[i].label));
   }
   return Ok();
 }

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "backends/ascend/runtime/bounds_check.h"
 #include "backends/ascend/runtime/context.h"
 
 namespace upflow::ascend {
@@ -13,8 +14,8 @@ namespace upflow::ascend {
 // replayed on any stream. It only grows, so a repeated sequence allocates nothing.
 class Scratchpad {
  public:
-  // Where a kernel leaves the least and the greatest of its indices, each as an int64.
-  struct IndexReport {
+  // Where a kernel leaves the bounds for a check, each as an int64.
+  struct Report {
     void* lowest;
     void* highest;
   };
@@ -24,12 +25,11 @@ class Scratchpad {
   // The workspace of the next aclnn call. Its size is known only once the call's addresses are, which is too late for
   // the runtime's memory plan.
   Result<void*> Workspace(size_t size);
-  // For indices into an axis of `extent` elements.
-  Result<IndexReport> ExpectIndices(const char* label, int64_t extent);
+  Result<Report> Expect(const char* label, BoundsCheck check);
 
   // Queues the copy of all reports to the host.
   Status FetchReports(aclrtStream stream) const;
-  // Once that has ended: the first index that was out of range.
+  // Once that has ended: the first check that failed.
   Status Verdict() const;
   // When no queued work is left.
   void Reset();
@@ -37,7 +37,7 @@ class Scratchpad {
  private:
   struct Expectation {
     std::string label;
-    int64_t extent;
+    BoundsCheck check;
   };
   struct ReportPage {
     Buffer device;

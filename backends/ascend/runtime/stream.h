@@ -53,7 +53,7 @@ class Stream final : public kit::Stream {
     std::string first_label;
     std::string last_label;
     size_t launches = 0;
-    bool is_incomplete = false;  // Some index reports may never have been written.
+    bool is_incomplete = false;  // Some reports may never have been written.
   };
 
  private:

@@ -93,7 +93,8 @@ typedef struct uf_runtime_options {
   void* log_user_data;
 } uf_runtime_options;
 
-/* A runtime owns threads, backends and a cache. It does not survive fork(): in the child its objects return errors. */
+/* A runtime owns threads, backends and a cache. Its objects work in the child of a fork(), unless a call or task was in
+ * progress or a device such as an NPU was open: then they return errors. exit() cancels started runs and tasks. */
 UF_API uf_error* uf_runtime_create(const uf_runtime_options* options, uf_runtime** out_runtime);
 UF_API void uf_runtime_release(uf_runtime* runtime);
 /* Tries each kind of device. JSON: [{"name", "description", "available", "detail"}], where "detail" describes the
@@ -340,7 +341,7 @@ enum {
 typedef struct uf_run_options {
   size_t struct_size;
   uint32_t flags;
-  double timeout_seconds; /* Checked between kernels. */
+  double timeout_seconds; /* Checked between kernels. Default: none. */
   /* NULL, or one entry for each output: NULL, or a dense row-major tensor of exactly its type and shape, which is
    * written and becomes that output. It must not overlap an input. */
   uf_tensor* const* output_buffers;

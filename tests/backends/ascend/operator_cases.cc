@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <array>
 #include <fstream>
 #include <map>
 #include <stdexcept>
@@ -72,10 +74,17 @@ bool HasSpecialFloats(const std::string& model) {
   return mentions("float") && (mentions("] e") || mentions("-inf"));
 }
 
-std::string DifferenceFromReference(const uf::Device& device, const uf::Device& reference, const std::string& model) {
+bool HasFloat32Product(const std::string& model) {
+  const auto mentions = [&](const char* word) { return model.find(word) != std::string::npos; };
+  return mentions("g (float[") &&
+         std::ranges::any_of(std::array{"MatMul", "Gemm", "Einsum", "Conv", "Attention"}, mentions);
+}
+
+std::string DifferenceFromReference(const uf::Device& device, const uf::Device& reference, const std::string& model,
+                                    double tolerance) {
   const uf::Model oracle = LoadText(reference, model);
   const uf::Tensors inputs = SampleInputs(oracle);
-  return Difference(LoadText(device, model).Run(inputs), oracle.Run(inputs));
+  return Difference(LoadText(device, model).Run(inputs), oracle.Run(inputs), tolerance);
 }
 
 }  // namespace upflow::testing

@@ -9,6 +9,7 @@
 
 #include "tests/backends/ascend/harness.h"
 #include "tests/backends/ascend/operator_cases.h"
+#include "tests/support/precision.h"
 
 namespace upflow::testing {
 namespace {
@@ -53,7 +54,7 @@ int Main(int argc, char** argv) {
   const uf::Runtime runtime = QuietRuntime(1);
   const uf::Device reference = uf::Device::Open(runtime, "reference");
   const uf::Device device = uf::Device::Open(runtime, argv[2], options);
-  // Those chips also lack types and calls. Every other chip must take every case.
+  // Those chips also lack types and calls. Every other chip must take every case that its precision allows.
   const bool saturates = Saturates(device);
 
   size_t compared = 0;
@@ -61,10 +62,12 @@ int Main(int argc, char** argv) {
     Check::Add(model.substr(model.find('(')), [&] {
       if (saturates && HasSpecialFloats(model)) GTEST_SKIP() << "floats saturate on this chip";
       try {
-        EXPECT_EQ(DifferenceFromReference(device, reference, model), "");
+        const double tolerance = HasFloat32Product(model) ? ToleranceAskedFor(options) : 0;
+        EXPECT_EQ(DifferenceFromReference(device, reference, model, tolerance), "");
         ++compared;
       } catch (const uf::Error& error) {
-        if (saturates && error.code() == UF_UNSUPPORTED) GTEST_SKIP() << error.what();
+        const bool is_too_exact = std::strstr(error.what(), "which precision=fp16 rules out") != nullptr;
+        if ((saturates || is_too_exact) && error.code() == UF_UNSUPPORTED) GTEST_SKIP() << error.what();
         FAIL() << error.what();
       }
     });

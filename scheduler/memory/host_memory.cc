@@ -1,0 +1,89 @@
+#include "scheduler/memory/host_memory.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+#include <memory>
+#include <span>
+
+#include "graph/base/machine_memory.h"
+
+namespace upflow {
+namespace {
+
+constexpr size_t kHugePage = size_t{2} << 20;
+constexpr size_t kLeastMapped = size_t{128} << 10;
+
+// Large blocks bypass malloc, so that freeing them really shrinks the process, and start on a huge page.
+void* MapPages(size_t size) {
+  const size_t slack = size >= kHugePage ? kHugePage : 0;
+  void* mapping = mmap(nullptr, size + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapping == MAP_FAILED) return nullptr;
+  if (slack == 0) return mapping;
+  const size_t lead = -reinterpret_cast<size_t>(mapping) % kHugePage;
+  char* data = static_cast<char*>(mapping) + lead;
+  if (lead > 0) munmap(mapping, lead);
+  munmap(data + size + -size % getpagesize(), slack - lead);
+  madvise(data, size, MADV_HUGEPAGE);
+  return data;
+}
+
+// The mapped blocks, which the system counts as free until their pages are touched. Without this, a kernel whose
+// outputs each fit the machine would get them all.
+class Promises {
+ public:
+  void Add(void* data, size_t size) {
+    const std::scoped_lock lock(mutex_);
+    open_[data] = {static_cast<char*>(data), size};
+  }
+
+  void Remove(void* data) {
+    const std::scoped_lock lock(mutex_);
+    open_.erase(data);
+  }
+
+  uint64_t Untouched() {
+    const std::scoped_lock lock(mutex_);
+    const size_t page = getpagesize();
+    uint64_t pages = 0;
+    std::vector<unsigned char> states;
+    const auto is_untouched = [](unsigned char state) { return (state & 1) == 0; };
+    for (auto& [data, rest] : open_) {
+      states.resize(rest.size() / page);
+      if (states.empty() || mincore(rest.data(), states.size() * page, states.data()) != 0) continue;
+      pages += std::ranges::count_if(states, is_untouched);
+      rest = rest.subspan((std::ranges::find_if(states, is_untouched) - states.begin()) * page);
+    }
+    return pages * page;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::map<void*, std::span<char>> open_;  // Each block, from its first page that may be untouched.
+};
+
+}  // namespace
+
+Allocator::Source HostMemory(bool poison) {
+  const auto promises = std::make_shared<Promises>();
+  Allocator::Source source{.name = "the host", .alignment = kHostAlignment, .tail_padding = 0};
+  source.admit = [promises](size_t size) { return CheckRoomOnMachine(size, [&] { return promises->Untouched(); }); };
+  source.allocate = [promises](size_t size) -> Result<void*> {
+    void* data = size >= kLeastMapped ? MapPages(size) : std::aligned_alloc(kHostAlignment, size);
+    if (data == nullptr) return OutOfMemory("the machine has too little memory");
+    if (size >= kLeastMapped) promises->Add(data, size);
+    return data;
+  };
+  source.deallocate = [promises](void* data, size_t size) {
+    if (size < kLeastMapped) return std::free(data);
+    promises->Remove(data);
+    munmap(data, size);
+  };
+  if (poison) source.on_free = [](void* data, size_t size) { std::memset(data, 0xFF, size); };
+  return source;
+}
+
+}  // namespace upflow
