@@ -8,6 +8,9 @@ PYTEST_FLAGS ?=
 FILES ?=
 # Which of tests/bench/ratios.py's benchmarks `make bench` runs. Default: all.
 BENCH ?=
+# Which targets of tests/fuzz `make fuzz` runs, and for how long each.
+FUZZ ?= model
+FUZZ_SECONDS ?= 600
 # Python environments, exported models and benchmark workloads outlive the build folder.
 CACHE ?= .cache
 WORKLOADS ?= $(CACHE)/workloads
@@ -22,6 +25,7 @@ PACKAGING_PACKAGES := file git libprotobuf-dev
 NEON_PACKAGES := gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
 RAY_PACKAGES := iproute2 util-linux
 LINT_PACKAGES := git clang-format-22 clang-tidy-22
+FUZZ_PACKAGES := clang-22 libclang-rt-22-dev
 
 LIGHT_PYTHON := $(or $(VENV),$(CACHE)/venv/test)/bin/python
 HEAVY_PYTHON := $(or $(VENV),$(CACHE)/venv/models)/bin/python
@@ -112,6 +116,14 @@ soak: configure
 	$(BUILD)/test-bin/upflow_soak cpu
 	$(BUILD)/test-bin/upflow_soak ascend-emu
 
+fuzz: configure $(LIGHT_ENVIRONMENT)
+	@tools/install-packages $(FUZZ_PACKAGES)
+	$(BUILD_TARGET) upflow_onnx upflow_onnx_messages upflow_protobuf
+	cmake -S . -B $(BUILD)-fuzz -G Ninja -C tests/fuzz/settings.cmake -DUPFLOW_FUZZ_ORDINARY_BUILD=$(abspath $(BUILD)) \
+	    -DUPFLOW_DOWNLOAD_DIR=$(abspath $(BUILD))/third_party/downloads $(CMAKE_FLAGS)
+	cmake --build $(BUILD)-fuzz --parallel $(JOBS) --target $(FUZZ:%=%_fuzzer)
+	$(LIGHT_PYTHON) tests/fuzz/fuzz.py --build $(BUILD)-fuzz --seconds $(FUZZ_SECONDS) $(FUZZ)
+
 bench: configure $(HEAVY_ENVIRONMENT)
 	$(BUILD_TARGET) upflow_cli upflow_microbench
 	$(HEAVY_PYTHON) tests/bench/ratios.py $(BENCH)
@@ -126,7 +138,7 @@ format: $(LIGHT_ENVIRONMENT)
 	$(LIGHT_PYTHON) tools/lint.py --format $(FILES)
 
 clean:
-	rm -rf $(BUILD) $(BUILD)-thread $(BUILD)-address build-wheel dist
+	rm -rf $(BUILD) $(BUILD)-thread $(BUILD)-address $(BUILD)-fuzz build-wheel dist
 
 $(CACHE)/venv/%/installed: tools/requirements/%.txt tools/requirements/test.txt | packages
 	@echo "Installing the Python packages of $< into $(@D)"

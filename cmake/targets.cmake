@@ -13,7 +13,9 @@ function(upflow_own_code target)
   target_link_options(${target} PRIVATE -fsanitize=${UPFLOW_SANITIZE})
   # Instrumented is all of our code that a host loads. The compiler is another process, and the emulator stands for CANN.
   if(NOT CMAKE_CURRENT_SOURCE_DIR MATCHES "/backends/(cpu/compiler|ascend/emulator)")
-    target_compile_options(${target} PRIVATE -fsanitize=${UPFLOW_SANITIZE} -fno-sanitize-recover=all -O0 -g1)
+    # Tests are over before -O1 would repay its compile time; fuzzers are not.
+    target_compile_options(${target} PRIVATE -fsanitize=${UPFLOW_SANITIZE} -fno-sanitize-recover=all -g1
+                                             $<IF:$<BOOL:${UPFLOW_FUZZ}>,-O1,-O0>)
   endif()
 endfunction()
 

@@ -148,26 +148,30 @@ Status CheckRegion(int64_t region, double item, std::span<const double> corners,
                     limit);
 }
 
-// For each bin along one axis of a region, the taps of each of its samples.
-std::vector<std::vector<Taps>> BinSamples(const ops::RoiAlign& op, double start, double end, int64_t bins,
-                                          int64_t extent) {
+// One bin along one axis of a region.
+struct Bin {
+  int64_t samples;
+  Taps taps;  // Of all the samples. Those beyond the image, which may be thousands, share one of no weight.
+};
+
+std::vector<Bin> BinsOf(const ops::RoiAlign& op, double start, double end, int64_t bin_count, int64_t extent) {
   // In float32, because the number of samples jumps where a bin is a whole number of pixels.
   const float length = static_cast<float>(end) - static_cast<float>(start);
-  const float bin_size = (op.half_pixel ? length : std::max(length, 1.0F)) / bins;
+  const float bin_size = (op.half_pixel ? length : std::max(length, 1.0F)) / bin_count;
   const int64_t count = op.sampling_ratio > 0 ? op.sampling_ratio : static_cast<int64_t>(std::ceil(bin_size));
-  std::vector<std::vector<Taps>> samples(bins);
-  for (int64_t bin = 0; bin < bins; ++bin) {
+  std::vector<Bin> bins(bin_count, {.samples = count});
+  for (int64_t bin = 0; bin < bin_count; ++bin) {
+    Taps& taps = bins[bin].taps;
     for (int64_t sample = 0; sample < count; ++sample) {
       const double x = start + (bin + (sample + 0.5) / count) * bin_size;
-      const bool is_near = x >= -1 && x <= extent;
+      if (x < -1 || x > extent) continue;
       const double inside = std::clamp<double>(x, 0, extent - 1);
       const auto below = static_cast<int64_t>(inside);
-      samples[bin].push_back(is_near
-                                 ? Taps{{below, below + 1 - inside}, {std::min(below + 1, extent - 1), inside - below}}
-                                 : Taps{{0, 0}});
+      taps.insert(taps.end(), {{below, below + 1 - inside}, {std::min(below + 1, extent - 1), inside - below}});
     }
+    if (std::ssize(taps) < 2 * count) taps.push_back({0, 0});
   }
-  return samples;
+  return bins;
 }
 
 Status RoiAlign(Call& call) {
@@ -181,29 +185,25 @@ Status RoiAlign(Call& call) {
     const int64_t item = call.input(2).IntAt(region);
     const std::span box(&corners[region * 4], 4);
     UF_RETURN_IF_ERROR(CheckRegion(region, item, box, call.input(0)));
-    const auto row_bins = BinSamples(op, box[1], box[3], op.height, extents[0]);
-    const auto column_bins = BinSamples(op, box[0], box[2], op.width, extents[1]);
+    const std::vector<Bin> row_bins = BinsOf(op, box[1], box[3], op.height, extents[0]);
+    const std::vector<Bin> column_bins = BinsOf(op, box[0], box[2], op.width, extents[1]);
     // As ONNX defines it, the maximum is over the weighted pixels, not over the interpolated samples.
-    const auto pool = [&](int64_t channel, const std::vector<Taps>& rows, const std::vector<Taps>& columns) {
-      if (rows.empty() || columns.empty()) return 0.0;
+    const auto pool = [&](int64_t channel, const Bin& rows, const Bin& columns) {
+      if (rows.taps.empty() || columns.taps.empty()) return 0.0;
       double sum = 0;
       double highest = -HUGE_VAL;
-      for (const Taps& row : rows) {
-        for (const Taps& column : columns) {
-          for (const Tap& y : row) {
-            for (const Tap& x : column) {
-              const double term = y.weight * x.weight * image.At(item, channel, y.index * extents[1] + x.index);
-              sum += term;
-              highest = std::max(highest, term);
-            }
-          }
+      for (const Tap& y : rows.taps) {
+        for (const Tap& x : columns.taps) {
+          const double term = y.weight * x.weight * image.At(item, channel, y.index * extents[1] + x.index);
+          sum += term;
+          highest = std::max(highest, term);
         }
       }
-      return op.takes_maximum ? highest : sum / (rows.size() * columns.size());
+      return op.takes_maximum ? highest : sum / (rows.samples * columns.samples);
     };
     for (int64_t channel = 0; channel < image.channels(); ++channel) {
-      for (const auto& rows : row_bins) {
-        for (const auto& columns : column_bins) result.push_back(pool(channel, rows, columns));
+      for (const Bin& rows : row_bins) {
+        for (const Bin& columns : column_bins) result.push_back(pool(channel, rows, columns));
       }
     }
   }

@@ -8,6 +8,9 @@ namespace {
 
 using Message = proto::AttributeProto;
 
+// Attributes are searched one by one. No operator has more than a few dozen.
+constexpr int kMostAttributes = 256;
+
 // The first IR version had no `type` field.
 Message::AttributeType TypeOfAttribute(const Message& message) {
   if (message.type() != Message::UNDEFINED) return message.type();
@@ -95,6 +98,9 @@ proto::TypeProto WriteType(const Type& type) {
 }
 
 Result<Attributes> ReadAttributes(const proto::NodeProto& node, bool skip_graphs, RawDataSource& source) {
+  if (node.attribute_size() > kMostAttributes) {
+    return Unsupported("it has {} attributes, but the limit is {}", node.attribute_size(), kMostAttributes);
+  }
   Attributes attributes;
   for (const Message& message : node.attribute()) {
     if (skip_graphs && message.has_g()) continue;

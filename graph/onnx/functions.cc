@@ -25,12 +25,10 @@ int NearestVersion(const std::vector<int>& versions, int opset) {
   return later == versions.begin() ? versions.front() : *(later - 1);
 }
 
+// ONNX throws when it dislikes a node.
 Result<proto::FunctionProto> BodyOfSchema(const proto::OpSchema& schema, const proto::NodeProto& call, int opset,
-                                          std::span<const Type> input_types) {
-  if (call.input_size() < schema.min_input() || call.input_size() > schema.max_input()) {
-    return InvalidModel("it has {} inputs, but takes {} to {}", call.input_size(), schema.min_input(),
-                        schema.max_input());
-  }
+                                          std::span<const Type> input_types) try {
+  schema.Verify(call);
   proto::FunctionProto body;
   if (schema.HasContextDependentFunction()) {
     std::vector<proto::TypeProto> types;
@@ -48,6 +46,8 @@ Result<proto::FunctionProto> BodyOfSchema(const proto::OpSchema& schema, const p
     if (attribute.default_value.has_name()) *body.add_attribute_proto() = attribute.default_value;
   }
   return body;
+} catch (const std::runtime_error& error) {
+  return InvalidModel("{}", error.what());
 }
 
 Result<proto::FunctionProto> BodyOfMicrosoftOp(const MicrosoftOp& op, const proto::NodeProto& call,
@@ -83,14 +83,16 @@ Result<proto::FunctionProto> BodyOfMicrosoftOp(const MicrosoftOp& op, const prot
 
 using Bindings = std::map<std::string, const proto::AttributeProto*>;
 
-void BindAttributes(const Bindings& bindings, Repeated<proto::NodeProto>& nodes) {
+Status BindAttributes(const Bindings& bindings, Repeated<proto::NodeProto>& nodes, Budget& budget) {
   for (proto::NodeProto& node : nodes) {
     Repeated<proto::AttributeProto> bound;
     for (proto::AttributeProto& attribute : *node.mutable_attribute()) {
       if (attribute.ref_attr_name().empty()) {
-        if (attribute.has_g()) BindAttributes(bindings, *attribute.mutable_g()->mutable_node());
+        if (attribute.has_g())
+          UF_RETURN_IF_ERROR(BindAttributes(bindings, *attribute.mutable_g()->mutable_node(), budget));
         bound.Add(std::move(attribute));
       } else if (const auto binding = bindings.find(attribute.ref_attr_name()); binding != bindings.end()) {
+        UF_RETURN_IF_ERROR(budget.SpendBytes(binding->second->ByteSizeLong()));
         proto::AttributeProto* copy = bound.Add();
         *copy = *binding->second;
         copy->set_name(attribute.name());
@@ -98,6 +100,7 @@ void BindAttributes(const Bindings& bindings, Repeated<proto::NodeProto>& nodes)
     }
     node.mutable_attribute()->Swap(&bound);
   }
+  return Ok();
 }
 
 }  // namespace
@@ -127,14 +130,14 @@ bool FunctionLibrary::Defines(const proto::NodeProto& node, int opset) const {
 }
 
 Result<proto::FunctionProto> FunctionLibrary::Instantiate(const proto::NodeProto& call, int opset,
-                                                          std::span<const Type> input_types) const {
+                                                          std::span<const Type> input_types, Budget& budget) const {
   proto::FunctionProto body;
   if (const proto::FunctionProto* local = FindLocal(call)) {
+    UF_RETURN_IF_ERROR(budget.SpendBytes(local->ByteSizeLong()));
     body = *local;
   } else if (const MicrosoftOp* op = FindMicrosoftOp(DomainName(call.domain()), call.op_type())) {
     return BodyOfMicrosoftOp(*op, call, input_types);
   } else if (const proto::OpSchema* schema = FindSchemaWithBody(call, opset)) {
-    // ONNX's builders throw when they dislike a node.
     UF_ASSIGN_OR_RETURN(body, Guarded([&] { return BodyOfSchema(*schema, call, opset, input_types); }));
   } else {
     return Unsupported("the operator is not supported in opset {}", opset);
@@ -143,7 +146,7 @@ Result<proto::FunctionProto> FunctionLibrary::Instantiate(const proto::NodeProto
   Bindings bindings;
   for (const proto::AttributeProto& fallback : body.attribute_proto()) bindings[fallback.name()] = &fallback;
   for (const proto::AttributeProto& given : call.attribute()) bindings[given.name()] = &given;
-  BindAttributes(bindings, *body.mutable_node());
+  UF_RETURN_IF_ERROR(BindAttributes(bindings, *body.mutable_node(), budget));
   return body;
 }
 

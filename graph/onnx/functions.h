@@ -6,6 +6,7 @@
 #include <tuple>
 
 #include "graph/base/status.h"
+#include "graph/onnx/budget.h"
 #include "graph/onnx/proto.h"
 #include "graph/shape/type.h"
 
@@ -26,8 +27,8 @@ class FunctionLibrary {
   const proto::FunctionProto* FindLocal(const proto::NodeProto& node) const;
   bool Defines(const proto::NodeProto& node, int opset) const;
   // The body for one call, with its attributes filled in. An absent input has an undefined dtype.
-  Result<proto::FunctionProto> Instantiate(const proto::NodeProto& call, int opset,
-                                           std::span<const Type> input_types) const;
+  Result<proto::FunctionProto> Instantiate(const proto::NodeProto& call, int opset, std::span<const Type> input_types,
+                                           Budget& budget) const;
 
  private:
   std::map<std::tuple<std::string, std::string, std::string>, const proto::FunctionProto*> local_;

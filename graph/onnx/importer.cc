@@ -8,6 +8,7 @@
 #include "graph/onnx/body_types.h"
 #include "graph/onnx/functions.h"
 #include "graph/onnx/node_order.h"
+#include "graph/onnx/old_opsets.h"
 #include "graph/onnx/operator_check.h"
 #include "graph/onnx/schemas.h"
 #include "graph/onnx/tensor_proto.h"
@@ -18,13 +19,15 @@
 namespace upflow::onnx {
 namespace {
 
+// Bodies and function calls within one another.
+constexpr int kDeepestNesting = 32;
+
 // What all the graphs of one model share.
 struct Model {
   RawDataSource& source;
   const FunctionLibrary& functions;
   // Before IR version 4 every initializer had to be listed as an input, so the listing did not mean "overridable".
   bool inputs_list_constants = false;
-  int expanded_nodes = 0;
 };
 
 // The names of one graph, body or function call. The keys point into messages that outlive it.
@@ -93,11 +96,13 @@ class Importer {
 
   Status Call(const proto::NodeProto& call, int opset, Scope& caller) {
     UF_ASSIGN_OR_RETURN(const std::vector<ValueId> arguments, FindInputs(call, caller));
-    UF_ASSIGN_OR_RETURN(const proto::FunctionProto body, model_.functions.Instantiate(call, opset, TypesOf(arguments)));
+    UF_ASSIGN_OR_RETURN(const proto::FunctionProto body,
+                        model_.functions.Instantiate(call, opset, TypesOf(arguments), budget()));
     if (std::ssize(arguments) > body.input_size() || call.output_size() > body.output_size()) {
       return InvalidModel("it has {} inputs and {} outputs, but its function has {} and {}", arguments.size(),
                           call.output_size(), body.input_size(), body.output_size());
     }
+    UF_RETURN_IF_ERROR(budget().SpendBytes(caller.opsets.size() * sizeof(Opsets::value_type)));
     const Opsets opsets = ReadOpsets(body.opset_import(), caller.opsets);
     // The caller's names stay visible, for the sake of graphs that it passes as attributes.
     Scope scope{opsets, &caller, caller.depth + 1, caller.prefix + NameOf(call) + "/"};
@@ -115,6 +120,14 @@ class Importer {
   }
 
  private:
+  Budget& budget() const { return model_.source.budget(); }
+
+  // The graph's own name for a node or a value.
+  Result<std::string> Qualified(const std::string& name, const Scope& scope) const {
+    UF_RETURN_IF_ERROR(budget().SpendBytes(scope.prefix.size()));
+    return scope.prefix + name;
+  }
+
   // A result that was made inside a function or a branch takes the name by which users know it.
   Status Return(ValueId result, ValueId first_inner, const std::string& name, Scope& outer) {
     if (result >= first_inner && !name.empty()) graph_.values[result].name = outer.prefix + name;
@@ -151,7 +164,8 @@ class Importer {
           type.shape->push_back(symbol->second);
         }
       }
-      if (!ByteSize(type.dtype, least).ok()) return InvalidModel("the size of {} overflows", type);
+      least.resize(type.rank(), 1);
+      UF_RETURN_IF_ERROR(DeclaredSize(type.dtype, least).status());
     }
     UF_RETURN_IF_ERROR(AddInput(input.name(), type, scope));
     const std::optional<Tensor>& fallback = graph_.inputs.back().default_value;
@@ -168,7 +182,8 @@ class Importer {
 
   Status AddConstant(const std::string& name, Result<Tensor> tensor, Scope& scope) {
     if (!tensor.ok()) return tensor.status();
-    return scope.Define(name, graph_.AddConstant(scope.prefix + name, *std::move(tensor)));
+    UF_ASSIGN_OR_RETURN(std::string qualified, Qualified(name, scope));
+    return scope.Define(name, graph_.AddConstant(std::move(qualified), *std::move(tensor)));
   }
 
   Status AddInitializers(const proto::GraphProto& message, Scope& scope) {
@@ -188,24 +203,23 @@ class Importer {
     if (scope.depth > kDeepestNesting) {
       return Unsupported("bodies and functions nest more than {} deep, or a function calls itself", kDeepestNesting);
     }
-    if (scope.depth > 0) model_.expanded_nodes += nodes.size();
-    if (model_.expanded_nodes > kMostExpandedNodes) {
-      return Unsupported("bodies and functions expand to more than {} nodes", kMostExpandedNodes);
-    }
+    if (scope.depth > 0) UF_RETURN_IF_ERROR(budget().SpendNodes(nodes.size()));
     UF_ASSIGN_OR_RETURN(const std::vector<const proto::NodeProto*> sorted, SortNodes(nodes));
     for (const proto::NodeProto* node : sorted) {
-      const size_t before = graph_.nodes.size();
       const Result<bool> needs_types = AddNode(*node, scope);
       if (!needs_types.ok()) return needs_types.status().In("{}", Describe(*node));
-      if (*needs_types) UF_RETURN_IF_ERROR(InferNode(graph_, graph_.nodes[before]));
+      if (*needs_types) UF_RETURN_IF_ERROR(InferNode(graph_, graph_.nodes.back()));
     }
     return Ok();
   }
 
-  // Says whether the message became one node, whose types are still to be inferred.
+  // Says whether the message became a node, the last, whose types are still to be inferred.
   Result<bool> AddNode(const proto::NodeProto& message, Scope& scope) {
-    Node node{.name = scope.prefix + NameOf(message), .domain = DomainName(message.domain()), .op = message.op_type()};
-    if (const auto import = scope.opsets.find(node.domain); import != scope.opsets.end()) node.opset = import->second;
+    Node node{.domain = DomainName(message.domain()), .op = message.op_type()};
+    UF_ASSIGN_OR_RETURN(node.name, Qualified(NameOf(message), scope));
+    const auto import = scope.opsets.find(node.domain);
+    const int model_opset = import != scope.opsets.end() ? import->second : 0;
+    node.opset = WorkingOpset(node.domain, model_opset);
     const OpDef* op = model_.functions.FindLocal(message) == nullptr ? FindOp(node) : nullptr;
 
     if (node.Is("Constant")) {
@@ -224,6 +238,7 @@ class Importer {
     }
     const bool has_bodies = node.Is("If") || node.Is("Loop") || node.Is("Scan");
     UF_ASSIGN_OR_RETURN(node.attributes, ReadAttributes(message, /*skip_graphs=*/has_bodies, model_.source));
+    if (node.opset != model_opset) UF_RETURN_IF_ERROR(UpgradeOldNode(graph_, node, model_opset));
     if (has_bodies) UF_RETURN_IF_ERROR(AddBodies(message, node, scope));
     UF_RETURN_IF_ERROR(AddResults(message, *op, node, scope));
     graph_.nodes.push_back(std::move(node));
@@ -243,7 +258,8 @@ class Importer {
     for (const std::string& name : message.output()) {
       // The first output is always computed, and so is each one of a list.
       const bool absent = name.empty() && !node.outputs.empty() && op.max_outputs != kVariadic;
-      node.outputs.push_back(absent ? kNoValue : graph_.AddValue({.name = scope.prefix + name}));
+      UF_ASSIGN_OR_RETURN(std::string qualified, Qualified(name, scope));
+      node.outputs.push_back(absent ? kNoValue : graph_.AddValue({.name = std::move(qualified)}));
       UF_RETURN_IF_ERROR(scope.Define(name, node.outputs.back()));
     }
     while (!node.outputs.empty() && node.outputs.back() == kNoValue) node.outputs.pop_back();
@@ -337,6 +353,7 @@ class Importer {
 
   Status ImportBody(const proto::GraphProto& message, std::span<const Type> input_types, const Captures& captures,
                     const Scope& around) {
+    UF_RETURN_IF_ERROR(budget().SpendBytes(message.ByteSizeLong()));
     Scope outside{around.opsets};
     Scope scope{around.opsets, &outside, around.depth + 1, around.prefix};
     UF_RETURN_IF_ERROR(AddInitializers(message, scope));
@@ -360,7 +377,10 @@ class Importer {
 }  // namespace
 
 Result<Graph> ImportModel(const proto::ModelProto& message, RawDataSource& source) {
-  const Opsets opsets = ReadOpsets(message.opset_import());
+  Opsets opsets = ReadOpsets(message.opset_import());
+  // Imports came with IR version 3. They follow the graph in a file.
+  if (opsets.empty() && message.ir_version() < 3) opsets[""] = 1;
+  if (opsets.empty()) return InvalidModel("the model imports no opset; the file may be cut short");
   const FunctionLibrary functions(message.functions());
   UF_RETURN_IF_ERROR(CheckOperators(message.graph(), opsets, functions));
   Model model{source, functions, /*inputs_list_constants=*/message.ir_version() < 4};

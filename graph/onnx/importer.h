@@ -9,11 +9,6 @@
 
 namespace upflow::onnx {
 
-// Bodies and function calls within one another.
-inline constexpr int kDeepestNesting = 32;
-// Nodes that are read from bodies and functions, counting each call. A small file could otherwise ask for billions.
-inline constexpr int kMostExpandedNodes = 500'000;
-
 // Turns messages into the IR: sorts nodes, expands functions, closes bodies and infers every type.
 Result<Graph> ImportModel(const proto::ModelProto& model, RawDataSource& source);
 

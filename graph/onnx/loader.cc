@@ -4,16 +4,14 @@
 #include "graph/onnx/file.h"
 #include "graph/onnx/importer.h"
 #include "graph/onnx/model_bytes.h"
-#include "graph/onnx/old_opsets.h"
 
 namespace upflow {
 namespace {
 
 namespace proto = onnx::proto;
 
-Result<Graph> Import(proto::ModelProto& model, onnx::RawDataSource source,
+Result<Graph> Import(const proto::ModelProto& model, onnx::RawDataSource source,
                      std::vector<std::string>* external_locations) {
-  UF_RETURN_IF_ERROR(onnx::UpgradeOldOpset(model));
   Result<Graph> graph = onnx::ImportModel(model, source);
   if (external_locations != nullptr) external_locations->assign(source.locations().begin(), source.locations().end());
   return graph;

@@ -125,6 +125,8 @@ std::optional<std::string_view> OtherFormat(std::string_view file) {
       {0, "{", "JSON text; pass the .onnx file"},
       {0, "PK\x03\x04", "a zip archive, such as a PyTorch checkpoint; export it to ONNX"},
       {0, "\x80\x02", "a Python pickle, such as a PyTorch checkpoint; export it to ONNX"},
+      {0, "\x80\x03", "a Python pickle; export it to ONNX"},
+      {0, "\x80\x05", "a Python pickle; export it to ONNX"},
       {0, "\x80\x04", "a Python pickle; export it to ONNX"},
       {0, "\x1F\x8B", "gzip data; unpack it first"},
       {0, "\x89HDF", "an HDF5 file, such as a Keras model; export it to ONNX"},
@@ -134,7 +136,9 @@ std::optional<std::string_view> OtherFormat(std::string_view file) {
       {4, "TFL3", "a TensorFlow Lite model; convert it to ONNX"},
       {8, "{\"", "a safetensors file, which holds only weights; export the model to ONNX"},
   };
-  const std::string_view head = file.substr(0, 256);
+  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+  const std::string_view head = file.substr(file.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0, 256);
+  if (head.find("ir_version:") != std::string_view::npos) return "ONNX as text; save it in the binary format";
   const std::string_view text = head.substr(std::min(head.find_first_not_of(" \t\r\n"), head.size()));
   for (const Signature& signature : kSignatures) {
     const std::string_view found = signature.offset == 0 ? text : head.substr(std::min(signature.offset, head.size()));

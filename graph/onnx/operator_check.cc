@@ -3,6 +3,7 @@
 #include <set>
 
 #include "graph/onnx/node_order.h"
+#include "graph/onnx/old_opsets.h"
 #include "graph/onnx/schemas.h"
 #include "graph/ops/op.h"
 
@@ -61,7 +62,8 @@ class OperatorCheck {
       return fmt::format("opset {}; the newest known is {}", opset, newest);
     }
     const bool known = (domain.empty() && node.op_type() == "Constant") ||
-                       FindOp(domain, node.op_type(), opset) != nullptr || functions_.Defines(node, opset);
+                       FindOp(domain, node.op_type(), WorkingOpset(domain, opset)) != nullptr ||
+                       functions_.Defines(node, opset);
     return known ? std::nullopt : std::optional(fmt::format("opset {}", opset));
   }
 

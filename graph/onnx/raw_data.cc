@@ -94,6 +94,12 @@ RawDataSource::RawDataSource(const File& model, std::string model_path, const st
       model_path_(std::move(model_path)),
       folder_(folder.empty() ? fs::path(model_path_).parent_path().string() : folder) {
   if (folder_.empty()) folder_.push_back('.');
+  budget_.AddFile(model_path_, model.size());
+}
+
+RawDataSource::RawDataSource(std::span<const std::byte> model, std::string folder)
+    : bytes_(model), folder_(std::move(folder)) {
+  budget_.AddFile("", model.size());
 }
 
 bool RawDataSource::HasRawData(const proto::TensorProto& tensor) {
@@ -112,11 +118,12 @@ Result<SharedBytes> RawDataSource::Get(const proto::TensorProto& tensor, size_t 
   return Copy(tensor.raw_data().data(), size);
 }
 
-Result<SharedBytes> RawDataSource::GetEmbedded(const proto::TensorProto& tensor, size_t size) const {
+Result<SharedBytes> RawDataSource::GetEmbedded(const proto::TensorProto& tensor, size_t size) {
   UF_ASSIGN_OR_RETURN(const uint64_t offset, NumberEntry(tensor, kEmbeddedOffset, 0));
   UF_ASSIGN_OR_RETURN(const uint64_t length, NumberEntry(tensor, kEmbeddedLength, 0));
   UF_RETURN_IF_ERROR(CheckLength(length, size));
   UF_RETURN_IF_ERROR(CheckRange(offset, size, file_ != nullptr ? file_->size() : bytes_.size()));
+  UF_RETURN_IF_ERROR(budget_.SpendBytes(size));
   return file_ != nullptr ? Read(*file_, offset, size) : Copy(bytes_.data() + offset, size);
 }
 
@@ -136,8 +143,10 @@ Result<SharedBytes> RawDataSource::GetExternal(const proto::TensorProto& tensor,
     UF_ASSIGN_OR_RETURN(open_file_, File::Open(path));
     open_location_ = location;
     locations_.insert(location);
+    budget_.AddFile(path, open_file_->size());
   }
   UF_RETURN_IF_ERROR(CheckRange(offset, size, open_file_->size()));
+  UF_RETURN_IF_ERROR(budget_.SpendBytes(size));
   const bool mappable =
       open_file_->size() >= kSmallestMappedFile && size >= kSmallestMapped && offset % element_size == 0;
   return mappable ? open_file_->Map(offset, size) : Read(*open_file_, offset, size);

@@ -8,6 +8,7 @@
 #include <string>
 
 #include "graph/base/status.h"
+#include "graph/onnx/budget.h"
 #include "graph/onnx/file.h"
 #include "graph/onnx/proto.h"
 
@@ -22,7 +23,7 @@ class RawDataSource {
   // For lone tensors, which must hold their data.
   RawDataSource() = default;
   // An empty `folder` refuses external data.
-  RawDataSource(std::span<const std::byte> model, std::string folder) : bytes_(model), folder_(std::move(folder)) {}
+  RawDataSource(std::span<const std::byte> model, std::string folder);
   RawDataSource(const File& model, std::string model_path, const std::string& folder);
   RawDataSource(std::span<const std::byte> model, const std::map<std::string, std::string_view>& external)
       : bytes_(model), external_in_memory_(&external) {}
@@ -33,9 +34,11 @@ class RawDataSource {
 
   // Of the external files that it has opened.
   const std::set<std::string>& locations() const { return locations_; }
+  // It grows with each file that data comes from, and Get() spends it.
+  Budget& budget() { return budget_; }
 
  private:
-  Result<SharedBytes> GetEmbedded(const proto::TensorProto& tensor, size_t size) const;
+  Result<SharedBytes> GetEmbedded(const proto::TensorProto& tensor, size_t size);
   Result<SharedBytes> GetExternal(const proto::TensorProto& tensor, const std::string& location, size_t size,
                                   size_t element_size);
   Result<std::string> Resolve(const std::string& location) const;
@@ -46,6 +49,7 @@ class RawDataSource {
   std::string model_path_;
   std::string folder_;
   std::set<std::string> locations_;
+  Budget budget_;
   // Only the latest stays open: some models have a file for each weight.
   std::string open_location_;
   std::unique_ptr<File> open_file_;

@@ -9,9 +9,6 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little, "raw data is used as it lies in the file");
 
-// A few bytes of a model must not be able to fill the host's memory with zeros.
-constexpr size_t kLargestDensified = size_t{2} << 30;
-
 bool IsPacked(DType dtype) { return dtype != DType::kBool && dtype != DType::kString && BitsOf(dtype) < 8; }
 
 size_t RawSize(DType dtype, int64_t count) {
@@ -98,11 +95,6 @@ Result<int64_t> SparsePosition(const Tensor& indices, int64_t value, const Exten
   return position;
 }
 
-Result<size_t> CheckedSize(DType dtype, const Extents& dims) {
-  Result<size_t> size = ByteSize(dtype, dims);
-  return size.ok() ? size : InvalidModel("{}", size.status().message());
-}
-
 }  // namespace
 
 Result<DType> ReadDType(int64_t number) {
@@ -111,11 +103,16 @@ Result<DType> ReadDType(int64_t number) {
   return Unsupported("element type {} is unknown to this runtime", number);
 }
 
+Result<size_t> DeclaredSize(DType dtype, ExtentsView dims) {
+  Result<size_t> size = ByteSize(dtype, dims);
+  return size.ok() || size.status().code() == ErrorCode::kUnsupported ? size : InvalidModel("{}", size.status());
+}
+
 Result<Tensor> ReadTensor(const proto::TensorProto& message, RawDataSource& source) {
   UF_ASSIGN_OR_RETURN(const DType dtype, ReadDType(message.data_type()));
   if (message.has_segment()) return Unsupported("it is split into segments; save it whole");
   Extents dims(message.dims().begin(), message.dims().end());
-  UF_RETURN_IF_ERROR(CheckedSize(dtype, dims).status());
+  UF_RETURN_IF_ERROR(DeclaredSize(dtype, dims).status());
   if (dtype == DType::kString) {
     UF_RETURN_IF_ERROR(CheckCount(message.string_data_size(), CountOf(dims)));
     return Tensor::FromStrings(std::move(dims), {message.string_data().begin(), message.string_data().end()});
@@ -135,10 +132,8 @@ Result<Tensor> ReadSparseTensor(const proto::SparseTensorProto& message, RawData
   UF_ASSIGN_OR_RETURN(const Tensor values, ReadTensor(message.values(), source).In("values"));
   UF_ASSIGN_OR_RETURN(const Tensor indices, ReadTensor(message.indices(), source).In("indices"));
   const Extents dims(message.dims().begin(), message.dims().end());
-  UF_ASSIGN_OR_RETURN(const size_t size, CheckedSize(values.dtype(), dims));
-  if (size > kLargestDensified) {
-    return Unsupported("it takes {} bytes when dense, but the limit is {}", size, kLargestDensified);
-  }
+  UF_ASSIGN_OR_RETURN(const size_t size, DeclaredSize(values.dtype(), dims));
+  UF_RETURN_IF_ERROR(source.budget().SpendDenseBytes(size));
   const int64_t count = values.count();
   const Extents coordinates = {count, static_cast<int64_t>(dims.size())};
   if (indices.dtype() != DType::kInt64 || (indices.dims() != Extents{count} && indices.dims() != coordinates)) {

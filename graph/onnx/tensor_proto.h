@@ -8,6 +8,8 @@
 namespace upflow::onnx {
 
 Result<DType> ReadDType(int64_t number);
+// ByteSize() for a shape that a model states.
+Result<size_t> DeclaredSize(DType dtype, ExtentsView dims);
 
 // The tensor does not refer to the message.
 Result<Tensor> ReadTensor(const proto::TensorProto& message, RawDataSource& source);

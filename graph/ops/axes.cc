@@ -15,9 +15,11 @@ Result<size_t> ResolveAxis(int64_t axis, size_t rank) {
 
 Result<std::vector<size_t>> ResolveAxes(std::span<const int64_t> axes, size_t rank) {
   std::vector<size_t> resolved;
+  std::vector<bool> is_named(rank);
   for (const int64_t axis : axes) {
     UF_ASSIGN_OR_RETURN(const size_t at, ResolveAxis(axis, rank));
-    if (std::ranges::count(resolved, at) != 0) return InvalidModel("{} names axis {} twice", FormatExtents(axes), at);
+    if (is_named[at]) return InvalidModel("{} names axis {} twice", FormatExtents(axes), at);
+    is_named[at] = true;
     resolved.push_back(at);
   }
   return resolved;

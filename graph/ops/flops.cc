@@ -1,27 +1,142 @@
+// The operators whose work is not in proportion to their results. Constant folding relies on this not being far too
+// low, and a profile shows it.
+
+#include <algorithm>
+#include <cmath>
+
 #include "graph/ops/attention.h"
+#include "graph/ops/einsum.h"
 #include "graph/ops/op.h"
-#include "graph/ops/quantization.h"
 
 namespace upflow {
+namespace {
+
+double Count(ExtentsView dims) {
+  double count = 1;
+  for (const int64_t extent : dims) count *= static_cast<double>(extent);
+  return count;
+}
+
+struct Work {
+  const Node& node;
+  std::span<const ExtentsView> inputs;
+  ExtentsView output;
+  double results;
+
+  double Int(std::string_view attribute) const {
+    const Result<int64_t> value = node.attributes.Int(attribute, 0);
+    return value.ok() ? static_cast<double>(*value) : 0;
+  }
+  // The elements that interpolation reads around one point of input 0.
+  double Neighbours(double per_axis) const { return std::pow(per_axis, inputs[0].size() - 2); }
+};
+
+double OfMatMul(const Work& work) { return 2 * work.results * Count(work.inputs[0].last(1)); }
+double OfGemm(const Work& work) { return 2 * Count(work.inputs[0]) * Count(work.output.last(1)); }
+
+template <size_t kWeights>
+double OfConv(const Work& work) {
+  return 2 * work.results * Count(work.inputs[kWeights].subspan(1));
+}
+
+double OfConvTranspose(const Work& work) { return 2 * Count(work.inputs[0]) * Count(work.inputs[1].subspan(1)); }
+double OfDeformConv(const Work& work) { return OfConv<1>(work) * work.Neighbours(2); }
+double OfPool(const Work& work) { return work.results * Count(*work.node.attributes.Ints("kernel_shape")); }
+double OfLrn(const Work& work) { return work.results * std::min<double>(work.Int("size"), work.inputs[0][1]); }
+double OfVariadic(const Work& work) { return work.results * std::max<double>(work.inputs.size() - 1, 1); }
+// Each element of the last axis meets each other one.
+template <size_t kInput>
+double OfPairs(const Work& work) {
+  return Count(work.inputs[kInput]) * Count(work.inputs[kInput].last(1));
+}
+
+double OfAttention(const Work& work) {
+  const int64_t keys =
+      work.inputs[1][ops::ScaledDotProductAttention::Parse(work.node.attributes)->key_heads_inner ? 1 : 2];
+  return 2 * Count(work.output.first(3)) * keys * (Count(work.inputs[0].last(1)) + Count(work.output.last(1)));
+}
+
+double OfEinsum(const Work& work) {
+  std::vector<size_t> ranks;
+  for (const ExtentsView dims : work.inputs) ranks.push_back(dims.size());
+  const ops::Einsum op = *ops::Einsum::Parse(work.node.attributes, ranks);
+  Extents extents(op.label_count, 1);
+  for (size_t input = 0; input < ranks.size(); ++input) {
+    for (size_t axis = 0; axis < ranks[input]; ++axis) {
+      if (work.inputs[input][axis] != 1) extents[op.operands[input][axis]] = work.inputs[input][axis];
+    }
+  }
+  return Count(extents) * ranks.size();
+}
+
+double OfRecurrent(const Work& work) {
+  return 2 * Count(work.inputs[0].first(2)) * (Count(work.inputs[1]) + Count(work.inputs[2]));
+}
+
+// By the definition, which is all that a prime length allows.
+double OfFourier(const Work& work) {
+  return work.results * std::ranges::max(work.node.Is("STFT") ? work.output.last(2) : work.output);
+}
+
+// One axis at a time, so the axes that grow may all come before those that shrink.
+double OfResize(const Work& work) {
+  Extents largest(work.output.begin(), work.output.end());
+  for (size_t axis = 0; axis < largest.size(); ++axis) largest[axis] = std::max(largest[axis], work.inputs[0][axis]);
+  return Count(largest);
+}
+
+double OfGridSample(const Work& work) {
+  return work.results * work.Neighbours(work.node.attributes.String("mode", "")->ends_with("cubic") ? 4 : 2);
+}
+
+// Unless the node fixes the samples of a bin, a region may cover the image.
+double OfRegions(const Work& work) {
+  return 4 * work.results * std::pow(work.Int("sampling_ratio"), 2) + work.results +
+         Count(work.output.first(2)) * Count(work.inputs[0].last(2));
+}
+
+constexpr std::pair<std::string_view, double (*)(const Work&)> kEstimates[] = {
+    {"AveragePool", OfPool},
+    {"BlockQuantizedMatMul", OfMatMul},
+    {"Conv", OfConv<1>},
+    {"ConvInteger", OfConv<1>},
+    {"ConvTranspose", OfConvTranspose},
+    {"DFT", OfFourier},
+    {"DeformConv", OfDeformConv},
+    {"Det", OfPairs<0>},
+    {"Einsum", OfEinsum},
+    {"GRU", OfRecurrent},
+    {"Gemm", OfGemm},
+    {"GridSample", OfGridSample},
+    {"LRN", OfLrn},
+    {"LSTM", OfRecurrent},
+    {"LpPool", OfPool},
+    {"MatMul", OfMatMul},
+    {"MatMulInteger", OfMatMul},
+    {"Max", OfVariadic},
+    {"MaxPool", OfPool},
+    {"MaxRoiPool", OfRegions},
+    {"Mean", OfVariadic},
+    {"Min", OfVariadic},
+    {"NonMaxSuppression", OfPairs<1>},
+    {"QLinearConv", OfConv<3>},
+    {"QLinearMatMul", OfMatMul},
+    {"RNN", OfRecurrent},
+    {"Resize", OfResize},
+    {"RoiAlign", OfRegions},
+    {"STFT", OfFourier},
+    {"ScaledDotProductAttention", OfAttention},
+    {"Sum", OfVariadic},
+    {"TfIdfVectorizer", OfPairs<0>},
+    {"Upsample", OfResize},
+};
+
+}  // namespace
 
 double EstimateFlops(const Node& node, std::span<const ExtentsView> inputs, ExtentsView output) {
-  const auto count = [](ExtentsView dims) { return static_cast<double>(CountOf(dims)); };
-  const double results = count(output);
-  if (results == 0) return 0;
-  if (node.op == "MatMul" || node.op == "MatMulInteger" || node.op == "QLinearMatMul" ||
-      node.Is(ops::BlockQuantizedMatMul::kName, kUpflowDomain)) {
-    return 2 * results * static_cast<double>(inputs[0].back());
-  }
-  if (node.Is("Gemm")) return 2 * count(inputs[0]) * static_cast<double>(output[1]);
-  if (node.Is("Conv") || node.Is("ConvInteger")) return 2 * results * count(inputs[1].subspan(1));
-  if (node.Is("QLinearConv")) return 2 * results * count(inputs[3].subspan(1));
-  if (node.Is("ConvTranspose")) return 2 * count(inputs[0]) * count(inputs[1].subspan(1));
-  if (node.Is("ScaledDotProductAttention", kUpflowDomain)) {
-    const Result<ops::ScaledDotProductAttention> op = ops::ScaledDotProductAttention::Parse(node.attributes);
-    const int64_t keys = inputs[1][op.ok() && op->key_heads_inner ? 1 : 2];
-    return 2 * count(output.first(3)) * static_cast<double>(keys * (inputs[0][3] + output[3]));
-  }
-  return results;
+  const Work work{node, inputs, output, Count(output)};
+  const auto* found = std::ranges::find(kEstimates, node.op, [](const auto& entry) { return entry.first; });
+  return work.results == 0 || found == std::end(kEstimates) ? work.results : found->second(work);
 }
 
 }  // namespace upflow

@@ -61,8 +61,9 @@ Status Finish(Type& type, const InferContext& context) {
   if (std::ranges::any_of(*type.shape, [](const Dim& extent) { return extent.is_static() && extent.value() < 0; })) {
     return InvalidModel("its result would be {}, but extents cannot be negative", type);
   }
-  const std::optional<Extents> extents = StaticExtents(*type.shape);
-  return extents ? ByteSize(type.dtype, *extents).status() : Ok();
+  Extents least;
+  for (const Dim& extent : *type.shape) least.push_back(extent.is_static() ? extent.value() : 1);
+  return ByteSize(type.dtype, least).status();
 }
 
 }  // namespace

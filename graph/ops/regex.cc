@@ -16,6 +16,7 @@ constexpr char32_t kLastCode = 0x1FFFFF;
 constexpr int kMostRepeats = 1000;
 constexpr int kDeepestGroup = 100;
 constexpr size_t kMostSteps = 100'000;
+constexpr size_t kMostCopied = 1'000'000;
 
 // Each class is spelled as the two ends of each of its ranges.
 constexpr std::u32string_view kWord = U"09AZ__az";
@@ -123,7 +124,10 @@ class Parser {
     if (std::max(least, most) > kMostRepeats || (most >= 0 && most < least)) {
       return InvalidModel("the counts of a repeat must ascend, and be {} at most", kMostRepeats);
     }
-    for (int done = 0; done < (most < 0 ? least + 1 : most) && program.size() <= kMostSteps; ++done) {
+    const int copies = most < 0 ? least + 1 : most;
+    for (const Regex::Step& step : atom) copied_ += copies * (1 + step.ranges.size());
+    if (copied_ > kMostCopied) return Unsupported("its repeats expand to over {} states and ranges", kMostCopied);
+    for (int done = 0; done < copies && program.size() <= kMostSteps; ++done) {
       const bool loops = most < 0 && done == least;
       if (done >= least) program.push_back({kFork, std::ssize(atom) + (loops ? 2 : 1)});
       Append(program, atom);
@@ -213,6 +217,7 @@ class Parser {
   }
 
   std::u32string_view rest_;
+  size_t copied_ = 0;
   bool ignores_case_ = false;
   bool dot_takes_newline_ = false;
 };

@@ -98,10 +98,10 @@ Result<Types> InferCol2Im(const InferContext& context) {
   UF_RETURN_IF_ERROR(RequireIndexList(context, 1));
   UF_RETURN_IF_ERROR(RequireIndexList(context, 2));
   const Type& columns = context.input(0);
-  const std::optional<int64_t> rank = StaticCount(context, 1);
-  if (!rank || !columns.shape) return Single(columns.dtype);
-  UF_RETURN_IF_ERROR(RequireShape(context, 2, {*rank}));
-  Shape shape = context.Contents(1).value_or(UnknownShape(context, *rank));
+  const std::optional<Shape> image = ShapeOperand(context, 1);
+  if (!image || !columns.shape) return Single(columns.dtype);
+  UF_RETURN_IF_ERROR(RequireShape(context, 2, {std::ssize(*image)}));
+  Shape shape = *image;
   Dim channels = context.new_symbol();
   if (const std::optional<Extents> block = context.StaticContents(2)) {
     UF_ASSIGN_OR_RETURN(const Window window, Window::Parse(context.attributes(), *block));

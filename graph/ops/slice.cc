@@ -106,8 +106,8 @@ Result<Shape> SplitSizes(const Node& node, const Dim& extent, Shape sizes) {
     if (may_be_uneven) sizes.back() = extent - sizes[0] * (parts - 1);
   }
   const Dim total = std::accumulate(sizes.begin(), sizes.end(), Dim());
-  const auto is_invalid = [](const Dim& size) {
-    return size.is_static() && (size.value() < 0 || size.value() > kHuge);
+  const auto is_invalid = [&](const Dim& size) {
+    return size.is_static() && (size.value() < 0 || size.value() > (extent.is_static() ? extent.value() : kHuge));
   };
   if (std::ssize(sizes) != parts || std::ranges::any_of(sizes, is_invalid) ||
       (total.is_static() && extent.is_static() && total != extent)) {

@@ -104,6 +104,7 @@ Result<TfIdf> TfIdf::Parse(const Attributes& attributes) {
                         op.shortest, op.longest, op.most_skipped);
   }
   UF_RETURN_IF_ERROR(ReadGrams(attributes, op));
+  op.longest = std::min(op.longest, op.grams.empty() ? 0 : op.grams.back().length);
   return op;
 }
 

@@ -11,8 +11,19 @@ namespace upflow::passes {
 // Tensors above this many elements count as weights, which are worth not copying.
 inline constexpr int64_t kLargestSmallTensor = 1 << 18;
 
-// The outputs of an inferred node whose inputs are all constants. Nothing if they would be much larger than those, or
-// slow to compute, or if computing them fails: that is for a run to report.
-std::optional<std::vector<Tensor>> FoldNode(const Graph& graph, const Node& node, const Evaluator& evaluate);
+// Evaluates the nodes of one model whose inputs are all constants. The time and memory that all of them take together
+// stay in proportion to the model's weights, so a small file cannot keep a load busy.
+class Folder {
+ public:
+  Folder(const Graph& model, const Evaluator& evaluate);
+
+  // The outputs of an inferred node. Nothing if they would be much larger than its inputs, or slow to compute, or if
+  // computing them fails: that is for a run to report.
+  std::optional<std::vector<Tensor>> Fold(const Graph& graph, const Node& node);
+
+ private:
+  const Evaluator& evaluate_;
+  double budget_;  // In elements read and written.
+};
 
 }  // namespace upflow::passes

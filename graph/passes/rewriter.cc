@@ -5,7 +5,6 @@
 #include "graph/ops/dims.h"
 #include "graph/ops/op.h"
 #include "graph/ops/rule.h"
-#include "graph/passes/folding.h"
 #include "graph/passes/keys.h"
 
 namespace upflow::passes {
@@ -18,8 +17,8 @@ constexpr int kDeepestRule = 8;
 
 }  // namespace
 
-Rewriter::Rewriter(Graph& graph, const Evaluator& evaluate, std::span<const Rule> rules, Options options)
-    : graph_(graph), evaluate_(evaluate), rules_(rules), options_(options), states_(graph.values.size()) {
+Rewriter::Rewriter(Graph& graph, Folder& folder, std::span<const Rule> rules, Options options)
+    : graph_(graph), folder_(folder), rules_(rules), options_(options), states_(graph.values.size()) {
   for (const Node& node : graph.nodes) CountReads(node, +1);
   for (const Port& output : graph.outputs) ++states_[output.value].uses;
   for (const Port& input : graph.inputs) NoteSymbols(input.value);
@@ -31,9 +30,8 @@ Rewriter::Rewriter(Graph& graph, const Evaluator& evaluate, std::span<const Rule
   }
 }
 
-Result<Rewriter::Outcome> Rewriter::Sweep(Graph& graph, const Evaluator& evaluate, std::span<const Rule> rules,
-                                          Options options) {
-  Rewriter rewriter(graph, evaluate, rules, options);
+Result<Rewriter::Outcome> Rewriter::Sweep(Graph& graph, Folder& folder, std::span<const Rule> rules, Options options) {
+  Rewriter rewriter(graph, folder, rules, options);
   for (Node& node : graph.nodes) UF_RETURN_IF_ERROR(rewriter.Process(std::move(node)));
   graph.nodes.assign(std::make_move_iterator(rewriter.kept_.begin()), std::make_move_iterator(rewriter.kept_.end()));
   for (Port& output : graph.outputs) output.value = rewriter.Resolve(output.value);
@@ -79,7 +77,7 @@ std::optional<std::vector<ValueId>> Rewriter::Fold(const Node& node) {
     const Tensor* weight = graph_.constant(node.inputs[0]);
     if (weight != nullptr && weight->count() > kLargestSmallTensor && uses(node.inputs[0]) > 1) return std::nullopt;
   }
-  std::optional<std::vector<Tensor>> tensors = FoldNode(graph_, node, evaluate_);
+  std::optional<std::vector<Tensor>> tensors = folder_.Fold(graph_, node);
   if (!tensors) return std::nullopt;
   std::vector<ValueId> constants = node.outputs;
   for (size_t i = 0; i < constants.size(); ++i) {

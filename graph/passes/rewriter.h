@@ -11,7 +11,7 @@
 
 #include "graph/base/status.h"
 #include "graph/ir/graph.h"
-#include "graph/passes/simplify.h"
+#include "graph/passes/folding.h"
 
 namespace upflow::passes {
 
@@ -46,7 +46,7 @@ class Rewriter {
     std::vector<Equation> equations;
   };
   // After a failure the graph is of no use.
-  static Result<Outcome> Sweep(Graph& graph, const Evaluator& evaluate, std::span<const Rule> rules, Options options);
+  static Result<Outcome> Sweep(Graph& graph, Folder& folder, std::span<const Rule> rules, Options options);
 
   // For rules. Results are copies, or else stay valid while the rule adds to the graph.
 
@@ -83,7 +83,7 @@ class Rewriter {
     size_t axis;
   };
 
-  Rewriter(Graph& graph, const Evaluator& evaluate, std::span<const Rule> rules, Options options);
+  Rewriter(Graph& graph, Folder& folder, std::span<const Rule> rules, Options options);
 
   Status Process(Node node);
   // The values that stand for an inferred node's outputs.
@@ -101,7 +101,7 @@ class Rewriter {
   void NoteSymbols(ValueId value);
 
   Graph& graph_;
-  const Evaluator& evaluate_;
+  Folder& folder_;
   std::span<const Rule> rules_;
   Options options_;
   Outcome outcome_;

@@ -28,13 +28,13 @@ std::vector<Rule> AllRules() {
 
 class Simplifier {
  public:
-  explicit Simplifier(const Evaluator& evaluate) : evaluate_(evaluate) {}
+  Simplifier(const Graph& model, const Evaluator& evaluate) : folder_(model, evaluate) {}
 
-  Status Run(Graph& graph, bool may_unify_inputs) const {
+  Status Run(Graph& graph, bool may_unify_inputs) {
     passes::RemoveDeadCode(graph);
     for (int sweep = 1; sweep <= kMostSweeps; ++sweep) {
       const Rewriter::Options options{.defer_weight_transposes = sweep == 1};
-      UF_ASSIGN_OR_RETURN(Rewriter::Outcome outcome, Rewriter::Sweep(graph, evaluate_, rules_, options));
+      UF_ASSIGN_OR_RETURN(Rewriter::Outcome outcome, Rewriter::Sweep(graph, folder_, rules_, options));
       // These two leave types for the next sweep to infer.
       if (sweep < kMostSweeps) {
         outcome.changed |= may_unify_inputs && passes::UnifyInputSymbols(graph, outcome.equations);
@@ -48,7 +48,7 @@ class Simplifier {
   }
 
  private:
-  void SimplifyBodies(Node& node) const {
+  void SimplifyBodies(Node& node) {
     for (const std::string_view name : {"body", "then_branch", "else_branch"}) {
       if (!node.attributes.Has(name)) continue;
       const Result<std::shared_ptr<const Graph>> original = node.attributes.Body(name);
@@ -61,14 +61,14 @@ class Simplifier {
     }
   }
 
-  const Evaluator& evaluate_;
+  passes::Folder folder_;
   const std::vector<Rule> rules_ = AllRules();
 };
 
 }  // namespace
 
 Status Simplify(Graph& graph, const Evaluator& evaluate) {
-  return Simplifier(evaluate).Run(graph, /*may_unify_inputs=*/true);
+  return Simplifier(graph, evaluate).Run(graph, /*may_unify_inputs=*/true);
 }
 
 }  // namespace upflow

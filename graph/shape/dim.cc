@@ -9,9 +9,9 @@
 namespace upflow {
 namespace {
 
-enum class Function : uint8_t { kSymbol, kFloorDiv, kMin, kMax, kBroadcast };
+enum class Function : uint8_t { kSymbol, kFloorDiv, kMin, kMax, kBroadcast, kProduct };
 
-// A symbol, or a function of Dims. All but FloorDiv hold a sorted set of arguments.
+// A symbol, or a function of Dims. All but FloorDiv and a product hold a sorted set of arguments.
 struct Atom {
   Function function = Function::kSymbol;
   SymbolId symbol = 0;
@@ -28,6 +28,8 @@ struct Term {
 // Exporters spell "to the end" as a huge number, which no real extent reaches.
 constexpr int64_t kBeyondAnyExtent = int64_t{1} << 60;
 constexpr int kMaxNesting = 64;
+// A product of n sums has 2^n terms. One that would have more atoms than this stays as its two factors.
+constexpr size_t kLargestProduct = 256;
 
 int64_t WrappingAdd(int64_t a, int64_t b) { return static_cast<int64_t>(static_cast<uint64_t>(a) + b); }
 int64_t WrappingMul(int64_t a, int64_t b) { return static_cast<int64_t>(static_cast<uint64_t>(a) * b); }
@@ -41,6 +43,7 @@ int64_t FloorQuotient(int64_t a, int64_t b) {
 
 struct Dim::Terms {
   std::vector<Term> items;  // Sorted by factors, with no zero coefficient, and not empty.
+  size_t atoms = 0;         // Also those within the arguments of others.
 };
 
 // The operations that need to see inside a Dim.
@@ -49,6 +52,8 @@ class DimAlgebra {
   static std::span<const Term> TermsOf(const Dim& dim) {
     return dim.is_static() ? std::span<const Term>() : dim.terms_->items;
   }
+
+  static size_t AtomsOf(const Dim& dim) { return dim.is_static() ? 0 : dim.terms_->atoms; }
 
   static std::vector<Term> Expanded(const Dim& dim) {
     std::vector<Term> terms(TermsOf(dim).begin(), TermsOf(dim).end());
@@ -70,7 +75,14 @@ class DimAlgebra {
       }
     }
     std::erase_if(merged, [](const Term& term) { return term.coefficient == 0; });
-    if (!merged.empty()) sum.terms_ = std::make_shared<const Dim::Terms>(Dim::Terms{std::move(merged)});
+    size_t atoms = 0;
+    for (const Term& term : merged) {
+      atoms += term.factors.size();
+      for (const Atom& atom : term.factors) {
+        for (const Dim& argument : atom.arguments) atoms += AtomsOf(argument);
+      }
+    }
+    if (!merged.empty()) sum.terms_ = std::make_shared<const Dim::Terms>(Dim::Terms{std::move(merged), atoms});
     return sum;
   }
 
@@ -126,11 +138,17 @@ Dim OfSet(Function function, const Dim& a, const Dim& b) {
   return members.size() == 1 ? members[0] : Algebra::Of({.function = function, .arguments = std::move(members)});
 }
 
+Dim Product(const Dim& a, const Dim& b) { return a * b; }
+
+// In the order of Function.
+constexpr struct {
+  std::string_view name;
+  Dim (*apply)(const Dim&, const Dim&);
+} kFunctions[] = {{},           {"floordiv", FloorDiv},   {"min", Min},
+                  {"max", Max}, {"broadcast", Broadcast}, {"product", Product}};
+
 Dim Apply(Function function, const std::vector<Dim>& arguments) {
-  const auto binary = function == Function::kFloorDiv ? FloorDiv
-                      : function == Function::kMin    ? Min
-                      : function == Function::kMax    ? Max
-                                                      : Broadcast;
+  const auto binary = kFunctions[static_cast<int>(function)].apply;
   Dim result = arguments[0];
   for (size_t i = 1; i < arguments.size(); ++i) result = binary(result, arguments[i]);
   return result;
@@ -188,8 +206,8 @@ std::optional<Dim> DecodeDim(std::span<const int64_t>& words, int depth);
 std::optional<Dim> DecodeAtom(std::span<const int64_t>& words, int depth) {
   const std::optional<int64_t> function = TakeWord(words);
   const std::optional<int64_t> detail = TakeWord(words);
-  if (!detail || *detail < 0 || *function < 0 || *function > static_cast<int64_t>(Function::kBroadcast)) return {};
-  if (*function == 0) return Dim::Symbol(static_cast<SymbolId>(*detail));
+  if (!detail || *detail < 0 || *function < 0 || *function >= std::ssize(kFunctions)) return {};
+  if (*function == 0) return *detail <= INT32_MAX ? std::optional(Dim::Symbol(*detail)) : std::nullopt;
   std::vector<Dim> arguments;
   for (int64_t i = 0; i < *detail; ++i) {
     const std::optional<Dim> argument = DecodeDim(words, depth + 1);
@@ -221,9 +239,8 @@ std::optional<Dim> DecodeDim(std::span<const int64_t>& words, int depth) {
 }
 
 std::string Spell(const Atom& atom) {
-  constexpr std::string_view kNames[] = {"", "floordiv", "min", "max", "broadcast"};
   if (atom.function == Function::kSymbol) return fmt::format("s{}", atom.symbol);
-  return fmt::format("{}({})", kNames[static_cast<int>(atom.function)], Joined(atom.arguments));
+  return fmt::format("{}({})", kFunctions[static_cast<int>(atom.function)].name, Joined(atom.arguments));
 }
 
 }  // namespace
@@ -304,6 +321,11 @@ Dim operator-(const Dim& a, const Dim& b) { return a + b * -1; }
 
 Dim operator*(const Dim& a, const Dim& b) {
   if (a.is_static() && b.is_static()) return WrappingMul(a.constant_, b.constant_);
+  const auto length = [](const Dim& dim) { return Algebra::TermsOf(dim).size() + (dim.value() != 0 ? 1 : 0); };
+  const size_t atoms = Algebra::AtomsOf(a) * length(b) + Algebra::AtomsOf(b) * length(a);
+  if (!a.is_static() && !b.is_static() && atoms > kLargestProduct) {
+    return Algebra::Of({.function = Function::kProduct, .arguments = {a, b}});
+  }
   std::vector<Term> products;
   for (const Term& left : Algebra::Expanded(a)) {
     for (Term& right : Algebra::Expanded(b)) {

@@ -12,6 +12,8 @@ namespace {
 
 // Far above any memory, and low enough that padding and offsets cannot overflow.
 constexpr uint64_t kMaxByteSize = uint64_t{1} << 56;
+// As in NumPy. A chain of nodes could otherwise double a rank at each step.
+constexpr size_t kMaxRank = 64;
 
 Tensor AllocateSmall(DType dtype, Extents dims) {
   Result<Tensor> tensor = Tensor::Allocate(dtype, std::move(dims));
@@ -28,6 +30,7 @@ int64_t CountOf(ExtentsView dims) {
 }
 
 Result<size_t> ByteSize(DType dtype, ExtentsView dims) {
+  if (dims.size() > kMaxRank) return Unsupported("a tensor has {} axes, but the limit is {}", dims.size(), kMaxRank);
   // Zeros are left out, so that every partial product of an accepted shape fits too.
   uint64_t size = SizeOf(dtype);
   for (const int64_t extent : dims) {

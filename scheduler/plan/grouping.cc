@@ -21,9 +21,7 @@ Device* SpaceOf(const Step& step) { return step.device != nullptr ? step.device-
 
 template <class Key>
 void SortStably(std::vector<StepId>& steps, const Key& key_of) {
-  std::multimap<int, StepId> sorted;
-  for (const StepId id : steps) sorted.emplace(key_of(id), id);
-  std::transform(sorted.begin(), sorted.end(), steps.begin(), [](const auto& entry) { return entry.second; });
+  std::ranges::stable_sort(steps, {}, key_of);
 }
 
 std::vector<StepId> DepthFirstOrder(const Plan& plan) {
@@ -82,6 +80,7 @@ class Grouper {
   }
 
   void Run() {
+    FindBranchPoints();
     Divide(/*choose_cuts=*/true);
     CutAtForks();
     Divide(/*choose_cuts=*/false);
@@ -127,18 +126,35 @@ class Grouper {
   // A branch costs a thread's wake-up, or a stream's event and replay, which only a large part of the model repays.
   int BranchKernels() const { return std::max(kBranchKernels, kernels_before_.back() / 4); }
 
-  // Whether enough kernels from `position` on are independent of enough kernels before it.
-  bool StartsBranch(int begin, int position) const {
+  // Marks the positions at which enough kernels from there on are independent of enough kernels before.
+  void FindBranchPoints() {
     const int enough = BranchKernels();
-    if (KernelsIn(begin, position) < enough) return false;
-    for (int next = position; next < std::ssize(order_); ++next) {
-      for (const StepId earlier : At(next).after) {
-        const int source = position_of_[earlier];
-        if (source < position && KernelsIn(source + 1, position) < enough) return false;
+    const int size = static_cast<int>(order_.size());
+    // The first position with at least so many kernels before it.
+    const auto after_kernels = [&](int count) {
+      return static_cast<int>(std::ranges::lower_bound(kernels_before_, count) - kernels_before_.begin());
+    };
+    // Each edge rules out the positions between its ends that are near both. These are the changes in their number.
+    std::vector<int> changes(size + 1);
+    for (int reader = 0; reader < size; ++reader) {
+      const int near_reader = after_kernels(kernels_before_[reader] - enough + 1);
+      for (const StepId earlier : At(reader).after) {
+        const int past_source = position_of_[earlier] + 1;
+        const int begin = std::max(past_source, near_reader);
+        const int end = std::min(reader + 1, after_kernels(kernels_before_[past_source] + enough));
+        if (begin >= end) continue;
+        ++changes[begin];
+        --changes[end];
       }
-      if (KernelsIn(position, next + 1) == enough) return true;
     }
-    return false;
+    for (int position = 0, edges = 0; position < size; ++position) {
+      edges += changes[position];
+      is_branch_point_.push_back(edges == 0 && KernelsIn(position, size) >= enough);
+    }
+  }
+
+  bool StartsBranch(int begin, int position) const {
+    return is_branch_point_[position] && KernelsIn(begin, position) >= BranchKernels();
   }
 
   // The fewest kernels of one graph that are worth running beside another.
@@ -172,6 +188,7 @@ class Grouper {
   Plan& plan_;
   const std::vector<StepId> order_;
   std::vector<bool> cut_before_;
+  std::vector<bool> is_branch_point_;
   std::vector<int> position_of_;
   std::vector<int> kernels_before_;
   std::map<std::pair<int, int>, int> last_needed_;  // By source graph and reader: the position of a step.
@@ -215,8 +232,7 @@ void Number(Plan& plan, const KernelGraph& graph) {
 }
 
 // The host need not wait for a graph that shares no memory with it during the run, if only its own device goes on.
-bool CanHandOver(const Plan& plan, int index) {
-  const KernelGraph& graph = plan.kernel_graphs[index];
+bool CanHandOver(const Plan& plan, const KernelGraph& graph, const std::vector<Device*>& successor_spaces) {
   if (graph.space == nullptr || !graph.space->has_events()) return false;
   for (const StepId id : graph.steps) {
     const Step& step = plan.steps[id];
@@ -224,24 +240,22 @@ bool CanHandOver(const Plan& plan, int index) {
     const SlotId source = plan.slots[step.inputs[0]].root;
     if (plan.slots[source].producer != kNoStep && !plan.IsShapeArithmetic(source)) return false;
   }
-  bool has_successor = false;
-  for (const KernelGraph& other : plan.kernel_graphs) {
-    if (std::find(other.after.begin(), other.after.end(), index) == other.after.end()) continue;
-    if (other.space != graph.space) return false;
-    has_successor = true;
-  }
-  return has_successor;
+  return !successor_spaces.empty() && std::ranges::count(successor_spaces, graph.space) == std::ssize(successor_spaces);
 }
 
 }  // namespace
 
 void GroupSteps(Plan& plan) {
   Grouper(plan).Run();
+  std::vector<std::vector<Device*>> successor_spaces(plan.kernel_graphs.size());
+  for (const KernelGraph& graph : plan.kernel_graphs) {
+    for (const int earlier : graph.after) successor_spaces[earlier].push_back(graph.space);
+  }
   for (int index = 0; index < std::ssize(plan.kernel_graphs); ++index) {
     KernelGraph& graph = plan.kernel_graphs[index];
     if (graph.space != nullptr) Arrange(plan, graph);
     Number(plan, graph);
-    graph.hands_over = CanHandOver(plan, index);
+    graph.hands_over = CanHandOver(plan, graph, successor_spaces[index]);
   }
 }
 

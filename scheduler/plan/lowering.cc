@@ -4,12 +4,15 @@
 #include <functional>
 #include <map>
 #include <queue>
+#include <ranges>
 #include <tuple>
 
 namespace upflow {
 namespace {
 
 constexpr int kNoGroup = -1;
+
+using Bindings = std::map<ValueId, ufb_binding>;
 
 template <class T>
 void AddOnce(std::vector<T>& items, T item) {
@@ -136,12 +139,13 @@ class Lowerer {
     step.shapes_from_launch = plan_.ops[group.nodes.back()]->Has(kDataDependent);
     auto spec = std::make_shared<EncodedGraph>(group.recipe);
     std::vector<int32_t> packed;
+    Bindings bindings = BindingsOf(group);
     std::map<ValueId, ValueId> local{{kNoValue, kNoValue}};
     const auto localise = [&](std::vector<ValueId> values, bool are_outputs) -> Result<std::vector<ValueId>> {
       for (ValueId& value : values) {
         const auto [entry, is_new] = local.try_emplace(value, std::ssize(step.operands));
-        if (is_new && are_outputs) AddResult(group, value, step, *spec);
-        if (is_new && !are_outputs) UF_RETURN_IF_ERROR(AddArgument(group, value, step, *spec, packed));
+        if (is_new && are_outputs) AddResult(group, value, bindings[value], step, *spec);
+        if (is_new && !are_outputs) UF_RETURN_IF_ERROR(AddArgument(group, value, bindings[value], step, *spec, packed));
         value = entry->second;
       }
       return values;
@@ -159,22 +163,21 @@ class Lowerer {
     return Ok();
   }
 
-  ufb_binding BindingOf(const Group& group, ValueId value) const {
-    for (const ufb_binding& binding : group.bindings) {
-      if (binding.value == value) return binding;
-    }
-    ufb_binding binding{.value = value};
+  // The backend's, and for the other inputs what their operators imply.
+  Bindings BindingsOf(const Group& group) const {
+    Bindings bindings;
     for (const NodeId id : group.nodes) {
       const std::vector<ValueId>& inputs = graph_.nodes[id].inputs;
       for (size_t index = 0; index < inputs.size(); ++index) {
-        if (inputs[index] == value) binding.uses |= plan_.ops[id]->ReadsValueOf(index) ? UFB_USE_HOST : UFB_USE_DEVICE;
+        bindings[inputs[index]].uses |= plan_.ops[id]->ReadsValueOf(index) ? UFB_USE_HOST : UFB_USE_DEVICE;
       }
     }
-    return binding;
+    for (const ufb_binding& binding : std::views::reverse(group.bindings)) bindings[binding.value] = binding;
+    return bindings;
   }
 
-  Status AddArgument(const Group& group, ValueId value, Step& step, EncodedGraph& spec, std::vector<int32_t>& packed) {
-    const ufb_binding binding = BindingOf(group, value);
+  Status AddArgument(const Group& group, ValueId value, const ufb_binding& binding, Step& step, EncodedGraph& spec,
+                     std::vector<int32_t>& packed) {
     const auto uses = [&](uint32_t mask) { return (binding.uses & mask) != 0; };
     const auto layout = static_cast<Layout>(binding.layout);
     const Tensor* constant = graph_.constant(value);
@@ -199,13 +202,13 @@ class Lowerer {
     return Ok();
   }
 
-  void AddResult(const Group& group, ValueId value, Step& step, EncodedGraph& spec) {
+  void AddResult(const Group& group, ValueId value, const ufb_binding& binding, Step& step, EncodedGraph& spec) {
     const std::vector<NodeId>& readers = use_def_.consumers(value);
     const auto is_outside = [&](NodeId node) {
       return !std::binary_search(group.nodes.begin(), group.nodes.end(), node);
     };
     if (use_def_.is_output(value) || readers.empty() || std::any_of(readers.begin(), readers.end(), is_outside)) {
-      AddOutput(value, static_cast<Layout>(BindingOf(group, value).layout), step, spec);
+      AddOutput(value, static_cast<Layout>(binding.layout), step, spec);
     } else {
       step.operands.push_back(Operand(value, spec.AddValue(graph_.type(value), nullptr, 0)));
     }
@@ -231,7 +234,7 @@ class Lowerer {
         const ValueId input = inputs[index];
         if (input == kNoValue || graph_.constant(input) != nullptr) continue;
         if (std::binary_search(nodes.begin(), nodes.end(), use_def_.producer(input))) continue;
-        if (origins_[input].step != kNoStep) AddOnce(step.after, origins_[input].step);
+        if (origins_[input].step != kNoStep) step.after.push_back(origins_[input].step);
         if (plan_.ops[id]->ReadsValueOf(index)) ReadOnHost(input, step);
       }
     }

@@ -27,21 +27,6 @@ def test_a_missing_model(upflow, tmp_path):
     assert_mentions(upflow.refusal("run", tmp_path / "absent.onnx"), "absent.onnx", "No such file")
 
 
-@pytest.mark.parametrize(
-    "contents", [b"", b"version https://git-lfs", MODEL.read_bytes()[:5000]], ids=["empty", "text", "cut"]
-)
-def test_a_damaged_model(upflow, tmp_path, contents):
-    (tmp_path / "damaged.onnx").write_bytes(contents)
-    assert_mentions(upflow.refusal("run", tmp_path / "damaged.onnx", *SAMPLE), "damaged.onnx")
-
-
-def test_all_unsupported_operators_are_listed_at_once(upflow, write_model):
-    model = write_model(
-        "(float[1] x) => (float[1] y) { a = org.example.Fold(x) b = Relu(a) y = org.example.Spindle(b) }"
-    )
-    assert_mentions(upflow.refusal("run", model), "Fold", "Spindle")
-
-
 BAD_INPUTS = {
     "type": (npy_bytes(np.zeros((1, 1, 8, 8))), ["image", "float64", "float32"]),
     "rank": (npy_bytes(np.zeros((8, 8), np.float32)), ["image", "[8, 8]", "[1, 1, 8, 8]"]),

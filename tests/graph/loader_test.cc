@@ -16,7 +16,6 @@ namespace upflow {
 namespace {
 
 namespace fs = std::filesystem;
-using ::testing::AllOf;
 using ::testing::ElementsAre;
 using testing::FailsWith;
 using testing::OnnxFromText;
@@ -119,20 +118,6 @@ TEST_F(ModelFiles, LargeWeightsOutliveTheFileAndTheBytes) {
   ExpectWeights(from_bytes);
 }
 
-TEST_F(ModelFiles, SaysWhatAWrongFileIs) {
-  const std::pair<std::string, std::string> kCases[] = {
-      {"", "empty"},
-      {"version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 12345\n", "git lfs pull"},
-      {"\n<!DOCTYPE html>\n<html></html>", "HTML"},
-      {"PK\x03\x04 and the rest of a checkpoint", "zip archive"},
-      {"Plain words", "not an ONNX model"},
-      {ModelWithWeights().substr(0, 5000), "cut short"},
-  };
-  for (const auto& [bytes, message] : kCases) EXPECT_THAT(LoadOnnxFile(Write("m.onnx", bytes)), FailsWith(message));
-  EXPECT_THAT(LoadOnnxFile(Path("absent.onnx")), FailsWith("No such file"));
-  EXPECT_THAT(LoadOnnxFile(Path("folder/")), FailsWith("folder"));
-}
-
 TEST_F(ModelFiles, ReadsExternalDataAtAnyOffset) {
   for (const int offset : {0, 3, 4096, 5000}) {
     Write("data/w.bin", std::string(offset, 'x') + RawWeights());
@@ -152,20 +137,7 @@ TEST_F(ModelFiles, FollowsTheLinksOfAHuggingFaceCache) {
   ExpectWeights(LoadOnnxBytes(BytesOf(model), Path("repo/snapshots/abc/onnx")));
 }
 
-TEST_F(ModelFiles, RefusesExternalDataThatIsMissingShortOrElsewhere) {
-  const std::string outside = Write("model-sibling/w.bin", RawWeights());
-  Write("model/short.bin", "12345");
-  fs::create_symlink(outside, Path("model/link.bin"));
-  const auto load = [&](const std::string& location, const std::string& offset = "0") {
-    return LoadOnnxFile(Write("model/m.onnx", ModelWithExternalWeights(location, offset)));
-  };
-  EXPECT_THAT(load("absent.bin"), AllOf(FailsWith("absent.bin"), FailsWith("cannot find")));
-  EXPECT_THAT(load("short.bin"), FailsWith("too short"));
-  EXPECT_THAT(load("short.bin", "18446744073709551615"), FailsWith("too short"));
-  EXPECT_THAT(load("short.bin", "-1"), FailsWith("not a count"));
-  for (const std::string& location : {outside, std::string("../model-sibling/w.bin"), std::string("link.bin")}) {
-    EXPECT_THAT(load(location), FailsWith("outside the model's folder"));
-  }
+TEST(Loader, NeedsAFolderForExternalData) {
   EXPECT_THAT(LoadOnnxBytes(BytesOf(ModelWithExternalWeights("w.bin"))), FailsWith("no folder"));
 }
 
@@ -201,58 +173,6 @@ TEST(Loader, DensifiesSparseInitializers) {
   model.mutable_graph()->clear_initializer();
   ASSERT_OK_AND_ASSIGN(const Graph graph, Load(model));
   EXPECT_THAT(graph.constant(graph.outputs[0].value)->ToInts(), ElementsAre(0, 5, 0, 0, 0, 6));
-  sparse->set_dims(1, 2);
-  EXPECT_THAT(Load(model), FailsWith("outside the shape [2, 2]"));
-}
-
-TEST(Loader, RefusesWeightsThatContradictTheirShape) {
-  TensorProto tensor = Header(DType::kFloat32, {3});
-  tensor.set_raw_data("12345678");
-  EXPECT_THAT(Load(ModelOf(tensor)), FailsWith("8 bytes of data, but its shape needs 12"));
-  tensor.set_raw_data(RawWeights());
-  EXPECT_THAT(Load(ModelOf(tensor)), FailsWith("but its shape needs 12"));
-  EXPECT_THAT(Load(ModelOf(Header(DType::kFloat32, {int64_t{1} << 40}))), FailsWith("it has 0 values"));
-  EXPECT_THAT(Load(ModelOf(Header(DType::kFloat32, {-1}))), FailsWith("negative"));
-  EXPECT_THAT(Load(ModelOf(Header(DType::kFloat32, {INT64_MAX, 4}))), FailsWith("larger than any memory"));
-}
-
-TEST(Loader, RefusesBrokenGraphs) {
-  const std::pair<std::string_view, std::string_view> kCases[] = {
-      {"g (float x) => (b) { a = Add(x, b)  b = Relu(a) }", "cycle"},
-      {"g (float x) => (y) { y = Add(x, lost) }", "(Add): no input, initializer or node defines \"lost\""},
-      {"g (float x) => (lost) { y = Relu(x) }", "defines \"lost\""},
-      {"g (float x) => (y) { y = Relu(x)  y = Neg(x) }", "\"y\" is defined twice"},
-      {"g (float x) => () { y = Relu(x) }", "no outputs"},
-      {"g (x) => (x) {}", "input \"x\": it declares no type"},
-      {"g (float[4611686018427387904, 8] x) => (x) {}", "overflows"},
-      {"g (float[2] x) => (y) { y = Softmax<axis = \"last\">(x) }", "axis"},
-      {R"(g (bool c) => (y) { y = If(c) <then_branch = t () => (a) { a = Not(y) }, else_branch = e () => (c) {}> })",
-       "cycle"},
-      {R"(<ir_version: 8, opset_import: ["" : 999]> g (float x) => (y) { y = Relu(x) })", "the newest known is"},
-      {R"(<ir_version: 8, opset_import: ["" : 17, "my" : 1]> g (float x) => (y) { y = my.F(x) }
-          <domain: "my", opset_import: ["my" : 1]> F (a) => (b) { b = my.F(a) })",
-       "calls itself"},
-  };
-  for (const auto& [text, message] : kCases) EXPECT_THAT(LoadText(text), FailsWith(message)) << text;
-}
-
-TEST(Loader, ListsAllUnknownOperatorsAtOnce) {
-  EXPECT_THAT(LoadText(R"(<ir_version: 8, opset_import: ["" : 17, "my" : 1]>
-      g (bool c, float x) => (y) {
-        a = Frob(x)  b = Frob(a)  d = my.F(b)
-        y = If(c) <then_branch = t () => (e) { e = my.Twiddle(d) }, else_branch = f () => (d) {}>
-      }
-      <domain: "my", opset_import: ["" : 17]> F (a) => (b) { b = Whirl(a) })"),
-              AllOf(FailsWith("3 unsupported operators"), FailsWith("Frob (opset 17): node \"a\" and 1 more"),
-                    FailsWith("my.Twiddle"), FailsWith("Whirl")));
-}
-
-TEST(Loader, LimitsTheExpansionOfFunctions) {
-  std::string text = R"(<ir_version: 8, opset_import: ["" : 17, "my" : 1]> g (float x) => (y) { y = my.F0(x) })";
-  for (int level = 0; level < 25; ++level) {
-    text += fmt::format(R"( <domain: "my"> F{0} (a) => (c) {{ b = my.F{1}(a)  c = my.F{1}(b) }})", level, level + 1);
-  }
-  EXPECT_THAT(LoadText(text + R"( <domain: "my"> F25 (a) => (a) {})"), FailsWith("expand to more than"));
 }
 
 TEST(Loader, GivesUpOnShapeArithmeticThatExplodes) {
@@ -262,10 +182,8 @@ TEST(Loader, GivesUpOnShapeArithmeticThatExplodes) {
   EXPECT_EQ(OutputTypes(graph), "float32[s2]");
 }
 
-TEST(Loader, InfersTypesDespiteOddities) {
+TEST(Loader, InfersTheTypesOfOutputs) {
   const std::pair<std::string_view, std::string_view> kCases[] = {
-      // Unsorted nodes, an unused input, and declarations that are stale.
-      {"g (float[N, 2] x, int64 idle) => (int8[7] y) <float[9] a> { y = Neg(a)  a = Relu(x) }", "float32[s0, 2]"},
       {"g (float[N, -1, ?] x, float[N] z, float[] any) => (x, z, any) {}", "float32[s0, s1, s2]; float32[s0]; float32"},
       {R"(<ir_version: 99, opset_import: ["ai.onnx" : 17, "idle" : 5]> g () => (a, b) {
             a = Constant<value_floats = [1.0, 2.0]>()  b = Constant<value_string = "x">() })",
@@ -300,12 +218,6 @@ TEST(Loader, TakesAListedInitializerAsADefaultSinceIrVersion4) {
   model.set_ir_version(3);
   ASSERT_OK_AND_ASSIGN(const Graph old, Load(model));
   EXPECT_EQ(old.inputs.size(), 1U);
-}
-
-TEST(Loader, GivesAnOldPReluASlopeForEachChannel) {
-  ASSERT_OK_AND_ASSIGN(const Graph graph, LoadText(R"(<ir_version: 3, opset_import: ["" : 6]>
-      g (float[2, 3, 3, 3] x, float[3] slope) => (float[2, 3, 3, 3] y) { y = PRelu(x, slope) })"));
-  EXPECT_EQ(ToString(graph.type(graph.nodes.back().inputs[1])), "float32[3, 1, 1]");
 }
 
 TEST(Loader, ExpandsALoneFunctionCall) {

@@ -1,0 +1,43 @@
+# upflow_fuzzer(<name> SOURCES <file>... [PRIVATE <dependency>...] [NEEDS <target loaded at run time>...])
+# Builds test-bin/<name>_fuzzer: a libFuzzer program under `make fuzz`, and otherwise a test that replays finds/<name>.
+function(upflow_fuzzer name)
+  cmake_parse_arguments(arg "" "" "SOURCES;PRIVATE;NEEDS" ${ARGN})
+  set(target ${name}_fuzzer)
+  add_executable(${target} ${arg_SOURCES})
+  upflow_own_code(${target})
+  target_link_libraries(${target} PRIVATE ${arg_PRIVATE} upflow_fuzz_support)
+  set_target_properties(${target} PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/test-bin")
+  if(arg_NEEDS)
+    add_dependencies(${target} ${arg_NEEDS})
+  endif()
+  if(UPFLOW_FUZZ)
+    target_link_options(${target} PRIVATE -fsanitize=fuzzer)
+  else()
+    target_compile_options(${target} PRIVATE -O0)
+    target_link_libraries(${target} PRIVATE upflow_fuzz_replay)
+    add_test(NAME ${name}_finds COMMAND ${target} "${CMAKE_CURRENT_SOURCE_DIR}/finds/${name}")
+    set_tests_properties(${name}_finds PROPERTIES TIMEOUT 60)
+  endif()
+endfunction()
+
+# ONNX and protobuf are not instrumented, so the archives of an ordinary build serve.
+if(UPFLOW_FUZZ_ORDINARY_BUILD)
+  foreach(target IN ITEMS upflow_onnx upflow_onnx_messages upflow_protobuf)
+    get_target_property(sources ${target} SOURCES)
+    set_source_files_properties(${sources} TARGET_DIRECTORY ${target} PROPERTIES HEADER_FILE_ONLY ON)
+    set_target_properties(${target} PROPERTIES LINKER_LANGUAGE CXX)
+    target_link_libraries(${target} PUBLIC "${UPFLOW_FUZZ_ORDINARY_BUILD}/third_party/lib${target}.a")
+  endforeach()
+endif()
+
+upflow_library(upflow_fuzz_replay SOURCES replay.cc)
+add_library(upflow_fuzz_support OBJECT fmt_for_clang.cc small_memory.cc)
+upflow_own_code(upflow_fuzz_support)
+target_compile_options(upflow_fuzz_support PRIVATE -O0 -fno-sanitize=all)
+target_link_libraries(upflow_fuzz_support PRIVATE fmt::fmt)
+
+set(reference_kernels "$<FILTER:$<TARGET_OBJECTS:upflow_backend_reference>,EXCLUDE,/(backend|scratch)[.]cc>")
+upflow_fuzzer(model SOURCES model_fuzzer.cc model_mutator.cc "${reference_kernels}"
+              PRIVATE upflow_loader upflow_passes upflow_ops upflow_onnx)
+# The mutator's branches are not the ones to explore.
+set_source_files_properties(model_mutator.cc PROPERTIES COMPILE_OPTIONS "-O0;-fno-sanitize=all")
