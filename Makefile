@@ -9,7 +9,7 @@ FILES ?=
 # Which of tests/bench/ratios.py's benchmarks `make bench` runs. Default: all.
 BENCH ?=
 # Which targets of tests/fuzz `make fuzz` runs, and for how long each.
-FUZZ ?= model
+FUZZ ?= model numpy stored
 FUZZ_SECONDS ?= 600
 # Python environments, exported models and benchmark workloads outlive the build folder.
 CACHE ?= .cache
@@ -118,7 +118,7 @@ soak: configure
 
 fuzz: configure $(LIGHT_ENVIRONMENT)
 	@tools/install-packages $(FUZZ_PACKAGES)
-	$(BUILD_TARGET) upflow_onnx upflow_onnx_messages upflow_protobuf
+	$(BUILD_TARGET) upflow_cli
 	cmake -S . -B $(BUILD)-fuzz -G Ninja -C tests/fuzz/settings.cmake -DUPFLOW_FUZZ_ORDINARY_BUILD=$(abspath $(BUILD)) \
 	    -DUPFLOW_DOWNLOAD_DIR=$(abspath $(BUILD))/third_party/downloads $(CMAKE_FLAGS)
 	cmake --build $(BUILD)-fuzz --parallel $(JOBS) --target $(FUZZ:%=%_fuzzer)

@@ -103,6 +103,8 @@ class Archive {
     if constexpr (kIndex < std::variant_size_v<Attribute>) {
       if (index != kIndex) return Alternative<kIndex + 1>(attribute, index);
       Field(is_reading_ ? attribute.emplace<kIndex>() : std::get<kIndex>(attribute));
+    } else {
+      Fail();
     }
   }
 

@@ -10,17 +10,17 @@ constexpr char kTarget[] = "target";
 constexpr char kExternalPrefix[] = "external/";
 constexpr char kKernelPrefix[] = "kernel/";
 
-Result<onnx::SharedBytes> MapFile(const std::string& path) {
+Result<SharedBytes> MapFile(const std::string& path) {
   UF_ASSIGN_OR_RETURN(const std::unique_ptr<onnx::File> file, onnx::File::Open(path));
   return file->Map(0, file->size());
 }
 
-Result<onnx::SharedBytes> BytesOf(const ModelSource& source) {
-  if (source.path.empty()) return onnx::SharedBytes{.bytes = source.bytes};
+Result<SharedBytes> BytesOf(const ModelSource& source) {
+  if (source.path.empty()) return SharedBytes{.bytes = source.bytes};
   return MapFile(source.path);
 }
 
-std::string_view ViewOf(const onnx::SharedBytes& shared) {
+std::string_view ViewOf(const SharedBytes& shared) {
   return {reinterpret_cast<const char*>(shared.bytes.data()), shared.bytes.size()};
 }
 
@@ -33,10 +33,10 @@ std::string TargetOf(const Device& device) {
 }  // namespace
 
 Result<OnnxFiles> OnnxFiles::Map(const ModelSource& source, const std::vector<std::string>& external_locations) {
-  UF_ASSIGN_OR_RETURN(const onnx::SharedBytes model, BytesOf(source));
+  UF_ASSIGN_OR_RETURN(const SharedBytes model, BytesOf(source));
   OnnxFiles files{.model = ViewOf(model), .owners = {model.owner}};
   for (const std::string& location : external_locations) {
-    UF_ASSIGN_OR_RETURN(const onnx::SharedBytes data, MapFile(source.PathOfExternal(location)).In("{}", location));
+    UF_ASSIGN_OR_RETURN(const SharedBytes data, MapFile(source.PathOfExternal(location)).In("{}", location));
     files.external[location] = ViewOf(data);
     files.owners.push_back(data.owner);
   }
@@ -44,7 +44,7 @@ Result<OnnxFiles> OnnxFiles::Map(const ModelSource& source, const std::vector<st
 }
 
 Result<std::optional<PrecompiledModel>> PrecompiledModel::Open(const ModelSource& source) {
-  UF_ASSIGN_OR_RETURN(const onnx::SharedBytes file, BytesOf(source));
+  UF_ASSIGN_OR_RETURN(const SharedBytes file, BytesOf(source));
   if (!StartsLikeSections(ViewOf(file))) return std::nullopt;
   if (!source.may_be_precompiled && !source.path.ends_with(kPrecompiledSuffix)) {
     return InvalidArgument(

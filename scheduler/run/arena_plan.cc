@@ -87,7 +87,7 @@ class ArenaPlanner {
   std::optional<int> LastUseOf(const Tenant& tenant) const {
     const std::vector<bool>& ancestors = plan_.kernel_graphs[current_].ancestors;
     int last = -1;
-    for (const auto [graph, position] : tenant.last_use) {
+    for (const auto& [graph, position] : tenant.last_use) {
       if (graph > current_ || (graph < current_ && !ancestors[graph])) return std::nullopt;
       if (graph == current_) last = position;
     }

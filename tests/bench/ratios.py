@@ -26,6 +26,7 @@ import variants  # noqa: E402
 import workloads  # noqa: E402
 from check_cases import find_cases  # noqa: E402
 from command_line import BUILD, Upflow, execute  # noqa: E402
+from scaling import scaling  # noqa: E402
 
 ROUNDS = 5
 THREADS = ("--threads", compare.THREADS)
@@ -189,7 +190,7 @@ def published(scratch: Path) -> bool:
 
 
 BENCHMARKS: dict[str, Callable[[Path], bool]] = {
-    **{function.__name__: function for function in (build, tiny, eager, pipeline, towers, concurrent, idle)},
+    **{function.__name__: function for function in (build, tiny, eager, pipeline, towers, concurrent, idle, scaling)},
     "weights": partial(smaller_weights, "gpt2_decode", 1),
     "peers": against_peers,
 }

@@ -1,22 +1,17 @@
-# upflow_fuzzer(<name> SOURCES <file>... [PRIVATE <dependency>...] [NEEDS <target loaded at run time>...])
-# Builds test-bin/<name>_fuzzer: a libFuzzer program under `make fuzz`, and otherwise a test that replays finds/<name>.
+# upflow_fuzzer(<name> SOURCES <file>... [PRIVATE <dependency>...])
+# Builds test-bin/<name>_fuzzer: a libFuzzer program under `make fuzz`, and otherwise one that test_replay.py runs.
 function(upflow_fuzzer name)
-  cmake_parse_arguments(arg "" "" "SOURCES;PRIVATE;NEEDS" ${ARGN})
+  cmake_parse_arguments(arg "" "" "SOURCES;PRIVATE" ${ARGN})
   set(target ${name}_fuzzer)
   add_executable(${target} ${arg_SOURCES})
   upflow_own_code(${target})
   target_link_libraries(${target} PRIVATE ${arg_PRIVATE} upflow_fuzz_support)
   set_target_properties(${target} PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/test-bin")
-  if(arg_NEEDS)
-    add_dependencies(${target} ${arg_NEEDS})
-  endif()
   if(UPFLOW_FUZZ)
     target_link_options(${target} PRIVATE -fsanitize=fuzzer)
   else()
     target_compile_options(${target} PRIVATE -O0)
     target_link_libraries(${target} PRIVATE upflow_fuzz_replay)
-    add_test(NAME ${name}_finds COMMAND ${target} "${CMAKE_CURRENT_SOURCE_DIR}/finds/${name}")
-    set_tests_properties(${name}_finds PROPERTIES TIMEOUT 60)
   endif()
 endfunction()
 
@@ -41,3 +36,13 @@ upflow_fuzzer(model SOURCES model_fuzzer.cc model_mutator.cc "${reference_kernel
               PRIVATE upflow_loader upflow_passes upflow_ops upflow_onnx)
 # The mutator's branches are not the ones to explore.
 set_source_files_properties(model_mutator.cc PROPERTIES COMPILE_OPTIONS "-O0;-fno-sanitize=all")
+
+upflow_fuzzer(stored SOURCES stored_fuzzer.cc PRIVATE upflow_scheduler)
+
+set(cli "${PROJECT_SOURCE_DIR}/plugin/cli")
+upflow_fuzzer(numpy SOURCES numpy_fuzzer.cc "${cli}/npy.cc" "${cli}/npz.cc" "${cli}/values.cc"
+              PRIVATE fmt::fmt upflow_minizip)
+# The parsers only hand it their results, so the library need not be instrumented.
+target_include_directories(numpy_fuzzer PRIVATE "${PROJECT_SOURCE_DIR}/plugin/include")
+target_link_libraries(numpy_fuzzer PRIVATE
+                      "$<IF:$<BOOL:${UPFLOW_FUZZ}>,${UPFLOW_FUZZ_ORDINARY_BUILD}/lib/libupflow.so,upflow>")

@@ -15,14 +15,20 @@ LONGEST_INPUT = 16384
 SECONDS_PER_INPUT = 10
 
 
+def write_first_inputs(name: str, corpus: Path) -> None:
+    """The seeds, and what has failed before."""
+    finds = [path.read_bytes() for path in HERE.glob(f"finds/{name}/*")]
+    corpus.mkdir(parents=True, exist_ok=True)
+    for contents in (*importlib.import_module(f"{name}_seeds").seeds(), *finds):
+        if len(contents) <= LONGEST_INPUT:
+            (corpus / hashlib.sha1(contents).hexdigest()).write_bytes(contents)
+
+
 def fuzz(name: str, build: Path, seconds: int) -> bool:
     """The corpus stays in the build folder, so each run goes on from the last."""
     corpus, found = build / "corpus" / name, build / "found" / name
     found.mkdir(parents=True, exist_ok=True)
-    corpus.mkdir(parents=True, exist_ok=True)
-    for seed in importlib.import_module(f"{name}_seeds").seeds():
-        if len(seed) <= LONGEST_INPUT:
-            (corpus / hashlib.sha1(seed).hexdigest()).write_bytes(seed)
+    write_first_inputs(name, corpus)
     flags = {
         "max_total_time": seconds,
         "max_len": LONGEST_INPUT,
@@ -31,7 +37,7 @@ def fuzz(name: str, build: Path, seconds: int) -> bool:
         "artifact_prefix": f"{found}/",
         "print_final_stats": 1,
     }
-    command = [build / f"test-bin/{name}_fuzzer", corpus, HERE / "finds" / name]
+    command = [build / f"test-bin/{name}_fuzzer", corpus]
     return subprocess.run([*map(str, command), *(f"-{flag}={value}" for flag, value in flags.items())]).returncode == 0
 
 

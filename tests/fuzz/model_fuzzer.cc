@@ -1,12 +1,10 @@
 // Loads a model and simplifies it. Constants are folded by the reference kernels, so those are fuzzed as well.
 
-#include <cstdio>
-#include <cstdlib>
-
 #include "backends/reference/families.h"
 #include "graph/onnx/loader.h"
 #include "graph/ops/op.h"
 #include "graph/passes/simplify.h"
+#include "tests/fuzz/require.h"
 
 namespace upflow {
 namespace {
@@ -16,9 +14,7 @@ constexpr double kMostFlops = 1 << 16;
 constexpr int64_t kMostLeftElements = 256;
 
 void Require(bool holds, std::string_view rule, const Node& node) {
-  if (holds) return;
-  std::fputs(fmt::format("{}: broken rule: {}\n", node, rule).c_str(), stderr);
-  std::abort();
+  if (!holds) upflow::Require(false, fmt::format("{}, unlike at {}", rule, node));
 }
 
 Result<std::vector<Type>> InferFromValues(const Node& node, std::span<const Tensor* const> inputs) {
@@ -114,6 +110,6 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   using upflow::ErrorCode;
   const upflow::Status status =
       upflow::Guarded([&] { return upflow::LoadAndSimplify(std::as_bytes(std::span(data, size))); });
-  upflow::Require(status.code() != ErrorCode::kInternal, "an error names its cause, unlike: " + status.message(), {});
+  upflow::Require(status.code() != ErrorCode::kInternal, "an error names its cause, unlike: " + status.message());
   return 0;
 }
