@@ -15,8 +15,8 @@ std::vector<size_t> Positions(const Names& wanted, const Names& among) {
   for (const std::string_view name : wanted) {
     positions.push_back(std::ranges::find(among, name) - among.begin());
     if (positions.back() == among.size()) {
-      throw uf::Error(UF_INTERNAL, "ONNX Runtime and Upflow disagree on whether \"" + std::string(name) +
-                                       "\" passes between them");
+      throw uf::Error(UF_INTERNAL,
+                      "ONNX Runtime and Upflow disagree on whether \"" + std::string(name) + "\" passes between them");
     }
   }
   return positions;

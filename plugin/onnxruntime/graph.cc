@@ -66,7 +66,9 @@ Values WritesOf(const OrtNode* node) {
   return values;
 }
 
-Nodes NodesOf(const OrtGraph* graph) { return List<const OrtNode*>(api->Graph_GetNumNodes, api->Graph_GetNodes, graph); }
+Nodes NodesOf(const OrtGraph* graph) {
+  return List<const OrtNode*>(api->Graph_GetNumNodes, api->Graph_GetNodes, graph);
+}
 
 bool IsBody(const OrtGraph* graph) {
   if (Ask<const OrtNode*>(api->Graph_GetParentNode, graph) != nullptr) return true;
@@ -94,7 +96,8 @@ Fragment Cutter::Cut(const Nodes& nodes) const {
   for (const OrtNode* node : nodes) {
     for (const OrtValueInfo* value : ReadsOf(node)) {
       ++inner_uses[NameOf(value)];
-      if (known.insert(NameOf(value)).second) (IsConstant(value) ? fragment.constants : fragment.inputs).push_back(value);
+      if (known.insert(NameOf(value)).second)
+        (IsConstant(value) ? fragment.constants : fragment.inputs).push_back(value);
     }
     for (const OrtValueInfo* value : WritesOf(node)) known.insert(NameOf(value));
   }

@@ -149,8 +149,9 @@ class ModelWriter {
     std::vector<int64_t> versions(count);
     Check(api->Graph_GetOperatorSets(fragment_.graph, domains.data(), versions.data(), count));
     for (size_t i = 0; i < count; ++i) {
-      model.Take(ModelProto::kOpsetImport,
-                 Message().Text(OperatorSetIdProto::kDomain, domains[i]).Number(OperatorSetIdProto::kVersion, versions[i]));
+      model.Take(
+          ModelProto::kOpsetImport,
+          Message().Text(OperatorSetIdProto::kDomain, domains[i]).Number(OperatorSetIdProto::kVersion, versions[i]));
     }
     return model.Serialize();
   }

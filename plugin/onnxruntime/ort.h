@@ -18,10 +18,10 @@ inline constexpr uint32_t kApiVersion = 23;
 // ONNX Runtime's major, minor and patch numbers, and the first release in which each thing that we use works.
 using Release = std::array<uint32_t, 3>;
 inline constexpr Release kOldest = {1, 23, 0};
-inline constexpr Release kSharesGraphs = {1, 23, 1};      // Before, it looks for a copy kernel between the providers.
-inline constexpr Release kShowsRanks = {1, 24, 0};        // Before, an unknown rank looks like a scalar.
-inline constexpr Release kFusesManyGraphs = {1, 24, 4};   // Before, the fused nodes of two graphs get the same name.
-inline constexpr Release kPassesCaptures = {1, 27, 0};    // Before, a fused node lacks what its bodies read.
+inline constexpr Release kSharesGraphs = {1, 23, 1};     // Before, it looks for a copy kernel between the providers.
+inline constexpr Release kShowsRanks = {1, 24, 0};       // Before, an unknown rank looks like a scalar.
+inline constexpr Release kFusesManyGraphs = {1, 24, 4};  // Before, the fused nodes of two graphs get the same name.
+inline constexpr Release kPassesCaptures = {1, 27, 0};   // Before, a fused node lacks what its bodies read.
 
 // Set when the library is registered. A function that is newer than kOldest needs a look at `release` first.
 inline const OrtApi* api = nullptr;

@@ -56,7 +56,8 @@ class Divider {
   Partition Run() {
     for (const OrtNode* node : nodes_) {
       const char* owner = Ask<const char*>(api->Node_GetEpName, node);
-      if ((owner != nullptr && *owner != '\0') || (!BodiesOf(node).empty() && !TakesBodiesWhole(claim_))) left_.insert(node);
+      if ((owner != nullptr && *owner != '\0') || (!BodiesOf(node).empty() && !TakesBodiesWhole(claim_)))
+        left_.insert(node);
     }
     std::map<Nodes, Part> parts;
     for (size_t settled = -1; settled != left_.size();) {
@@ -127,7 +128,8 @@ class Divider {
       for (const Values& values : {ReadsOf(node), WritesOf(node)}) {
         for (const OrtValueInfo* value : values) {
           if (!stuck.contains(NameOf(value))) continue;
-          Leave(node, fmt::format("\"{}\" would pass between the runtimes, but is no tensor of whole bytes", NameOf(value)));
+          Leave(node,
+                fmt::format("\"{}\" would pass between the runtimes, but is no tensor of whole bytes", NameOf(value)));
         }
       }
     }

@@ -47,7 +47,8 @@ class Options {
     if (text == "device") return Claim::kDevice;
     if (text == "fast") return Claim::kFast;
     if (text == "all") return Claim::kAll;
-    throw uf::Error(UF_INVALID_ARGUMENT, fmt::format("the option claim is \"{}\", but takes device, fast or all", text));
+    throw uf::Error(UF_INVALID_ARGUMENT,
+                    fmt::format("the option claim is \"{}\", but takes device, fast or all", text));
   }
 
   std::vector<uf_option> Rest() const {

@@ -33,7 +33,9 @@ def stand_in(header: str) -> str:
     constants = re.findall(r"\bUFB?_\w+(?= *[=,}\n])", " ".join(re.findall(r"enum[^{;]*({.*?})", code, re.DOTALL)))
     definitions = [f"{prototype} {{ __builtin_trap(); }}" for prototype in prototypes]
     # Nothing has the type of the header's anonymous enums, so each constant gets a variable that does.
-    definitions += [f"enum {name}_type {{ {name}_value = {name} }} {name}_constant;" for name in dict.fromkeys(constants)]
+    definitions += [
+        f"enum {name}_type {{ {name}_value = {name} }} {name}_constant;" for name in dict.fromkeys(constants)
+    ]
     return "\n".join([header, *definitions, ""])
 
 
@@ -42,7 +44,9 @@ def describe(header: str) -> str:
     """The header's ABI in libabigail's XML, which names nothing of this machine."""
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "abi.c").write_text(stand_in(header))
-        subprocess.run(["cc", "-g", "-w", "-shared", "-fPIC", "-nostdlib", "abi.c", "-o", "abi.so"], cwd=folder, check=True)
+        subprocess.run(
+            ["cc", "-g", "-w", "-shared", "-fPIC", "-nostdlib", "abi.c", "-o", "abi.so"], cwd=folder, check=True
+        )
         flags = ["--no-architecture", "--no-corpus-path", "--no-comp-dir-path", "--no-show-locs", "--short-locs"]
         flags += ["--no-parameter-names", "--type-id-style", "hash"]
         return subprocess.check_output(["abidw", *flags, "abi.so"], cwd=folder, text=True)

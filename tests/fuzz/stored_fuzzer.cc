@@ -92,6 +92,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   const std::string_view input(reinterpret_cast<const char*>(data), size);
   if (input.empty()) return 0;
   const upflow::Status status = upflow::Guarded([&] { return upflow::Read(input[0], input.substr(1)); });
-  upflow::Require(status.code() != upflow::ErrorCode::kInternal, "an error names its cause, unlike: " + status.message());
+  upflow::Require(status.code() != upflow::ErrorCode::kInternal,
+                  "an error names its cause, unlike: " + status.message());
   return 0;
 }

@@ -107,7 +107,10 @@ def test_the_cases_of_known_traps_pass():
         ours = session(str(path), settings, alone=TAKES_CONTROL_FLOW)
         for data in path.parent.glob("test_data_set_*"):
             inputs, outputs = (
-                {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in map(onnx.load_tensor, data.glob(pattern))}
+                {
+                    tensor.name: onnx.numpy_helper.to_array(tensor)
+                    for tensor in map(onnx.load_tensor, data.glob(pattern))
+                }
                 for pattern in ("input_*.pb", "output_*.pb")
             )
             for name, actual in zip(outputs, ours.run(list(outputs), inputs)):
@@ -238,7 +241,8 @@ def test_a_run_times_out():
 
 
 @pytest.mark.parametrize(
-    ("option", "value"), [("device", "abacus"), ("threads", "two"), ("threads", "-1"), ("claim", "most"), ("hue", "red")]
+    ("option", "value"),
+    [("device", "abacus"), ("threads", "two"), ("threads", "-1"), ("claim", "most"), ("hue", "red")],
 )
 def test_a_wrong_option_is_named(option, value):
     with pytest.raises(Exception, match=value if option != "hue" else option):
