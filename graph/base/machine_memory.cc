@@ -93,9 +93,8 @@ uint64_t RoomInSystem() {
 
 Status CheckRoomOnMachine(size_t size, const std::function<uint64_t()>& untouched) {
   static std::atomic<uint64_t> since_last_look;
-  if (size < kBytesBetweenLooks && (since_last_look += std::max<uint64_t>(size, kLeastCost)) < kBytesBetweenLooks) {
-    return Ok();
-  }
+  const uint64_t cost = std::clamp<uint64_t>(size, kLeastCost, kBytesBetweenLooks);
+  if (since_last_look.fetch_add(cost) + cost < kBytesBetweenLooks) return Ok();
   // In this order, a page that is touched meanwhile counts twice rather than not at all.
   const uint64_t spoken_for = kHeadroom + (untouched ? untouched() : 0);
   const uint64_t in_system = RoomInSystem();

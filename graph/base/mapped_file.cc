@@ -31,7 +31,7 @@ Status CannotMap(const std::string& name) {
 }  // namespace
 
 Result<std::shared_ptr<const MappedFile>> MappedFile::Of(int descriptor, std::string name) {
-  const auto file = std::make_shared<MappedFile>();
+  auto file = std::make_shared<MappedFile>();
   file->name_ = std::move(name);
   // A daemon that has closed its standard streams may fill their numbers later.
   file->descriptor_ = fcntl(descriptor, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);

@@ -19,17 +19,20 @@ class Budget {
 
   // Of a body or a function, each time that it is read.
   Status SpendNodes(uint64_t count) {
-    if ((nodes_ += count) <= kMostNodes) return Ok();
+    nodes_ += count;
+    if (nodes_ <= kMostNodes) return Ok();
     return Unsupported("bodies and functions expand to more than {} nodes", kMostNodes);
   }
   // Of weights that are read, and of messages and names that are copied.
   Status SpendBytes(uint64_t size) {
-    if ((bytes_ += size) <= most_bytes_) return Ok();
+    bytes_ += size;
+    if (bytes_ <= most_bytes_) return Ok();
     return Unsupported("the model repeats its functions or its data so often that they take more than {} bytes",
                        most_bytes_);
   }
   Status SpendDenseBytes(uint64_t size) {
-    if ((dense_bytes_ += size) <= kMostDenseBytes) return Ok();
+    dense_bytes_ += size;
+    if (dense_bytes_ <= kMostDenseBytes) return Ok();
     return Unsupported("the sparse tensors take {} bytes when dense, but the limit is {}", dense_bytes_,
                        kMostDenseBytes);
   }

@@ -62,6 +62,9 @@ Result<Types> InferDims(const InferContext& context) {
     extents.push_back(context.input(input)[axis]);
   }
   for (Dim& element : dims.elements) element = element.Substitute([&](SymbolId symbol) { return extents[symbol]; });
+  if (StaticExtents(extents) && !StaticExtents(dims.elements)) {
+    return InvalidModel("with the extents [{}], a Div or Mod among them divides by zero", Joined(extents));
+  }
   Shape shape = dims.scalar ? Shape() : Shape{std::ssize(dims.elements)};
   return Single(dims.dtype, std::move(shape), std::move(dims.elements));
 }

@@ -148,6 +148,10 @@ constexpr struct {
                   {"max", Max}, {"broadcast", Broadcast}, {"product", Product}};
 
 Dim Apply(Function function, const std::vector<Dim>& arguments) {
+  // A division by zero stays unknown, so that whoever needs its value can report it.
+  if (function == Function::kFloorDiv && arguments.size() == 2 && arguments[1] == 0) {
+    return Algebra::Of({.function = function, .arguments = arguments});
+  }
   const auto binary = kFunctions[static_cast<int>(function)].apply;
   Dim result = arguments[0];
   for (size_t i = 1; i < arguments.size(); ++i) result = binary(result, arguments[i]);

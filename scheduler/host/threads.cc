@@ -9,10 +9,11 @@
 #include <atomic>
 #include <cstdio>
 #include <cstdlib>
-#include <optional>
+#include <tuple>
 #include <vector>
 
 #include "scheduler/host/clock.h"
+#include "scheduler/host/exit_guard.h"
 #include "scheduler/queue/task_queue.h"
 
 namespace upflow {
@@ -43,9 +44,10 @@ int ArenaSize(size_t count) {
       std::min(count, tbb::global_control::active_value(tbb::global_control::max_allowed_parallelism)));
 }
 
+// TBB survives neither a fork nor its own exit handlers, which run after ours.
 bool MayUseTbb() {
   static const uint32_t kFirstUser = ForkDepth();
-  return kFirstUser == ForkDepth();
+  return kFirstUser == ForkDepth() && !ExitHasBegun();
 }
 
 struct alignas(64) Share {
@@ -90,13 +92,19 @@ struct alignas(64) Loop {
 // loop it starts on, which keeps the same rows in the same core's cache.
 struct Threads::Team {
   explicit Team(uint32_t count) : stand_ins({.width = std::max(count - 1, 1U)}), loops(count), seats(count) {
-    if (MayUseTbb()) arena.emplace(ArenaSize(count));
+    if (MayUseTbb()) arena = std::make_unique<tbb::task_arena>(ArenaSize(count));
     for (Loop& loop : loops) loop.shares = std::vector<Share>(count);
   }
 
+  ~Team() {
+    if (!has_arena()) std::ignore = arena.release();
+  }
+
+  bool has_arena() const { return arena != nullptr && MayUseTbb(); }
+
   template <class Work>
   void Enqueue(Work work) {
-    if (arena) return arena->enqueue(std::move(work));
+    if (has_arena()) return arena->enqueue(std::move(work));
     stand_ins.Submit(std::make_shared<Task>([work = std::move(work)] {
       work();
       return Ok();
@@ -116,7 +124,7 @@ struct Threads::Team {
     seats[seat] = false;
   }
 
-  std::optional<tbb::task_arena> arena;
+  std::unique_ptr<tbb::task_arena> arena;
   TaskQueue stand_ins;  // For the workers, if there is no arena.
   std::vector<Loop> loops;
   std::vector<std::atomic<bool>> seats;  // Whether a helper task has it. Seat 0 is each loop's caller.
@@ -130,7 +138,7 @@ Threads::Threads(uint32_t count)
 
 bool Threads::TryEnter(const std::function<void()>& work) const {
   Team* team = team_.get().get();
-  if (!team->arena || team->is_entered.exchange(true)) return false;
+  if (!team->has_arena() || team->is_entered.exchange(true)) return false;
   const auto leave = [](std::atomic<bool>* is_entered) { *is_entered = false; };
   const std::unique_ptr<std::atomic<bool>, decltype(leave)> entry(&team->is_entered, leave);
   team->arena->execute(work);

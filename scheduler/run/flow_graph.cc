@@ -5,6 +5,8 @@
 #include <deque>
 #include <tuple>
 
+#include "scheduler/host/exit_guard.h"
+
 namespace upflow {
 
 namespace flow = tbb::flow;
@@ -65,8 +67,8 @@ FlowGraph::FlowGraph(const std::vector<Vertex>& vertices, std::function<void(int
 }
 
 FlowGraph::~FlowGraph() {
-  // In a forked child, TBB's locks may be held for good.
-  if (nodes_->fork_depth != ForkDepth()) std::ignore = nodes_.release();
+  // In a forked child, TBB's locks may be held for good. During exit, TBB may be gone.
+  if (nodes_->fork_depth != ForkDepth() || ExitHasBegun()) std::ignore = nodes_.release();
 }
 
 void FlowGraph::Run() {

@@ -48,7 +48,8 @@ def test_the_listed_node_cases_are_refused_and_never_answered_wrongly(not_passin
 
 
 def test_only_the_listed_node_cases_need_a_fallback(not_on_cpu_alone, not_passing):
-    falling_back = {name: case for name, case in not_on_cpu_alone.items() if name not in not_passing}
+    left_out = not_passing.keys() | listed("random_cases.txt")  # A draw may match by chance.
+    falling_back = {name: case for name, case in not_on_cpu_alone.items() if name not in left_out}
     assert not explain(wrong(falling_back))
     assert not explain(falling_back, but=listed("fallback_cases.txt"))
 

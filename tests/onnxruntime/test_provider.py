@@ -1,6 +1,8 @@
 """The execution provider, inside an unmodified ONNX Runtime."""
 
 import json
+import os
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -16,7 +18,7 @@ from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument
 from onnxruntime_provider import LIBRARY, NAME, session
 
 # The tests also run against older releases, as docs/from-onnxruntime.md lists them.
-RELEASE = tuple(map(int, ort.__version__.split(".")))
+RELEASE = tuple(map(int, re.findall(r"\d+", ort.__version__)))
 TAKES_CONTROL_FLOW = RELEASE >= (1, 27)
 RANDOM = np.random.default_rng(0)
 
@@ -130,6 +132,7 @@ def test_external_weights_are_mapped_from_their_file(tmp_path):
     )
     path = tmp_path / "a model.onnx"
     onnx.save(parsed, path, save_as_external_data=True, location="weights.bin")
+    os.truncate(tmp_path / "weights.bin", 1 << 30)  # A smaller file would be read.
     ours = session(str(path), cache_dir="")
     check(ours, str(path), {"i": np.array([0, 1023, 5])})
     assert str(tmp_path / "weights.bin") in Path("/proc/self/maps").read_text()
@@ -170,7 +173,8 @@ def test_a_sequence_stays_on_one_side(split):
 
 def test_claim_says_which_fallbacks_are_taken(split):
     """The emulated card leaves ConvInteger to cpu, and only the reference backend has strings."""
-    source = model("""g (float[2] x, uint8[1, 1, 2, 2] q, string[1] s) => (float[2] r, int32[1, 1, 1, 1] c, string[1] t) {
+    source = model("""g (float[2] x, uint8[1, 1, 2, 2] q, string[1] s)
+        => (float[2] r, int32[1, 1, 1, 1] c, string[1] t) {
         r = Relu(x) c = ConvInteger(q, q) t = StringConcat(s, s) }""")
     feeds = {"x": floats(2), "q": np.full((1, 1, 2, 2), 3, np.uint8), "s": np.array(["ab"], object)}
     assert split(source, feeds, device="ascend-emu", claim="all") == (1, set())

@@ -1,4 +1,4 @@
-"""A graph that breaks ONNX's rules, or a limit of docs/limits.md, is refused with its cause, and the runtime goes on."""
+"""A graph that breaks ONNX's rules, or a limit of docs/limits.md, is refused with its cause. The runtime goes on."""
 
 import numpy as np
 import onnx
@@ -208,7 +208,8 @@ COSTLY = {
 def test_costly_constants_are_left_to_the_run(upflow, tmp_path, name):
     constants, nodes, output = COSTLY[name]
     case = write_case(tmp_path, parse(f"{HEADER} g () => ({output}) <{constants}> {{ {nodes} }}"))
-    assert upflow.json("inspect", case / "model.onnx", "--device", "reference")["kernel_graphs"]
+    upflow("compile", case / "model.onnx", "--device", "reference")
+    assert (case / "model.upflow").stat().st_size < 100_000
 
 
 def test_a_product_of_many_sums_is_not_multiplied_out(tmp_path):

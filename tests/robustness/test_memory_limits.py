@@ -99,7 +99,7 @@ def test_what_earlier_shapes_left_behind_fails_no_run_that_fits(device):
 
 
 def shrink_machine(kind, room):
-    """Shows this process a machine or a container that can spare `room` bytes, beyond the runtime's 64 MiB of headroom."""
+    """Shows this process a machine or a container that can spare `room` bytes, beyond the 64 MiB of headroom."""
     room += 64 * MIB
     files = {
         "/proc/meminfo": f"MemTotal: 99999999 kB\nMemAvailable: {room >> 10 if kind == 'machine' else 1 << 26} kB\n"

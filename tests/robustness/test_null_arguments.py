@@ -3,6 +3,7 @@ has a new kind of parameter: then this fails until valid_arguments() can make on
 
 import ctypes
 from ctypes import byref, c_int64, c_uint32, c_void_p
+from itertools import pairwise
 
 import numpy as np
 import onnx
@@ -148,7 +149,7 @@ def counted_arrays():
     """Each struct field that is followed by its count, such as `placements`."""
     for name, layout in STRUCTS.items():
         fields = [field for field, _ in layout._fields_]
-        for items, count in zip(fields, fields[1:]):
+        for items, count in pairwise(fields):
             if count == f"{items[:-1]}_count":
                 yield name, items, count
 

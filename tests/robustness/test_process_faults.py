@@ -8,7 +8,20 @@ from ctypes import CFUNCTYPE, c_void_p
 
 import numpy as np
 import pytest
-from c_abi import CONSTANTS, Model, Refused, array, call, create, library, open_device, struct, to_numpy, to_tensor
+from c_abi import (
+    CONSTANTS,
+    Model,
+    Refused,
+    array,
+    call,
+    create,
+    library,
+    model_of,
+    open_device,
+    struct,
+    to_numpy,
+    to_tensor,
+)
 from numpy.testing import assert_array_equal
 from processes import LIBC, in_process
 
@@ -26,8 +39,8 @@ LOOP = '(int64 n, float[N] x) => (y) { y = Loop(n, "", x) <body = b (i, go, v) =
 ENDLESS = 2**62
 
 
-def load(device):
-    return Model(device, TOWERS, CONSTANTS["MODEL_NO_OPTIMIZE"])
+def load(device, source=TOWERS):
+    return Model(device, source, CONSTANTS["MODEL_NO_OPTIMIZE"])
 
 
 def check(model):
@@ -216,7 +229,14 @@ def test_a_long_chain_of_cancelled_tasks_is_taken_apart():
     in_process(cancel_a_long_chain)
 
 
-def exit_with_work_in_flight(name):
+@pytest.fixture
+def towers_file(tmp_path):
+    """For a process that exits, which takes Python's parser of ONNX's text apart."""
+    (tmp_path / "model.onnx").write_bytes(model_of(TOWERS).SerializeToString())
+    return tmp_path / "model.onnx"
+
+
+def exit_with_work_in_flight(name, file):
     endings = []
 
     @CFUNCTYPE(None, c_void_p, c_void_p)
@@ -227,11 +247,15 @@ def exit_with_work_in_flight(name):
     def last_handler(*_):
         """Stands for the destructor of a static object that is older than the library."""
         assert len(endings) == 4 and all(ending.endswith("the process is exiting") for ending in endings)
-        check(load(device))
+        check(used)
+        used.release()
+        check(load(device, file))
+        check(load(open_device("cpu", threads=2), file))
         os._exit(0)
 
     LIBC.on_exit(last_handler, None)
     device = open_device(name, threads=2)
+    check(used := load(device))
     loop, negate, tensor = Model(device, LOOP), Negation(device), to_tensor(X)
     for _ in range(4):
         loop.start(ENDLESS, X, on_done=ctypes.cast(on_done, c_void_p))
@@ -241,18 +265,18 @@ def exit_with_work_in_flight(name):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_exit_stops_background_work_and_later_handlers_can_still_load_and_run(device):
-    in_process(exit_with_work_in_flight, device)
+def test_exit_stops_background_work_and_later_handlers_can_still_load_and_run(device, towers_file):
+    in_process(exit_with_work_in_flight, device, towers_file)
 
 
-def exit_while_threads_load_and_run():
+def exit_while_threads_load_and_run(file):
     device, has_run = open_device("cpu", threads=2), threading.Barrier(3)
 
     def work():
-        check(load(device))
+        check(load(device, file))
         has_run.wait()
         while True:
-            check(load(device))
+            check(load(device, file))
 
     threading.excepthook = lambda _: None  # Their started runs are cancelled.
     for _ in range(2):
@@ -261,8 +285,8 @@ def exit_while_threads_load_and_run():
     LIBC.exit(0)
 
 
-def test_exit_while_other_threads_load_and_run():
-    in_process(exit_while_threads_load_and_run)
+def test_exit_while_other_threads_load_and_run(towers_file):
+    in_process(exit_while_threads_load_and_run, towers_file)
 
 
 def close_the_library_during_a_run():

@@ -96,8 +96,8 @@ typedef struct ufb_option {
 } ufb_option;
 
 /* Counts what a backend allocates by itself in its device's memory, such as scratch whose size `resize` cannot know,
- * against the memory limit. Any thread may call it, but not inside open_device, close_device, allocate or deallocate.
- */
+ * against the memory limit. Any thread may call it, but not inside open_device, close_device, allocate or
+ * deallocate. */
 typedef struct ufb_budget {
   size_t struct_size;
   void* context;
