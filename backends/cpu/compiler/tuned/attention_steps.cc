@@ -18,15 +18,13 @@ void Generate(Builder& b, const TransposeToPanelCode& /*code*/) {
   const Value last_query = b.Argument(offsetof(Arguments, queries)) - 1;
   const Pointer panel = b.PointerArgument(offsetof(Arguments, panel), kF32);
   const Value width = b.Argument(offsetof(Arguments, width));
-  const Pointer staged = b.StackArray(kF32, lanes * lanes);
   b.For(0, width, lanes, [&](const Value& query) {
     b.For(b.begin(), b.end(), lanes, [&](const Value& i) {
       const Value mask = b.FirstLanes(b.end() - i, lanes);
-      b.For(0, lanes, [&](const Value& row) {
-        (staged + row * lanes).Store((source + Min(query + row, last_query) * stride + i).Load(lanes, mask));
-      });
       std::vector<Value> block(lanes);
-      for (int row = 0; row < lanes; ++row) block[row] = (staged + row * lanes).Load(lanes);
+      for (int row = 0; row < lanes; ++row) {
+        block[row] = (source + Min(query + row, last_query) * stride + i).Load(lanes, mask);
+      }
       Transpose(block);
       Pointer destination = panel + i * width + query;
       for (const Value& row : block) {

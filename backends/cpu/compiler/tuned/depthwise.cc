@@ -34,8 +34,9 @@ class DepthwiseWriter {
   void Write() {
     const Value channels = b_.Argument(offsetof(Arguments, channels));
     const Value output_width = b_.Argument(offsetof(Arguments, output_width));
-    b_.For(b_.begin(), b_.end(), [&](const Value& y) {
-      b_.For(0, output_width, kStrip, [&](const Value& x) {
+    // Outermost, so that which of a strip's columns exist is worked out once.
+    b_.For(0, output_width, kStrip, [&](const Value& x) {
+      b_.For(b_.begin(), b_.end(), [&](const Value& y) {
         b_.For(0, channels, lanes_, [&](const Value& channel) {
           const Value mask = code_.ragged ? b_.FirstLanes(channels - channel, lanes_) : Value();
           const EpilogueWriter::Columns operands = epilogue_.Down(epilogue_.From(channel), y * output_width + x);

@@ -1,8 +1,22 @@
 #include "backends/cpu/compiler/tuned/epilogue_writer.h"
 
+#include <numeric>
+#include <vector>
+
 #include "backends/cpu/compiler/vector_math.h"
 
 namespace upflow::cpu {
+namespace {
+
+// Of a power of two of equal vectors.
+Value Concat(std::span<const Value> parts) {
+  if (parts.size() == 1) return parts[0];
+  std::vector<int> picks(parts.size() * parts[0].lanes());
+  std::iota(picks.begin(), picks.end(), 0);
+  return Shuffle(Concat(parts.first(parts.size() / 2)), Concat(parts.last(parts.size() / 2)), picks);
+}
+
+}  // namespace
 
 EpilogueWriter::EpilogueWriter(Builder& b, size_t offset, Activation activation, int most_vectors)
     : b_(b),
@@ -40,6 +54,15 @@ void EpilogueWriter::Store(const Value& sum, const Value& bias, const Columns& c
   const Columns at = Down(columns, row);
   const Value addend = (at.addend + offset).Load(lanes_, mask);
   (at.result + offset).Store(Activate(MulAdd(sum, scale_, bias) + addend), mask);
+}
+
+void EpilogueWriter::StoreTogether(std::span<const Value> sums, const Value& bias,
+                                   std::span<const Columns> places) const {
+  const int width = bias.lanes();
+  std::vector<Value> inputs(sums.size());
+  for (size_t i = 0; i < sums.size(); ++i) inputs[i] = MulAdd(sums[i], scale_, bias) + places[i].addend.Load(width);
+  const Value results = Activate(Concat(inputs));
+  for (size_t i = 0; i < sums.size(); ++i) places[i].result.Store(Slice(results, i * width, width));
 }
 
 void EpilogueWriter::StoreRow(const Pointer& sums, const Value& begin, const Value& end) const {

@@ -1,11 +1,15 @@
 #pragma once
 
 #include <cstddef>
+#include <span>
 
 #include "backends/cpu/compiler/builder.h"
 #include "backends/cpu/compiler/tuned/epilogue.h"
 
 namespace upflow::cpu {
+
+// How many vectors it takes to hide the latency of an activation.
+inline constexpr int kSideBySide = 4;
 
 // Emits the epilogue whose EpilogueArguments lie at `offset` in the arguments. An absent bias or addend is read from
 // zeros on the stack, so one piece of code without branches serves every combination.
@@ -27,6 +31,8 @@ class EpilogueWriter {
   // Finishes and stores one vector, `offset` columns into the run.
   void Store(const Value& sum, const Value& bias, const Columns& columns, const Value& row, const Value& offset = 0,
              const Value& mask = {}) const;
+  // Finishes the start of each of several runs, which may be the same one. Their instructions are interleaved.
+  void StoreTogether(std::span<const Value> sums, const Value& bias, std::span<const Columns> places) const;
   // Finishes the columns from `begin` to `end` of the first row. `sums` holds theirs, in whole vectors.
   void StoreRow(const Pointer& sums, const Value& begin, const Value& end) const;
   void Prefetch(const Columns& columns, const Value& row, const Value& offset) const;

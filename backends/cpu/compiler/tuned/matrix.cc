@@ -13,6 +13,9 @@ using enum Scalar;
 using Arguments = MatrixArguments;
 
 constexpr int kLineBytes = 64;
+// The lines that the epilogue will touch are fetched a row at a time, with sums in between: all at once, they would
+// fill the core's queue of misses and stall it. For a shorter sum, that costs more than it saves.
+constexpr int kStepsBetweenPrefetches = 16;
 
 void Prefetch(const Pointer& bytes, int count) {
   for (int i = 0; i < count; i += kLineBytes) (bytes + i).Prefetch(Pointer::Cache::kL2);
@@ -48,7 +51,6 @@ class MatrixWriter {
         tile_rows_(TileRows(b.target(), vectors_)),
         epilogue_(b, offsetof(Arguments, epilogue), code.activation, vectors_),
         sums_(b.StackArray(kF32, tile_rows_ * width_)),
-        row_starts_(b.StackArray(kI64, tile_rows_)),
         prefetched_(b.Declare(0)),
         rows_on_stack_(b.Declare(0)) {}
 
@@ -67,7 +69,6 @@ class MatrixWriter {
                [&] {
                  first_row_ = next_row.Get();
                  const Value rows = HeightFor(b_.end() - first_row_, tile_rows_);
-                 FindRows(rows);
                  rows_on_stack_.Set(rows);
                  SumAnyHeight(rows, tile_rows_);
                  FinishFromStack(rows_on_stack_.Get());
@@ -84,14 +85,21 @@ class MatrixWriter {
     return tallest == 1 ? 1 : Select(rows_left >= tallest, tallest, HeightFor(rows_left, NextShorter(tallest)));
   }
 
-  void FindRows(const Value& rows) {
+  std::vector<Pointer> RowsOfA(int rows) {
     const Pointer table = b_.PointerArgument(offsetof(Arguments, row_offsets), kI64);
-    b_.For(0, rows, [&](const Value& i) {
-      const Value row = first_row_ + i;
-      b_.If(
-          table.IsNull(), [&] { (row_starts_ + i).Store(row * b_.Argument(offsetof(Arguments, a_stride))); },
-          [&] { (row_starts_ + i).Store((table + row).Load()); });
+    std::vector<Variable> starts;
+    for (int row = 0; row < rows; ++row) {
+      const Value stride = b_.Argument(offsetof(Arguments, a_stride));
+      starts.push_back(b_.Declare(row == 0 ? first_row_ * stride : starts.back().Get() + stride));
+    }
+    b_.If(~table.IsNull(), [&] {
+      for (int row = 0; row < rows; ++row) starts[row].Set((table + first_row_ + row).Load());
     });
+    std::vector<Pointer> pointers(rows);
+    for (int row = 0; row < rows; ++row) {
+      pointers[row] = b_.PointerArgument(offsetof(Arguments, a), kF32) + starts[row].Get();
+    }
+    return pointers;
   }
 
   void SumAnyHeight(const Value& rows, int tallest) {
@@ -100,15 +108,12 @@ class MatrixWriter {
   }
 
   void Sum(int rows) {
-    std::vector<Pointer> a_rows(rows);
+    const std::vector<Pointer> a_rows = RowsOfA(rows);
     std::vector<Variable> sums;
-    for (int row = 0; row < rows; ++row) {
-      a_rows[row] = b_.PointerArgument(offsetof(Arguments, a), kF32) + (row_starts_ + row).Load();
-      for (int i = 0; i < vectors_; ++i) sums.push_back(b_.Declare(b_.Constant({kF32, lanes_}, 0)));
-    }
-    const Value panel_run = b_.Argument(offsetof(Arguments, depth)) * width_;
+    sums.reserve(rows * vectors_);
+    for (int i = 0; i < rows * vectors_; ++i) sums.push_back(b_.Declare(b_.Constant({kF32, lanes_}, 0)));
+    const Value depth = b_.Argument(offsetof(Arguments, depth));
     const Variable b_offset = b_.Declare(0);
-    const Variable row_to_prefetch = b_.Declare(0);
     b_.For(0, b_.Argument(offsetof(Arguments, taps)), [&](const Value& tap) {
       const Variable a_offset = b_.Declare((b_.PointerArgument(offsetof(Arguments, tap_offsets), kI64) + tap).Load());
       const auto sum_until = [&](const Value& end) {
@@ -119,25 +124,20 @@ class MatrixWriter {
         });
         b_offset.Set(end);
       };
-      const Value end = b_offset.Get() + panel_run;
-      if (rows < tile_rows_) return sum_until(end);
-      b_.While([&] { return b_offset.Get() < end; },
-               [&] { sum_until(Min(end, b_offset.Get() + PrefetchOneRow(row_to_prefetch, panel_run))); });
+      const Value end = b_offset.Get() + depth * width_;
+      if (rows == tile_rows_) {
+        b_.If((tap == 0) & (depth >= tile_rows_ * kStepsBetweenPrefetches), [&] {
+          b_.For(0, tile_rows_, [&](const Value& row) {
+            for (int column = 0; column < width_; column += kLineBytes / 4) {
+              epilogue_.Prefetch(operands_, first_row_ + row, column);
+            }
+            sum_until(b_offset.Get() + kStepsBetweenPrefetches * width_);
+          });
+        });
+      }
+      sum_until(end);
     });
     Finish(rows, sums);
-  }
-
-  // The lines that the epilogue will touch are fetched a row at a time, with some sums in between: all at once, they
-  // would fill the core's queue of misses and stall it. Gives the elements of B to get through before the next call.
-  Value PrefetchOneRow(const Variable& row, const Value& panel_run) {
-    constexpr int kMostStepsBetween = 16;
-    const Value current = Min(row.Get(), tile_rows_ - 1);
-    for (int column = 0; column < width_; column += kLineBytes / 4) {
-      epilogue_.Prefetch(operands_, first_row_ + current, column);
-    }
-    row.Set(current + 1);
-    const Value steps = Min((b_.Argument(offsetof(Arguments, depth)) >> 4) + 1, kMostStepsBetween);
-    return Select(current + 1 < tile_rows_, steps * width_, panel_run);
   }
 
   // A short tile may be the only one, and then has the whole of the next panel to fetch. Full tiles share the work.
@@ -170,20 +170,28 @@ class MatrixWriter {
   }
 
   void FinishFromStack(const Value& rows) {
-    const auto store = [&](const Value& row, const Value& column, const Value& bias, const Value& mask) {
-      epilogue_.Store((sums_ + row * width_ + column).Load(lanes_), bias, operands_, first_row_ + row, column, mask);
-    };
+    // An activation is a long chain of instructions, so several vectors go through it side by side.
     const auto whole_panel = [&] {
-      const std::vector<Value> biases = LoadBiases();
-      b_.For(0, rows, [&](const Value& row) {
-        for (int i = 0; i < vectors_; ++i) store(row, i * lanes_, biases[i], {});
+      const int rows_at_once = code_.activation == Activation::kClamp ? 1 : std::max(kSideBySide / vectors_, 1);
+      const Value biases = operands_.bias.Load(width_);
+      b_.For(0, rows, rows_at_once, [&](const Value& first) {
+        std::vector<Value> results;
+        std::vector<EpilogueWriter::Columns> places;
+        for (int i = 0; i < rows_at_once; ++i) {
+          const Value row = i == 0 ? first : Min(first + i, rows - 1);
+          results.push_back((sums_ + row * width_).Load(width_));
+          places.push_back(epilogue_.Down(operands_, first_row_ + row));
+        }
+        epilogue_.StoreTogether(results, biases, places);
       });
     };
     const auto part_of_panel = [&] {
       b_.For(0, columns_left_, lanes_, [&](const Value& column) {
         const Value mask = b_.FirstLanes(columns_left_ - column, lanes_);
         const Value bias = epilogue_.LoadBias(operands_, column, mask);
-        b_.For(0, rows, [&](const Value& row) { store(row, column, bias, mask); });
+        b_.For(0, rows, [&](const Value& row) {
+          epilogue_.Store((sums_ + row * width_ + column).Load(lanes_), bias, operands_, first_row_ + row, column, mask);
+        });
       });
     };
     b_.If(columns_left_ >= width_, whole_panel, part_of_panel);
@@ -197,7 +205,6 @@ class MatrixWriter {
   int tile_rows_;
   EpilogueWriter epilogue_;
   Pointer sums_;
-  Pointer row_starts_;
   Variable prefetched_;  // Bytes of the next panel.
   Variable rows_on_stack_;
   // Where the loops stand.
