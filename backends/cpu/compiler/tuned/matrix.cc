@@ -13,9 +13,10 @@ using enum Scalar;
 using Arguments = MatrixArguments;
 
 constexpr int kLineBytes = 64;
-// The lines that the epilogue will touch are fetched a row at a time, with sums in between: all at once, they would
-// fill the core's queue of misses and stall it. For a shorter sum, that costs more than it saves.
-constexpr int kStepsBetweenPrefetches = 16;
+// Counting and prefetching are a fifth of the instructions of one step along a sum, which shows on a shared core.
+constexpr int kUnrolled = 4;
+// For a shorter sum, prefetching the result costs more than it saves.
+constexpr int kLeastDepthToPrefetch = 64;
 
 void Prefetch(const Pointer& bytes, int count) {
   for (int i = 0; i < count; i += kLineBytes) (bytes + i).Prefetch(Pointer::Cache::kL2);
@@ -113,38 +114,44 @@ class MatrixWriter {
     sums.reserve(rows * vectors_);
     for (int i = 0; i < rows * vectors_; ++i) sums.push_back(b_.Declare(b_.Constant({kF32, lanes_}, 0)));
     const Value depth = b_.Argument(offsetof(Arguments, depth));
+    const Value prefetch_until = Select(depth >= kLeastDepthToPrefetch, tile_rows_ * kUnrolled * width_, 0);
     const Variable b_offset = b_.Declare(0);
     b_.For(0, b_.Argument(offsetof(Arguments, taps)), [&](const Value& tap) {
       const Variable a_offset = b_.Declare((b_.PointerArgument(offsetof(Arguments, tap_offsets), kI64) + tap).Load());
-      const auto sum_until = [&](const Value& end) {
-        b_.For(b_offset.Get(), end, width_, [&](const Value& offset) {
-          AddOuterProduct(a_rows, a_offset.Get(), panel_ + offset, sums);
-          a_offset.Set(a_offset.Get() + b_.Argument(offsetof(Arguments, a_step)));
-          PrefetchNextPanel(rows);
-        });
-        b_offset.Set(end);
-      };
+      const Value a_step = b_.Argument(offsetof(Arguments, a_step));
       const Value end = b_offset.Get() + depth * width_;
       if (rows == tile_rows_) {
-        b_.If((tap == 0) & (depth >= tile_rows_ * kStepsBetweenPrefetches), [&] {
-          b_.For(0, tile_rows_, [&](const Value& row) {
-            for (int column = 0; column < width_; column += kLineBytes / 4) {
-              epilogue_.Prefetch(operands_, first_row_ + row, column);
-            }
-            sum_until(b_offset.Get() + kStepsBetweenPrefetches * width_);
-          });
+        const Value unrolled_end = b_offset.Get() + Select(a_step == 1, depth & -kUnrolled, 0) * width_;
+        b_.For(b_offset.Get(), unrolled_end, kUnrolled * width_, [&](const Value& offset) {
+          b_.If(offset < prefetch_until, [&] { PrefetchResultRow(offset); });
+          for (int k = 0; k < kUnrolled; ++k) AddOuterProduct(a_rows, a_offset.Get() + k, panel_ + offset + k * width_, sums);
+          a_offset.Set(a_offset.Get() + kUnrolled);
+          PrefetchNextPanel(rows, kUnrolled);
         });
+        b_offset.Set(unrolled_end);
       }
-      sum_until(end);
+      b_.For(b_offset.Get(), end, width_, [&](const Value& offset) {
+        AddOuterProduct(a_rows, a_offset.Get(), panel_ + offset, sums);
+        a_offset.Set(a_offset.Get() + a_step);
+        PrefetchNextPanel(rows, 1);
+      });
+      b_offset.Set(end);
     });
     Finish(rows, sums);
   }
 
+  // The lines that the epilogue will touch are fetched a row at a time, with sums in between: all at once, they would
+  // fill the core's queue of misses and stall it.
+  void PrefetchResultRow(const Value& b_offset) {
+    const Value row = first_row_ + b_offset / (kUnrolled * width_);
+    for (int column = 0; column < width_; column += kLineBytes / 4) epilogue_.Prefetch(operands_, row, column);
+  }
+
   // A short tile may be the only one, and then has the whole of the next panel to fetch. Full tiles share the work.
-  void PrefetchNextPanel(int rows) {
-    const int bytes = (rows < tile_rows_ ? width_ : width_ / 2) * SizeOf(code_.b);
+  void PrefetchNextPanel(int rows, int steps) {
+    const int bytes = (rows < tile_rows_ ? width_ : width_ / 2) * SizeOf(code_.b) * steps;
     Prefetch(next_panel_.As(kU8) + prefetched_.Get(), bytes);
-    prefetched_.Set(prefetched_.Get() + b_.Argument(offsetof(Arguments, prefetch_step)));
+    prefetched_.Set(prefetched_.Get() + b_.Argument(offsetof(Arguments, prefetch_step)) * steps);
   }
 
   std::vector<Value> LoadBiases() const {
