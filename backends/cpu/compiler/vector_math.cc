@@ -87,8 +87,11 @@ Value Sigmoid(const Value& x) {
   return Select(x >= 0, 1.0, small) / (small + 1);
 }
 
-// The upper bound is just high enough to give infinity.
-Value Silu(const Value& x) { return x / (ExpInRange(Min(Max(-x, -87.0), 88.5)) + 1); }
+// The lower bound is just low enough to give infinity.
+Value Silu(const Value& x) {
+  const auto [fraction, biased_exponent] = SplitExp(-Max(Min(x, 87.0), -88.5));
+  return x / MulAdd(fraction, PowerOfTwo(biased_exponent), 1);
+}
 
 Value Erf(const Value& x) {
   const Value a = Min(Abs(x), 4.0);

@@ -75,11 +75,18 @@ class DepthwiseWriter {
     return sums;
   }
 
-  void Finish(std::span<const Variable> sums, const Value& outputs_left, EpilogueWriter::Columns pixel,
+  // Outputs past the end of the row go to the place of its last, which is stored after them.
+  void Finish(std::span<const Variable> sums, const Value& outputs_left, const EpilogueWriter::Columns& pixel,
               const Value& mask) {
     const Value bias = epilogue_.LoadBias(pixel, 0, mask);
-    for (int i = 0; i < kStrip; ++i, pixel = epilogue_.Down(pixel, 1)) {
-      b_.If(outputs_left > i, [&] { epilogue_.Store(sums[i].Get(), bias, pixel, 0, 0, mask); });
+    for (int end = kStrip; end > 0; end -= kSideBySide) {
+      std::vector<Value> results;
+      std::vector<EpilogueWriter::Columns> places;
+      for (int i = std::max(end - kSideBySide, 0); i < end; ++i) {
+        results.push_back(sums[i].Get());
+        places.push_back(epilogue_.Down(pixel, Min(outputs_left - 1, i)));
+      }
+      epilogue_.StoreTogether(results, bias, places, mask);
     }
   }
 

@@ -31,8 +31,9 @@ class EpilogueWriter {
   // Finishes and stores one vector, `offset` columns into the run.
   void Store(const Value& sum, const Value& bias, const Columns& columns, const Value& row, const Value& offset = 0,
              const Value& mask = {}) const;
-  // Finishes the start of each of several runs, which may be the same one. Their instructions are interleaved.
-  void StoreTogether(std::span<const Value> sums, const Value& bias, std::span<const Columns> places) const;
+  // Finishes the start of several runs with interleaved instructions. Of those that share a place, the first stays.
+  void StoreTogether(std::span<const Value> sums, const Value& bias, std::span<const Columns> places,
+                     const Value& mask = {}) const;
   // Finishes the columns from `begin` to `end` of the first row. `sums` holds theirs, in whole vectors.
   void StoreRow(const Pointer& sums, const Value& begin, const Value& end) const;
   void Prefetch(const Columns& columns, const Value& row, const Value& offset) const;

@@ -69,7 +69,7 @@ class MatrixWriter {
       b_.While([&] { return next_row.Get() < b_.end(); },
                [&] {
                  first_row_ = next_row.Get();
-                 const Value rows = HeightFor(b_.end() - first_row_, tile_rows_);
+                 const Value rows = NextHeight(b_.end() - first_row_);
                  rows_on_stack_.Set(rows);
                  SumAnyHeight(rows, tile_rows_);
                  FinishFromStack(rows_on_stack_.Get());
@@ -84,6 +84,13 @@ class MatrixWriter {
 
   static Value HeightFor(const Value& rows_left, int tallest) {
     return tallest == 1 ? 1 : Select(rows_left >= tallest, tallest, HeightFor(rows_left, NextShorter(tallest)));
+  }
+
+  // A tile of one or two rows waits for its own sums, so two halves beat a full tile and such a rest.
+  Value NextHeight(const Value& rows_left) const {
+    const int half = NextShorter(tile_rows_);
+    const Value height = HeightFor(rows_left, tile_rows_);
+    return 2 * half > tile_rows_ ? Select(rows_left == 2 * half, half, height) : height;
   }
 
   std::vector<Pointer> RowsOfA(int rows) {
@@ -143,7 +150,7 @@ class MatrixWriter {
   // The lines that the epilogue will touch are fetched a row at a time, with sums in between: all at once, they would
   // fill the core's queue of misses and stall it.
   void PrefetchResultRow(const Value& b_offset) {
-    const Value row = first_row_ + b_offset / (kUnrolled * width_);
+    const Value row = first_row_ + Cast(Cast(b_offset, kU64) / (kUnrolled * width_), kI64);
     for (int column = 0; column < width_; column += kLineBytes / 4) epilogue_.Prefetch(operands_, row, column);
   }
 
