@@ -57,11 +57,12 @@ void EpilogueWriter::Store(const Value& sum, const Value& bias, const Columns& c
   (at.result + offset).Store(Activate(MulAdd(sum, scale_, bias) + addend), mask);
 }
 
-void EpilogueWriter::StoreTogether(std::span<const Value> sums, const Value& bias,
-                                   std::span<const Columns> places, const Value& mask) const {
+void EpilogueWriter::StoreTogether(std::span<const Value> sums, const Value& bias, std::span<const Columns> places,
+                                   const Value& mask) const {
   const int width = bias.lanes();
   std::vector<Value> inputs(sums.size());
-  for (size_t i = 0; i < sums.size(); ++i) inputs[i] = MulAdd(sums[i], scale_, bias) + places[i].addend.Load(width, mask);
+  for (size_t i = 0; i < sums.size(); ++i)
+    inputs[i] = MulAdd(sums[i], scale_, bias) + places[i].addend.Load(width, mask);
   inputs.resize(std::bit_ceil(inputs.size()), Value(inputs.back()));
   const Value results = Activate(Concat(inputs));
   for (size_t i = sums.size(); i-- > 0;) places[i].result.Store(Slice(results, i * width, width), mask);

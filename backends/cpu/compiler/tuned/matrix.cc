@@ -131,7 +131,8 @@ class MatrixWriter {
         const Value unrolled_end = b_offset.Get() + Select(a_step == 1, depth & -kUnrolled, 0) * width_;
         b_.For(b_offset.Get(), unrolled_end, kUnrolled * width_, [&](const Value& offset) {
           b_.If(offset < prefetch_until, [&] { PrefetchResultRow(offset); });
-          for (int k = 0; k < kUnrolled; ++k) AddOuterProduct(a_rows, a_offset.Get() + k, panel_ + offset + k * width_, sums);
+          for (int k = 0; k < kUnrolled; ++k)
+            AddOuterProduct(a_rows, a_offset.Get() + k, panel_ + offset + k * width_, sums);
           a_offset.Set(a_offset.Get() + kUnrolled);
           PrefetchNextPanel(rows, kUnrolled);
         });
@@ -204,7 +205,8 @@ class MatrixWriter {
         const Value mask = b_.FirstLanes(columns_left_ - column, lanes_);
         const Value bias = epilogue_.LoadBias(operands_, column, mask);
         b_.For(0, rows, [&](const Value& row) {
-          epilogue_.Store((sums_ + row * width_ + column).Load(lanes_), bias, operands_, first_row_ + row, column, mask);
+          epilogue_.Store((sums_ + row * width_ + column).Load(lanes_), bias, operands_, first_row_ + row, column,
+                          mask);
         });
       });
     };
@@ -237,6 +239,7 @@ void Generate(Builder& b, const MatrixRowCode& code) {
   constexpr int kBytesAhead = 2048;
   const int lanes = b.target().float_lanes();
   const int width = code.vectors * lanes;
+  const int row_bytes = width * SizeOf(code.b);
   const EpilogueWriter epilogue(b, offsetof(Arguments, epilogue), code.activation);
   const Pointer a = b.PointerArgument(offsetof(Arguments, a), kF32);
   const Value columns = b.Argument(offsetof(Arguments, columns));
@@ -254,7 +257,8 @@ void Generate(Builder& b, const MatrixRowCode& code) {
       for (int i = 0; i < kRowStreams; ++i) {
         const Pointer b_row = panels[i] + k * width;
         AddOuterProduct({&a, 1}, k, b_row, std::span(sums).subspan(i * code.vectors, code.vectors));
-        Prefetch(b_row.As(kU8) + kBytesAhead, width * SizeOf(code.b));
+        // Streams that take a line at a time go faster when left to the hardware's prefetcher.
+        if (row_bytes > kLineBytes) Prefetch(b_row.As(kU8) + kBytesAhead, row_bytes);
       }
     });
     for (size_t i = 0; i < sums.size(); ++i) (stored + i * lanes).Store(sums[i].Get());
