@@ -33,9 +33,11 @@ OrtEpFactory factory = {
     .GetName = [](const OrtEpFactory*) noexcept { return kProviderName; },
     .GetVendor = [](const OrtEpFactory*) noexcept { return "Upflow"; },
     .GetSupportedDevices = ListDevices,
-    .CreateEp = [](OrtEpFactory*, const OrtHardwareDevice* const*, const OrtKeyValuePairs* const*, size_t,
-                   const OrtSessionOptions* options, const OrtLogger* logger,
-                   OrtEp** out) noexcept { return Guard([&] { *out = new Provider(options, logger); }); },
+    .CreateEp =
+        [](OrtEpFactory*, const OrtHardwareDevice* const*, const OrtKeyValuePairs* const*, size_t,
+           const OrtSessionOptions* options, const OrtLogger* logger, OrtEp** out) noexcept {
+          return Guard([&] { *out = std::make_unique<Provider>(options, logger).release(); });
+        },
     .ReleaseEp = [](OrtEpFactory*, OrtEp* provider) noexcept { delete static_cast<Provider*>(provider); },
     .GetVendorId = [](const OrtEpFactory*) noexcept { return uint32_t{0}; },
     .GetVersion = [](const OrtEpFactory*) noexcept { return uf_version(nullptr, nullptr); },

@@ -97,8 +97,8 @@ Provider::Provider(const OrtSessionOptions* options, const OrtLogger* logger)
     return Guard([&] {
       auto& provider = *static_cast<Provider*>(self);
       provider.Warn();
-      std::vector<std::unique_ptr<FusedNode>> made;
-      for (size_t index = 0; index < count; ++index) made.push_back(provider.Adopt(fused_nodes[index]));
+      std::vector<std::unique_ptr<FusedNode>> made(count);
+      for (size_t index = 0; index < count; ++index) made[index] = provider.Adopt(fused_nodes[index]);
       for (size_t index = 0; index < count; ++index) out[index] = made[index].release();
     });
   };

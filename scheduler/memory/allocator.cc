@@ -104,7 +104,7 @@ Status Allocator::MakeRoom(size_t size) {
     }
     return source_.admit ? source_.admit(size).In("allocating {} bytes on {}", size, source_.name) : Ok();
   };
-  const Status status = check();
+  Status status = check();
   if (status.ok() || idle_.empty()) return status;
   TrimLocked();
   return check();

@@ -21,7 +21,9 @@ Device* SpaceOf(const Step& step) { return step.device != nullptr ? step.device-
 
 template <class Key>
 void SortStably(std::vector<StepId>& steps, const Key& key_of) {
-  std::ranges::stable_sort(steps, {}, key_of);
+  std::multimap<decltype(key_of(StepId())), StepId> by_key;
+  for (const StepId step : steps) by_key.emplace(key_of(step), step);
+  std::ranges::transform(by_key, steps.begin(), [](const auto& entry) { return entry.second; });
 }
 
 std::vector<StepId> DepthFirstOrder(const Plan& plan) {
