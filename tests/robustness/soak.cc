@@ -166,7 +166,7 @@ int Soak(const std::string& device_name, int runs) {
   const auto count = [&](int32_t code) { return tally.by_outcome[code].load(); };
   fmt::print(
       "{}: {} shapes in {:.1f} s; {} right, {} cancelled, {} timed out, {} bad indices refused, {} faults; memory {}\n",
-      device_name, std::ranges::count(tally.shapes, true),
+      device_name, std::count(tally.shapes.begin(), tally.shapes.end(), true),
       std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count(), count(UF_OK),
       count(UF_CANCELLED), count(UF_TIMED_OUT), count(UF_OUT_OF_RANGE), tally.faults.load(),
       is_flat ? "is flat" : "GROWS");
