@@ -25,7 +25,7 @@ PACKAGING_PACKAGES := file git libprotobuf-dev
 NEON_PACKAGES := gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
 RAY_PACKAGES := iproute2 util-linux
 LINT_PACKAGES := git clang-format-22 clang-tidy-22
-FUZZ_PACKAGES := clang-22 libclang-rt-22-dev
+FUZZ_PACKAGES := clang-22 libclang-rt-22-dev llvm-22
 
 LIGHT_PYTHON := $(or $(VENV),$(CACHE)/venv/test)/bin/python
 HEAVY_PYTHON := $(or $(VENV),$(CACHE)/venv/models)/bin/python

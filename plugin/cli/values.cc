@@ -44,6 +44,7 @@ std::string Statistics(const std::vector<double>& values) {
 }
 
 std::string Elements(const uf::Tensor& tensor) {
+  if (tensor.Describe().size == 0) return "[]";  // Its other extents may be too large for a wider type.
   const int32_t dtype = tensor.Describe().dtype;
   if (dtype == UF_STRING) {
     const std::vector<std::string> texts = Strings(tensor);

@@ -1,7 +1,6 @@
 #include "scheduler/precompiled/sections.h"
 
 #include <bit>
-#include <cstring>
 #include <vector>
 
 #include "scheduler/cache/whole_file.h"
@@ -50,7 +49,7 @@ template <class Header>
 Result<Header> TakeHeader(std::string_view& rest) {
   UF_ASSIGN_OR_RETURN(const std::string_view bytes, Take(rest, sizeof(Header)));
   Header header;
-  std::memcpy(&header, bytes.data(), sizeof header);
+  bytes.copy(reinterpret_cast<char*>(&header), sizeof header);
   return header;
 }
 

@@ -24,7 +24,7 @@ constexpr int kRounds = 10;
 constexpr int kMostRows = 40;
 constexpr int kMostDepth = 25;  // 40 times 25 shapes.
 constexpr int kWidth = 24;
-// Of the last round over the largest of the first three. The records of recent shapes make it vary a little.
+// Of the last round over the largest of the first three.
 constexpr double kMostGrowth = 1.1;
 
 // y = relu(a b)[rows] + 1. The first is replayed when its shapes repeat; the second has control flow.
@@ -118,6 +118,39 @@ void Work(const std::vector<uf::Model>& models, uint32_t seed, int runs, Tally& 
   }
 }
 
+// Holds each run before its first kernel until all have come that far, or would have if the device let them overlap.
+struct Meeting {
+  static int32_t Attend(void* data) {
+    auto& self = *static_cast<Meeting*>(data);
+    if (self.has_arrived.exchange(true)) return 0;
+    ++self.arrivals;
+    const auto deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds(50);
+    while (self.arrivals < kThreads && std::chrono::steady_clock::now() < deadline) std::this_thread::yield();
+    return 0;
+  }
+
+  std::atomic<int>& arrivals;
+  std::atomic<bool> has_arrived = false;
+};
+
+// A model keeps records of the latest shapes for each run that has overlapped others. This fills all of them with the
+// same shapes, so that what is measured next does not depend on how the threads happened to meet.
+void FillRecords(const uf::Model& model) {
+  constexpr int kRecords = 16;
+  for (int run = 0; run < 2 * kRecords; ++run) {
+    std::atomic<int> arrivals = 0;
+    std::vector<std::jthread> threads(kThreads);
+    for (std::jthread& thread : threads) {
+      thread = std::jthread([&] {
+        std::mt19937 random;
+        Meeting meeting{arrivals};
+        model.Run(Problem(kMostRows - run / 2, kMostDepth, random).Inputs(),
+                  {.should_cancel = Meeting::Attend, .cancel_user_data = &meeting});
+      });
+    }
+  }
+}
+
 // In KiB, with the heap's free pages given back: which of them malloc keeps depends on how the threads met.
 struct Footprint {
   Footprint() {
@@ -158,6 +191,7 @@ int Soak(const std::string& device_name, int runs) {
       threads[index] = std::jthread([&, index] { Work(models, round * kThreads + index, runs_each, tally); });
     }
     threads.clear();
+    std::ranges::for_each(models, FillRecords);
     const Footprint& now = rounds.emplace_back();
     fmt::print("{:8} {:14} {:10} {:12}\n", (round + 1) * runs_each * kThreads, now.resident, now.heap, now.descriptors);
   }

@@ -22,7 +22,15 @@ import upflow
 from upflow.ray.data import Predictor
 from upflow.ray.serve import Deployment
 
-MODEL = DIGITS / "model.onnx"
+
+def digits_for_any_batch() -> bytes:
+    digits = onnx.load(DIGITS / "model.onnx")
+    for port in (*digits.graph.input, *digits.graph.output):
+        port.type.tensor_type.shape.dim[0].dim_param = "batch"
+    return digits.SerializeToString()
+
+
+MODEL = digits_for_any_batch()
 IMAGES = np.random.default_rng(0).random((64, 1, 8, 8))
 # The batch is full, and so runs, long before this.
 UNTIL_FULL = {"batch_wait_timeout_s": 600}
@@ -30,7 +38,7 @@ UNTIL_FULL = {"batch_wait_timeout_s": 600}
 
 def test_the_examples_in_the_docs_run(tmp_path):
     """First, since it starts a Ray of its own."""
-    (tmp_path / "model.onnx").symlink_to(MODEL)
+    (tmp_path / "model.onnx").write_bytes(MODEL)
     blocks = re.findall(r"```python run-by=\S+test_ray\.py\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
     assert blocks
     (tmp_path / "example.py").write_text("".join(blocks))
@@ -63,11 +71,11 @@ def test_two_workers_predict_a_dataset(cluster, expected):
         def __call__(self, batch):
             return super().__call__(batch) | {"worker": [os.getpid()] * len(batch["row"])}
 
-    [output] = [port.name for port in onnx.load(MODEL).graph.output]
+    [output] = [port.name for port in onnx.load_from_string(MODEL).graph.output]
     rows = [{"row": row, "image": image} for row, image in enumerate(IMAGES)]
     predicted = ray.data.from_items(rows, override_num_blocks=16).map_batches(
         Witness,
-        fn_constructor_args=[ray.put(MODEL.read_bytes())],
+        fn_constructor_args=[ray.put(MODEL)],
         batch_size=4,
         compute=ray.data.ActorPoolStrategy(size=2),
     )
