@@ -48,6 +48,8 @@ Result<proto::FunctionProto> BodyOfSchema(const proto::OpSchema& schema, const p
   return body;
 } catch (const std::runtime_error& error) {
   return InvalidModel("{}", error.what());
+} catch (const std::logic_error& error) {
+  return InvalidModel("{}", error.what());
 }
 
 Result<proto::FunctionProto> BodyOfMicrosoftOp(const MicrosoftOp& op, const proto::NodeProto& call,
