@@ -1,6 +1,7 @@
 #include "graph/onnx/importer.h"
 
 #include <algorithm>
+#include <memory_resource>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -36,7 +37,8 @@ struct Scope {
   const Scope* outer = nullptr;
   int depth = 0;
   std::string prefix;  // Tells apart the nodes and values of different calls.
-  std::unordered_map<std::string_view, ValueId> names;
+  std::pmr::monotonic_buffer_resource memory;
+  std::pmr::unordered_map<std::string_view, ValueId> names{&memory};
 
   Result<ValueId> Find(std::string_view name) const {
     if (name.empty()) return kNoValue;
@@ -67,6 +69,10 @@ class Importer {
   Importer(Model& model, Graph& graph) : model_(model), graph_(graph) {}
 
   Status ImportMain(const proto::GraphProto& message, Scope& scope) {
+    const size_t values = static_cast<size_t>(message.initializer_size()) + message.input_size() + message.node_size();
+    scope.names.reserve(values);
+    graph_.values.reserve(values);
+    graph_.nodes.reserve(message.node_size());
     UF_RETURN_IF_ERROR(AddInitializers(message, scope));
     std::unordered_map<std::string, Dim> symbols;
     for (const proto::ValueInfoProto* input : TrueInputs(message)) {

@@ -1,5 +1,6 @@
 #include "graph/onnx/node_order.h"
 
+#include <memory_resource>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -53,7 +54,8 @@ std::vector<std::string_view> CapturedNames(const proto::NodeProto& node) {
 }
 
 Result<std::vector<const proto::NodeProto*>> SortNodes(const Repeated<proto::NodeProto>& nodes) {
-  std::unordered_map<std::string_view, int> producers(nodes.size());
+  std::pmr::monotonic_buffer_resource memory;
+  std::pmr::unordered_map<std::string_view, int> producers(nodes.size(), &memory);
   for (int i = 0; i < nodes.size(); ++i) {
     for (const std::string& name : nodes[i].output()) {
       if (!name.empty()) producers.emplace(name, i);

@@ -5,7 +5,6 @@
 #include "graph/ops/dims.h"
 #include "graph/ops/op.h"
 #include "graph/ops/rule.h"
-#include "graph/passes/keys.h"
 
 namespace upflow::passes {
 namespace {
@@ -18,15 +17,18 @@ constexpr int kDeepestRule = 8;
 }  // namespace
 
 Rewriter::Rewriter(Graph& graph, Folder& folder, std::span<const Rule> rules, Options options)
-    : graph_(graph), folder_(folder), rules_(rules), options_(options), states_(graph.values.size()) {
+    : graph_(graph),
+      folder_(folder),
+      rules_(rules),
+      options_(options),
+      states_(graph.values.size()),
+      nodes_by_key_(graph.nodes.size()) {
   for (const Node& node : graph.nodes) CountReads(node, +1);
   for (const Port& output : graph.outputs) ++states_[output.value].uses;
   for (const Port& input : graph.inputs) NoteSymbols(input.value);
   for (ValueId value = 0; value < std::ssize(graph.values); ++value) {
     const Tensor* constant = graph.constant(value);
-    if (std::string key = constant != nullptr ? KeyOf(*constant) : ""; !key.empty()) {
-      Replace(value, constants_by_key_.try_emplace(std::move(key), value).first->second);
-    }
+    if (constant != nullptr) Replace(value, constants_by_key_.FindOrAdd(KeyOf(*constant), value));
   }
 }
 
@@ -65,11 +67,11 @@ std::vector<ValueId> Rewriter::Lower(const Node& node) {
     const ValueId dims = node.Is("Dims", kUpflowDomain) ? kNoValue : EmitContents(type);
     if (dims != kNoValue) return {dims};
   }
-  std::string key = KeyOf(node);
-  if (const auto same = nodes_by_key_.find(key); same != nodes_by_key_.end()) return same->second->outputs;
+  const std::string key = KeyOf(node);
+  if (const std::optional<const Node*> same = nodes_by_key_.Find(key)) return (*same)->outputs;
   if (std::optional<std::vector<ValueId>> constants = Fold(node)) return *std::move(constants);
   if (const ValueId rewritten = ApplyRules(node); rewritten != kNoValue) return {rewritten};
-  return Keep(node, std::move(key));
+  return Keep(node, key);
 }
 
 std::optional<std::vector<ValueId>> Rewriter::Fold(const Node& node) {
@@ -102,9 +104,9 @@ ValueId Rewriter::ApplyRules(const Node& node) {
   return kNoValue;
 }
 
-std::vector<ValueId> Rewriter::Keep(const Node& node, std::string key) {
+std::vector<ValueId> Rewriter::Keep(const Node& node, std::string_view key) {
   const Node& kept = kept_.emplace_back(node);
-  if (!key.empty()) nodes_by_key_.emplace(std::move(key), &kept);
+  nodes_by_key_.FindOrAdd(key, &kept);
   CountReads(kept, +1);
   states_[kept.outputs[0]].producer = &kept;
   for (const ValueId output : kept.outputs) {
@@ -166,11 +168,10 @@ ValueId Rewriter::EmitTranspose(ValueId data, std::vector<int64_t> perm) {
 }
 
 ValueId Rewriter::AddConstant(Tensor tensor) {
-  std::string key = KeyOf(tensor);
-  if (const auto same = constants_by_key_.find(key); same != constants_by_key_.end()) return same->second;
+  const std::string key = KeyOf(tensor);
+  if (const std::optional<ValueId> same = constants_by_key_.Find(key)) return *same;
   const ValueId value = AddValue({.name = current_name_, .type = TypeOf(tensor), .constant = std::move(tensor)});
-  if (!key.empty()) constants_by_key_.emplace(std::move(key), value);
-  return value;
+  return constants_by_key_.FindOrAdd(key, value);
 }
 
 ValueId Rewriter::AddValue(Value value) {

@@ -12,6 +12,7 @@
 #include "graph/base/status.h"
 #include "graph/ir/graph.h"
 #include "graph/passes/folding.h"
+#include "graph/passes/keys.h"
 
 namespace upflow::passes {
 
@@ -90,7 +91,7 @@ class Rewriter {
   std::vector<ValueId> Lower(const Node& node);
   std::optional<std::vector<ValueId>> Fold(const Node& node);
   ValueId ApplyRules(const Node& node);
-  std::vector<ValueId> Keep(const Node& node, std::string key);
+  std::vector<ValueId> Keep(const Node& node, std::string_view key);
   ValueId EmitContents(const Type& type);
   ValueId EmitShape(const Shape& shape);
 
@@ -109,8 +110,8 @@ class Rewriter {
   int rule_depth_ = 0;
   std::deque<Node> kept_;
   std::vector<ValueState> states_;
-  std::unordered_map<std::string, const Node*> nodes_by_key_;
-  std::unordered_map<std::string, ValueId> constants_by_key_;
+  KeyMap<const Node*> nodes_by_key_;
+  KeyMap<ValueId> constants_by_key_;
   std::unordered_map<SymbolId, SymbolSource> symbol_sources_;
 };
 

@@ -116,16 +116,16 @@ Result<std::unique_ptr<const Plan>> PlanCache::Restore(std::string_view entry) c
 
 void PlanCache::Save(const Plan& plan, const Decisions& decisions,
                      const std::vector<std::string>& external_locations) const {
-  if (!key_ || decisions.has_unfused || plan.blocks_on != nullptr) return;
-  SavedPlan saved{.roles = decisions.placement.roles,
-                  .groups = decisions.placement.groups,
-                  .fallbacks = decisions.placement.fallbacks,
-                  .kernels = decisions.kernels};
+  if (!key_ || decisions.has_unfused || plan.blocks_on != nullptr || !IsSerializable(plan.graph)) return;
+  SavedPlan saved{.kernels = decisions.kernels};
   const std::vector<std::string_view> parts = LayOutWeights(plan, decisions, saved);
   size_t size = 0;
   for (const std::string_view part : parts) size += part.size();
   if (size < kLeastWeights || size > plan.runtime().options().cache_limit) return;
 
+  saved.roles = decisions.placement.roles;
+  saved.groups = decisions.placement.groups;
+  saved.fallbacks = decisions.placement.fallbacks;
   saved.graph = plan.graph;
   for (const ValueId released : decisions.released_constants) {
     Value& value = saved.graph.values[released];
@@ -133,7 +133,7 @@ void PlanCache::Save(const Plan& plan, const Decisions& decisions,
   }
   for (const Group& group : saved.groups) saved.group_devices.push_back(group.device->name());
   // A file that changed during the load may not be what the plan was made from.
-  if (!Serialize(saved) || KeyOfModel() != key_) return;
+  if (KeyOfModel() != key_) return;
   for (const std::string& location : external_locations) {
     struct stat facts{};
     const std::optional<Digest> digest = DigestOfFile(source_.PathOfExternal(location), cache_);
@@ -144,7 +144,7 @@ void PlanCache::Save(const Plan& plan, const Decisions& decisions,
   const std::optional<Digest> weights_file = DigestOfFile(cache_.OpenFile(KeyOfWeights(*key_)), cache_);
   if (!weights_file) return;
   saved.weights_file = *weights_file;
-  cache_.Write(*key_, *Serialize(saved));
+  if (const std::optional<std::string> entry = Serialize(saved)) cache_.Write(*key_, *entry);
   cache_.Evict();
 }
 

@@ -1,5 +1,6 @@
 #include "scheduler/cache/saved_plan.h"
 
+#include <algorithm>
 #include <type_traits>
 
 namespace upflow {
@@ -72,11 +73,11 @@ class Archive {
   }
 
   void Field(Dim& dim) {
-    std::vector<int64_t> words;
-    if (!is_reading_) dim.Encode(words);
-    Field(words);
-    std::span<const int64_t> unread(words);
+    words_.clear();
+    if (!is_reading_) dim.Encode(words_);
+    Field(words_);
     if (!is_reading_) return;
+    std::span<const int64_t> unread(words_);
     const std::optional<Dim> decoded = Dim::Decode(unread);
     if (!decoded) return Fail();
     dim = *decoded;
@@ -140,9 +141,25 @@ class Archive {
   bool is_complete_ = true;
   std::string_view unread_;
   std::string written_;
+  std::vector<int64_t> words_;  // Of one Dim at a time.
 };
 
 }  // namespace
+
+bool IsSerializable(const Graph& graph) {
+  const auto holds_strings = [](const Tensor* tensor) {
+    return tensor != nullptr && tensor->dtype() == DType::kString;
+  };
+  for (const Node& node : graph.nodes) {
+    for (const Attributes::Entry& entry : node.attributes.entries()) {
+      if (std::holds_alternative<std::shared_ptr<const Graph>>(entry.value)) return false;
+      if (holds_strings(std::get_if<Tensor>(&entry.value))) return false;
+    }
+  }
+  const auto is_text = [&](const std::optional<Tensor>& tensor) { return tensor && holds_strings(&*tensor); };
+  return std::ranges::none_of(graph.values, is_text, &Value::constant) &&
+         std::ranges::none_of(graph.inputs, is_text, &Port::default_value);
+}
 
 std::optional<std::string> Serialize(SavedPlan& plan) {
   Archive archive;

@@ -31,7 +31,9 @@ struct SavedPlan {
   std::vector<Extent> weights;  // In the order of Lowering::constants.
 };
 
-// Nothing if the graph has bodies or string constants.
+// Not if it has bodies or string constants.
+bool IsSerializable(const Graph& graph);
+// Nothing unless the graph is serializable.
 std::optional<std::string> Serialize(SavedPlan& plan);
 // Checks the encoding, not the meaning: the cache key and the entry's digest ensure that this very library wrote it.
 Result<SavedPlan> Deserialize(std::string_view bytes);

@@ -1,5 +1,6 @@
 #include "scheduler/device/encoded_graph.h"
 
+#include <memory>
 #include <span>
 
 namespace upflow {
@@ -67,10 +68,24 @@ ufb_tensor EncodeHostTensor(const Tensor& tensor) {
 }
 
 template <class T>
-const T* EncodedGraph::Keep(std::vector<T> items) {
-  auto kept = std::make_shared<std::vector<T>>(std::move(items));
-  kept_.push_back(kept);
-  return kept->data();
+const T* EncodedGraph::Keep(const T& item) {
+  return std::pmr::polymorphic_allocator<>(&memory_).new_object<T>(item);
+}
+
+template <class T>
+const T* EncodedGraph::KeepAll(const std::vector<T>& items) {
+  if (items.empty()) return nullptr;
+  T* kept = std::pmr::polymorphic_allocator<T>(&memory_).allocate(items.size());
+  std::uninitialized_copy(items.begin(), items.end(), kept);
+  return kept;
+}
+
+int64_t EncodedGraph::NumberOf(const Dim& extent) {
+  if (extent.is_static()) return extent.value();
+  std::vector<int64_t> words;
+  extent.Encode(words);
+  const int64_t next = -1 - std::ssize(extent_numbers_);
+  return extent_numbers_.try_emplace({words.begin(), words.end()}, next).first->second;
 }
 
 const ufb_value& EncodedGraph::AddValue(const Type& type, const Tensor* constant, uint32_t flags, uint32_t uses,
@@ -78,27 +93,22 @@ const ufb_value& EncodedGraph::AddValue(const Type& type, const Tensor* constant
   ufb_tensor tensor{.rank = -1, .dtype = type.kind == Kind::kTensor ? static_cast<int32_t>(type.dtype) : 0};
   if (type.kind == Kind::kTensor && type.shape) {
     Extents dims;
-    for (const Dim& dim : *type.shape) {
-      std::vector<int64_t> words;
-      if (!dim.is_static()) dim.Encode(words);
-      const int64_t next = -1 - std::ssize(extent_numbers_);
-      dims.push_back(dim.is_static() ? dim.value() : extent_numbers_.emplace(std::move(words), next).first->second);
-    }
+    for (const Dim& dim : *type.shape) dims.push_back(NumberOf(dim));
     tensor.rank = static_cast<int32_t>(dims.size());
-    tensor.dims = Keep(std::move(dims));
+    tensor.dims = KeepAll(dims);
   }
   if (constant != nullptr) tensor.host_data = EncodeHostTensor(*constant).host_data;
-  values_.push_back(Keep<ufb_value>({{.struct_size = sizeof(ufb_value),
-                                      .tensor = tensor,
-                                      .flags = flags,
-                                      .uses = uses,
-                                      .layout = static_cast<int32_t>(layout)}}));
+  values_.push_back(Keep(ufb_value{.struct_size = sizeof(ufb_value),
+                                   .tensor = tensor,
+                                   .flags = flags,
+                                   .uses = uses,
+                                   .layout = static_cast<int32_t>(layout)}));
   return *values_.back();
 }
 
 void EncodedGraph::AddAttribute(const Attributes::Entry& entry, std::vector<const ufb_attribute*>& list) {
   const auto add = [&](int32_t kind, const void* items, size_t count) {
-    list.push_back(Keep<ufb_attribute>({{sizeof(ufb_attribute), entry.name.c_str(), kind, items, count}}));
+    list.push_back(Keep(ufb_attribute{sizeof(ufb_attribute), entry.name.c_str(), kind, items, count}));
   };
   const Attribute* value = &entry.value;
   if (const auto* number = std::get_if<int64_t>(value)) add(UFB_ATTRIBUTE_INT, number, 1);
@@ -107,19 +117,19 @@ void EncodedGraph::AddAttribute(const Attributes::Entry& entry, std::vector<cons
   if (const auto* reals = std::get_if<std::vector<float>>(value))
     add(UFB_ATTRIBUTE_FLOATS, reals->data(), reals->size());
   if (const auto* tensor = std::get_if<Tensor>(value)) {
-    add(UFB_ATTRIBUTE_TENSOR, Keep<ufb_tensor>({EncodeHostTensor(*tensor)}), 1);
+    add(UFB_ATTRIBUTE_TENSOR, Keep(EncodeHostTensor(*tensor)), 1);
   }
   if (const auto* text = std::get_if<std::string>(value)) {
-    add(UFB_ATTRIBUTE_STRING, Keep<ufb_string>({EncodeString(*text)}), 1);
+    add(UFB_ATTRIBUTE_STRING, Keep(EncodeString(*text)), 1);
   }
   if (const auto* texts = std::get_if<std::vector<std::string>>(value)) {
     std::vector<ufb_string> encoded;
     for (const std::string& text : *texts) encoded.push_back(EncodeString(text));
-    add(UFB_ATTRIBUTE_STRINGS, Keep(std::move(encoded)), texts->size());
+    add(UFB_ATTRIBUTE_STRINGS, KeepAll(encoded), texts->size());
   }
 }
 
-void EncodedGraph::AddNode(const Node& node, std::vector<ValueId> inputs, std::vector<ValueId> outputs,
+void EncodedGraph::AddNode(const Node& node, const std::vector<ValueId>& inputs, const std::vector<ValueId>& outputs,
                            uint32_t flags) {
   std::vector<const ufb_attribute*> attributes;
   for (const Attributes::Entry& entry : node.attributes.entries()) AddAttribute(entry, attributes);
@@ -131,10 +141,10 @@ void EncodedGraph::AddNode(const Node& node, std::vector<ValueId> inputs, std::v
                    .input_count = inputs.size(),
                    .output_count = outputs.size(),
                    .attribute_count = attributes.size()};
-  encoded.inputs = Keep(std::move(inputs));
-  encoded.outputs = Keep(std::move(outputs));
-  encoded.attributes = Keep(std::move(attributes));
-  nodes_.push_back(Keep<ufb_node>({encoded}));
+  encoded.inputs = KeepAll(inputs);
+  encoded.outputs = KeepAll(outputs);
+  encoded.attributes = KeepAll(attributes);
+  nodes_.push_back(Keep(encoded));
 }
 
 ufb_graph EncodedGraph::View() const {

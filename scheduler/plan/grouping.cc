@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <map>
+#include <tuple>
 
 namespace upflow {
 namespace {
@@ -21,9 +22,11 @@ Device* SpaceOf(const Step& step) { return step.device != nullptr ? step.device-
 
 template <class Key>
 void SortStably(std::vector<StepId>& steps, const Key& key_of) {
-  std::multimap<decltype(key_of(StepId())), StepId> by_key;
-  for (const StepId step : steps) by_key.emplace(key_of(step), step);
-  std::ranges::transform(by_key, steps.begin(), [](const auto& entry) { return entry.second; });
+  std::vector<std::tuple<decltype(key_of(StepId())), size_t, StepId>> keyed;
+  keyed.reserve(steps.size());
+  for (const StepId step : steps) keyed.emplace_back(key_of(step), keyed.size(), step);
+  std::ranges::sort(keyed);
+  std::ranges::transform(keyed, steps.begin(), [](const auto& entry) { return std::get<2>(entry); });
 }
 
 std::vector<StepId> DepthFirstOrder(const Plan& plan) {

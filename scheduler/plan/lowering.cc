@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <functional>
 #include <map>
+#include <memory_resource>
 #include <queue>
 #include <ranges>
 #include <tuple>
@@ -95,6 +96,7 @@ class Lowerer {
       }
     }
     UF_ASSIGN_OR_RETURN(const std::vector<NodeId> order, OrderOfLeaders(graph_, use_def_, leader));
+    plan_.steps.reserve(order.size());
     for (const NodeId id : order) {
       const NodeRole role = placement_.roles[id];
       if (group_of[id] != kNoGroup) {
@@ -151,9 +153,9 @@ class Lowerer {
       return values;
     };
     for (const NodeId id : group.nodes) {
-      UF_ASSIGN_OR_RETURN(std::vector<ValueId> inputs, localise(graph_.nodes[id].inputs, false));
-      UF_ASSIGN_OR_RETURN(std::vector<ValueId> outputs, localise(graph_.nodes[id].outputs, true));
-      spec->AddNode(graph_.nodes[id], std::move(inputs), std::move(outputs));
+      UF_ASSIGN_OR_RETURN(const std::vector<ValueId> inputs, localise(graph_.nodes[id].inputs, false));
+      UF_ASSIGN_OR_RETURN(const std::vector<ValueId> outputs, localise(graph_.nodes[id].outputs, true));
+      spec->AddNode(graph_.nodes[id], inputs, outputs);
     }
     AddKernel(std::move(step), std::move(spec), index);
     for (const int32_t operand : packed) {
@@ -363,7 +365,8 @@ class Lowerer {
   const Graph& graph_;
   const UseDef use_def_;
   std::vector<Origin> origins_;  // By value.
-  std::map<std::tuple<ValueId, Device*, Layout>, SlotId> forms_;
+  std::pmr::monotonic_buffer_resource memory_;
+  std::pmr::map<std::tuple<ValueId, Device*, Layout>, SlotId> forms_{&memory_};
   Lowering result_;
 };
 

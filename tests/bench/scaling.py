@@ -1,5 +1,6 @@
 """How the time to load a graph and run it once grows with its nodes, for several forms of graph."""
 
+import statistics
 from collections.abc import Callable
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from onnx import helper, numpy_helper
 SMALL, LARGE = 2_000, 20_000
 MOST_GROWTH = 12
 ROUNDS = 7
-WIDTH = 16
+WIDTH = 32  # Where layers have weights of their own, both sizes then have enough for their plans to be written.
 
 
 class Builder:
@@ -88,11 +89,19 @@ def first_result_ms(model: Path) -> float:
     return Upflow().json("bench", model, "--device", "cpu", "--seconds", 0)["first_result_ms"]
 
 
+def one_round(small: Path, large: Path) -> tuple[float, float]:
+    """Both sizes get about the same time, or the short runs would fit into the machine's quiet moments more often."""
+    before = [first_result_ms(small) for _ in range(LARGE // SMALL // 2)]
+    large_ms = first_result_ms(large)
+    return statistics.mean(before + [first_result_ms(small) for _ in before]), large_ms
+
+
 def scaling(scratch: Path) -> bool:
+    """Reports the round whose growth is the median."""
     met = True
     for form in FORMS:
         models = [save(form, nodes, scratch) for nodes in (SMALL, LARGE)]
-        small, large = map(min, zip(*([first_result_ms(model) for model in models] for _ in range(ROUNDS))))
+        small, large = sorted((one_round(*models) for _ in range(ROUNDS)), key=lambda ms: ms[1] / ms[0])[ROUNDS // 2]
         growth = large / small
         met &= growth <= MOST_GROWTH
         print(
