@@ -62,6 +62,7 @@ void Accesses::Order(const std::shared_ptr<Task>& task) const {
     owner.writer_ = task;
     owner.was_ever_written_ = true;
   }
+  if (!makes.empty()) task->AdoptMemoryOf(makes.front());
   for (const FuturePtr& future : makes) {
     future->maker_ = future->writer_ = task;
     future->was_ever_written_ = true;

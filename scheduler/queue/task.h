@@ -25,6 +25,9 @@ class Task {
   void Follow(std::shared_ptr<Task> other) { earlier_.push_back({std::move(other), false}); }
   // For a task that no call waits for: a fork must notice it, and an exit cancels it.
   void MarkAsBackground();
+  // Lets the object end as usual, but has its memory freed with this task's, which the submitting thread mostly does.
+  // If the queue's thread freed it, the two would fight over malloc's lock.
+  void AdoptMemoryOf(std::weak_ptr<void> object) { adopted_ = std::move(object); }
 
   // Whoever took the task from its queue calls one of these. Run() blocks until the earlier tasks have ended.
   void Run();
@@ -47,6 +50,7 @@ class Task {
   Work work_;
   OnEnd on_end_;
   std::vector<Earlier> earlier_;
+  std::weak_ptr<void> adopted_;
   Status status_;
   bool was_cancelled_ = false;
   std::atomic<int> ended_;
