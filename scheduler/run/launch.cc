@@ -1,5 +1,7 @@
 #include "scheduler/run/launch.h"
 
+#include <algorithm>
+
 #include "scheduler/host/clock.h"
 
 namespace upflow {
@@ -63,6 +65,22 @@ Status LaunchCopy(const Frame& frame, const Step& step, const Lane& lane) {
   return step.read_at_once ? lane.stream.Synchronize() : Ok();
 }
 
+// A kernel that only picks elements of an operand, such as rows of an embedding table, touches no more than those.
+size_t BytesTouched(const Frame& frame, const Step& step, const KernelOperand& operand) {
+  const size_t whole = frame.record->sizes[frame.record->roots[operand.slot]];
+  if (operand.is_output) return whole;
+  size_t picked = 0;
+  for (const NodeId id : step.nodes) {
+    const Node& node = frame.plan.graph.nodes[id];
+    if (std::ranges::count(node.inputs, operand.value) == 0) continue;
+    const bool picks = node.Is("Gather") || node.Is("GatherElements") || node.Is("GatherND") || node.Is("Slice");
+    if (!picks || node.inputs[0] != operand.value) return whole;
+    const Type& result = frame.TypeOf(node.outputs[0]);
+    picked += CountOf(StaticExtents(*result.shape).value_or(Extents())) * SizeOf(result.dtype);
+  }
+  return step.nodes.empty() ? whole : std::min(whole, picked);
+}
+
 ProfileEntry Describe(const Frame& frame, const Step& step) {
   const Graph& graph = frame.plan.graph;
   ProfileEntry entry{.node = frame.plan.NameOf(step),
@@ -80,7 +98,7 @@ ProfileEntry Describe(const Frame& frame, const Step& step) {
     entry.flops += EstimateFlops(graph.nodes[id], views, extents_of(graph.nodes[id].outputs[0]));
   }
   for (const KernelOperand& operand : step.operands) {
-    if (operand.slot != kNoSlot) entry.bytes += frame.record->sizes[frame.record->roots[operand.slot]];
+    if (operand.slot != kNoSlot) entry.bytes += BytesTouched(frame, step, operand);
   }
   if (step.kind == StepKind::kCopy) entry.bytes = frame.record->sizes[step.outputs[0]];
   return entry;

@@ -51,6 +51,12 @@ def test_profile_counts_the_work_of_a_made_up_shape(upflow, write_model, tmp_pat
     assert (span["name"], span["dur"]) == ("MatMul", kernel["duration_us"])
 
 
+def test_profile_counts_only_the_rows_that_a_lookup_reads(upflow, write_model):
+    model = write_model("(float[1000, 8] table, int64[3] rows) => (float[3, 8] y) { y = Gather(table, rows) }")
+    [kernel] = upflow.json("profile", model, "--device", "cpu", "--seconds", 0)["kernels"]
+    assert kernel["gb_per_s"] * kernel["duration_us"] * 1e3 == pytest.approx(2 * 4 * 3 * 8 + 8 * 3)
+
+
 def test_inspect_shows_ports_and_placement(upflow):
     arguments = ("inspect", MODEL, "--device", "cpu", "--place", "softmax=ascend-emu")
     graphs = upflow.json(*arguments)["kernel_graphs"]
