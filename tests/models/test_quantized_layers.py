@@ -1,14 +1,15 @@
 """The int8 MiniLM, a layer at a time.
 
-Run whole, it is chaotic: one byte that rounds the other way can move the output by 13%. Here each layer starts from ONNX
-Runtime's bytes, so float32's tolerance applies.
+Run whole, it is chaotic: one byte that rounds the other way can move the output by 13%. Here each layer starts from
+ONNX Runtime's bytes, so float32's tolerance applies.
 """
 
 import catalog
 import numpy as np
 import onnx
-import upflow
 from test_models import FLOAT32_TOLERANCE, published
+
+import upflow
 
 
 def with_bytes_as_outputs(model):
