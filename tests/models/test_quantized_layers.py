@@ -18,12 +18,12 @@ def with_bytes_as_outputs(model):
     return names
 
 
-def read_bytes_from_inputs(model, ranks):
+def read_bytes_from_inputs(model, names):
     for node in model.graph.node:
-        node.input[:] = [f"given/{name}" if name in ranks else name for name in node.input]
-    for name, rank in ranks.items():
+        node.input[:] = [f"given/{name}" if name in names else name for name in node.input]
+    for name in names:
         model.graph.input.append(
-            onnx.helper.make_tensor_value_info(f"given/{name}", onnx.TensorProto.UINT8, [None] * rank)
+            onnx.helper.make_tensor_value_info(f"given/{name}", onnx.TensorProto.UINT8, [None] * 3)
         )
 
 
@@ -34,7 +34,7 @@ def test_each_layer_matches_onnx_runtime(tmp_path):
     assert len(names) == 24
     onnx.save(model, tmp_path / "model.onnx")
     theirs = catalog.open_session(tmp_path / "model.onnx", optimize=False)
-    read_bytes_from_inputs(model, dict.fromkeys(names, 3))
+    read_bytes_from_inputs(model, names)
     ours = upflow.InferenceSession(model, device="cpu", fallback=False)
 
     for data in sorted(folder.glob("test_data_set_*")):
