@@ -147,9 +147,14 @@ Result<Types> InferNonZero(const InferContext& context) {
 }
 
 constexpr OpDef kOps[] = {
-    {.name = "Gather", .min_inputs = 2, .max_inputs = 2, .infer = InferGather},
-    {.name = "GatherElements", .since_opset = 11, .min_inputs = 2, .max_inputs = 2, .infer = InferGatherElements},
-    {.name = "GatherND", .since_opset = 11, .min_inputs = 2, .max_inputs = 2, .infer = InferGatherNd},
+    {.name = "Gather", .min_inputs = 2, .max_inputs = 2, .traits = kPicks, .infer = InferGather},
+    {.name = "GatherElements",
+     .since_opset = 11,
+     .min_inputs = 2,
+     .max_inputs = 2,
+     .traits = kPicks,
+     .infer = InferGatherElements},
+    {.name = "GatherND", .since_opset = 11, .min_inputs = 2, .max_inputs = 2, .traits = kPicks, .infer = InferGatherNd},
     {.name = "NonZero", .since_opset = 9, .traits = kDataDependent, .infer = InferNonZero},
     {.name = "OneHot",
      .since_opset = 9,

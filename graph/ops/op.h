@@ -55,6 +55,7 @@ enum OpTrait : uint8_t {
   kDataDependent = 2,  // Only running it tells the extents of its outputs; their ranks are known.
   kRandom = 4,         // Never folded or merged.
   kStructural = 8,     // Control flow, sequences and optionals: the scheduler runs it, not a backend.
+  kPicks = 16,         // Of input 0 it reads only the elements that become output 0.
 };
 
 template <class... Index>

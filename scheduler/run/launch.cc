@@ -65,6 +65,10 @@ Status LaunchCopy(const Frame& frame, const Step& step, const Lane& lane) {
   return step.read_at_once ? lane.stream.Synchronize() : Ok();
 }
 
+Extents KnownExtents(const Frame& frame, ValueId value) {
+  return value != kNoValue ? StaticExtents(*frame.TypeOf(value).shape).value_or(Extents()) : Extents();
+}
+
 // A kernel that only picks elements of an operand, such as rows of an embedding table, touches no more than those.
 size_t BytesTouched(const Frame& frame, const Step& step, const KernelOperand& operand) {
   const size_t whole = frame.record->sizes[frame.record->roots[operand.slot]];
@@ -73,10 +77,9 @@ size_t BytesTouched(const Frame& frame, const Step& step, const KernelOperand& o
   for (const NodeId id : step.nodes) {
     const Node& node = frame.plan.graph.nodes[id];
     if (std::ranges::count(node.inputs, operand.value) == 0) continue;
-    const bool picks = node.Is("Gather") || node.Is("GatherElements") || node.Is("GatherND") || node.Is("Slice");
-    if (!picks || node.inputs[0] != operand.value) return whole;
-    const Type& result = frame.TypeOf(node.outputs[0]);
-    picked += CountOf(StaticExtents(*result.shape).value_or(Extents())) * SizeOf(result.dtype);
+    if (!frame.plan.ops[id]->Has(kPicks) || node.inputs[0] != operand.value) return whole;
+    const ValueId result = node.outputs[0];
+    picked += CountOf(KnownExtents(frame, result)) * SizeOf(frame.TypeOf(result).dtype);
   }
   return step.nodes.empty() ? whole : std::min(whole, picked);
 }
@@ -88,14 +91,11 @@ ProfileEntry Describe(const Frame& frame, const Step& step) {
                      .recipe = step.recipe,
                      .device = step.device->name(),
                      .kernel_graph = step.kernel_graph};
-  const auto extents_of = [&](ValueId value) {
-    return value != kNoValue ? StaticExtents(*frame.TypeOf(value).shape).value_or(Extents()) : Extents();
-  };
   for (const NodeId id : step.nodes) {
     std::vector<Extents> inputs;
-    for (const ValueId input : graph.nodes[id].inputs) inputs.push_back(extents_of(input));
+    for (const ValueId input : graph.nodes[id].inputs) inputs.push_back(KnownExtents(frame, input));
     const std::vector<ExtentsView> views(inputs.begin(), inputs.end());
-    entry.flops += EstimateFlops(graph.nodes[id], views, extents_of(graph.nodes[id].outputs[0]));
+    entry.flops += EstimateFlops(graph.nodes[id], views, KnownExtents(frame, graph.nodes[id].outputs[0]));
   }
   for (const KernelOperand& operand : step.operands) {
     if (operand.slot != kNoSlot) entry.bytes += BytesTouched(frame, step, operand);
