@@ -47,6 +47,10 @@ def read_tensors(data_set: Path, role: str) -> list[Any]:
     return [onnx.numpy_helper.to_array(onnx.load_tensor(data_set / f"{role}_{index}.pb")) for index in range(count)]
 
 
+def read_feeds(data_set: Path, session: Any) -> Feeds:
+    return {port.name: array for port, array in zip(session.get_inputs(), read_tensors(data_set, "input"))}
+
+
 def tokenize(repository: str, batch: list[str]) -> Feeds:
     from tokenizers import Tokenizer
 

@@ -20,6 +20,6 @@ def test_the_provider_matches_onnx_runtime(name, options):
     folder = catalog.case(name)
     ours = session(str(folder / "model.onnx"), **options)
     for data in sorted(folder.glob("test_data_set_*")):
-        feeds = {port.name: array for port, array in zip(ours.get_inputs(), catalog.read_tensors(data, "input"))}
+        feeds = catalog.read_feeds(data, ours)
         for actual, expected in zip(ours.run(None, feeds), catalog.read_tensors(data, "output"), strict=True):
             np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-4 * np.abs(expected).max(), strict=True)

@@ -38,7 +38,7 @@ def test_each_layer_matches_onnx_runtime(tmp_path):
     ours = upflow.InferenceSession(model, device="cpu", fallback=False)
 
     for data in sorted(folder.glob("test_data_set_*")):
-        feeds = {port.name: array for port, array in zip(theirs.get_inputs(), catalog.read_tensors(data, "input"))}
+        feeds = catalog.read_feeds(data, theirs)
         expected, *their_bytes = theirs.run(None, feeds)
         actual, *our_bytes = ours.run(None, feeds | {f"given/{name}": each for name, each in zip(names, their_bytes)})
         np.testing.assert_allclose(actual, expected, rtol=0, atol=FLOAT32_TOLERANCE * np.abs(expected).max())
