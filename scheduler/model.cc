@@ -25,12 +25,12 @@ Result<std::vector<Tensor>> Evaluate(const CompileOptions& on_oracle, const Node
   return outputs;
 }
 
-Status Optimize(Graph& graph, Runtime& runtime) {
+Result<Evaluator> EvaluatorOf(Runtime& runtime) {
   UF_ASSIGN_OR_RETURN(const std::shared_ptr<Device> oracle, runtime.OpenOracle());
-  const CompileOptions on_oracle{.device = oracle};
-  return Simplify(graph, [&](const Node& node, std::span<const Tensor* const> inputs) {
-    return Evaluate(on_oracle, node, inputs);
-  });
+  return Evaluator(
+      [on_oracle = CompileOptions{.device = oracle}](const Node& node, std::span<const Tensor* const> inputs) {
+        return Evaluate(on_oracle, node, inputs);
+      });
 }
 
 Result<Graph> ReadGraph(const ModelSource& source, const std::optional<PrecompiledModel>& precompiled,
@@ -50,13 +50,16 @@ struct Compiled {
 };
 
 Result<Compiled> Compile(const ModelSource& source, const std::optional<PrecompiledModel>& precompiled,
-                         const CompileOptions& options) {
+                         CompileOptions options) {
   Runtime& runtime = options.device->runtime();
   Compiled compiled;
   UF_ASSIGN_OR_RETURN(Graph graph, ReadGraph(source, precompiled, compiled.external_locations));
   UF_RETURN_IF_ERROR(AddOutputs(graph, source.extra_outputs));
   if (source.all_outputs) AddAllResultsAsOutputs(graph);
-  if (options.may_fuse) UF_RETURN_IF_ERROR(Optimize(graph, runtime));
+  if (options.may_fuse) {
+    UF_ASSIGN_OR_RETURN(options.evaluate, EvaluatorOf(runtime));
+    UF_RETURN_IF_ERROR(Simplify(graph, options.evaluate));
+  }
   if (runtime.log().Wants(LogLevel::kDebug)) runtime.log().Write(LogLevel::kDebug, ToString(graph));
   UF_ASSIGN_OR_RETURN(compiled.plan, CompilePlan(std::move(graph), options, compiled.decisions));
   runtime.host_memory().allocator->Trim();  // What folding left behind.

@@ -1,38 +1,6 @@
-upflow_library(upflow_ops
-  SOURCES
-    arithmetic.cc
-    attention.cc
-    attribute_tensor.cc
-    axes.cc
-    control_flow.cc
-    conv.cc
-    dims.cc
-    elementwise.cc
-    filter.cc
-    flops.cc
-    forest.cc
-    generator.cc
-    indexing.cc
-    linear_algebra.cc
-    matmul.cc
-    ml_features.cc
-    ml_models.cc
-    norm.cc
-    op.cc
-    quantization.cc
-    random.cc
-    rearrange.cc
-    recurrent.cc
-    reduce.cc
-    regex.cc
-    registry.cc
-    reshape.cc
-    resize.cc
-    rule.cc
-    sampling.cc
-    sequence.cc
-    signal.cc
-    slice.cc
-    text.cc
-    window.cc
-  PUBLIC upflow_graph)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
+upflow_library(upflow_op_definitions SOURCES ${sources} PUBLIC upflow_graph)
+
+# Nothing names a definition's file, as it registers itself.
+add_library(upflow_ops INTERFACE)
+target_link_libraries(upflow_ops INTERFACE "$<LINK_LIBRARY:WHOLE_ARCHIVE,upflow_op_definitions>")

@@ -17,7 +17,7 @@ double Count(ExtentsView dims) {
   return count;
 }
 
-struct Work {
+struct Job {
   const Node& node;
   std::span<const ExtentsView> inputs;
   ExtentsView output;
@@ -31,32 +31,32 @@ struct Work {
   double Neighbours(double per_axis) const { return std::pow(per_axis, inputs[0].size() - 2); }
 };
 
-double OfMatMul(const Work& work) { return 2 * work.results * Count(work.inputs[0].last(1)); }
-double OfGemm(const Work& work) { return 2 * Count(work.inputs[0]) * Count(work.output.last(1)); }
+double OfMatMul(const Job& work) { return 2 * work.results * Count(work.inputs[0].last(1)); }
+double OfGemm(const Job& work) { return 2 * Count(work.inputs[0]) * Count(work.output.last(1)); }
 
 template <size_t kWeights>
-double OfConv(const Work& work) {
+double OfConv(const Job& work) {
   return 2 * work.results * Count(work.inputs[kWeights].subspan(1));
 }
 
-double OfConvTranspose(const Work& work) { return 2 * Count(work.inputs[0]) * Count(work.inputs[1].subspan(1)); }
-double OfDeformConv(const Work& work) { return OfConv<1>(work) * work.Neighbours(2); }
-double OfPool(const Work& work) { return work.results * Count(*work.node.attributes.Ints("kernel_shape")); }
-double OfLrn(const Work& work) { return work.results * std::min<double>(work.Int("size"), work.inputs[0][1]); }
-double OfVariadic(const Work& work) { return work.results * std::max<double>(work.inputs.size() - 1, 1); }
+double OfConvTranspose(const Job& work) { return 2 * Count(work.inputs[0]) * Count(work.inputs[1].subspan(1)); }
+double OfDeformConv(const Job& work) { return OfConv<1>(work) * work.Neighbours(2); }
+double OfPool(const Job& work) { return work.results * Count(*work.node.attributes.Ints("kernel_shape")); }
+double OfLrn(const Job& work) { return work.results * std::min<double>(work.Int("size"), work.inputs[0][1]); }
+double OfVariadic(const Job& work) { return work.results * std::max<double>(work.inputs.size() - 1, 1); }
 // Each element of the last axis meets each other one.
 template <size_t kInput>
-double OfPairs(const Work& work) {
+double OfPairs(const Job& work) {
   return Count(work.inputs[kInput]) * Count(work.inputs[kInput].last(1));
 }
 
-double OfAttention(const Work& work) {
+double OfAttention(const Job& work) {
   const int64_t keys =
       work.inputs[1][ops::ScaledDotProductAttention::Parse(work.node.attributes)->key_heads_inner ? 1 : 2];
   return 2 * Count(work.output.first(3)) * keys * (Count(work.inputs[0].last(1)) + Count(work.output.last(1)));
 }
 
-double OfEinsum(const Work& work) {
+double OfEinsum(const Job& work) {
   std::vector<size_t> ranks;
   for (const ExtentsView dims : work.inputs) ranks.push_back(dims.size());
   const ops::Einsum op = *ops::Einsum::Parse(work.node.attributes, ranks);
@@ -69,33 +69,33 @@ double OfEinsum(const Work& work) {
   return Count(extents) * ranks.size();
 }
 
-double OfRecurrent(const Work& work) {
+double OfRecurrent(const Job& work) {
   return 2 * Count(work.inputs[0].first(2)) * (Count(work.inputs[1]) + Count(work.inputs[2]));
 }
 
 // By the definition, which is all that a prime length allows.
-double OfFourier(const Work& work) {
+double OfFourier(const Job& work) {
   return work.results * std::ranges::max(work.node.Is("STFT") ? work.output.last(2) : work.output);
 }
 
 // One axis at a time, so the axes that grow may all come before those that shrink.
-double OfResize(const Work& work) {
+double OfResize(const Job& work) {
   Extents largest(work.output.begin(), work.output.end());
   for (size_t axis = 0; axis < largest.size(); ++axis) largest[axis] = std::max(largest[axis], work.inputs[0][axis]);
   return Count(largest);
 }
 
-double OfGridSample(const Work& work) {
+double OfGridSample(const Job& work) {
   return work.results * work.Neighbours(work.node.attributes.String("mode", "")->ends_with("cubic") ? 4 : 2);
 }
 
 // Unless the node fixes the samples of a bin, a region may cover the image.
-double OfRegions(const Work& work) {
+double OfRegions(const Job& work) {
   return 4 * work.results * std::pow(work.Int("sampling_ratio"), 2) + work.results +
          Count(work.output.first(2)) * Count(work.inputs[0].last(2));
 }
 
-constexpr std::pair<std::string_view, double (*)(const Work&)> kEstimates[] = {
+constexpr std::pair<std::string_view, double (*)(const Job&)> kEstimates[] = {
     {"AveragePool", OfPool},
     {"BlockQuantizedMatMul", OfMatMul},
     {"Conv", OfConv<1>},
@@ -133,8 +133,12 @@ constexpr std::pair<std::string_view, double (*)(const Work&)> kEstimates[] = {
 
 }  // namespace
 
+double Work::Count(ExtentsView dims) { return upflow::Count(dims); }
+
 double EstimateFlops(const Node& node, std::span<const ExtentsView> inputs, ExtentsView output) {
-  const Work work{node, inputs, output, Count(output)};
+  if (const auto flops = FindOp(node)->flops; flops != nullptr && Count(output) > 0)
+    return flops({node, inputs, output});
+  const Job work{node, inputs, output, Count(output)};
   const auto* found = std::ranges::find(kEstimates, node.op, [](const auto& entry) { return entry.first; });
   return work.results == 0 || found == std::end(kEstimates) ? work.results : found->second(work);
 }

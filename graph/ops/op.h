@@ -13,6 +13,9 @@
 #include "graph/ir/graph.h"
 
 namespace upflow {
+namespace ops {
+class Builder;
+}
 
 // One input as a shape rule sees it.
 struct Operand {
@@ -50,6 +53,22 @@ struct InferContext {
 // One Type for each of the node's outputs; more are ignored.
 using ShapeRule = Result<std::vector<Type>> (*)(const InferContext& context);
 
+// A node with static shapes, whose cost is asked for.
+struct Work {
+  const Node& node;
+  std::span<const ExtentsView> inputs;
+  ExtentsView output;  // The first.
+
+  static double Count(ExtentsView dims);
+  double results() const { return Count(output); }
+};
+
+// An output that is an input with some elements replaced, so that it may take over the input's memory.
+struct Update {
+  int output;
+  int input;
+};
+
 enum OpTrait : uint8_t {
   kView = 1,           // Output 0 is input 0 with other extents.
   kDataDependent = 2,  // Only running it tells the extents of its outputs; their ranks are known.
@@ -80,6 +99,13 @@ struct OpDef {
   uint32_t structural_inputs = 0;
   // Inputs may be of unknown rank. The rule gives the element types all the same, and no shape where it cannot.
   ShapeRule infer = nullptr;
+  // Multiplications and additions. Constant folding relies on this not being far too low, and a profile shows it.
+  // Null: one for each element of output 0.
+  double (*flops)(const Work& work) = nullptr;
+  // Writes the node in simpler operators, for a device that declines it. Ranks are known.
+  void (*decompose)(ops::Builder& builder) = nullptr;
+  std::span<const Update> updates = {};  // NOLINT(readability-redundant-member-init)
+  bool has_attributes = false;
 
   bool Has(OpTrait trait) const { return (traits & trait) != 0; }
   bool ReadsValueOf(size_t input) const { return input < 32 && (value_inputs >> input & 1) != 0; }

@@ -1,6 +1,8 @@
 #include <algorithm>
 #include <tuple>
+#include <utility>
 
+#include "graph/ops/definition.h"
 #include "graph/ops/families.h"
 #include "graph/ops/op.h"
 
@@ -21,13 +23,23 @@ constexpr std::span<const OpDef> (*kFamilies[])() = {
 
 auto KeyOf(const OpDef* op) { return std::tuple(op->domain, op->name, op->since_opset); }
 
+constinit const ops::Registration* latest_registration = nullptr;
+
 }  // namespace
+
+ops::Registration::Registration(std::span<const OpDef> ops) noexcept
+    : ops_(ops), earlier_(std::exchange(latest_registration, this)) {}
+
+const ops::Registration* ops::Registration::latest() { return latest_registration; }
 
 std::span<const OpDef* const> AllOps() {
   static const std::vector<const OpDef*> kSorted = [] {
     std::vector<const OpDef*> all;
     for (const auto family : kFamilies) {
       for (const OpDef& op : family()) all.push_back(&op);
+    }
+    for (const auto* table = ops::Registration::latest(); table != nullptr; table = table->earlier()) {
+      for (const OpDef& op : table->ops()) all.push_back(&op);
     }
     std::ranges::sort(all, {}, KeyOf);
     return all;

@@ -4,6 +4,7 @@ upflow_library(upflow_passes
     branches.cc
     conv_rules.cc
     dead_code.cc
+    decompose.cc
     expand_rules.cc
     extra_outputs.cc
     folding.cc

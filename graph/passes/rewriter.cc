@@ -139,6 +139,7 @@ ValueId Rewriter::Emit(Node node) {
   if (std::ranges::count(node.inputs, kNoValue) > 0) return kNoValue;
   if (node.name.empty()) node.name = current_name_;
   if (node.opset == 0) node.opset = kEmittedOpset;
+  if (std::ranges::count(options_.declined, FindOp(node)) > 0) return kNoValue;
   node.outputs = {AddValue({.name = node.name})};
   if (!InferNode(graph_, node).ok()) return kNoValue;
   CountReads(node, +1);

@@ -41,6 +41,8 @@ class Rewriter {
   struct Options {
     // Leaves large transposed weights to the rule that can do without the copy.
     bool defer_weight_transposes = false;
+    // Operators that no rule may emit.
+    std::span<const OpDef* const> declined;
   };
   struct Outcome {
     bool changed = false;

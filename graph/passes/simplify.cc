@@ -31,9 +31,15 @@ class Simplifier {
   Simplifier(const Graph& model, const Evaluator& evaluate) : folder_(model, evaluate) {}
 
   Status Run(Graph& graph, bool may_unify_inputs) {
+    UF_RETURN_IF_ERROR(Sweep(graph, may_unify_inputs, /*declined=*/{}));
+    for (Node& node : graph.nodes) SimplifyBodies(node);
+    return Ok();
+  }
+
+  Status Sweep(Graph& graph, bool may_unify_inputs, std::span<const OpDef* const> declined) {
     passes::RemoveDeadCode(graph);
     for (int sweep = 1; sweep <= kMostSweeps; ++sweep) {
-      const Rewriter::Options options{.defer_weight_transposes = sweep == 1};
+      const Rewriter::Options options{.defer_weight_transposes = sweep == 1, .declined = declined};
       UF_ASSIGN_OR_RETURN(Rewriter::Outcome outcome, Rewriter::Sweep(graph, folder_, rules_, options));
       // These two leave types for the next sweep to infer.
       if (sweep < kMostSweeps) {
@@ -43,7 +49,6 @@ class Simplifier {
       passes::RemoveDeadCode(graph);
       if (!outcome.changed && !options.defer_weight_transposes) break;
     }
-    for (Node& node : graph.nodes) SimplifyBodies(node);
     return Ok();
   }
 
@@ -69,6 +74,10 @@ class Simplifier {
 
 Status Simplify(Graph& graph, const Evaluator& evaluate) {
   return Simplifier(graph, evaluate).Run(graph, /*may_unify_inputs=*/true);
+}
+
+Status SimplifyPieces(Graph& graph, const Evaluator& evaluate, std::span<const OpDef* const> declined) {
+  return Simplifier(graph, evaluate).Sweep(graph, /*may_unify_inputs=*/false, declined);
 }
 
 }  // namespace upflow

@@ -6,6 +6,7 @@
 
 #include "graph/base/status.h"
 #include "graph/ir/graph.h"
+#include "graph/ops/op.h"
 
 namespace upflow {
 
@@ -15,5 +16,8 @@ using Evaluator = std::function<Result<std::vector<Tensor>>(const Node& node, st
 // The device-neutral passes, over the graph and its bodies. They keep results, ports and node order valid, and types
 // inferred. Extents of inputs that the operators prove equal end up as one symbol, which each run then checks.
 Status Simplify(Graph& graph, const Evaluator& evaluate);
+
+// Tidies up after Decompose(), without raising the pieces to any of the `declined` operators again.
+Status SimplifyPieces(Graph& graph, const Evaluator& evaluate, std::span<const OpDef* const> declined);
 
 }  // namespace upflow

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "graph/passes/simplify.h"
 #include "scheduler/build/parallel_build.h"
 
 namespace upflow {
@@ -19,6 +20,7 @@ struct CompileOptions {
   bool may_fall_back = true;
   bool may_fuse = true;
   bool may_defer = true;  // Whether a kernel's build may wait for the run.
+  Evaluator evaluate;     // If set, decomposed operators are simplified.
   std::shared_ptr<BuildStats> stats = std::make_shared<BuildStats>();
   OnProgress on_progress;
   std::shared_ptr<KernelBundle> bundle;

@@ -2,11 +2,15 @@
 
 #include <algorithm>
 
+#include "graph/passes/decompose.h"
 #include "scheduler/device/versioned.h"
 #include "scheduler/runtime.h"
 
 namespace upflow {
 namespace {
+
+// No built-in operator takes half as many. The limit is for one that decomposes into itself.
+constexpr int kMostDecompositions = 8;
 
 template <class Predicate>
 bool AllPresent(const std::vector<ValueId>& values, const Predicate& holds) {
@@ -144,21 +148,36 @@ class Placer {
   Placer(const Graph& graph, const CompileOptions& options, Placement& placement)
       : graph_(graph), options_(options), placement_(placement) {}
 
-  // Offers the nodes to `chosen`, and what it leaves to its fallbacks.
-  Status PlaceOn(const std::shared_ptr<Device>& chosen, std::vector<NodeId> nodes, bool may_fuse) {
-    std::map<NodeId, std::string> reasons;
-    UF_RETURN_IF_ERROR(OfferTo(chosen, nodes, may_fuse, reasons));
+  // Leaves in `nodes` those that still need a kernel.
+  Status OfferTo(const std::shared_ptr<Device>& device, std::vector<NodeId>& nodes, bool may_fuse) {
+    if (nodes.empty()) return Ok();
+    std::vector<std::shared_ptr<Device>>& devices = placement_.devices;
+    Offer offer(graph_, placement_.roles, nodes, *device);
+    UF_ASSIGN_OR_RETURN(std::vector<Group> groups, offer.Make(may_fuse).In("device {}", device->name()));
+    if (std::find(devices.begin(), devices.end(), device) == devices.end()) devices.push_back(device);
+    std::move(groups.begin(), groups.end(), std::back_inserter(placement_.groups));
+    std::erase_if(nodes,
+                  [&](NodeId node) { return !offer.is_open(node) || placement_.roles[node] == NodeRole::kView; });
+    for (const NodeId node : nodes) {
+      reasons_[node] +=
+          fmt::format("{}{}: {}", reasons_[node].empty() ? "" : "; ", device->name(), offer.ReasonFor(node));
+    }
+    return Ok();
+  }
+
+  // Offers the nodes that `chosen` has left to its fallbacks.
+  Status FallBack(const std::shared_ptr<Device>& chosen, std::vector<NodeId> nodes, bool may_fuse) {
     for (const std::string& name : chosen->runtime().FallbacksOf(*chosen)) {
       if (nodes.empty() || !options_.may_fall_back) break;
       UF_ASSIGN_OR_RETURN(const std::shared_ptr<Device> fallback, chosen->runtime().OpenDevice(name));
       const std::vector<NodeId> offered = nodes;
-      UF_RETURN_IF_ERROR(OfferTo(fallback, nodes, may_fuse, reasons));
+      UF_RETURN_IF_ERROR(OfferTo(fallback, nodes, may_fuse));
       for (const NodeId id : offered) {
         if (std::binary_search(nodes.begin(), nodes.end(), id)) continue;
-        placement_.fallbacks.push_back({graph_.nodes[id].name, graph_.nodes[id].op, name, reasons[id]});
+        placement_.fallbacks.push_back({graph_.nodes[id].name, graph_.nodes[id].op, name, reasons_[id]});
       }
     }
-    for (const NodeId id : nodes) refused_[{graph_.nodes[id].op, reasons[id]}].push_back(id);
+    for (const NodeId id : nodes) refused_[{graph_.nodes[id].op, reasons_[id]}].push_back(id);
     return Ok();
   }
 
@@ -175,27 +194,10 @@ class Placer {
   }
 
  private:
-  // Leaves in `nodes` those that still need a kernel.
-  Status OfferTo(const std::shared_ptr<Device>& device, std::vector<NodeId>& nodes, bool may_fuse,
-                 std::map<NodeId, std::string>& reasons) {
-    if (nodes.empty()) return Ok();
-    std::vector<std::shared_ptr<Device>>& devices = placement_.devices;
-    Offer offer(graph_, placement_.roles, nodes, *device);
-    UF_ASSIGN_OR_RETURN(std::vector<Group> groups, offer.Make(may_fuse).In("device {}", device->name()));
-    if (std::find(devices.begin(), devices.end(), device) == devices.end()) devices.push_back(device);
-    std::move(groups.begin(), groups.end(), std::back_inserter(placement_.groups));
-    std::erase_if(nodes,
-                  [&](NodeId node) { return !offer.is_open(node) || placement_.roles[node] == NodeRole::kView; });
-    for (const NodeId node : nodes) {
-      reasons[node] +=
-          fmt::format("{}{}: {}", reasons[node].empty() ? "" : "; ", device->name(), offer.ReasonFor(node));
-    }
-    return Ok();
-  }
-
   const Graph& graph_;
   const CompileOptions& options_;
   Placement& placement_;
+  std::map<NodeId, std::string> reasons_;
   std::map<std::pair<std::string, std::string>, std::vector<NodeId>> refused_;  // By operator and reason.
 };
 
@@ -207,34 +209,74 @@ bool CanBeOffered(const Graph& graph, const Node& node, NodeRole role) {
          (role == NodeRole::kView && AllPresent(node.inputs, is_ranked) && AllPresent(node.outputs, is_ranked));
 }
 
-}  // namespace
+struct Assignment {
+  std::shared_ptr<Device> device;
+  std::vector<NodeId> nodes;
+};
 
-Result<Placement> Place(Graph& graph, const CompileOptions& options) {
-  std::erase_if(graph.nodes, [&](const Node& node) { return Fold(graph, node); });
-  Placement placement{.devices = {options.device}};
-  std::vector<std::pair<std::shared_ptr<Device>, std::vector<NodeId>>> offers;
+// Notes each node's role, and gives the nodes that need kernels to the devices that the user chose.
+Result<std::vector<Assignment>> Assign(const Graph& graph, const CompileOptions& options, Placement& placement) {
+  std::vector<Assignment> assignments;
   for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
     const Node& node = graph.nodes[id];
     const NodeRole role = placement.roles.emplace_back(RoleOf(graph, node));
     if (role == NodeRole::kDeferred && !options.may_defer) return Unsupported("the rank of its result is unknown");
     if (!CanBeOffered(graph, node, role)) continue;
     const std::shared_ptr<Device>& device = options.DeviceFor(node);
-    auto offer = std::find_if(offers.begin(), offers.end(), [&](const auto& known) { return known.first == device; });
-    if (offer == offers.end()) offer = offers.insert(offer, {device, {}});
-    offer->second.push_back(id);
+    auto assignment = std::ranges::find(assignments, device, &Assignment::device);
+    if (assignment == assignments.end()) assignment = assignments.insert(assignment, {device, {}});
+    assignment->nodes.push_back(id);
   }
-  Placer placer(graph, options, placement);
-  for (auto& [device, nodes] : offers) UF_RETURN_IF_ERROR(placer.PlaceOn(device, std::move(nodes), options.may_fuse));
-  UF_RETURN_IF_ERROR(placer.Verdict());
-  return placement;
+  return assignments;
+}
+
+// Decomposes what the chosen devices have left, by one level, and says whether that changed the graph.
+Result<bool> DecomposeLeftovers(Graph& graph, const std::vector<Assignment>& leftovers, const CompileOptions& options,
+                                std::vector<const OpDef*>& declined) {
+  std::vector<NodeId> nodes;
+  for (const Assignment& left : leftovers) nodes.insert(nodes.end(), left.nodes.begin(), left.nodes.end());
+  if (nodes.empty()) return false;
+  std::ranges::sort(nodes);
+  UF_ASSIGN_OR_RETURN(const std::vector<const OpDef*> decomposed, Decompose(graph, nodes));
+  if (decomposed.empty()) return false;
+  declined.insert(declined.end(), decomposed.begin(), decomposed.end());
+  if (options.evaluate) {
+    UF_RETURN_IF_ERROR(SimplifyPieces(graph, options.evaluate, declined));
+  }
+  return true;
+}
+
+}  // namespace
+
+Result<Placement> Place(Graph& graph, const CompileOptions& options) {
+  std::vector<const OpDef*> declined;
+  // After a decomposition all nodes are offered anew, as the pieces may fuse with their neighbours.
+  for (int level = 0;; ++level) {
+    std::erase_if(graph.nodes, [&](const Node& node) { return Fold(graph, node); });
+    Placement placement{.devices = {options.device}};
+    UF_ASSIGN_OR_RETURN(std::vector<Assignment> assignments, Assign(graph, options, placement));
+    Placer placer(graph, options, placement);
+    for (auto& [device, nodes] : assignments) UF_RETURN_IF_ERROR(placer.OfferTo(device, nodes, options.may_fuse));
+    if (level < kMostDecompositions) {
+      UF_ASSIGN_OR_RETURN(const bool changed, DecomposeLeftovers(graph, assignments, options, declined));
+      if (changed) continue;
+    }
+    for (auto& [device, nodes] : assignments) {
+      UF_RETURN_IF_ERROR(placer.FallBack(device, std::move(nodes), options.may_fuse));
+    }
+    UF_RETURN_IF_ERROR(placer.Verdict());
+    return placement;
+  }
 }
 
 Status Unfuse(const Graph& graph, const CompileOptions& options, const std::vector<size_t>& groups,
               Placement& placement) {
   Placer placer(graph, options, placement);
   for (const size_t index : groups) {
-    const std::vector<NodeId> nodes = std::exchange(placement.groups[index].nodes, {});
-    UF_RETURN_IF_ERROR(placer.PlaceOn(placement.groups[index].device->shared_from_this(), nodes, /*may_fuse=*/false));
+    std::vector<NodeId> nodes = std::exchange(placement.groups[index].nodes, {});
+    const std::shared_ptr<Device> device = placement.groups[index].device->shared_from_this();
+    UF_RETURN_IF_ERROR(placer.OfferTo(device, nodes, /*may_fuse=*/false));
+    UF_RETURN_IF_ERROR(placer.FallBack(device, std::move(nodes), /*may_fuse=*/false));
   }
   std::erase_if(placement.groups, [](const Group& group) { return group.nodes.empty(); });
   return placer.Verdict();

@@ -33,8 +33,9 @@ struct Placement {
   std::vector<std::shared_ptr<Device>> devices;
 };
 
-// Turns outputs that shape arithmetic fixes into constants, and offers the nodes that need kernels to their devices and
-// then to the fallbacks. The error lists all nodes that are left.
+// Turns outputs that shape arithmetic fixes into constants, and offers the nodes that need kernels to their devices.
+// What those decline is decomposed and offered to them again, and only then to the fallbacks. The error lists all nodes
+// that are left.
 Result<Placement> Place(Graph& graph, const CompileOptions& options);
 
 // Replaces these groups with one for each of their nodes.
