@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -10,6 +11,9 @@
 #include "graph/shape/type.h"
 
 namespace upflow {
+
+struct ModelInterface;
+struct OpDef;
 
 using ValueId = int32_t;
 using NodeId = int32_t;
@@ -33,6 +37,7 @@ struct Node {
   Attributes attributes;
   std::vector<ValueId> inputs;  // kNoValue where an optional one is absent.
   std::vector<ValueId> outputs;
+  std::shared_ptr<const OpDef> custom_op;  // Its definition, if a host or a backend brought that.
 
   bool Is(std::string_view op_name, std::string_view op_domain = "") const {
     return op == op_name && domain == op_domain;
@@ -59,6 +64,7 @@ struct Graph {
   std::vector<Port> inputs;
   std::vector<Port> outputs;
   std::vector<std::string> symbol_names;  // By SymbolId; "" for an unnamed one. Each graph has its own symbols.
+  std::shared_ptr<const ModelInterface> interface;  // Only the main graph of a model has one.
 
   ValueId AddValue(Value value);
   ValueId AddConstant(std::string name, Tensor tensor);

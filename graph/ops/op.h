@@ -114,7 +114,9 @@ struct OpDef {
 
 // Null if the operator, or that version of it, is unknown.
 const OpDef* FindOp(std::string_view domain, std::string_view name, int opset);
-inline const OpDef* FindOp(const Node& node) { return FindOp(node.domain, node.op, node.opset); }
+inline const OpDef* FindOp(const Node& node) {
+  return node.custom_op != nullptr ? node.custom_op.get() : FindOp(node.domain, node.op, node.opset);
+}
 std::span<const OpDef* const> AllOps();
 
 // Checks the numbers and kinds of inputs and outputs, then applies the rule. Gives exactly one Type for each output.
