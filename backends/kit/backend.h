@@ -13,6 +13,7 @@
 #include <string_view>
 #include <vector>
 
+#include "backends/kit/stop.h"
 #include "graph/base/status.h"
 #include "graph/ir/graph.h"
 #include "graph/tensor/layout.h"
@@ -27,10 +28,12 @@ class Host {
   uint32_t thread_count() const { return table_->thread_count; }
   void Log(int32_t level, const std::string& message) const { table_->log(table_->context, level, message.c_str()); }
 
-  // Calls body(index, worker), which must not throw.
+  // Calls body(index, worker), which must not throw. Once ShouldStop(), the remaining calls are left out.
   template <class Body>
   void ParallelFor(int64_t count, const Body& body) const {
-    const auto call = [](void* data, int64_t index, uint32_t worker) { (*static_cast<Body*>(data))(index, worker); };
+    const auto call = [](void* data, int64_t index, uint32_t worker) {
+      if (!ShouldStop()) (*static_cast<Body*>(data))(index, worker);
+    };
     table_->parallel_for(table_->context, count, call, const_cast<Body*>(&body));
   }
 

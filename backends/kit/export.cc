@@ -15,8 +15,9 @@ struct ufb_device {
 namespace upflow::kit {
 namespace {
 
-// Both are the same function for every runtime in the process, so no state is shared through them.
+// These are the same function for every runtime in the process, so no state is shared through them.
 std::atomic<decltype(ufb_host::make_error)> make_error;
+std::atomic<decltype(ufb_host::should_stop)> should_stop;
 std::atomic<OpenDevice> open_device;
 
 // The other handles are the kit's objects under their C names.
@@ -51,6 +52,7 @@ Result<std::byte*> ReserveIn(const ufb_byte_sink& sink, size_t size) {
 
 ufb_error* Open(const ufb_host* host, const ufb_device_request* request, ufb_device** out) {
   make_error = host->make_error;
+  if (host->struct_size > offsetof(ufb_host, should_stop)) should_stop = host->should_stop;
   return Slot([&]() -> Status {
     auto opened = std::make_unique<ufb_device>();
     UF_ASSIGN_OR_RETURN(opened->device, open_device.load()(Host(host), *request));
@@ -155,6 +157,11 @@ ufb_error* Replay(ufb_stream* stream, ufb_capture* capture) {
 }
 
 }  // namespace
+
+bool ShouldStop() {
+  const auto ask = should_stop.load(std::memory_order_relaxed);
+  return ask != nullptr && ask() != 0;
+}
 
 Stream* LaunchArgs::stream() const { return As<Stream>(args_.stream); }
 

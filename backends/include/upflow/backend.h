@@ -23,7 +23,7 @@ extern "C" {
 #endif
 
 #define UFB_ABI_MAJOR 1
-#define UFB_ABI_MINOR 0
+#define UFB_ABI_MINOR 1
 #define UFB_EXPORT __attribute__((visibility("default")))
 
 typedef struct ufb_error ufb_error; /* Defined by the runtime; the others by the backend. */
@@ -65,6 +65,9 @@ typedef struct ufb_host {
   /* Calls `body` for each index in [0, count) on the runtime's threads, and returns when all calls have. Each thread
    * starts on its own contiguous share, the same from loop to loop, and then helps the others. */
   void (*parallel_for)(void* context, int64_t count, ufb_loop_body body, void* data);
+  /* Since 1.1. Non-zero once the run for which this thread is in `launch`, or in a loop of it, has timed out or was
+   * cancelled. It stays so, and the runtime reports the cause whatever `launch` returns. Takes a few nanoseconds. */
+  int32_t (*should_stop)(void);
 } ufb_host;
 
 /* Receives bytes whose size only the backend knows. */
@@ -313,7 +316,8 @@ typedef struct ufb_backend {
   void (*close_device)(ufb_device* device); /* Called last, after all else of the device is released. */
 
   ufb_error* (*partition)(ufb_device* device, const ufb_partition_args* args);
-  /* Optional if all claims are prebuilt. A failed fusion is offered again unfused; UFB_CANCELLED asks for a retry. */
+  /* Optional if all claims are prebuilt. A failed fusion is offered again unfused. UFB_CANCELLED asks to be called
+   * again once the other kernels have been started; that call should wait for what it needs. */
   ufb_error* (*build_kernel)(ufb_device* device, const ufb_graph* spec, const ufb_byte_sink* artifact);
   ufb_error* (*load_kernel)(ufb_device* device, const ufb_graph* spec, const void* artifact, size_t artifact_size,
                             ufb_kernel** out_kernel);
