@@ -18,7 +18,9 @@ void Partition::Take(const Claim& claim) {
                           .bindings = claim.bindings.data(),
                           .binding_count = claim.bindings.size(),
                           .recipe = claim.recipe.c_str(),
-                          .flags = claim.prebuilt ? uint32_t{UFB_CLAIM_IS_PREBUILT} : 0};
+                          .flags = claim.prebuilt ? uint32_t{UFB_CLAIM_IS_PREBUILT} : 0,
+                          .aliases = claim.aliases.data(),
+                          .alias_count = claim.aliases.size()};
   args_.claim(args_.context, &encoded);
 }
 

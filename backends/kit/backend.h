@@ -46,6 +46,7 @@ struct Claim {
   std::vector<ufb_binding> bindings;
   std::string recipe;
   bool prebuilt = false;
+  std::vector<ufb_alias> aliases;
 
   void Bind(ValueId value, uint32_t uses, Layout layout = Layout::kRowMajor) {
     bindings.push_back({.value = value, .layout = static_cast<int32_t>(layout), .uses = uses});

@@ -262,6 +262,13 @@ typedef struct ufb_binding {
   uint32_t uses; /* Ignored for outputs. */
 } ufb_binding;
 
+/* The kernel also works when the value `output` has the memory of the value `input`, and then leaves alone the
+ * elements that do not change. */
+typedef struct ufb_alias {
+  int32_t output;
+  int32_t input;
+} ufb_alias;
+
 enum { UFB_CLAIM_IS_PREBUILT = 1 /* Skips build_kernel and the cache: load_kernel gets no bytes. */ };
 
 /* One kernel. No path through the graph may leave its nodes and come back. It writes each value that is read outside
@@ -274,6 +281,8 @@ typedef struct ufb_claim {
   size_t binding_count;
   const char* recipe; /* The backend's note to itself, which is part of the build key and is shown in profiles. */
   uint32_t flags;
+  const ufb_alias* aliases; /* Since 1.1. */
+  size_t alias_count;
 } ufb_claim;
 
 typedef struct ufb_partition_args {
@@ -291,7 +300,8 @@ typedef struct ufb_partition_args {
 typedef struct ufb_launch_args {
   size_t struct_size;
   ufb_stream* stream;
-  const ufb_tensor* tensors; /* As at resize, with `data` set for inputs and outputs. Outputs never overlap inputs. */
+  /* As at resize, with `data` set for inputs and outputs. Outputs overlap inputs only as the claim's aliases allow. */
+  const ufb_tensor* tensors;
   size_t tensor_count;
   void* workspace;
   const char* label; /* Names the node, for errors that surface later. Lives until the stream is next synchronised. */
