@@ -9,6 +9,7 @@ upflow_library(upflow_loader
     loader.cc
     microsoft.cc
     microsoft_attention.cc
+    microsoft_fused.cc
     microsoft_quantized.cc
     model_bytes.cc
     node_order.cc

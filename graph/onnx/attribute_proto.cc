@@ -140,6 +140,22 @@ Status WriteAttribute(const Attributes::Entry& attribute, Message& message) {
   return Ok();
 }
 
+Status WriteCall(const Node& node, std::span<const Type> input_types, proto::NodeProto& call) {
+  call.set_name(node.name.empty() ? node.op : node.name);
+  call.set_domain(node.domain);
+  call.set_op_type(node.op);
+  for (const Attributes::Entry& attribute : node.attributes.entries()) {
+    UF_RETURN_IF_ERROR(WriteAttribute(attribute, *call.add_attribute()));
+  }
+  for (size_t i = 0; i < input_types.size(); ++i) {
+    call.add_input(input_types[i].dtype == DType::kUndefined ? "" : fmt::format("input_{}", i));
+  }
+  for (size_t i = 0; i < node.outputs.size(); ++i) {
+    call.add_output(node.outputs[i] == kNoValue ? "" : fmt::format("output_{}", i));
+  }
+  return Ok();
+}
+
 Result<Tensor> ReadConstant(const proto::NodeProto& node, RawDataSource& source) {
   if (node.attribute_size() != 1 || node.output_size() != 1) {
     return InvalidModel("it has {} attributes and {} outputs, but needs one of each", node.attribute_size(),

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <span>
+
 #include "graph/base/status.h"
-#include "graph/ir/attributes.h"
+#include "graph/ir/graph.h"
 #include "graph/onnx/proto.h"
 #include "graph/onnx/raw_data.h"
 #include "graph/shape/type.h"
@@ -20,6 +22,8 @@ proto::TypeProto WriteType(const Type& type);
 // A sparse tensor becomes dense, and a type the two integers {Kind, DType}. A graph is an error unless it is skipped.
 Result<Attributes> ReadAttributes(const proto::NodeProto& node, bool skip_graphs, RawDataSource& source);
 Status WriteAttribute(const Attributes::Entry& attribute, proto::AttributeProto& message);
+// A message for the node, with names of its own for the operands. An absent input has an undefined dtype.
+Status WriteCall(const Node& node, std::span<const Type> input_types, proto::NodeProto& call);
 
 // The value of a Constant node.
 Result<Tensor> ReadConstant(const proto::NodeProto& node, RawDataSource& source);

@@ -5,9 +5,7 @@
 #include <algorithm>
 #include <climits>
 
-#include "graph/ir/graph.h"
 #include "graph/onnx/attribute_proto.h"
-#include "graph/onnx/microsoft.h"
 #include "graph/onnx/schemas.h"
 
 namespace upflow::onnx {
@@ -50,37 +48,6 @@ Result<proto::FunctionProto> BodyOfSchema(const proto::OpSchema& schema, const p
   return InvalidModel("{}", error.what());
 } catch (const std::logic_error& error) {
   return InvalidModel("{}", error.what());
-}
-
-Result<proto::FunctionProto> BodyOfMicrosoftOp(const MicrosoftOp& op, const proto::NodeProto& call,
-                                               std::span<const Type> input_types) {
-  RawDataSource no_data;
-  UF_ASSIGN_OR_RETURN(Attributes attributes, ReadAttributes(call, /*skip_graphs=*/false, no_data));
-  std::vector<bool> wanted_outputs;
-  for (const std::string& name : call.output()) wanted_outputs.push_back(!name.empty());
-  BodyWriter writer(std::move(attributes), input_types, std::move(wanted_outputs));
-  op.define(writer);
-  UF_ASSIGN_OR_RETURN(const std::vector<BodyWriter::Step> steps, writer.Finish());
-
-  proto::FunctionProto body;
-  body.add_opset_import()->set_version(BodyWriter::kOpset);
-  proto::OperatorSetIdProto& own_operators = *body.add_opset_import();
-  own_operators.set_domain(std::string(kUpflowDomain));
-  own_operators.set_version(1);
-  for (size_t index = 0; index < input_types.size(); ++index) body.add_input(BodyWriter::InputName(index));
-  for (const std::string& name : writer.outputs()) body.add_output(name);
-  for (const BodyWriter::Step& step : steps) {
-    proto::NodeProto& node = *body.add_node();
-    const size_t dot = step.op.find('.');  // After a domain other than ONNX's.
-    if (dot != std::string::npos) node.set_domain(step.op.substr(0, dot));
-    node.set_op_type(step.op.substr(dot + 1));
-    for (const std::string& name : step.inputs) node.add_input(name);
-    for (const std::string& name : step.outputs) node.add_output(name);
-    for (const Attributes::Entry& entry : step.attributes) {
-      UF_RETURN_IF_ERROR(WriteAttribute(entry, *node.add_attribute()));
-    }
-  }
-  return body;
 }
 
 using Bindings = std::map<std::string, const proto::AttributeProto*>;
@@ -127,8 +94,7 @@ const proto::FunctionProto* FunctionLibrary::FindLocal(const proto::NodeProto& n
 }
 
 bool FunctionLibrary::Defines(const proto::NodeProto& node, int opset) const {
-  return FindLocal(node) != nullptr || FindMicrosoftOp(DomainName(node.domain()), node.op_type()) != nullptr ||
-         FindSchemaWithBody(node, opset) != nullptr;
+  return FindLocal(node) != nullptr || FindSchemaWithBody(node, opset) != nullptr;
 }
 
 Result<proto::FunctionProto> FunctionLibrary::Instantiate(const proto::NodeProto& call, int opset,
@@ -137,8 +103,6 @@ Result<proto::FunctionProto> FunctionLibrary::Instantiate(const proto::NodeProto
   if (const proto::FunctionProto* local = FindLocal(call)) {
     UF_RETURN_IF_ERROR(budget.SpendBytes(local->ByteSizeLong()));
     body = *local;
-  } else if (const MicrosoftOp* op = FindMicrosoftOp(DomainName(call.domain()), call.op_type())) {
-    return BodyOfMicrosoftOp(*op, call, input_types);
   } else if (const proto::OpSchema* schema = FindSchemaWithBody(call, opset)) {
     UF_ASSIGN_OR_RETURN(body, Guarded([&] { return BodyOfSchema(*schema, call, opset, input_types); }));
   } else {

@@ -7,7 +7,9 @@
 
 #include "graph/onnx/attribute_proto.h"
 #include "graph/onnx/body_types.h"
+#include "graph/onnx/body_writer.h"
 #include "graph/onnx/functions.h"
+#include "graph/onnx/microsoft.h"
 #include "graph/onnx/node_order.h"
 #include "graph/onnx/old_opsets.h"
 #include "graph/onnx/operator_check.h"
@@ -15,6 +17,7 @@
 #include "graph/onnx/tensor_proto.h"
 #include "graph/ops/control_flow.h"
 #include "graph/ops/dims.h"
+#include "graph/ops/ml.h"
 #include "graph/ops/op.h"
 
 namespace upflow::onnx {
@@ -43,7 +46,10 @@ struct Scope {
   Result<ValueId> Find(std::string_view name) const {
     if (name.empty()) return kNoValue;
     for (const Scope* scope = this; scope != nullptr; scope = scope->outer) {
-      if (const auto found = scope->names.find(name); found != scope->names.end()) return found->second;
+      const auto found = scope->names.find(name);
+      if (found == scope->names.end()) continue;
+      if (found->second != kNotComputed) return found->second;
+      return Unsupported("\"{}\" is read, but that output of its operator is not supported", name);
     }
     return InvalidModel("no input, initializer or node defines \"{}\"", name);
   }
@@ -101,6 +107,7 @@ class Importer {
   }
 
   Status Call(const proto::NodeProto& call, int opset, Scope& caller) {
+    if (const MicrosoftOp* foreign = FindTranslation(call, opset)) return Translate(call, *foreign, opset, caller);
     UF_ASSIGN_OR_RETURN(const std::vector<ValueId> arguments, FindInputs(call, caller));
     UF_ASSIGN_OR_RETURN(const proto::FunctionProto body,
                         model_.functions.Instantiate(call, opset, TypesOf(arguments), budget()));
@@ -138,6 +145,46 @@ class Importer {
   Status Return(ValueId result, ValueId first_inner, const std::string& name, Scope& outer) {
     if (result >= first_inner && !name.empty()) graph_.values[result].name = outer.prefix + name;
     return outer.Define(name, result);
+  }
+
+  const MicrosoftOp* FindTranslation(const proto::NodeProto& message, int opset) const {
+    if (model_.functions.FindLocal(message) != nullptr) return nullptr;
+    return FindMicrosoftOp(DomainName(message.domain()), message.op_type(), opset);
+  }
+
+  Status Translate(const proto::NodeProto& message, const MicrosoftOp& op, int opset, Scope& scope) {
+    Node node{.domain = std::string(op.domain), .op = message.op_type(), .opset = opset};
+    UF_ASSIGN_OR_RETURN(node.name, Qualified(NameOf(message), scope));
+    UF_ASSIGN_OR_RETURN(node.inputs, FindInputs(message, scope));
+    UF_ASSIGN_OR_RETURN(node.attributes, ReadAttributes(message, /*skip_graphs=*/false, model_.source));
+    for (const std::string& name : message.output()) node.outputs.push_back(name.empty() ? kNoValue : kNotComputed);
+    const ValueId first_inner = std::ssize(graph_.values);
+    BodyWriter writer(graph_, node, [&](const Node& call) { return Expand(call, scope.depth + 1); });
+    op.translate(writer);
+    UF_ASSIGN_OR_RETURN(const std::vector<ValueId> results, writer.Results());
+    UF_RETURN_IF_ERROR(budget().SpendBytes((graph_.values.size() - first_inner) * node.name.size()));
+    for (int i = 0; i < message.output_size(); ++i) {
+      UF_RETURN_IF_ERROR(Return(results[i], first_inner, message.output(i), scope));
+    }
+    return Ok();
+  }
+
+  // Imports a node that a translation has written. ONNX gives its function bodies only for a message.
+  Result<std::vector<ValueId>> Expand(const Node& node, int depth) {
+    Repeated<proto::NodeProto> messages;
+    proto::NodeProto& call = *messages.Add();
+    UF_RETURN_IF_ERROR(WriteCall(node, TypesOf(node.inputs), call));
+    const Opsets opsets = {{"", NewestOpset("")}, {std::string(kMicrosoftDomain), 1}};
+    Scope scope{opsets, nullptr, depth};
+    for (int i = 0; i < call.input_size(); ++i) UF_RETURN_IF_ERROR(scope.Define(call.input(i), node.inputs[i]));
+    const ValueId first_inner = std::ssize(graph_.values);
+    UF_RETURN_IF_ERROR(AddNodes(messages, scope));
+    std::vector<ValueId> results;
+    for (const std::string& name : call.output()) {
+      UF_ASSIGN_OR_RETURN(results.emplace_back(), scope.Find(name));
+      if (results.back() >= first_inner) graph_.values[results.back()].name = fmt::format("{}/{}", node.name, name);
+    }
+    return results;
   }
 
   std::vector<const proto::ValueInfoProto*> TrueInputs(const proto::GraphProto& message) const {
@@ -226,7 +273,9 @@ class Importer {
     const auto import = scope.opsets.find(node.domain);
     const int model_opset = import != scope.opsets.end() ? import->second : 0;
     node.opset = WorkingOpset(node.domain, model_opset);
-    const OpDef* op = model_.functions.FindLocal(message) == nullptr ? FindOp(node) : nullptr;
+    const bool is_call =
+        model_.functions.FindLocal(message) != nullptr || FindTranslation(message, node.opset) != nullptr;
+    const OpDef* op = is_call ? nullptr : FindOp(node);
 
     if (node.Is("Constant")) {
       UF_ASSIGN_OR_RETURN(Tensor value, ReadConstant(message, model_.source));
@@ -387,6 +436,10 @@ Result<Graph> ImportModel(const proto::ModelProto& message, RawDataSource& sourc
   // Imports came with IR version 3. They follow the graph in a file.
   if (opsets.empty() && message.ir_version() < 3) opsets[""] = 1;
   if (opsets.empty()) return InvalidModel("the model imports no opset; the file may be cut short");
+  // Tools that add nodes of these domains often forget to import them.
+  opsets.try_emplace(std::string(kMicrosoftDomain), 1);
+  const std::string ml_domain(ops::kMlDomain);
+  opsets.try_emplace(ml_domain, NewestOpset(ml_domain.c_str()));
   const FunctionLibrary functions(message.functions());
   UF_RETURN_IF_ERROR(CheckOperators(message.graph(), opsets, functions));
   Model model{source, functions, /*inputs_list_constants=*/message.ir_version() < 4};

@@ -54,18 +54,7 @@ Result<Graph> LoadOnnxFromMemory(std::string_view model, const std::map<std::str
 
 Result<Graph> ExpandOnnxFunction(const Node& node, std::span<const Type> input_types) {
   proto::NodeProto call;
-  call.set_name(node.name.empty() ? node.op : node.name);
-  call.set_domain(node.domain);
-  call.set_op_type(node.op);
-  for (const Attributes::Entry& attribute : node.attributes.entries()) {
-    UF_RETURN_IF_ERROR(onnx::WriteAttribute(attribute, *call.add_attribute()));
-  }
-  for (size_t i = 0; i < input_types.size(); ++i) {
-    call.add_input(input_types[i].dtype == DType::kUndefined ? "" : fmt::format("input_{}", i));
-  }
-  for (size_t i = 0; i < node.outputs.size(); ++i) {
-    call.add_output(node.outputs[i] == kNoValue ? "" : fmt::format("output_{}", i));
-  }
+  UF_RETURN_IF_ERROR(onnx::WriteCall(node, input_types, call));
   return onnx::ImportFunctionCall(call, node.opset, input_types);
 }
 

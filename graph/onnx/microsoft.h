@@ -1,42 +1,32 @@
 #pragma once
 
-// ONNX Runtime's own operators that published models contain. Each is defined by ONNX's operators, so that every
-// backend runs it with the kernels that it has.
+// The operators that ONNX Runtime adds to ONNX's. Its source is their specification. The loader translates each into
+// our own operators, so nothing later knows these spellings.
 
+#include <climits>
 #include <span>
 #include <string_view>
 
-#include "graph/onnx/body_writer.h"
-
 namespace upflow::onnx {
+
+class BodyWriter;
+
+inline constexpr std::string_view kMicrosoftDomain = "com.microsoft";
 
 struct MicrosoftOp {
   std::string_view name;
-  void (*define)(BodyWriter& body);
-  std::string_view domain = "com.microsoft";
+  void (*translate)(BodyWriter& body);
+  std::string_view domain = kMicrosoftDomain;  // ONNX Runtime has put some into ONNX's own.
+  int last_opset = INT_MAX;
 };
 
 std::span<const MicrosoftOp> MicrosoftOps();
 // Null if there is none.
-const MicrosoftOp* FindMicrosoftOp(std::string_view domain, std::string_view name);
+const MicrosoftOp* FindMicrosoftOp(std::string_view domain, std::string_view name, int opset);
 
-void DefineAttention(BodyWriter& body);
-void DefineGroupQueryAttention(BodyWriter& body);
-void DefineMultiHeadAttention(BodyWriter& body);
-void DefineRotaryEmbedding(BodyWriter& body);
-
-// What ONNX Runtime's quantiser and optimiser write.
-void DefineDynamicQuantizeMatMul(BodyWriter& body);
-void DefineMatMulIntegerToFloat(BodyWriter& body);
-void DefineMatMulNBits(BodyWriter& body);
-void DefineQGemm(BodyWriter& body);
-void DefineQLinearAdd(BodyWriter& body);
-void DefineQLinearAveragePool(BodyWriter& body);
-void DefineQLinearConcat(BodyWriter& body);
-void DefineQLinearGlobalAveragePool(BodyWriter& body);
-void DefineQLinearLeakyRelu(BodyWriter& body);
-void DefineQLinearMul(BodyWriter& body);
-void DefineQLinearSigmoid(BodyWriter& body);
-void DefineQLinearSoftmax(BodyWriter& body);
+// Each family is one file with one table, and one line in microsoft.cc.
+std::span<const MicrosoftOp> AttentionTranslations();
+std::span<const MicrosoftOp> FusedTranslations();
+std::span<const MicrosoftOp> QuantizedTranslations();
 
 }  // namespace upflow::onnx

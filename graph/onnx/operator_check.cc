@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "graph/onnx/microsoft.h"
 #include "graph/onnx/node_order.h"
 #include "graph/onnx/old_opsets.h"
 #include "graph/onnx/schemas.h"
@@ -63,7 +64,7 @@ class OperatorCheck {
     }
     const bool known = (domain.empty() && node.op_type() == "Constant") ||
                        FindOp(domain, node.op_type(), WorkingOpset(domain, opset)) != nullptr ||
-                       functions_.Defines(node, opset);
+                       FindMicrosoftOp(domain, node.op_type(), opset) != nullptr || functions_.Defines(node, opset);
     return known ? std::nullopt : std::optional(fmt::format("opset {}", opset));
   }
 

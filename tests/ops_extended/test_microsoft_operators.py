@@ -189,9 +189,10 @@ def test_packed_operands_of_multi_head_attention_mean_the_same_as_separate_ones(
 @pytest.mark.parametrize(
     ("case", "cause"),
     [
-        (attention(do_rotary=1), 'attribute "do_rotary" is not supported'),
+        (attention(do_rotary=1), 'attribute "do_rotary" is 1, but only 0 is supported'),
         (attention(None, None, None, i32(0)), "input 6 is not supported"),
-        (microsoft("SkipLayerNormalization", TOKENS, TOKENS, floats(32), outputs="11"), "output 1 is not supported"),
+        (microsoft("SkipLayerNormalization", TOKENS, TOKENS, floats(32), outputs="11"), '"y1" is read, but that'),
+        (microsoft("Gelu", TOKENS, approximate=0), 'no attribute "approximate"'),
         (microsoft("BiasGelu", TOKENS), "input 1 is missing"),
         (n_bits(3, 32), "bits is 3, but must be 2, 4 or 8"),
     ],
