@@ -4,7 +4,7 @@ upflow_library(upflow_scheduler
           cache/disk_cache.cc cache/file_digest.cc cache/plan_cache.cc cache/saved_plan.cc cache/whole_file.cc
           device/backend_error.cc device/backend_library.cc device/device.cc device/encoded_graph.cc
           eager/op.cc
-          host/exit_guard.cc host/fork_guard.cc host/log.cc host/threads.cc
+          host/exit_guard.cc host/fork_guard.cc host/log.cc host/stop_token.cc host/threads.cc
           memory/allocator.cc memory/buffer.cc memory/host_memory.cc memory/strings.cc memory/transfer.cc
           plan/compile.cc plan/grouping.cc plan/lowering.cc plan/placement.cc plan/plan.cc plan/weights.cc
           precompiled/precompiled_model.cc precompiled/sections.cc

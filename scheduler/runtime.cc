@@ -4,6 +4,7 @@
 #include <set>
 
 #include "scheduler/cache/file_digest.h"
+#include "scheduler/host/stop_token.h"
 #include "scheduler/memory/host_memory.h"
 
 namespace upflow {
@@ -22,6 +23,11 @@ void LogFromBackend(void* runtime, int32_t level, const char* message) {
 
 void ParallelForBackend(void* runtime, int64_t count, ufb_loop_body body, void* data) {
   static_cast<Runtime*>(runtime)->threads().ParallelFor(count, body, data);
+}
+
+int32_t BackendShouldStop() {
+  StopToken* token = StopToken::OfThisThread();
+  return token != nullptr && token->ShouldStop() ? 1 : 0;
 }
 
 }  // namespace
@@ -45,7 +51,8 @@ Runtime::Runtime(RuntimeOptions options)
                   .thread_count = threads_.count(),
                   .make_error = MakeBackendError,
                   .log = LogFromBackend,
-                  .parallel_for = ParallelForBackend},
+                  .parallel_for = ParallelForBackend,
+                  .should_stop = BackendShouldStop},
       host_drivers_({.width = threads_.count(), .run_inline = options_.inline_tasks}),
       device_drivers_({.width = kRunsWaitingForDevices, .run_inline = options_.inline_tasks}) {}
 

@@ -5,19 +5,19 @@
 #include <onnx/defs/operator_sets_preview.h>
 
 #include <climits>
-#include <mutex>
 
 #include "graph/onnx/proto.h"
 
 namespace upflow::onnx {
 
 void RegisterSchemas() {
-  static std::once_flag once;
-  std::call_once(once, [] {
+  // Not std::call_once(), which a forked child would start over; see DelayFork.
+  [[maybe_unused]] static const bool kRegistered = [] {
     proto::RegisterOnnxOperatorSetSchema();
     proto::RegisterOnnxMLOperatorSetSchema();
     proto::RegisterOnnxPreviewOperatorSetSchema();
-  });
+    return true;
+  }();
 }
 
 int NewestOpset(const char* domain) {

@@ -11,6 +11,7 @@
 
 #include "graph/base/status.h"
 #include "scheduler/device/versioned.h"
+#include "scheduler/host/float_mode.h"
 #include "scheduler/host/fork_guard.h"
 
 struct uf_error {
@@ -27,7 +28,8 @@ uf_error* NewError(Status status) noexcept;
 
 template <class Body>
 uf_error* Call(const Body& body) noexcept {
-  const Busy busy;
+  const CallScope scope;
+  const DefaultFloatMode mode;
   Status status = Guarded(body);
   return status.ok() ? nullptr : NewError(std::move(status));
 }

@@ -109,6 +109,7 @@ struct OpCall {
 
   Status operator()() const {
     RunControl control;
+    control.CancelAtExit();
     const std::vector<Buffer> given = makes_outputs ? std::vector<Buffer>() : CopiesOf(outputs);
     std::vector<Buffer> results(outputs.size());
     const RunOptions options{

@@ -31,7 +31,7 @@ namespace upflow::api {
 // Taking apart what did not survive a fork could wait for threads that are not there, so it is left alone.
 template <class Handle>
 void Release(Handle* handle, const Runtime* runtime) {
-  const Busy busy;
+  const CallScope scope;
   if (runtime == nullptr || !runtime->fork_guard().is_lost()) delete handle;
 }
 

@@ -174,7 +174,7 @@ uf_error* uf_tensor_set_user_data(uf_tensor* tensor, const void* key, void* valu
 }
 
 void* uf_tensor_user_data(uf_tensor* tensor, const void* key) {
-  const Busy busy;
+  const CallScope scope;
   const Result<const Buffer*> buffer = Guarded([&] { return StorageOf(tensor); });
   return buffer.ok() ? (*buffer)->storage->Attached(key) : nullptr;
 }

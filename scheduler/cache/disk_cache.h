@@ -8,8 +8,8 @@
 #include <string_view>
 
 #include "graph/base/digest.h"
+#include "graph/base/file.h"
 #include "graph/base/status.h"
-#include "scheduler/host/file.h"
 #include "scheduler/host/log.h"
 
 namespace upflow {

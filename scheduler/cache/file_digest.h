@@ -3,8 +3,8 @@
 #include <optional>
 #include <string>
 
+#include "graph/base/file.h"
 #include "scheduler/cache/disk_cache.h"
-#include "scheduler/host/file.h"
 
 namespace upflow {
 

@@ -7,7 +7,7 @@
 #include <random>
 #include <system_error>
 
-#include "scheduler/host/file.h"
+#include "graph/base/file.h"
 
 namespace upflow {
 namespace {

@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <span>
 
+#include "graph/base/delay_fork.h"
 #include "scheduler/device/versioned.h"
 
 namespace upflow {
@@ -38,6 +39,11 @@ Result<std::vector<DeviceKind>> KindsOf(const ufb_backend* table, const std::str
   return kinds;
 }
 
+void* OpenLibrary(const std::string& path) {
+  const DelayFork delay;  // A child would take a half-loaded library for a whole one.
+  return dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+}
+
 // Found when the library is loaded: a relative path would mean something else once the host changes its directory.
 const fs::path kOwnLibrary = [] {
   Dl_info library{};
@@ -51,7 +57,7 @@ const fs::path kOwnLibrary = [] {
 Result<std::vector<DeviceKind>> LoadBackend(const std::string& path) {
   std::error_code ignored;
   const std::string absolute = fs::absolute(path, ignored);
-  void* library = dlopen(absolute.c_str(), RTLD_NOW | RTLD_LOCAL);
+  void* library = OpenLibrary(absolute);
   if (library == nullptr) return NotFound("cannot load a backend: {}", dlerror());
   const auto query = reinterpret_cast<decltype(&uf_backend_query)>(dlsym(library, "uf_backend_query"));
   if (query == nullptr) return InvalidArgument("{} is no Upflow backend: it does not export uf_backend_query", path);

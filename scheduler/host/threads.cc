@@ -7,13 +7,14 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cstdio>
-#include <cstdlib>
 #include <tuple>
 #include <vector>
 
+#include "graph/base/cgroup.h"
 #include "scheduler/host/clock.h"
 #include "scheduler/host/exit_guard.h"
+#include "scheduler/host/float_mode.h"
+#include "scheduler/host/stop_token.h"
 #include "scheduler/queue/task_queue.h"
 
 namespace upflow {
@@ -24,18 +25,9 @@ constexpr double kLingerSeconds = 500e-6;
 
 uint32_t AvailableCores() {
   cpu_set_t allowed;
-  long cores =
+  const long cores =
       sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : sysconf(_SC_NPROCESSORS_ONLN);
-  // A container's quota: "<quota> <period>", or "max <period>".
-  if (FILE* file = std::fopen("/sys/fs/cgroup/cpu.max", "re")) {
-    char line[64] = {};
-    char* rest = nullptr;
-    const long quota = std::fgets(line, sizeof line, file) != nullptr ? std::strtol(line, &rest, 10) : 0;
-    const long period = quota > 0 ? std::strtol(rest, nullptr, 10) : 0;
-    if (period > 0) cores = std::min(cores, (quota + period - 1) / period);
-    std::fclose(file);
-  }
-  return static_cast<uint32_t>(std::max(cores, 1L));
+  return std::min<uint64_t>(std::max(cores, 1L), Cgroups::OfThisProcess().CpuQuota().value_or(UINT32_MAX));
 }
 
 // TBB prints a warning when an arena asks for more workers than the process may have.
@@ -63,6 +55,7 @@ struct alignas(64) Loop {
   std::atomic<bool> taken;
   Threads::LoopBody body;
   void* data;
+  StopToken* stop;
   std::vector<Share> shares;
 
   void Work(uint32_t worker) {
@@ -79,6 +72,7 @@ struct alignas(64) Loop {
   bool Help(uint32_t worker) {
     uint32_t seen = state.load(std::memory_order_relaxed);
     if ((seen & kOpen) == 0 || !state.compare_exchange_strong(seen, seen + 1)) return false;
+    const StopToken::Scope stoppable(stop);
     Work(worker);
     state.fetch_sub(1);
     return true;
@@ -104,7 +98,12 @@ struct Threads::Team {
 
   template <class Work>
   void Enqueue(Work work) {
-    if (has_arena()) return arena->enqueue(std::move(work));
+    if (has_arena()) {
+      return arena->enqueue([work = std::move(work)] {
+        const DefaultFloatMode mode;  // TBB's workers also serve the host.
+        work();
+      });
+    }
     stand_ins.Submit(std::make_shared<Task>([work = std::move(work)] {
       work();
       return Ok();
@@ -160,6 +159,7 @@ void Threads::ParallelFor(int64_t count, LoopBody body, void* data) const {
 
   loop->body = body;
   loop->data = data;
+  loop->stop = StopToken::OfThisThread();
   for (uint32_t seat = 0; seat < count_; ++seat) {
     loop->shares[seat].next.store((count * seat + count_ - 1) / count_, std::memory_order_relaxed);
     loop->shares[seat].end = (count * (seat + 1) + count_ - 1) / count_;

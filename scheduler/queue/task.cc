@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "scheduler/host/clock.h"
+#include "scheduler/host/float_mode.h"
 
 namespace upflow {
 namespace {
@@ -19,6 +20,7 @@ void Task::MarkAsBackground() {
 }
 
 void Task::Run() {
+  const DefaultFloatMode mode;
   Status status;
   for (size_t index = 0; index < earlier_.size(); ++index) {  // NOLINT(modernize-loop-convert): it grows.
     const Task& earlier = *earlier_[index].task;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "scheduler/host/clock.h"
+#include "scheduler/host/stop_token.h"
 
 namespace upflow {
 namespace {
@@ -53,7 +54,10 @@ Status LaunchKernel(Frame& frame, const Step& step, Instance& instance, const La
                              .label = step.label.c_str(),
                              .context = &late,
                              .allocate_output = LateOutputs::Callback};
+  StopToken stop(frame.options->control);
+  const StopToken::Scope stoppable(&stop);
   const Status status = Check(step.device->api().launch(instance.handle.get(), &args));
+  UF_RETURN_IF_ERROR(stop.reason());
   return late.status.ok() ? status : late.status;
 }
 

@@ -23,7 +23,7 @@ from c_abi import (
     to_tensor,
 )
 from numpy.testing import assert_array_equal
-from processes import LIBC, in_process
+from processes import LIBC, PATIENCE_SECONDS, in_process
 
 DEVICES = ["cpu", "ascend-emu", "reference"]
 X = np.arange(1 << 16, dtype=np.float32)  # Enough for several threads.
@@ -148,6 +148,7 @@ def fork_when_busy():
     device = open_device("cpu", threads=2)
     model, loop, negate = load(device), Model(device, LOOP), Negation(device)
     check(model)
+    check(idle := load(open_device("cpu", threads=2)))
     run, may_end, awaited = loop.start(ENDLESS, X), negate.hold(), to_tensor(X)
     call(
         "uf_queue_launch",
@@ -165,6 +166,8 @@ def fork_when_busy():
             with pytest.raises(Refused, match=r"fork\(\)"):
                 attempt()
         call("uf_queue_release", negate.queue)
+        check(idle)
+        in_child(check, idle)
         check_a_new_runtime("cpu")
         LIBC.exit(0)
 
@@ -176,8 +179,42 @@ def fork_when_busy():
     check(model)
 
 
-def test_a_child_that_is_forked_during_work_gets_errors_and_can_start_afresh():
+def test_a_fork_during_work_costs_the_child_only_the_runtime_that_had_it():
     in_process(fork_when_busy)
+
+
+def fork_throughout_a_first_load(file):
+    """The first load of a process also opens the backends and fills its static tables."""
+
+    def run():
+        assert_array_equal(Model(open_device("cpu", threads=1), file)(X[:8]), X[:8])
+
+    library()
+    loader, children = threading.Thread(target=run), []
+    loader.start()
+    while loader.is_alive() and len(children) < 24:
+        if (child := os.fork()) == 0:
+            os.kill(os.getpid(), signal.SIGSTOP)  # Running now would starve the loader.
+            signal.alarm(PATIENCE_SECONDS // 2)
+            try:
+                run()
+                os._exit(0)
+            finally:
+                os._exit(1)
+        children.append(child)
+        loader.join(0.002)
+    loader.join()
+    for child in children:
+        os.waitpid(child, os.WUNTRACED)
+        os.kill(child, signal.SIGCONT)
+    assert [os.waitpid(child, 0)[1] for child in children] == [0] * len(children)
+
+
+def test_a_child_that_is_forked_at_any_moment_of_a_load_can_load(tmp_path):
+    # A function of ONNX's needs its schemas.
+    text = "(float[N] x) => (y) { s = Shape(x)  y = CenterCropPad(x, s) }"
+    (tmp_path / "model.onnx").write_bytes(model_of(text).SerializeToString())
+    in_process(fork_throughout_a_first_load, tmp_path / "model.onnx")
 
 
 def release_everything_during_a_run(name):

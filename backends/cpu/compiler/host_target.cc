@@ -6,10 +6,10 @@ namespace upflow::cpu {
 
 bool HostRuns(const Target& target) {
 #if defined(__x86_64__)
-  // These tests include whether the operating system saves the wider registers.
-  const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi2");
-  const bool avx512 = avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
-                      __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq");
+  // LLVM generates for these levels, and may use any of their instructions, such as F16C, LZCNT and MOVBE. The tests
+  // include whether the operating system saves the wider registers.
+  const bool avx2 = __builtin_cpu_supports("x86-64-v3");
+  const bool avx512 = __builtin_cpu_supports("x86-64-v4");
   if (target.isa == Isa::kAvx512) return avx512 && (!target.has_byte_dot || __builtin_cpu_supports("avx512vnni"));
   if (target.isa == Isa::kAvx2) return avx2 && (!target.has_byte_dot || __builtin_cpu_supports("avxvnni"));
   return target.isa == Isa::kBaseline;

@@ -29,7 +29,11 @@ class Schedule::Instance final : public kit::Instance {
     for (const Scratch& part : scratch_) {
       buffers_[part.buffer] = static_cast<std::byte*>(args.workspace()) + part.offset;
     }
-    for (const Sweep& sweep : sweeps_) UF_RETURN_IF_ERROR(sweep.Run(host_, buffers_));
+    for (const Sweep& sweep : sweeps_) {
+      // One that was stopped has left its results, which may be indices, unwritten.
+      if (&sweep != sweeps_.data()) UF_RETURN_IF_ERROR(kit::CheckStop());
+      UF_RETURN_IF_ERROR(sweep.Run(host_, buffers_));
+    }
     return Ok();
   }
 

@@ -13,6 +13,8 @@ using enum Routine::Loops;
 
 // Elements times a routine's cost. Less than a few microseconds is not worth waking another core for.
 constexpr int64_t kWorkPerTask = 100'000;
+// A fraction of a second: a kernel can be stopped only between tasks.
+constexpr int64_t kMostWorkPerTask = int64_t{1} << 28;
 constexpr int kTasksPerThread = 4;
 constexpr int64_t kColumnGrain = 16;  // A cache line of floats.
 
@@ -149,8 +151,9 @@ void Sweep::SetFold(std::vector<Loop> loops) {
 }
 
 void Sweep::Share(const Routine& routine, int64_t work, int thread_count) {
-  if (routine.loops == kInOrder || thread_count == 1) return;
+  if (routine.loops == kInOrder || (thread_count == 1 && work <= kMostWorkPerTask)) return;
   tasks_ = std::clamp<int64_t>(work / kWorkPerTask, 1, thread_count * kTasksPerThread);
+  tasks_ = std::max(tasks_, work / kMostWorkPerTask);
   if (tasks_ > thread_count) tasks_ -= tasks_ % thread_count;
   const bool columns_are_independent = routine.loops != kFoldsColumns && routine.loops != kWholeRows;
   const int64_t column_groups = tile_.columns / kColumnGrain;

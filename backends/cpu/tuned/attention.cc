@@ -108,6 +108,7 @@ class AttentionInstance final : public kit::Instance {
               scratch + values_at_);
 
     for (int64_t first = queries.begin; first < queries.end; first += wide.width()) {
+      if (first != queries.begin && kit::ShouldStop()) return;
       const int64_t count = std::min(wide.width(), queries.end - first);
       const PanelCode& code = count <= attention_.narrow.product.width() ? attention_.narrow : attention_.wide;
       const int64_t width = code.product.width();

@@ -86,6 +86,9 @@ class DepthwisePlan final : public ConvPlan {
     bands_ = method.project ? BandsThatProject() : 0;
     bands_project_ = bands_ > 0;
     if (!bands_project_) bands_ = BandsOfPanels();
+    constexpr double kMostTaskWork = 1e9;  // So that the kernel can be stopped.
+    bands_ = std::max<int64_t>(
+        bands_, std::min<double>(work / kMostTaskWork / std::max<int64_t>(images_ * panels_, 1), y_.output));
     const int64_t rows = PiecesOf(y_.output, bands_);
     expanded_floats_ = ExpandedFloats(rows);
     scratch_floats_ = expanded_floats_ + (bands_project_ ? RoundedUp(FilteredFloats(rows), kLineFloats) : 0);

@@ -125,6 +125,7 @@ void Product::Run(const MatrixArguments& whole, Interval rows, Interval columns)
     const bool last = done == total_depth;
     pass.after_last_panel = last ? following_panel : panels + PackedFloats(done, width_);
     RunPass(pass, rows, first, last);
+    if (!last && kit::ShouldStop()) return;
   }
 }
 

@@ -28,10 +28,11 @@ Interval ShareOf(int64_t total, int64_t index, int64_t parts, int64_t unit = 1);
 // How many threads are worth waking for this many multiply-adds: all, or one.
 int64_t ThreadsFor(const kit::Host& host, double work);
 
-// Calls body(task, worker) for each task. With one thread, that is the caller's, as worker 0.
+// Calls body(task, worker) for each task. With one thread, that is the caller's, as worker 0. Tasks are
+// where a kernel can be stopped, so one that may take long asks kit::ShouldStop() itself.
 void ForEachTask(const kit::Host& host, int64_t threads, int64_t tasks, const auto& body) {
   if (threads > 1 && tasks > 1) return host.ParallelFor(tasks, body);
-  for (int64_t task = 0; task < tasks; ++task) body(task, 0);
+  for (int64_t task = 0; task < tasks && (task == 0 || !kit::ShouldStop()); ++task) body(task, 0);
 }
 
 // B before it is packed: element [tap * depth + k, column] is data[tap + k * depth_stride + column * column_stride].

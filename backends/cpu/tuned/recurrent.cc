@@ -210,6 +210,7 @@ class RecurrentInstance final : public kit::Instance {
     weights_.Multiply(kernel_.host, Operand(tensors, kData), steps_ * batch_, room.weights, direction, 0, bias(0),
                       room.from_input);
     for (int64_t done = 0; done < steps_; ++done) {
+      if (done % 16 == 15 && kit::ShouldStop()) return;
       recurrence_.Multiply(kernel_.host, room.hidden, batch_, room.recurrence, direction, 0, bias(1), room.from_hidden);
       if (kernel_.resets_first) {
         RunGates(kernel_.reset, tensors, direction, done, room, nullptr);

@@ -93,8 +93,9 @@ typedef struct uf_runtime_options {
   void* log_user_data;
 } uf_runtime_options;
 
-/* A runtime owns threads, backends and a cache. Its objects work in the child of a fork(), unless a call or task was in
- * progress or a device such as an NPU was open: then they return errors. exit() cancels started runs and tasks. */
+/* A runtime owns threads, backends and a cache. Its objects work in the child of a fork(), unless a call or task of its
+ * own was in progress or a device such as an NPU was open: then they return errors. exit() cancels started runs and
+ * tasks. */
 UF_API uf_error* uf_runtime_create(const uf_runtime_options* options, uf_runtime** out_runtime);
 UF_API void uf_runtime_release(uf_runtime* runtime);
 /* Tries each kind of device. JSON: [{"name", "description", "available", "detail"}], where "detail" describes the

@@ -62,11 +62,11 @@ void ParkIfEnded(const Call& call) {
 }
 
 // After finalisation, when no thread can call Upflow any more, and before the C library destroys what Upflow uses.
+// An operator that is running is stopped by exit() itself.
 void FinishWork() {
   is_exiting = true;
   for (uf_queue* queue : queues) uf_queue_cancel(queue);
   while (work_in_flight > 0) usleep(200);
-  for (uf_queue* queue : queues) uf_error_free(uf_queue_wait(queue));
 }
 
 void TranslateError(const std::exception_ptr& thrown, void* /*payload*/) {

@@ -1,0 +1,98 @@
+"""A timeout, a cancellation and an exit each stop a kernel that would take many minutes."""
+
+import ctypes
+import os
+from ctypes import CFUNCTYPE, c_int32, c_void_p
+
+import numpy as np
+import pytest
+from c_abi import CONSTANTS, Model, Refused, array, call, create, open_device, struct, to_tensor
+from numpy.testing import assert_array_equal
+from processes import LIBC, in_process
+
+
+def ones(*shape, dtype=np.float32):
+    return np.ones(shape, dtype)
+
+
+# Each has a graph, and its inputs for a size. Its work grows much faster than they do.
+KERNELS = {
+    "direct convolution": (
+        "(float[1, 2, H, W] x, float[16, 2, 500, 500] w) => (y) { y = Conv(x, w) }",
+        lambda n: (ones(1, 2, 500 + n // 1000, 500 + n // 1000), ones(16, 2, 500, 500)),
+    ),
+    "pooling": (
+        "(float[1, 1, H, W] x) => (y) { y = LpPool<kernel_shape = [900, 900], p = 3>(x) }",
+        lambda n: (ones(1, 1, 900 + n // 1000, 900 + n // 1000),),
+    ),
+    "attention": (
+        """(float[1, 1, N, 2] q) => (y) {
+            k = Transpose<perm = [0, 1, 3, 2]>(q)  s = MatMul(q, k)  p = Softmax(s)  y = MatMul(p, q)
+        }""",
+        lambda n: (ones(1, 1, n // 4 + 1, 2),),
+    ),
+}
+SHORT, LONG = 1, 1_200_000
+
+
+def once_asked(count):
+    """A should_cancel that says yes when it has been asked more often than there are kernels."""
+    left = [count]
+
+    def should_cancel(_):
+        left[0] -= 1
+        return left[0] < 0
+
+    return CFUNCTYPE(c_int32, c_void_p)(should_cancel)
+
+
+def stop_twice(device, threads, kernel):
+    text, inputs = KERNELS[kernel]
+    model = Model(open_device(device, threads=threads), text)
+    expected = model(*inputs(SHORT))
+    should_cancel = once_asked(30)
+    means = {
+        "TIMED_OUT": {"timeout_seconds": 0.2},
+        "CANCELLED": {"should_cancel": ctypes.cast(should_cancel, c_void_p)},
+    }
+    for code, options in means.items():
+        with pytest.raises(Refused) as refusal:
+            model(*inputs(LONG), **options)
+        assert refusal.value.code == CONSTANTS[code]
+        assert_array_equal(model(*inputs(SHORT)), expected)
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_timeout_and_a_cancellation_stop_a_kernel_and_leave_the_model_usable(threads, kernel):
+    in_process(stop_twice, "cpu", threads, kernel)
+
+
+def exit_during_kernels():
+    tasks = []
+
+    @CFUNCTYPE(None, ctypes.c_int, c_void_p)
+    def last_handler(*_):
+        os._exit(0 if call("uf_run_is_done", run) and call("uf_task_is_done", tasks[0]) else 1)
+
+    @CFUNCTYPE(c_int32, c_void_p)
+    def count_questions(_):
+        asked.append(True)
+        return 0
+
+    LIBC.on_exit(last_handler, None)
+    device, asked = open_device("cpu", threads=1), []
+    text, inputs = KERNELS["direct convolution"]
+    queue, op = create("uf_queue_create", device, 0), create("uf_op_create", device, struct("uf_op_spec", name=b"Conv"))
+    for size in (SHORT, LONG):
+        operands = array(c_void_p, map(to_tensor, inputs(size)))
+        tasks.insert(0, create("uf_queue_run_op", queue, op, operands, 2, array(c_void_p, [None]), 1))
+    call("uf_task_wait", tasks[1])
+    run = Model(device, text).start(*inputs(LONG), should_cancel=ctypes.cast(count_questions, c_void_p))
+    while len(asked) < 30:
+        LIBC.usleep(1000)
+    LIBC.exit(2)
+
+
+def test_exit_stops_the_kernels_of_started_runs_and_of_queues():
+    in_process(exit_during_kernels)
