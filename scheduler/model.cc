@@ -33,27 +33,28 @@ Result<Evaluator> EvaluatorOf(Runtime& runtime) {
       });
 }
 
-Result<Graph> ReadGraph(const ModelSource& source, const std::optional<PrecompiledModel>& precompiled,
-                        std::vector<std::string>& external_locations) {
-  if (precompiled) {
-    UF_ASSIGN_OR_RETURN(const OnnxFiles files, precompiled->ReadFiles());
-    return LoadOnnxFromMemory(files.model, files.external);
-  }
-  return source.path.empty() ? LoadOnnxBytes(source.bytes, source.external_data_dir, &external_locations)
-                             : LoadOnnxFile(source.path, source.external_data_dir, &external_locations);
+Result<ModelFiles> OpenFiles(const ModelSource& source) {
+  if (source.path.empty()) return ModelFiles(source.bytes, source.external_data_dir);
+  return ModelFiles::Open(source.path, source.external_data_dir);
+}
+
+Result<Graph> ReadGraph(ModelFiles& files, const std::optional<PrecompiledModel>& precompiled) {
+  if (!precompiled) return LoadOnnx(files);
+  UF_ASSIGN_OR_RETURN(const OnnxFiles stored, precompiled->ReadFiles());
+  ModelFiles in_memory(stored.model, stored.external);
+  return LoadOnnx(in_memory);
 }
 
 struct Compiled {
   std::unique_ptr<const Plan> plan;
   Decisions decisions;
-  std::vector<std::string> external_locations;
 };
 
-Result<Compiled> Compile(const ModelSource& source, const std::optional<PrecompiledModel>& precompiled,
-                         CompileOptions options) {
+Result<Compiled> Compile(const ModelSource& source, ModelFiles& files,
+                         const std::optional<PrecompiledModel>& precompiled, CompileOptions options) {
   Runtime& runtime = options.device->runtime();
   Compiled compiled;
-  UF_ASSIGN_OR_RETURN(Graph graph, ReadGraph(source, precompiled, compiled.external_locations));
+  UF_ASSIGN_OR_RETURN(Graph graph, ReadGraph(files, precompiled));
   UF_RETURN_IF_ERROR(AddOutputs(graph, source.extra_outputs));
   if (source.all_outputs) AddAllResultsAsOutputs(graph);
   if (options.may_fuse) {
@@ -66,13 +67,13 @@ Result<Compiled> Compile(const ModelSource& source, const std::optional<Precompi
   return compiled;
 }
 
-Result<std::unique_ptr<const Plan>> PlanOf(const ModelSource& source,
+Result<std::unique_ptr<const Plan>> PlanOf(const ModelSource& source, ModelFiles& files,
                                            const std::optional<PrecompiledModel>& precompiled,
                                            const CompileOptions& options) {
-  const PlanCache cache(source, options);
+  const PlanCache cache(source, files, options);
   if (std::unique_ptr<const Plan> plan = cache.Load()) return plan;
-  UF_ASSIGN_OR_RETURN(Compiled compiled, Compile(source, precompiled, options));
-  cache.Save(*compiled.plan, compiled.decisions, compiled.external_locations);
+  UF_ASSIGN_OR_RETURN(Compiled compiled, Compile(source, files, precompiled, options));
+  cache.Save(*compiled.plan, compiled.decisions);
   return std::move(compiled.plan);
 }
 
@@ -83,11 +84,12 @@ constexpr std::string_view kKernelsAreMissing =
 }  // namespace
 
 Result<std::unique_ptr<Program>> LoadModel(const ModelSource& source, CompileOptions options) {
-  UF_ASSIGN_OR_RETURN(const std::optional<PrecompiledModel> precompiled, PrecompiledModel::Open(source));
+  UF_ASSIGN_OR_RETURN(ModelFiles files, OpenFiles(source));
+  UF_ASSIGN_OR_RETURN(const auto precompiled, PrecompiledModel::Open(source, files.model()));
   if (precompiled) {
     UF_ASSIGN_OR_RETURN(options.bundle, precompiled->ReadKernelsFor(*options.device));
   }
-  Result<std::unique_ptr<const Plan>> plan = PlanOf(source, precompiled, options);
+  Result<std::unique_ptr<const Plan>> plan = PlanOf(source, files, precompiled, options);
   if (precompiled && plan.status().code() == ErrorCode::kBuildFailure) {
     return plan.status().In("{}", kKernelsAreMissing);
   }
@@ -103,13 +105,13 @@ Status PrecompileModel(const ModelSource& source, CompileOptions options, const 
   if (!path.ends_with(kPrecompiledSuffix)) {
     return InvalidArgument("the name of a precompiled model ends in {}, but \"{}\" does not", kPrecompiledSuffix, path);
   }
-  UF_ASSIGN_OR_RETURN(const std::optional<PrecompiledModel> precompiled, PrecompiledModel::Open(source));
+  UF_ASSIGN_OR_RETURN(ModelFiles files, OpenFiles(source));
+  UF_ASSIGN_OR_RETURN(const auto precompiled, PrecompiledModel::Open(source, files.model()));
   options.bundle = std::make_shared<KernelBundle>();
-  UF_ASSIGN_OR_RETURN(const Compiled compiled, Compile(source, precompiled, options));
+  UF_ASSIGN_OR_RETURN(const Compiled compiled, Compile(source, files, precompiled, options));
   ReportFallbacks(*compiled.plan);
-  UF_ASSIGN_OR_RETURN(const OnnxFiles files,
-                      precompiled ? precompiled->ReadFiles() : OnnxFiles::Map(source, compiled.external_locations));
-  return PrecompiledModel::Write(path, files, *options.device, *options.bundle);
+  UF_ASSIGN_OR_RETURN(const OnnxFiles stored, precompiled ? precompiled->ReadFiles() : OnnxFiles::Read(files));
+  return PrecompiledModel::Write(path, stored, *options.device, *options.bundle);
 }
 
 }  // namespace upflow

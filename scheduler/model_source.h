@@ -15,12 +15,6 @@ struct ModelSource {
   bool may_be_precompiled = false;
   std::vector<std::string> extra_outputs;
   bool all_outputs = false;
-
-  // Empty if no folder is known.
-  std::string PathOfExternal(const std::string& location) const {
-    if (!external_data_dir.empty()) return external_data_dir + "/" + location;
-    return path.empty() ? "" : path.substr(0, path.rfind('/') + 1) + location;
-  }
 };
 
 }  // namespace upflow

@@ -1,9 +1,8 @@
 #include "scheduler/runtime.h"
 
 #include <algorithm>
-#include <set>
 
-#include "scheduler/cache/file_digest.h"
+#include "graph/base/code_digest.h"
 #include "scheduler/host/stop_token.h"
 #include "scheduler/memory/host_memory.h"
 
@@ -124,11 +123,11 @@ std::vector<std::string> Runtime::FallbacksOf(const Device& device) const {
 
 std::optional<Digest> Runtime::DigestOfCode() {
   std::call_once(has_digested_code_, [&] {
-    std::set<std::string> paths{OwnLibrary()};
-    for (const DeviceKind& kind : kinds_) paths.insert(kind.path);
+    std::vector<const void*> addresses{reinterpret_cast<const void*>(&LogFromBackend)};
+    for (const DeviceKind& kind : kinds_) addresses.push_back(reinterpret_cast<const void*>(kind.api.launch));
     std::string digests;
-    for (const std::string& path : paths) {
-      const std::optional<Digest> digest = DigestOfFile(path, cache_);
+    for (const void* address : addresses) {
+      const std::optional<Digest> digest = DigestOfCodeAt(address);
       if (!digest) return;
       digests += ToString(*digest);
     }

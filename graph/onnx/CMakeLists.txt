@@ -3,7 +3,6 @@ upflow_library(upflow_loader
     attribute_proto.cc
     body_types.cc
     body_writer.cc
-    file.cc
     functions.cc
     importer.cc
     loader.cc
@@ -12,6 +11,7 @@ upflow_library(upflow_loader
     microsoft_fused.cc
     microsoft_quantized.cc
     model_bytes.cc
+    model_files.cc
     node_order.cc
     old_opsets.cc
     operator_check.cc

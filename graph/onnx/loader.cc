@@ -1,21 +1,14 @@
 #include "graph/onnx/loader.h"
 
 #include "graph/onnx/attribute_proto.h"
-#include "graph/onnx/file.h"
 #include "graph/onnx/importer.h"
 #include "graph/onnx/model_bytes.h"
+#include "graph/onnx/model_files.h"
 
 namespace upflow {
 namespace {
 
 namespace proto = onnx::proto;
-
-Result<Graph> Import(const proto::ModelProto& model, onnx::RawDataSource source,
-                     std::vector<std::string>* external_locations) {
-  Result<Graph> graph = onnx::ImportModel(model, source);
-  if (external_locations != nullptr) external_locations->assign(source.locations().begin(), source.locations().end());
-  return graph;
-}
 
 // Its many small messages are freed at once, and leave no holes in the heap for the graph to be scattered over.
 struct ParsedModel {
@@ -23,33 +16,25 @@ struct ParsedModel {
   proto::ModelProto& message = *google::protobuf::Arena::CreateMessage<proto::ModelProto>(&arena);
 };
 
-Status ParseFile(const onnx::File& file, proto::ModelProto& model) {
-  UF_ASSIGN_OR_RETURN(const SharedBytes mapping, file.Map(0, file.size()));
-  return onnx::ParseModel(mapping.bytes, model);
-}
-
 }  // namespace
 
-Result<Graph> LoadOnnxFile(const std::string& path, const std::string& external_data_dir,
-                           std::vector<std::string>* external_locations) {
-  UF_ASSIGN_OR_RETURN(const std::unique_ptr<onnx::File> file, onnx::File::Open(path));
+Result<Graph> LoadOnnx(ModelFiles& files) {
   const ParsedModel model;
-  UF_RETURN_IF_ERROR(ParseFile(*file, model.message));
-  return Import(model.message, onnx::RawDataSource(*file, path, external_data_dir), external_locations);
+  UF_RETURN_IF_ERROR(onnx::ParseModel(files.model(), model.message));
+  onnx::RawDataSource source(files);
+  Result<Graph> graph = onnx::ImportModel(model.message, source);
+  UF_RETURN_IF_ERROR(files.CheckUnchanged());  // Which would also explain any other error.
+  return graph;
 }
 
-Result<Graph> LoadOnnxBytes(std::span<const std::byte> bytes, const std::string& external_data_dir,
-                            std::vector<std::string>* external_locations) {
-  const ParsedModel model;
-  UF_RETURN_IF_ERROR(onnx::ParseModel(bytes, model.message));
-  return Import(model.message, onnx::RawDataSource(bytes, external_data_dir), external_locations);
+Result<Graph> LoadOnnxFile(const std::string& path, const std::string& external_data_dir) {
+  UF_ASSIGN_OR_RETURN(ModelFiles files, ModelFiles::Open(path, external_data_dir));
+  return LoadOnnx(files);
 }
 
-Result<Graph> LoadOnnxFromMemory(std::string_view model, const std::map<std::string, std::string_view>& external_data) {
-  const std::span<const std::byte> bytes = std::as_bytes(std::span(model));
-  const ParsedModel parsed;
-  UF_RETURN_IF_ERROR(onnx::ParseModel(bytes, parsed.message));
-  return Import(parsed.message, onnx::RawDataSource(bytes, external_data), nullptr);
+Result<Graph> LoadOnnxBytes(std::span<const std::byte> bytes, const std::string& external_data_dir) {
+  ModelFiles files(bytes, external_data_dir);
+  return LoadOnnx(files);
 }
 
 Result<Graph> ExpandOnnxFunction(const Node& node, std::span<const Type> input_types) {

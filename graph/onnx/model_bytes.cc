@@ -5,11 +5,14 @@
 #include <optional>
 #include <string>
 
+#include "graph/base/machine_memory.h"
+
 namespace upflow::onnx {
 namespace {
 
 constexpr size_t kSmallestBypassed = 4096;
-constexpr int kDeepestMessage = 100;  // Protobuf's own limit.
+constexpr size_t kLongestFieldHeader = 20;  // Two varints.
+constexpr int kDeepestMessage = 100;        // Protobuf's own limit.
 
 enum WireType : uint8_t { kVarint = 0, kFixed64 = 1, kLengthDelimited = 2, kFixed32 = 5 };
 
@@ -69,44 +72,55 @@ std::optional<uint64_t> TakePayloadSize(uint64_t wire_type, std::string_view& by
 }
 
 // Fields of a TensorProto that stand for `raw_data`.
-std::string ReferenceTo(std::string_view raw_data, std::string_view file) {
+std::string ReferenceTo(uint64_t offset, uint64_t size) {
   proto::TensorProto reference;
   const auto add = [&](std::string_view key, size_t number) {
     proto::StringStringEntryProto* entry = reference.add_external_data();
     entry->set_key(std::string(key));
     entry->set_value(std::to_string(number));
   };
-  add(kEmbeddedOffset, raw_data.data() - file.data());
-  add(kEmbeddedLength, raw_data.size());
+  add(kEmbeddedOffset, offset);
+  add(kEmbeddedLength, size);
   return reference.SerializeAsString();
 }
 
-Status CopyWithoutWeights(Message message, std::string_view rest, std::string_view file, int depth, std::string& out) {
-  if (depth > kDeepestMessage) return Unsupported("its messages nest more than {} deep", kDeepestMessage);
-  while (!rest.empty()) {
-    const char* const start = rest.data();
-    const uint64_t tag = TakeVarint(rest).value_or(0);
-    const uint64_t field = tag >> 3;
-    const std::optional<uint64_t> size = field == 0 ? std::nullopt : TakePayloadSize(tag & 7, rest);
-    if (!size) return InvalidModel("not an ONNX model, or a damaged one: byte {} starts no field", start - file.data());
-    if (*size > rest.size()) {
-      return InvalidModel("the file is cut short or damaged: the field at byte {} needs {} bytes, but {} are left",
-                          start - file.data(), *size, rest.size());
-    }
-    const std::string_view payload = rest.substr(0, *size);
-    rest.remove_prefix(*size);
+Status TooLarge() { return Unsupported("over 2 GB are not raw data; save the model with external data"); }
 
-    const bool large = payload.size() >= kSmallestBypassed;
+// Of the message that lies between two offsets. The file is read, not mapped, as it may be cut short meanwhile.
+Status CopyWithoutWeights(Message message, InputFile& file, uint64_t next, uint64_t end, int depth, std::string& out) {
+  if (depth > kDeepestMessage) return Unsupported("its messages nest more than {} deep", kDeepestMessage);
+  while (next < end) {
+    char buffer[kLongestFieldHeader];
+    const std::span header(buffer, std::min<uint64_t>(sizeof buffer, end - next));
+    UF_RETURN_IF_ERROR(file.Read(next, std::as_writable_bytes(header)));
+    std::string_view unread(header.data(), header.size());
+    const uint64_t tag = TakeVarint(unread).value_or(0);
+    const uint64_t field = tag >> 3;
+    const std::optional<uint64_t> size = field == 0 ? std::nullopt : TakePayloadSize(tag & 7, unread);
+    if (!size) return InvalidModel("not an ONNX model, or a damaged one: byte {} starts no field", next);
+    const size_t header_size = header.size() - unread.size();
+    const uint64_t payload = next + header_size;
+    if (*size > end - payload) {
+      return InvalidModel("the file is cut short or damaged: the field at byte {} needs {} bytes, but {} are left",
+                          next, *size, end - payload);
+    }
+    next = payload + *size;
+
+    const bool large = *size >= kSmallestBypassed;
     if (large && message == Message::kTensor && field == proto::TensorProto::kRawDataFieldNumber) {
-      out += ReferenceTo(payload, file);
-    } else if (const std::optional<Message> child = ChildOf(message, field); large && child) {
+      out += ReferenceTo(payload, *size);
+    } else if (const std::optional<Message> child = large ? ChildOf(message, field) : std::nullopt) {
       std::string inner;
-      UF_RETURN_IF_ERROR(CopyWithoutWeights(*child, payload, file, depth + 1, inner));
+      UF_RETURN_IF_ERROR(CopyWithoutWeights(*child, file, payload, next, depth + 1, inner));
       AppendVarint(tag, out);
       AppendVarint(inner.size(), out);
       out += inner;
     } else {
-      out.append(start, rest.data() - start);
+      if (out.size() + *size > INT_MAX) return TooLarge();
+      if (large) UF_RETURN_IF_ERROR(CheckRoomOnMachine(*size));
+      out.append(buffer, header_size);
+      out.resize(out.size() + *size);
+      UF_RETURN_IF_ERROR(file.Read(payload, std::as_writable_bytes(std::span(out).last(*size))));
     }
   }
   return Ok();
@@ -147,10 +161,10 @@ std::optional<std::string_view> OtherFormat(std::string_view file) {
   return std::nullopt;
 }
 
-Status Parse(std::string_view file, proto::ModelProto& model) {
+Status Parse(InputFile& file, proto::ModelProto& model) {
   std::string skeleton;
-  UF_RETURN_IF_ERROR(CopyWithoutWeights(Message::kModel, file, file, 0, skeleton));
-  if (skeleton.size() > INT_MAX) return Unsupported("over 2 GB are not raw data; save the model with external data");
+  UF_RETURN_IF_ERROR(CopyWithoutWeights(Message::kModel, file, 0, file.size(), 0, skeleton));
+  if (skeleton.size() > INT_MAX) return TooLarge();
   if (!model.ParseFromString(skeleton)) {
     return InvalidModel("not an ONNX model, or one that is damaged or whose messages nest more than {} deep",
                         kDeepestMessage);
@@ -161,12 +175,14 @@ Status Parse(std::string_view file, proto::ModelProto& model) {
 
 }  // namespace
 
-Status ParseModel(std::span<const std::byte> bytes, proto::ModelProto& model) {
-  if (bytes.empty()) return InvalidModel("the file is empty; download or export the model again");
-  const std::string_view file(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+Status ParseModel(InputFile& file, proto::ModelProto& model) {
+  if (file.size() == 0) return InvalidModel("the file is empty; download or export the model again");
   Status status = Parse(file, model);
   if (status.ok()) return status;
-  const std::optional<std::string_view> other = OtherFormat(file);
+  UF_RETURN_IF_ERROR(file.CheckUnchanged());
+  std::string head(std::min<uint64_t>(file.size(), 512), '\0');
+  UF_RETURN_IF_ERROR(file.Read(0, std::as_writable_bytes(std::span(head))));
+  const std::optional<std::string_view> other = OtherFormat(head);
   return other ? InvalidModel("not an ONNX model: it is {}", *other) : status;
 }
 

@@ -1,10 +1,8 @@
 #pragma once
 
-#include <cstddef>
-#include <span>
 #include <string_view>
 
-#include "graph/base/status.h"
+#include "graph/base/input_file.h"
 #include "graph/onnx/proto.h"
 
 namespace upflow::onnx {
@@ -16,6 +14,6 @@ inline constexpr std::string_view kEmbeddedLength = "upflow.length";
 // Parses a model without touching its large weights, which get the two keys above in place of their raw data. So
 // protobuf never holds a copy of them, and its limit of 2 GB does not apply. An error says what else the bytes seem to
 // be.
-Status ParseModel(std::span<const std::byte> bytes, proto::ModelProto& model);
+Status ParseModel(InputFile& file, proto::ModelProto& model);
 
 }  // namespace upflow::onnx

@@ -9,6 +9,7 @@
 #include <cstring>
 #include <ctime>
 #include <filesystem>
+#include <utility>
 #include <vector>
 
 #include "scheduler/cache/whole_file.h"
@@ -82,9 +83,11 @@ std::optional<std::string> DiskCache::Read(const Digest& key) const {
   const timespec times[] = {{.tv_nsec = UTIME_NOW}, {.tv_nsec = UTIME_OMIT}};
   if (facts.st_atime + kHour < time(nullptr)) futimens(file.descriptor(), times);
   Header header{};
-  if (file.Read(&header, sizeof header) && header.format == kFormat && header.key == key) {
+  if (file.ReadAt(0, &header, sizeof header) && header.format == kFormat && header.key == key &&
+      std::cmp_greater_equal(facts.st_size, sizeof header)) {
     std::string payload(facts.st_size - sizeof header, '\0');
-    if (file.Read(payload.data(), payload.size()) && DigestOf(payload) == header.payload) return payload;
+    if (file.ReadAt(sizeof header, payload.data(), payload.size()) && DigestOf(payload) == header.payload)
+      return payload;
   }
   log_.Write(LogLevel::kInfo, "the cache entry {} is damaged or outdated, and will be rebuilt", PathOf(key));
   return std::nullopt;
@@ -97,9 +100,11 @@ void DiskCache::Write(const Digest& key, std::string_view payload) const {
   WriteFile(key, parts);
 }
 
-File DiskCache::OpenFile(const Digest& key) const {
+Result<InputFile> DiskCache::OpenFile(const Digest& key) const {
   struct stat facts{};
-  return OpenEntry(PathOf(key), facts);
+  File file = OpenEntry(PathOf(key), facts);
+  if (!file.is_open()) return NotFound("{} is missing, or others may write to it", PathOf(key));
+  return InputFile::Of(std::move(file), PathOf(key));
 }
 
 bool DiskCache::WriteFile(const Digest& key, std::span<const std::string_view> parts) const {

@@ -8,7 +8,7 @@
 #include <string_view>
 
 #include "graph/base/digest.h"
-#include "graph/base/file.h"
+#include "graph/base/input_file.h"
 #include "graph/base/status.h"
 #include "scheduler/host/log.h"
 
@@ -34,7 +34,7 @@ class DiskCache {
   void Write(const Digest& key, std::string_view payload) const;
 
   // For entries that are mapped rather than read. They are just their bytes, which the caller verifies.
-  File OpenFile(const Digest& key) const;
+  Result<InputFile> OpenFile(const Digest& key) const;
   bool WriteFile(const Digest& key, std::span<const std::string_view> parts) const;
 
   // Deletes the least recently used entries beyond the limit, and what killed writers left. As that reads the

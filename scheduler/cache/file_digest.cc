@@ -1,58 +1,43 @@
 #include "scheduler/cache/file_digest.h"
 
-#include <fcntl.h>
-#include <sys/stat.h>
-
 #include <cstring>
-#include <ctime>
-#include <vector>
+
+#include "graph/base/piecewise_digest.h"
 
 namespace upflow {
 namespace {
 
-constexpr size_t kPiece = size_t{256} << 10;
+// Reading the memo would take as long as reading the file.
+bool IsWorthRemembering(const InputFile& file) { return file.size() > kDigestPiece && file.is_at_rest(); }
 
-bool IsSettled(const struct stat& facts) {
-  timespec now{};
-  clock_gettime(CLOCK_REALTIME, &now);
-  const double age = static_cast<double>(now.tv_sec - facts.st_ctim.tv_sec) +
-                     1e-9 * static_cast<double>(now.tv_nsec - facts.st_ctim.tv_nsec);
-  return age > (facts.st_ctim.tv_nsec != 0 ? 0.05 : 2.0);  // Some file systems count only in seconds, or in two.
+Digest KeyOf(const FileStamp& stamp) {
+  return DigestOf(
+      fmt::format("stamp {} {} {} {} {}", stamp.device, stamp.inode, stamp.size, stamp.modified, stamp.changed));
 }
 
-// Piece by piece, which keeps a large file out of this process's memory.
-std::optional<Digest> Hash(const File& file, size_t size) {
-  std::vector<std::byte> piece(std::min(size, kPiece));
-  std::vector<Digest> digests;
-  for (size_t done = 0; done < size; done += piece.size()) {
-    piece.resize(std::min(size - done, kPiece));
-    if (!file.Read(piece.data(), piece.size())) return std::nullopt;
-    digests.push_back(DigestOf(piece));
-  }
-  return DigestOf(std::as_bytes(std::span(digests)));
+std::optional<Digest> Remembered(const InputFile& file, const DiskCache& cache) {
+  const std::optional<std::string> memo = IsWorthRemembering(file) ? cache.Read(KeyOf(file.stamp())) : std::nullopt;
+  if (!memo || memo->size() != sizeof(Digest)) return std::nullopt;
+  Digest digest;
+  std::memcpy(&digest, memo->data(), sizeof digest);
+  return digest;
 }
 
 }  // namespace
 
-std::optional<Digest> DigestOfFile(const File& file, const DiskCache& cache) {
-  struct stat facts{};
-  if (fstat(file.descriptor(), &facts) != 0 || !S_ISREG(facts.st_mode)) return std::nullopt;
-  const Digest identity =
-      DigestOf(fmt::format("file {} {} {} {}.{} {}.{}", facts.st_dev, facts.st_ino, facts.st_size, facts.st_mtim.tv_sec,
-                           facts.st_mtim.tv_nsec, facts.st_ctim.tv_sec, facts.st_ctim.tv_nsec));
-  if (const std::optional<std::string> known = cache.Read(identity); known && known->size() == sizeof(Digest)) {
-    Digest digest;
-    std::memcpy(&digest, known->data(), sizeof digest);
-    return digest;
-  }
-  const bool is_settled = IsSettled(facts);
-  const std::optional<Digest> digest = Hash(file, facts.st_size);
-  if (digest && is_settled) cache.Write(identity, {reinterpret_cast<const char*>(&*digest), sizeof(Digest)});
-  return digest;
+Result<Digest> RecallDigest(InputFile& file, const DiskCache& cache) {
+  const std::optional<Digest> known = file.is_read_whole() ? std::nullopt : Remembered(file, cache);
+  if (!known) return HashAndRemember(file, cache);
+  file.Vouch(*known);
+  return *known;
 }
 
-std::optional<Digest> DigestOfFile(const std::string& path, const DiskCache& cache) {
-  return DigestOfFile(File(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)), cache);
+Result<Digest> HashAndRemember(InputFile& file, const DiskCache& cache) {
+  UF_ASSIGN_OR_RETURN(const Digest digest, file.Hash());
+  if (IsWorthRemembering(file) && Remembered(file, cache) != digest) {
+    cache.Write(KeyOf(file.stamp()), {reinterpret_cast<const char*>(&digest), sizeof digest});
+  }
+  return digest;
 }
 
 }  // namespace upflow

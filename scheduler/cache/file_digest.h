@@ -1,16 +1,15 @@
 #pragma once
 
-#include <optional>
-#include <string>
+// A large file is hashed once: the cache remembers its digest by its stamp, if the file was at rest.
 
-#include "graph/base/file.h"
+#include "graph/base/input_file.h"
 #include "scheduler/cache/disk_cache.h"
 
 namespace upflow {
 
-// The digest of a regular file's contents. It is hashed only if its device, inode, size, mtime or ctime are new to the
-// cache, or if it changed so lately that it could change again without moving those.
-std::optional<Digest> DigestOfFile(const File& file, const DiskCache& cache);
-std::optional<Digest> DigestOfFile(const std::string& path, const DiskCache& cache);
+// To look an entry up: of the file as it was opened, without reading it if its stamp is known.
+Result<Digest> RecallDigest(InputFile& file, const DiskCache& cache);
+// To write an entry: of the very bytes that were read.
+Result<Digest> HashAndRemember(InputFile& file, const DiskCache& cache);
 
 }  // namespace upflow

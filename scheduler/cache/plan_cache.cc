@@ -1,12 +1,11 @@
 #include "scheduler/cache/plan_cache.h"
 
 #include <sys/mman.h>
-#include <sys/stat.h>
 
 #include <algorithm>
 #include <map>
 
-#include "graph/base/mapped_file.h"
+#include "graph/base/piecewise_digest.h"
 #include "scheduler/cache/file_digest.h"
 #include "scheduler/cache/saved_plan.h"
 #include "scheduler/runtime.h"
@@ -16,8 +15,6 @@ namespace {
 
 // A model with fewer bytes of weights loads about as fast as its entry would.
 constexpr size_t kLeastWeights = size_t{1} << 20;
-
-Digest KeyOfWeights(const Digest& key) { return DigestOf(fmt::format("weights {}", key)); }
 
 // Each on an aligned offset, and a shared one once.
 std::vector<std::string_view> LayOutWeights(const Plan& plan, const Decisions& decisions, SavedPlan& saved) {
@@ -37,13 +34,13 @@ std::vector<std::string_view> LayOutWeights(const Plan& plan, const Decisions& d
   return parts;
 }
 
-Result<std::vector<std::shared_ptr<Storage>>> MapWeights(const File& file, const SavedPlan& saved) {
-  size_t size = 0;
-  for (const SavedPlan::Extent& weight : saved.weights) size = std::max<size_t>(size, weight.offset + weight.size);
-  UF_ASSIGN_OR_RETURN(const auto mapped, MappedFile::Of(file.descriptor(), "the cache"));
-  UF_ASSIGN_OR_RETURN(const SharedBytes mapping, mapped->Map(0, size));
+Result<std::vector<std::shared_ptr<Storage>>> MapWeights(const SavedPlan& saved, const DiskCache& cache) {
+  UF_ASSIGN_OR_RETURN(InputFile file, cache.OpenFile(saved.weights_file));
+  UF_ASSIGN_OR_RETURN(const SharedBytes mapping, file.Map(0, file.size()));
+  UF_ASSIGN_OR_RETURN(const Digest digest, RecallDigest(file, cache));
+  if (digest != saved.weights_file) return NotFound("its weights are damaged");
   auto* data = const_cast<std::byte*>(mapping.bytes.data());
-  madvise(data, size, MADV_HUGEPAGE);
+  madvise(data, file.size(), MADV_HUGEPAGE);
   std::vector<std::shared_ptr<Storage>> weights;
   weights.reserve(saved.weights.size());
   for (const SavedPlan::Extent& weight : saved.weights) {
@@ -54,33 +51,31 @@ Result<std::vector<std::shared_ptr<Storage>>> MapWeights(const File& file, const
 
 }  // namespace
 
-PlanCache::PlanCache(const ModelSource& source, const CompileOptions& options)
-    : source_(source),
-      options_(options),
-      cache_(options.device->runtime().cache()),
-      start_(time(nullptr)),
-      key_(KeyOfModel()) {}
+PlanCache::PlanCache(const ModelSource& source, ModelFiles& files, const CompileOptions& options)
+    : files_(files), options_(options), cache_(options.device->runtime().cache()), load_(DescribeLoad(source)) {}
 
-std::optional<Digest> PlanCache::KeyOfModel() const {
+std::optional<std::string> PlanCache::DescribeLoad(const ModelSource& source) const {
   const Device& device = *options_.device;
   // Mapped weights would escape a memory limit.
   if (!cache_.enabled() || !device.is_host() || !options_.rules.empty() ||
       device.runtime().options().memory_limit != 0) {
     return std::nullopt;
   }
-  const std::optional<Digest> model =
-      source_.path.empty() ? DigestOf(source_.bytes) : DigestOfFile(source_.path, cache_);
   const std::optional<Digest> code = device.runtime().DigestOfCode();
-  if (!model || !code) return std::nullopt;
-  std::string key = fmt::format("plan {} {} {} {} {} {} {} {}", *model, *code, options_.may_fall_back,
-                                options_.may_fuse, source_.all_outputs, device.runtime().threads().count(),
-                                device.identity(), device.info().build_identity);
-  for (const std::string& name : source_.extra_outputs) key += fmt::format(" {}", DigestOf(name));
-  return DigestOf(key);
+  if (!code) return std::nullopt;
+  std::string load =
+      fmt::format("{} {} {} {} {} {} {}", *code, options_.may_fall_back, options_.may_fuse, source.all_outputs,
+                  device.runtime().threads().count(), device.identity(), device.info().build_identity);
+  for (const std::string& name : source.extra_outputs) load += fmt::format(" {}", DigestOf(name));
+  return load;
 }
 
+Digest PlanCache::KeyOf(const Digest& model) const { return DigestOf(fmt::format("plan {} {}", model, *load_)); }
+
 std::unique_ptr<const Plan> PlanCache::Load() const {
-  const std::optional<std::string> entry = key_ ? cache_.Read(*key_) : std::nullopt;
+  if (!load_) return nullptr;
+  const Result<Digest> model = RecallDigest(files_.model(), cache_);
+  const std::optional<std::string> entry = model.ok() ? cache_.Read(KeyOf(*model)) : std::nullopt;
   if (!entry) return nullptr;
   Result<std::unique_ptr<const Plan>> plan = Guarded([&] { return Restore(*entry); });
   if (plan.ok()) return *std::move(plan);
@@ -90,13 +85,12 @@ std::unique_ptr<const Plan> PlanCache::Load() const {
 
 Result<std::unique_ptr<const Plan>> PlanCache::Restore(std::string_view entry) const {
   UF_ASSIGN_OR_RETURN(SavedPlan saved, Deserialize(entry));
-  for (const SavedPlan::ExternalFile& file : saved.external_files) {
-    if (DigestOfFile(source_.PathOfExternal(file.location), cache_) != file.digest)
-      return NotFound("{} has changed", file.location);
+  for (const auto& [location, expected] : saved.external_files) {
+    UF_ASSIGN_OR_RETURN(InputFile* const file, files_.External(location).In("{}", location));
+    UF_ASSIGN_OR_RETURN(const Digest digest, RecallDigest(*file, cache_).In("{}", location));
+    if (digest != expected) return NotFound("{} has changed", location);
   }
-  const File file = cache_.OpenFile(KeyOfWeights(*key_));
-  if (DigestOfFile(file, cache_) != saved.weights_file) return NotFound("its weights are missing or damaged");
-  UF_ASSIGN_OR_RETURN(const auto weights, MapWeights(file, saved));
+  UF_ASSIGN_OR_RETURN(const auto weights, MapWeights(saved, cache_));
 
   Decisions decisions{
       .placement = {std::move(saved.roles), std::move(saved.groups), std::move(saved.fallbacks), {options_.device}},
@@ -114,14 +108,18 @@ Result<std::unique_ptr<const Plan>> PlanCache::Restore(std::string_view entry) c
   return RestorePlan(std::move(saved.graph), decisions, weights, options_);
 }
 
-void PlanCache::Save(const Plan& plan, const Decisions& decisions,
-                     const std::vector<std::string>& external_locations) const {
-  if (!key_ || decisions.has_unfused || plan.blocks_on != nullptr || !IsSerializable(plan.graph)) return;
+void PlanCache::Save(const Plan& plan, const Decisions& decisions) const {
+  if (!load_ || decisions.has_unfused || plan.blocks_on != nullptr || !IsSerializable(plan.graph)) return;
+  const Status status = Guarded([&] { return Store(plan, decisions); });
+  if (!status.ok()) plan.runtime().log().Write(LogLevel::kInfo, "the plan is not cached: {}", status);
+}
+
+Status PlanCache::Store(const Plan& plan, const Decisions& decisions) const {
   SavedPlan saved{.kernels = decisions.kernels};
   const std::vector<std::string_view> parts = LayOutWeights(plan, decisions, saved);
   size_t size = 0;
   for (const std::string_view part : parts) size += part.size();
-  if (size < kLeastWeights || size > plan.runtime().options().cache_limit) return;
+  if (size < kLeastWeights || size > plan.runtime().options().cache_limit) return Ok();
 
   saved.roles = decisions.placement.roles;
   saved.groups = decisions.placement.groups;
@@ -132,20 +130,19 @@ void PlanCache::Save(const Plan& plan, const Decisions& decisions,
     value.constant.emplace(value.type.dtype, *StaticExtents(*value.type.shape), nullptr);
   }
   for (const Group& group : saved.groups) saved.group_devices.push_back(group.device->name());
-  // A file that changed during the load may not be what the plan was made from.
-  if (KeyOfModel() != key_) return;
-  for (const std::string& location : external_locations) {
-    struct stat facts{};
-    const std::optional<Digest> digest = DigestOfFile(source_.PathOfExternal(location), cache_);
-    if (!digest || stat(source_.PathOfExternal(location).c_str(), &facts) != 0 || facts.st_ctime >= start_) return;
-    saved.external_files.push_back({location, *digest});
+  UF_ASSIGN_OR_RETURN(const Digest model, HashAndRemember(files_.model(), cache_));
+  for (const auto& [location, file] : files_.externals()) {
+    UF_ASSIGN_OR_RETURN(const Digest digest, HashAndRemember(*file, cache_).In("{}", location));
+    saved.external_files.push_back({location, digest});
   }
-  if (!cache_.WriteFile(KeyOfWeights(*key_), parts)) return;
-  const std::optional<Digest> weights_file = DigestOfFile(cache_.OpenFile(KeyOfWeights(*key_)), cache_);
-  if (!weights_file) return;
-  saved.weights_file = *weights_file;
-  if (const std::optional<std::string> entry = Serialize(saved)) cache_.Write(*key_, *entry);
+  // Named by their contents, so that no other writer can put other weights under this plan.
+  PiecewiseDigest weights;
+  for (const std::string_view part : parts) weights.Add(std::as_bytes(std::span(part)));
+  saved.weights_file = std::move(weights).Finish();
+  if (!cache_.WriteFile(saved.weights_file, parts)) return Ok();
+  if (const std::optional<std::string> entry = Serialize(saved)) cache_.Write(KeyOf(model), *entry);
   cache_.Evict();
+  return Ok();
 }
 
 }  // namespace upflow

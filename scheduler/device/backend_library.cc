@@ -64,7 +64,6 @@ Result<std::vector<DeviceKind>> LoadBackend(const std::string& path) {
   return KindsOf(query(UFB_ABI_MAJOR), absolute).In("{}", path);
 }
 
-std::string OwnLibrary() { return kOwnLibrary; }
 std::string InstalledBackendFolder() { return kOwnLibrary.parent_path() / "upflow"; }
 
 std::vector<std::string> BackendsIn(const std::string& folder) {

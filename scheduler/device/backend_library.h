@@ -19,8 +19,7 @@ struct DeviceKind {
 // A backend stays loaded: vendor libraries and their threads do not survive dlclose.
 Result<std::vector<DeviceKind>> LoadBackend(const std::string& path);
 
-// The shared object that holds this code, and the folder `upflow` beside it.
-std::string OwnLibrary();
+// The folder `upflow` beside the shared object that holds this code.
 std::string InstalledBackendFolder();
 std::vector<std::string> BackendsIn(const std::string& folder);
 

@@ -1,7 +1,5 @@
 #include "scheduler/precompiled/precompiled_model.h"
 
-#include "graph/onnx/file.h"
-
 namespace upflow {
 namespace {
 
@@ -9,20 +7,6 @@ constexpr char kModel[] = "model";
 constexpr char kTarget[] = "target";
 constexpr char kExternalPrefix[] = "external/";
 constexpr char kKernelPrefix[] = "kernel/";
-
-Result<SharedBytes> MapFile(const std::string& path) {
-  UF_ASSIGN_OR_RETURN(const std::unique_ptr<onnx::File> file, onnx::File::Open(path));
-  return file->Map(0, file->size());
-}
-
-Result<SharedBytes> BytesOf(const ModelSource& source) {
-  if (source.path.empty()) return SharedBytes{.bytes = source.bytes};
-  return MapFile(source.path);
-}
-
-std::string_view ViewOf(const SharedBytes& shared) {
-  return {reinterpret_cast<const char*>(shared.bytes.data()), shared.bytes.size()};
-}
 
 // Such as "cpu (target=avx2)". Which card of a kind it is does not matter.
 std::string TargetOf(const Device& device) {
@@ -32,28 +16,28 @@ std::string TargetOf(const Device& device) {
 
 }  // namespace
 
-Result<OnnxFiles> OnnxFiles::Map(const ModelSource& source, const std::vector<std::string>& external_locations) {
-  UF_ASSIGN_OR_RETURN(const SharedBytes model, BytesOf(source));
-  OnnxFiles files{.model = ViewOf(model), .owners = {model.owner}};
-  for (const std::string& location : external_locations) {
-    UF_ASSIGN_OR_RETURN(const SharedBytes data, MapFile(source.PathOfExternal(location)).In("{}", location));
-    files.external[location] = ViewOf(data);
-    files.owners.push_back(data.owner);
+Result<OnnxFiles> OnnxFiles::Read(ModelFiles& files) {
+  OnnxFiles read;
+  UF_ASSIGN_OR_RETURN(read.model, ViewOf(files.model(), 0, files.model().size(), read.owners));
+  for (const auto& [location, unopened] : files.externals()) {
+    UF_ASSIGN_OR_RETURN(InputFile* const file, files.External(location).In("{}", location));
+    UF_ASSIGN_OR_RETURN(read.external[location], ViewOf(*file, 0, file->size(), read.owners).In("{}", location));
   }
-  return files;
+  UF_RETURN_IF_ERROR(files.CheckUnchanged());
+  return read;
 }
 
-Result<std::optional<PrecompiledModel>> PrecompiledModel::Open(const ModelSource& source) {
-  UF_ASSIGN_OR_RETURN(const SharedBytes file, BytesOf(source));
-  if (!StartsLikeSections(ViewOf(file))) return std::nullopt;
+Result<std::optional<PrecompiledModel>> PrecompiledModel::Open(const ModelSource& source, InputFile& file) {
+  UF_ASSIGN_OR_RETURN(const bool is_precompiled, StartsLikeSections(file));
+  if (!is_precompiled) return std::nullopt;
   if (!source.may_be_precompiled && !source.path.ends_with(kPrecompiledSuffix)) {
     return InvalidArgument(
         "this is a precompiled model, which holds machine code; if you trust its source, load it from a path that ends "
         "in {}, or pass UF_MODEL_ALLOW_PRECOMPILED",
         kPrecompiledSuffix);
   }
-  UF_ASSIGN_OR_RETURN(Sections sections, Sections::Parse(ViewOf(file)));
-  return PrecompiledModel(std::move(sections), file.owner);
+  UF_ASSIGN_OR_RETURN(Sections sections, Sections::Parse(file));
+  return PrecompiledModel(std::move(sections));
 }
 
 Status PrecompiledModel::Write(const std::string& path, const OnnxFiles& files, const Device& device,
@@ -66,21 +50,22 @@ Status PrecompiledModel::Write(const std::string& path, const OnnxFiles& files, 
 }
 
 Result<OnnxFiles> PrecompiledModel::ReadFiles() const {
-  OnnxFiles files{.owners = {owner_}};
-  UF_ASSIGN_OR_RETURN(files.model, sections_.Read(kModel));
-  UF_ASSIGN_OR_RETURN(files.external, sections_.ReadAllUnder(kExternalPrefix));
+  OnnxFiles files;
+  UF_ASSIGN_OR_RETURN(files.model, sections_.Read(kModel, files.owners));
+  UF_ASSIGN_OR_RETURN(files.external, sections_.ReadAllUnder(kExternalPrefix, files.owners));
   return files;
 }
 
 Result<std::shared_ptr<KernelBundle>> PrecompiledModel::ReadKernelsFor(const Device& device) const {
-  UF_ASSIGN_OR_RETURN(const std::string_view target, sections_.Read(kTarget));
+  Owners owners;
+  UF_ASSIGN_OR_RETURN(const std::string_view target, sections_.Read(kTarget, owners));
   if (target != TargetOf(device)) {
     return Unsupported(
         "it was compiled for {}, but the device is {}; open a device like that one, or pass this file to `upflow "
         "compile` for this one",
         target, TargetOf(device));
   }
-  UF_ASSIGN_OR_RETURN(const SectionMap kernels, sections_.ReadAllUnder(kKernelPrefix));
+  UF_ASSIGN_OR_RETURN(const SectionMap kernels, sections_.ReadAllUnder(kKernelPrefix, owners));
   return std::make_shared<KernelBundle>(KernelBundle::Artifacts(kernels.begin(), kernels.end()));
 }
 

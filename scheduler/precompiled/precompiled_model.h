@@ -3,8 +3,8 @@
 #include <memory>
 #include <optional>
 #include <string>
-#include <vector>
 
+#include "graph/onnx/model_files.h"
 #include "scheduler/build/kernel_bundle.h"
 #include "scheduler/device/device.h"
 #include "scheduler/model_source.h"
@@ -18,17 +18,18 @@ inline constexpr std::string_view kPrecompiledSuffix = ".upflow";
 struct OnnxFiles {
   std::string_view model;
   SectionMap external;  // By location.
-  std::vector<std::shared_ptr<const void>> owners;
+  Owners owners;
 
-  static Result<OnnxFiles> Map(const ModelSource& source, const std::vector<std::string>& external_locations);
+  // The very bytes that a load has read.
+  static Result<OnnxFiles> Read(ModelFiles& files);
 };
 
 // An ONNX model's files, and the kernels that one build of Upflow made of it for one target. Kernels are found by their
 // build keys, so any other build can still open it: that finds none, and makes its own.
 class PrecompiledModel {
  public:
-  // Nothing if `source` is something else. The result may refer to `source.bytes`.
-  static Result<std::optional<PrecompiledModel>> Open(const ModelSource& source);
+  // Nothing if `file`, which is that of `source`, is something else. It must outlive the result.
+  static Result<std::optional<PrecompiledModel>> Open(const ModelSource& source, InputFile& file);
   static Status Write(const std::string& path, const OnnxFiles& files, const Device& device,
                       const KernelBundle& kernels);
 
@@ -37,11 +38,9 @@ class PrecompiledModel {
   Result<std::shared_ptr<KernelBundle>> ReadKernelsFor(const Device& device) const;
 
  private:
-  PrecompiledModel(Sections sections, std::shared_ptr<const void> owner)
-      : sections_(std::move(sections)), owner_(std::move(owner)) {}
+  explicit PrecompiledModel(Sections sections) : sections_(std::move(sections)) {}
 
   Sections sections_;
-  std::shared_ptr<const void> owner_;
 };
 
 }  // namespace upflow

@@ -1,6 +1,8 @@
 #include "scheduler/precompiled/sections.h"
 
+#include <algorithm>
 #include <bit>
+#include <utility>
 #include <vector>
 
 #include "scheduler/cache/whole_file.h"
@@ -38,24 +40,35 @@ Status Damage(std::string_view what) {
   return InvalidModel("the precompiled model is {}; copy it again, or compile the ONNX model again", what);
 }
 
-Result<std::string_view> Take(std::string_view& rest, uint64_t size) {
-  if (size > rest.size()) return Damage("cut short or damaged");
-  const std::string_view taken = rest.substr(0, size);
-  rest.remove_prefix(size);
-  return taken;
+// Gives the offset of the next `size` bytes, and passes them.
+Result<uint64_t> Take(const InputFile& file, uint64_t& next, uint64_t size) {
+  if (size > file.size() - next) return Damage("cut short or damaged");
+  return std::exchange(next, next + size);
 }
 
 template <class Header>
-Result<Header> TakeHeader(std::string_view& rest) {
-  UF_ASSIGN_OR_RETURN(const std::string_view bytes, Take(rest, sizeof(Header)));
+Result<Header> TakeHeader(InputFile& file, uint64_t& next) {
+  UF_ASSIGN_OR_RETURN(const uint64_t offset, Take(file, next, sizeof(Header)));
   Header header;
-  bytes.copy(reinterpret_cast<char*>(&header), sizeof header);
+  UF_RETURN_IF_ERROR(file.Read(offset, std::as_writable_bytes(std::span(&header, 1))));
   return header;
 }
 
 }  // namespace
 
-bool StartsLikeSections(std::string_view file) { return file.starts_with(kMagic); }
+Result<std::string_view> ViewOf(InputFile& file, uint64_t offset, size_t size, Owners& owners) {
+  constexpr size_t kSmallestMapped = size_t{1} << 30;
+  UF_ASSIGN_OR_RETURN(const SharedBytes range,
+                      size < kSmallestMapped ? file.Copy(offset, size) : file.Map(offset, size));
+  owners.push_back(range.owner);
+  return std::string_view(reinterpret_cast<const char*>(range.bytes.data()), size);
+}
+
+Result<bool> StartsLikeSections(InputFile& file) {
+  std::string head(std::min<uint64_t>(file.size(), kMagic.size()), '\0');
+  UF_RETURN_IF_ERROR(file.Read(0, std::as_writable_bytes(std::span(head))));
+  return head == kMagic;
+}
 
 Status WriteSections(const std::string& path, const SectionMap& sections) {
   const FileHeader file_header{kFormatVersion, static_cast<uint32_t>(sections.size())};
@@ -69,10 +82,11 @@ Status WriteSections(const std::string& path, const SectionMap& sections) {
   return WriteWholeFile(path, parts, FileUse::kKept).In("cannot write {}", path);
 }
 
-Result<Sections> Sections::Parse(std::string_view file) {
-  if (!StartsLikeSections(file)) return InvalidModel("this is not a precompiled model");
-  file.remove_prefix(kMagic.size());
-  UF_ASSIGN_OR_RETURN(const FileHeader file_header, TakeHeader<FileHeader>(file));
+Result<Sections> Sections::Parse(InputFile& file) {
+  UF_ASSIGN_OR_RETURN(const bool has_magic, StartsLikeSections(file));
+  if (!has_magic) return InvalidModel("this is not a precompiled model");
+  uint64_t next = kMagic.size();
+  UF_ASSIGN_OR_RETURN(const FileHeader file_header, TakeHeader<FileHeader>(file, next));
   if (file_header.version != kFormatVersion) {
     return Unsupported(
         "the precompiled model has format version {}, but this Upflow reads {}; upgrade Upflow, or compile the ONNX "
@@ -80,28 +94,31 @@ Result<Sections> Sections::Parse(std::string_view file) {
         file_header.version, kFormatVersion);
   }
   Sections parsed;
+  parsed.file_ = &file;
   for (uint32_t index = 0; index < file_header.section_count; ++index) {
-    UF_ASSIGN_OR_RETURN(const SectionHeader header, TakeHeader<SectionHeader>(file));
-    UF_ASSIGN_OR_RETURN(const std::string_view name, Take(file, header.name_size));
-    UF_ASSIGN_OR_RETURN(const std::string_view bytes, Take(file, header.size));
-    parsed.sections_[std::string(name)] = {bytes, header.digest};
+    UF_ASSIGN_OR_RETURN(const SectionHeader header, TakeHeader<SectionHeader>(file, next));
+    UF_ASSIGN_OR_RETURN(const uint64_t name_at, Take(file, next, header.name_size));
+    UF_ASSIGN_OR_RETURN(const uint64_t contents_at, Take(file, next, header.size));
+    Owners owners;
+    UF_ASSIGN_OR_RETURN(const std::string_view name, ViewOf(file, name_at, header.name_size, owners));
+    parsed.sections_[std::string(name)] = {contents_at, header.size, header.digest};
   }
-  if (!file.empty()) return Damage("damaged");
+  if (next != file.size()) return Damage("damaged");
   return parsed;
 }
 
-Result<std::string_view> Sections::Read(const std::string& name) const {
-  const auto found = sections_.find(name);
-  if (found == sections_.end() || DigestOfSection(name, found->second.bytes) != found->second.digest) {
-    return Damage(fmt::format("damaged in its part \"{}\"", name));
+Result<std::string_view> Sections::Read(const std::string& name, Owners& owners) const {
+  if (const auto found = sections_.find(name); found != sections_.end()) {
+    UF_ASSIGN_OR_RETURN(const std::string_view bytes, ViewOf(*file_, found->second.offset, found->second.size, owners));
+    if (DigestOfSection(name, bytes) == found->second.digest) return bytes;
   }
-  return found->second.bytes;
+  return Damage(fmt::format("damaged in its part \"{}\"", name));
 }
 
-Result<SectionMap> Sections::ReadAllUnder(const std::string& prefix) const {
+Result<SectionMap> Sections::ReadAllUnder(const std::string& prefix, Owners& owners) const {
   SectionMap found;
   for (auto at = sections_.lower_bound(prefix); at != sections_.end() && at->first.starts_with(prefix); ++at) {
-    UF_ASSIGN_OR_RETURN(found[at->first.substr(prefix.size())], Read(at->first));
+    UF_ASSIGN_OR_RETURN(found[at->first.substr(prefix.size())], Read(at->first, owners));
   }
   return found;
 }

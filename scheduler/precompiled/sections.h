@@ -5,34 +5,40 @@
 #include <map>
 #include <string>
 #include <string_view>
+#include <vector>
 
-#include "graph/base/digest.h"
-#include "graph/base/status.h"
+#include "graph/base/input_file.h"
 
 namespace upflow {
 
 // By name. They refer to memory that is the caller's.
 using SectionMap = std::map<std::string, std::string_view>;
+using Owners = std::vector<std::shared_ptr<const void>>;
 
-bool StartsLikeSections(std::string_view file);
+// Of a range of `file`. A huge one is mapped if it can be.
+Result<std::string_view> ViewOf(InputFile& file, uint64_t offset, size_t size, Owners& owners);
+
+Result<bool> StartsLikeSections(InputFile& file);
 Status WriteSections(const std::string& path, const SectionMap& sections);
 
 class Sections {
  public:
-  // Reads only the framing, so the pages of large sections stay untouched.
-  static Result<Sections> Parse(std::string_view file);
+  // Reads only the framing. `file` must outlive the result.
+  static Result<Sections> Parse(InputFile& file);
 
-  // These check the digests of what they return.
-  Result<std::string_view> Read(const std::string& name) const;
+  // These check the digests of what they return, which lives as long as `owners`.
+  Result<std::string_view> Read(const std::string& name, Owners& owners) const;
   // By the rest of their names.
-  Result<SectionMap> ReadAllUnder(const std::string& prefix) const;
+  Result<SectionMap> ReadAllUnder(const std::string& prefix, Owners& owners) const;
 
  private:
   struct Section {
-    std::string_view bytes;
+    uint64_t offset;
+    uint64_t size;
     Digest digest;
   };
 
+  InputFile* file_ = nullptr;
   std::map<std::string, Section> sections_;
 };
 

@@ -27,11 +27,13 @@ const Scratch kScratch;
 
 Status ReadPrecompiled(std::string_view file) {
   const ModelSource source{.bytes = std::as_bytes(std::span(file)), .may_be_precompiled = true};
-  UF_ASSIGN_OR_RETURN(const std::optional<PrecompiledModel> model, PrecompiledModel::Open(source));
+  InputFile input(source.bytes);
+  UF_ASSIGN_OR_RETURN(const std::optional<PrecompiledModel> model, PrecompiledModel::Open(source, input));
   if (!model) return Ok();
-  UF_ASSIGN_OR_RETURN(const OnnxFiles files, model->ReadFiles());
-  UF_RETURN_IF_ERROR(Sections::Parse(file)->ReadAllUnder("").status());
-  return LoadOnnxFromMemory(files.model, files.external).status();
+  UF_ASSIGN_OR_RETURN(OnnxFiles files, model->ReadFiles());
+  UF_RETURN_IF_ERROR(Sections::Parse(input)->ReadAllUnder("", files.owners).status());
+  ModelFiles in_memory(files.model, files.external);
+  return LoadOnnx(in_memory).status();
 }
 
 // No mutation gets past a digest, so this signs its input: a name, a newline and the contents, with "@@" between parts.
@@ -47,7 +49,9 @@ Status SignAndReadPrecompiled(std::string_view parts) {
   UF_RETURN_IF_ERROR(WriteSections(path, sections));
   std::string file(fs::file_size(path), '\0');
   std::ifstream(path, std::ios::binary).read(file.data(), std::ssize(file));
-  Require(*Sections::Parse(file)->ReadAllUnder("") == sections, "sections survive their file");
+  InputFile input(std::as_bytes(std::span(file)));
+  Owners owners;
+  Require(*Sections::Parse(input)->ReadAllUnder("", owners) == sections, "sections survive their file");
   return ReadPrecompiled(file);
 }
 

@@ -137,6 +137,18 @@ TEST_F(ModelFiles, FollowsTheLinksOfAHuggingFaceCache) {
   ExpectWeights(LoadOnnxBytes(BytesOf(model), Path("repo/snapshots/abc/onnx")));
 }
 
+TEST_F(ModelFiles, FollowsLinksIntoTheBlobsThatAHubSharesAndNoFurther) {
+  const std::string repository = "hub/models--org--name";
+  Write(repository + "/blobs/1", ModelWithExternalWeights("m.data"));
+  fs::create_symlink("../../blobs/1", Path(repository + "/snapshots/abc/m.onnx"));
+  fs::create_symlink("../../blobs/2", Path(repository + "/snapshots/abc/m.data"));
+  fs::create_symlink(Write("hub/blobs/5e/5e77", RawWeights()), Path(repository + "/blobs/2"));
+  ExpectWeights(LoadOnnxFile(Path(repository + "/snapshots/abc/m.onnx")));
+  fs::remove(Path("hub/blobs/5e/5e77"));
+  fs::create_symlink(Write("hub/token", RawWeights()), Path("hub/blobs/5e/5e77"));
+  EXPECT_THAT(LoadOnnxFile(Path(repository + "/snapshots/abc/m.onnx")), FailsWith("outside the model's folder"));
+}
+
 TEST(Loader, NeedsAFolderForExternalData) {
   EXPECT_THAT(LoadOnnxBytes(BytesOf(ModelWithExternalWeights("w.bin"))), FailsWith("no folder"));
 }
