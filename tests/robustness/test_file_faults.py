@@ -2,14 +2,19 @@
 
 import os
 import resource
+import shutil
 import signal
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from ctypes import CFUNCTYPE, c_void_p, cast
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pytest
-from c_abi import Model, Refused, open_device
+from c_abi import Model, Refused, call, create, model_of, open_device, struct
 from command_line import DIGITS
 from lookup_model import LAST, write_lookup_model, write_table
 from processes import PATIENCE_SECONDS, in_process, mount_privately
@@ -25,15 +30,18 @@ def files_in(folder):
     return [path for path in folder.rglob("*") if path.is_file()]
 
 
-def age_by_a_second(folder):
-    """The cache distrusts a file whose change time is the current second."""
-    while time.time() < max(int(path.stat().st_ctime) for path in files_in(folder)) + 1.1:
-        time.sleep(0.02)
+def is_mapped(path):
+    return str(path) in Path("/proc/self/maps").read_text()
+
+
+def let_files_settle():
+    """The cache does not remember the digest of a file that has only just changed."""
+    time.sleep(0.06)
 
 
 def test_external_data_replaced_by_other_data_of_the_same_size_and_time(tmp_path):
     path, table = write_lookup_model(tmp_path, 1), tmp_path / "table.bin"
-    age_by_a_second(tmp_path)
+    let_files_settle()
     assert [load(path, tmp_path / "cache")(LAST) for _ in range(2)] == [1, 1]
     assert max(file.stat().st_size for file in files_in(tmp_path / "cache")) >= SMALL
     before = table.stat()
@@ -62,35 +70,188 @@ def damage_a_mapped_file(folder):
     first = load(path, "")
     table.unlink()
     write_table(folder, 2, HUGE)
-    os.utime(table, (0, 0))  # The next write may fall in the same tick of the clock.
     second = load(path, "")
+    assert is_mapped(table)
+    write_table(folder, 3, SMALL)
     assert (first(LAST), second(LAST)) == (1, 2)
-    for damage in (lambda: write_table(folder, 3, HUGE), lambda: os.truncate(table, 0)):
-        damage()
-        with pytest.raises(Refused, match=r"table\.bin.*changed after the load"):
-            second(LAST)
-    assert first(LAST) == 1
 
 
-def test_a_mapped_file_may_be_replaced_and_fails_runs_once_it_is_changed_in_place(tmp_path):
+def test_a_mapped_file_may_be_replaced_or_rewritten(tmp_path):
     in_process(damage_a_mapped_file, tmp_path)
 
 
-def cut_the_cache_short(folder):
-    path = write_lookup_model(folder, 1, embedded=True)
-    cold, warm = load(path, folder / "cache"), load(path, folder / "cache")
+def overwrite(file):
+    with open(file, "r+b") as opened:
+        opened.write(b"\xff" * file.stat().st_size)
+
+
+TOOLS = {
+    "truncate": lambda file: os.truncate(file, 0),
+    "overwrite": overwrite,
+    "touch": lambda file: subprocess.run(["touch", file], check=True),
+    "set times": lambda file: os.utime(file, (0, 0)),
+    "chmod": lambda file: file.chmod(0o400),
+}
+
+
+def apply_to_cache(folder, tool):
     for file in files_in(folder / "cache"):
-        os.truncate(file, 0)
-    for model in (cold, warm):
-        try:
-            assert model(LAST) == 1
-        except Refused as refusal:
-            assert "changed after the load" in str(refusal)
-    assert load(path, folder / "cache")(LAST) == 1
+        TOOLS[tool](file)
 
 
-def test_a_cache_that_is_cut_short_under_loaded_models(tmp_path):
-    in_process(cut_the_cache_short, tmp_path)
+def load_cold_and_warm(folder):
+    path = write_lookup_model(folder, 1, embedded=True)
+    models = load(path, folder / "cache"), load(path, folder / "cache")
+    assert is_mapped(folder / "cache")
+    return models
+
+
+def change_the_cache_during_runs(folder, tool):
+    models = load_cold_and_warm(folder)
+    with ThreadPoolExecutor(1) as pool:
+        change = pool.submit(apply_to_cache, folder, tool)
+        while not change.done():
+            assert [model(LAST) for model in models] == [1, 1]
+        change.result()
+    assert [model(LAST) for model in models] == [1, 1]
+    assert load(folder / "model.onnx", folder / "cache")(LAST) == 1
+
+
+@pytest.mark.parametrize("tool", TOOLS)
+def test_nothing_done_to_the_cache_reaches_a_loaded_model(tmp_path, tool):
+    in_process(change_the_cache_during_runs, tmp_path, tool)
+
+
+def change_the_cache_in_a_child(folder):
+    _, warm = load_cold_and_warm(folder)
+
+    def touch_and_run():
+        apply_to_cache(folder, "set times")
+        assert warm(LAST) == 1
+
+    def run_and_truncate():
+        assert warm(LAST) == 1
+        apply_to_cache(folder, "truncate")
+        assert warm(LAST) == 1
+
+    def outlive_a_child_without_having_run():
+        in_process(run_and_truncate, start_method="fork")
+        with pytest.raises(Refused, match="changed after the load"):
+            warm(LAST)
+
+    in_process(touch_and_run, start_method="fork")
+    in_process(outlive_a_child_without_having_run, start_method="fork")
+    assert warm(LAST) == 1
+
+
+def test_a_forked_child_guards_its_mappings_from_its_first_run(tmp_path):
+    in_process(change_the_cache_in_a_child, tmp_path)
+
+
+def load_from_a_cache_that_is_open_for_writing(folder):
+    path = write_lookup_model(folder, 1, embedded=True)
+    load(path, folder / "cache")
+    with open(max(files_in(folder / "cache"), key=lambda file: file.stat().st_size), "r+b") as weights:
+        warm = load(path, folder / "cache")
+        weights.truncate(0)
+    assert warm(LAST) == 1
+
+
+def test_weights_that_cannot_be_mapped_safely_are_read(tmp_path):
+    in_process(load_from_a_cache_that_is_open_for_writing, tmp_path)
+
+
+def switch_link(site):
+    (site / "next").symlink_to("2")
+    (site / "next").replace(site / "current")
+
+
+DEPLOYMENTS = {
+    "link": switch_link,
+    "rename": lambda site: [file.replace(site / "1" / file.name) for file in files_in(site / "2")],
+    "rewrite": lambda site: [shutil.copyfile(file, site / "1" / file.name) for file in files_in(site / "2")],
+}
+
+
+def deploy_during_the_build(site, deployment, function, *arguments):
+    """Each call reads version 1, and finds version 2 at the same path by the time it has built its kernel."""
+    on_progress = CFUNCTYPE(None, c_void_p, c_void_p)(lambda *_: DEPLOYMENTS[deployment](site))
+    options = struct("uf_model_options", on_progress=cast(on_progress, c_void_p))
+    device = open_device("cpu", cache_dir=bytes(site / "cache"))
+    return function(device, bytes(site / "current/model.onnx"), options, *arguments)
+
+
+def stage_versions(site, embedded):
+    for version in (1, 2):
+        (site / str(version)).mkdir()
+        write_lookup_model(site / str(version), version, embedded=embedded)
+    (site / "current").symlink_to("1")
+    let_files_settle()
+
+
+@pytest.mark.parametrize("deployment", DEPLOYMENTS)
+@pytest.mark.parametrize("embedded", [True, False], ids=["embedded", "external"])
+def test_a_deployment_during_a_load_poisons_no_cache(tmp_path, deployment, embedded):
+    stage_versions(tmp_path, embedded)
+    call("uf_model_release", deploy_during_the_build(tmp_path, deployment, partial(create, "uf_model_load")))
+    assert [load(tmp_path / "current/model.onnx", tmp_path / "cache")(LAST) for _ in range(2)] == [2, 2]
+
+
+@pytest.mark.parametrize("deployment", DEPLOYMENTS)
+def test_a_precompiled_model_holds_the_bytes_that_were_compiled(tmp_path, deployment):
+    stage_versions(tmp_path, embedded=False)
+    try:
+        deploy_during_the_build(tmp_path, deployment, partial(call, "uf_model_compile"), bytes(tmp_path / "m.upflow"))
+    except Refused as refusal:
+        assert "try again" in str(refusal)
+    else:
+        assert load(tmp_path / "m.upflow", "")(LAST) == 1
+
+
+def test_a_file_that_changes_through_a_mapping_without_moving_its_times(tmp_path):
+    path = write_lookup_model(tmp_path, 1)
+    table = np.memmap(tmp_path / "table.bin", np.int32)
+    for mark in (2, 3):
+        table[-1] = mark
+        let_files_settle()
+        assert load(path, tmp_path / "cache")(LAST) == mark
+
+
+def load_while_it_is_rewritten(folder, suffix):
+    path = write_lookup_model(folder, 1, embedded=True)
+    device = open_device("reference", cache_dir=b"")
+    if suffix == ".upflow":
+        call("uf_model_compile", device, bytes(path), None, bytes(path := path.with_suffix(suffix)))
+    contents = path.read_bytes()
+    with ThreadPoolExecutor(1) as pool:
+        copying = pool.submit(lambda: [path.write_bytes(contents) for _ in range(50)])
+        while not copying.done():
+            with suppress(Refused):
+                assert Model(device, path)(LAST) == 1
+    assert Model(device, path)(LAST) == 1
+
+
+@pytest.mark.parametrize("suffix", [".onnx", ".upflow"])
+def test_a_file_that_is_rewritten_during_loads_gives_results_or_errors(tmp_path, suffix):
+    in_process(load_while_it_is_rewritten, tmp_path, suffix)
+
+
+def load_with_a_file_for_each_weight(folder):
+    count = 200
+    model = model_of(f"(float[2] x) => (y) {{ y = Sum(x, {', '.join(f'w{index}' for index in range(2 * count))}) }}")
+    for index in range(2 * count):
+        (folder / str(index % count)).write_bytes(np.float32([1, index % count]).tobytes())
+        weight = model.graph.initializer.add(name=f"w{index}", data_type=1, dims=[2], data_location="EXTERNAL")
+        weight.external_data.add(key="location", value=str(index % count))
+    (folder / "model.onnx").write_bytes(model.SerializeToString())
+    resource.setrlimit(resource.RLIMIT_NOFILE, (count // 2, count // 2))
+    for _ in range(2):
+        result = load(folder / "model.onnx", folder / "cache", "reference")(np.zeros(2, np.float32))
+        assert result.tolist() == [2 * count, count * (count - 1)]
+
+
+def test_more_files_of_data_than_may_be_open(tmp_path):
+    in_process(load_with_a_file_for_each_weight, tmp_path)
 
 
 def use_a_hampered_cache(folder, fault):
