@@ -37,7 +37,7 @@ def build(tmp_path_factory):
 
     def compile_source(source, *flags):
         product = tree / Path(source).stem
-        compiler = ["cc", "-std=c99"] if source.endswith(".c") else ["c++", "-std=c++17"]
+        compiler = ["cc", "-std=c99"] if source.endswith(".c") else ["c++", "-std=c++20"]
         headers = ["-I", "plugin/include", "-I", "backends/include"]
         subprocess.run([*compiler, *headers, source, *flags, "-o", product], cwd=tree, check=True)
         return product

@@ -68,6 +68,14 @@ def test_a_timeout_and_a_cancellation_stop_a_kernel_and_leave_the_model_usable(t
     in_process(stop_twice, "cpu", threads, kernel)
 
 
+@pytest.mark.parametrize(("rows", "width"), [(1, 16384), (40, 2048)])
+def test_a_sum_that_is_cut_into_short_calls_is_whole(rows, width):
+    x = np.random.default_rng(0).integers(0, 8, (1, 1, rows, 2 * width + 5)).astype(np.float32)
+    text = f"(float[1, 1, H, W] x) => (y) {{ y = AveragePool<kernel_shape = [1, {width}]>(x) }}"
+    sums = np.cumsum(np.insert(x, 0, 0, axis=-1), axis=-1, dtype=np.float64)
+    assert_array_equal(Model(open_device("cpu", threads=1), text)(x), (sums[..., width:] - sums[..., :-width]) / width)
+
+
 def exit_during_kernels():
     tasks = []
 

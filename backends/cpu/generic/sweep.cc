@@ -13,8 +13,8 @@ using enum Routine::Loops;
 
 // Elements times a routine's cost. Less than a few microseconds is not worth waking another core for.
 constexpr int64_t kWorkPerTask = 100'000;
-// A fraction of a second: a kernel can be stopped only between tasks.
-constexpr int64_t kMostWorkPerTask = int64_t{1} << 28;
+// Tens of milliseconds: a kernel can be stopped only between calls of its code.
+constexpr int64_t kMostWorkPerCall = int64_t{1} << 26;
 constexpr int kTasksPerThread = 4;
 constexpr int64_t kColumnGrain = 16;  // A cache line of floats.
 
@@ -86,6 +86,10 @@ Loop TakeColumns(std::vector<Loop>& loops, std::span<const Access> accesses) {
   return TakeInnermost(loops);
 }
 
+bool HasIndependentColumns(const Routine& routine) {
+  return routine.loops != kFoldsColumns && routine.loops != kWholeRows;
+}
+
 Status ErrorOf(const Fault& fault) {
   if (fault.kind == Fault::kNone) return Ok();
   if (fault.kind == Fault::kDivisionByZero) return InvalidArgument("integer division by zero: a divisor is 0");
@@ -132,6 +136,7 @@ Sweep::Sweep(const Routine& routine, std::span<const View> operands, ExtentsView
   tile_.column_stride = columns.strides;
   outer_loops_.assign(kept.rbegin(), kept.rend());
   Share(routine, Iterations(all) * routine.cost, thread_count);
+  LimitCalls(routine, Iterations(all) * routine.cost);
 }
 
 void Sweep::SetFold(std::vector<Loop> loops) {
@@ -151,14 +156,34 @@ void Sweep::SetFold(std::vector<Loop> loops) {
 }
 
 void Sweep::Share(const Routine& routine, int64_t work, int thread_count) {
-  if (routine.loops == kInOrder || (thread_count == 1 && work <= kMostWorkPerTask)) return;
+  if (routine.loops == kInOrder || thread_count == 1) return;
   tasks_ = std::clamp<int64_t>(work / kWorkPerTask, 1, thread_count * kTasksPerThread);
-  tasks_ = std::max(tasks_, work / kMostWorkPerTask);
   if (tasks_ > thread_count) tasks_ -= tasks_ % thread_count;
-  const bool columns_are_independent = routine.loops != kFoldsColumns && routine.loops != kWholeRows;
   const int64_t column_groups = tile_.columns / kColumnGrain;
-  tasks_split_columns_ = columns_are_independent && rows_ < 4 * tasks_ && column_groups > rows_;
+  tasks_split_columns_ = HasIndependentColumns(routine) && rows_ < 4 * tasks_ && column_groups > rows_;
   tasks_ = std::min(tasks_, tasks_split_columns_ ? column_groups : rows_);
+}
+
+void Sweep::LimitCalls(const Routine& routine, int64_t work) {
+  if (work <= kMostWorkPerCall || routine.loops == kInOrder) return;
+  const int64_t calls_per_row = work / rows_ / kMostWorkPerCall;
+  rows_per_call_ = std::max<int64_t>(rows_ / (work / kMostWorkPerCall), 1);
+  if (calls_per_row > 1 && HasIndependentColumns(routine)) {
+    columns_per_call_ = (tile_.columns / calls_per_row / kColumnGrain + 1) * kColumnGrain;
+  }
+}
+
+// False if the kernel is to stop.
+bool Sweep::CallInParts(Tile tile, int64_t first_row, int64_t end_row) const {
+  for (int64_t left = tile.columns; left > 0; left -= tile.columns) {
+    tile.columns = std::min(left, columns_per_call_);
+    for (int64_t row = first_row; row < end_row; row += rows_per_call_) {
+      if (kit::ShouldStop()) return false;
+      code_(&tile, row, std::min(row + rows_per_call_, end_row));
+    }
+    AddScaled(tile.origin, tile.column_stride, tile.columns);
+  }
+  return true;
 }
 
 Fault Sweep::RunTask(int64_t task, std::span<const void* const> buffers) const {
@@ -192,7 +217,11 @@ Fault Sweep::RunTask(int64_t task, std::span<const void* const> buffers) const {
     }
     const int64_t first = row % tile_rows_;
     const int64_t count = std::min(tile_rows_ - first, end - row);
-    code_(&tile, first, first + count);
+    if (rows_per_call_ == 0) {
+      code_(&tile, first, first + count);
+    } else if (!CallInParts(tile, first, first + count)) {
+      break;
+    }
     row += count;
   }
   return fault;

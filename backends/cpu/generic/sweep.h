@@ -49,6 +49,8 @@ class Sweep {
  private:
   void SetFold(std::vector<Loop> loops);
   void Share(const Routine& routine, int64_t work, int thread_count);
+  void LimitCalls(const Routine& routine, int64_t work);
+  bool CallInParts(Tile tile, int64_t first_row, int64_t end_row) const;
   Fault RunTask(int64_t task, std::span<const void* const> buffers) const;
 
   EntryPoint code_;
@@ -60,6 +62,8 @@ class Sweep {
   int64_t rows_ = 0;  // Of all tiles together.
   int64_t tasks_ = 1;
   bool tasks_split_columns_ = false;
+  int64_t rows_per_call_ = 0;  // Unless all the work is short.
+  int64_t columns_per_call_ = INT64_MAX;
 };
 
 }  // namespace upflow::cpu
