@@ -6,6 +6,7 @@
 #include "graph/onnx/node_order.h"
 #include "graph/onnx/old_opsets.h"
 #include "graph/onnx/schemas.h"
+#include "graph/ops/attribute_names.h"
 #include "graph/ops/op.h"
 
 namespace upflow::onnx {
@@ -22,7 +23,7 @@ class OperatorCheck {
       pending_.pop_back();
       Visit(function.node(), ReadOpsets(function.opset_import(), opsets_));
     }
-    if (missing_.empty()) return Ok();
+    if (missing_.empty()) return stray_attribute_;
     std::string list;
     for (const auto& [name, uses] : missing_) {
       list += fmt::format("\n  {}: node \"{}\"", name, uses.first_node);
@@ -49,8 +50,21 @@ class OperatorCheck {
         const std::string domain = DomainName(node.domain());
         Uses& uses = missing_[fmt::format("{}{}{} ({})", domain, domain.empty() ? "" : ".", node.op_type(), *lack)];
         if (uses.count++ == 0) uses.first_node = NameOf(node);
+      } else if (stray_attribute_.ok()) {
+        stray_attribute_ = CheckAttributes(node, opsets);
       }
     }
+  }
+
+  static Status CheckAttributes(const proto::NodeProto& node, const Opsets& opsets) {
+    const std::string domain = DomainName(node.domain());
+    const auto import = opsets.find(domain);
+    const int opset = import != opsets.end() ? import->second : 1;
+    for (const proto::AttributeProto& attribute : node.attribute()) {
+      const Status status = ops::CheckAttributeName(domain, node.op_type(), opset, attribute.name());
+      if (!status.ok()) return status.In("{}", Describe(node));
+    }
+    return Ok();
   }
 
   // Which version of the node's operator we lack, if any.
@@ -73,6 +87,7 @@ class OperatorCheck {
   std::set<const proto::FunctionProto*> seen_;
   std::vector<const proto::FunctionProto*> pending_;
   std::map<std::string, Uses> missing_;
+  Status stray_attribute_;  // The first.
 };
 
 }  // namespace
