@@ -11,6 +11,7 @@ upflow_library(upflow_scheduler
           queue/future.cc queue/task.cc queue/task_queue.cc
           run/arena_plan.cc run/execution.cc run/flow_graph.cc run/frame.cc run/input_check.cc run/launch.cc
           run/pipeline.cc run/program.cc run/record.cc run/replay.cc run/run_options.cc run/stages.cc
+          run/substitute.cc
           structural/containers.cc structural/control_flow.cc structural/pieces.cc structural/structural_op.cc
   PUBLIC upflow_backend_header upflow_graph upflow_ops upflow_loader
   PRIVATE upflow_passes TBB::tbb spdlog::spdlog Threads::Threads ${CMAKE_DL_LIBS})

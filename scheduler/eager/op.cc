@@ -65,7 +65,7 @@ Result<std::shared_ptr<const Program>> Op::ProgramFor(std::span<const Buffer* co
 
   // A device may take with exact extents what it leaves with unknown ones, so only that attempt may fall back.
   CompileOptions options = options_;
-  options.may_fall_back &= extent == Extent::kExact;
+  options.may_fall_back_at_load = extent == Extent::kExact;
   Result<Graph> graph = GraphFor(inputs, extent);
   Result<std::unique_ptr<Program>> compiled =
       graph.ok() ? Program::Compile(*std::move(graph), options) : graph.status();

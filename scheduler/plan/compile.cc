@@ -123,6 +123,7 @@ Result<std::unique_ptr<const Plan>> Assemble(Graph graph, Decisions& decisions, 
   for (const Value& value : plan->graph.values) plan->has_fixed_type.push_back(IsFixed(value.type));
   UF_ASSIGN_OR_RETURN(const Lowering lowering, BuildKernels(options, decisions, *plan));
   plan->devices = decisions.placement.devices;
+  plan->may_fall_back = options.may_fall_back;
   plan->fallbacks = decisions.placement.fallbacks;
   NoteDevices(options, *plan);
   UF_RETURN_IF_ERROR(MakeStructuralOps(options, decisions.placement, *plan));

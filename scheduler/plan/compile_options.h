@@ -18,6 +18,7 @@ struct CompileOptions {
   std::shared_ptr<Device> device;
   std::vector<Rule> rules;  // The first match overrides `device`.
   bool may_fall_back = true;
+  bool may_fall_back_at_load = true;  // Else only a kernel that is refused at the shapes of a run may.
   bool may_fuse = true;
   bool may_defer = true;  // Whether a kernel's build may wait for the run.
   Evaluator evaluate;     // If set, decomposed operators are simplified.

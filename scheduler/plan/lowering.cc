@@ -157,6 +157,7 @@ class Lowerer {
       UF_ASSIGN_OR_RETURN(const std::vector<ValueId> outputs, localise(graph_.nodes[id].outputs, true));
       spec->AddNode(graph_.nodes[id], inputs, outputs);
     }
+    step.has_packed_weights = !packed.empty();
     AddKernel(std::move(step), std::move(spec), index);
     for (const int32_t operand : packed) {
       result_.constants.push_back({plan_.steps.back().operands[operand].slot, LastStep(), operand});

@@ -168,7 +168,7 @@ class Placer {
   // Offers the nodes that `chosen` has left to its fallbacks.
   Status FallBack(const std::shared_ptr<Device>& chosen, std::vector<NodeId> nodes, bool may_fuse) {
     for (const std::string& name : chosen->runtime().FallbacksOf(*chosen)) {
-      if (nodes.empty() || !options_.may_fall_back) break;
+      if (nodes.empty() || !options_.may_fall_back || !options_.may_fall_back_at_load) break;
       UF_ASSIGN_OR_RETURN(const std::shared_ptr<Device> fallback, chosen->runtime().OpenDevice(name));
       const std::vector<NodeId> offered = nodes;
       UF_RETURN_IF_ERROR(OfferTo(fallback, nodes, may_fuse));

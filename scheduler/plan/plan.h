@@ -55,6 +55,7 @@ struct Step {
   KernelPtr kernel;
   std::vector<KernelOperand> operands;
   std::string recipe;
+  bool has_packed_weights = false;
   std::shared_ptr<const StructuralOp> structural;
 
   int kernel_graph = -1;
@@ -105,6 +106,7 @@ struct Plan {
   size_t host_alignment = 1;
   // The shapes of the inputs decide all others, so a run with the same shapes needs only the launches.
   bool replayable = false;
+  bool may_fall_back = true;
   Device* blocks_on = nullptr;  // One of its devices that a thread may have to wait for.
 
   Runtime& runtime() const { return devices[0]->runtime(); }

@@ -41,6 +41,7 @@ struct LateOutputs {
 };
 
 Status LaunchKernel(Frame& frame, const Step& step, Instance& instance, const Lane& lane, void* workspace) {
+  if (instance.substitute) return instance.substitute->Launch(frame, step, instance, lane);
   for (size_t index = 0; index < step.operands.size(); ++index) {
     const SlotId slot = step.operands[index].slot;
     if (slot != kNoSlot) instance.tensors[index].data = frame.AddressOf(slot);

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "scheduler/plan/plan.h"
+#include "scheduler/run/substitute.h"
 
 namespace upflow {
 
@@ -14,6 +15,7 @@ struct Instance {
   std::vector<Tensor> host_values;  // By operand; copies, for those that are used on the host.
   std::vector<ufb_tensor> tensors;
   Owned<ufb_instance> handle{nullptr, nullptr};  // Null until it is resized.
+  std::optional<Substitute> substitute;          // In place of `handle`, if the device has refused.
   size_t workspace_size = 0;
   bool has_nothing_to_do = false;
 };

@@ -25,8 +25,9 @@ Script WriteScript(const Plan& plan, const Record& record, const KernelGraph& gr
   const auto end = std::find_if_not(begin, script.steps.end(), is_kernel);
   script.begin = begin - script.steps.begin();
   script.end = end - script.steps.begin();
+  const auto is_substituted = [&](StepId id) { return record.instances[id]->substitute.has_value(); };
   script.can_capture = graph.space != nullptr && graph.space->has_capture() && end - begin > 1 &&
-                       std::none_of(end, script.steps.end(), is_kernel);
+                       std::none_of(end, script.steps.end(), is_kernel) && std::none_of(begin, end, is_substituted);
   for (auto id = begin; script.can_capture && id != end; ++id) {
     for (const KernelOperand& operand : plan.steps[*id].operands) {
       const SlotId root = operand.slot != kNoSlot ? record.roots[operand.slot] : kNoSlot;

@@ -134,11 +134,16 @@ Result<std::shared_ptr<Instance>> NewInstance(const Frame& frame, const Step& st
 }
 
 Status ResizeOnDevice(const Step& step, Instance& instance) {
-  if (instance.handle != nullptr || instance.has_nothing_to_do) return Ok();
+  if (instance.handle != nullptr || instance.substitute || instance.has_nothing_to_do) return Ok();
   const ufb_backend& api = step.device->api();
   ufb_instance* handle = nullptr;
-  UF_RETURN_IF_ERROR(Check(api.resize(step.kernel->handle.get(), instance.tensors.data(), instance.tensors.size(),
-                                      &handle, &instance.workspace_size)));
+  const Status status = Check(api.resize(step.kernel->handle.get(), instance.tensors.data(), instance.tensors.size(),
+                                         &handle, &instance.workspace_size));
+  if (status.code() == ErrorCode::kUnsupported) {
+    instance.substitute.emplace(status);
+    return Ok();
+  }
+  UF_RETURN_IF_ERROR(status);
   instance.handle = {handle, api.release_instance};
   return Ok();
 }
