@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
+#include <span>
 
 #include "graph/ops/norm.h"
 #include "graph/ops/slice.h"
@@ -33,7 +35,9 @@ std::optional<FoldableConv> MatchConv(const Rewriter& graph, ValueId value) {
 // The Conv that gives conv * scale + shift, with one of each for every channel.
 ValueId FoldAffine(Rewriter& graph, const FoldableConv& conv, const std::vector<double>& scale,
                    std::vector<double> shift) {
-  if (!std::ranges::all_of(scale, [](double factor) { return std::isfinite(factor); })) return kNoValue;
+  // A parameter that overflows would make infinities and NaN of results that are finite.
+  const auto is_finite = [](double number) { return std::abs(number) <= std::numeric_limits<float>::max(); };
+  if (!std::ranges::all_of(scale, is_finite)) return kNoValue;
   Node folded = *conv.node;
   if (!std::ranges::all_of(scale, [](double factor) { return factor == 1; })) {
     Result<Tensor> weights = Tensor::Allocate(DType::kFloat32, conv.weights.dims());
@@ -44,11 +48,15 @@ ValueId FoldAffine(Rewriter& graph, const FoldableConv& conv, const std::vector<
       std::transform(filter, filter + filter_size, weights->mutable_data<float>() + channel * filter_size,
                      [factor = scale[channel]](float weight) { return static_cast<float>(weight * factor); });
     }
+    const auto grew = [](double factor) { return std::abs(factor) > 1; };
+    const std::span products(weights->data<float>(), weights->count());
+    if (std::ranges::any_of(scale, grew) && !std::ranges::all_of(products, is_finite)) return kNoValue;
     folded.inputs[1] = graph.AddConstant(*std::move(weights));
   }
   for (int64_t channel = 0; conv.bias && channel < conv.channels(); ++channel) {
     shift[channel] += conv.bias->DoubleAt(channel) * scale[channel];
   }
+  if (!std::ranges::all_of(shift, is_finite)) return kNoValue;
   folded.inputs.resize(3);
   folded.inputs[2] = graph.AddConstant(Tensor::FromDoubles(DType::kFloat32, {conv.channels()}, shift));
   return graph.Emit(std::move(folded));

@@ -2,32 +2,18 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
+#include <numeric>
 
 #include "backends/cpu/compiler/tuned/winograd.h"
 #include "backends/cpu/tuned/conv_method.h"
 #include "backends/cpu/tuned/product.h"
+#include "backends/cpu/tuned/winograd_weights.h"
 
 namespace upflow::cpu {
 namespace {
 
-constexpr int kTaps = 3;
-constexpr int kLongestLine = 6;
-using WeightTransform = std::array<std::array<float, kTaps>, kLongestLine>;
-
-// Evaluates a row of weights at each point, and divides by what the input's transform multiplied in.
-WeightTransform WeightTransformFor(int tile) {
-  std::vector<double> points = {0};
-  for (int pair = 0; pair < tile / 2; ++pair)
-    points.insert(points.end(), {kWinogradPoints[pair], -kWinogradPoints[pair]});
-  WeightTransform transform{};
-  for (size_t i = 0; i < points.size(); ++i) {
-    double divisor = 1;
-    for (const double other : points) divisor *= other == points[i] ? 1 : points[i] - other;
-    transform[i] = {float(1 / divisor), float(points[i] / divisor), float(points[i] * points[i] / divisor)};
-  }
-  transform[points.size()] = {0, 0, 1};
-  return transform;
-}
+constexpr int kTaps = WinogradWeights::kTaps;
 
 struct Winograd final : public ConvMethod {
   Winograd(Toolbox& toolbox, const Convolution& conv, int tile)
@@ -36,41 +22,15 @@ struct Winograd final : public ConvMethod {
         tile(tile),
         lanes(toolbox.target().float_lanes()),
         product(toolbox, Product::VectorsFor(toolbox.target(), conv.output_channels()), Activation::kClamp),
+        direct(toolbox, Product::VectorsFor(toolbox.target(), conv.output_channels()), conv.fusion.activation),
+        weights(product, tile, conv.input_channels(), conv.output_channels()),
         transform_input(toolbox.Code(WinogradInputCode{tile, conv.input_channels() % lanes != 0})),
         transform_output(
             toolbox.Code(WinogradOutputCode{tile, conv.output_channels() % lanes != 0, conv.fusion.activation})) {}
 
-  int64_t positions() const { return (tile + 2) * (tile + 2); }
-  int64_t matrix_floats() const { return product.PackedFloats(conv.input_channels(), conv.output_channels()); }
-  int64_t PackedFloats(size_t /*stage*/) const override { return positions() * matrix_floats(); }
-
-  // Transforms one row of a panel at a time, four filters abreast.
-  void Pack(size_t /*stage*/, const float* weights, float* packed) const override {
-    using Four = float __attribute__((vector_size(4 * sizeof(float)), aligned(alignof(float))));
-    const WeightTransform transform = WeightTransformFor(tile);
-    const auto apply = [&](int point, const Four* taps, int step) {
-      return transform[point][0] * taps[0] + transform[point][1] * taps[step] + transform[point][2] * taps[2 * step];
-    };
-    const int64_t depth = conv.input_channels();
-    const int64_t width = product.width();
-    const int64_t matrix = matrix_floats();
-    for (int64_t row = 0; row < matrix / width; ++row) {
-      for (int64_t column = 0; column < width; column += 4) {
-        Four filter[kTaps * kTaps] = {};
-        const int64_t first = row / depth * width + column;
-        for (int64_t i = 0; i < std::min<int64_t>(4, conv.output_channels() - first); ++i) {
-          const float* taps = weights + ((first + i) * depth + row % depth) * kTaps * kTaps;
-          for (int tap = 0; tap < kTaps * kTaps; ++tap) filter[tap][i] = taps[tap];
-        }
-        float* to = packed + row * width + column;
-        for (int y = 0; y < tile + 2; ++y) {
-          const Four line[] = {apply(y, filter, kTaps), apply(y, filter + 1, kTaps), apply(y, filter + 2, kTaps)};
-          for (int x = 0; x < tile + 2; ++x, to += matrix) *reinterpret_cast<Four*>(to) = apply(x, line, 1);
-        }
-      }
-    }
-  }
-
+  int64_t positions() const { return weights.positions(); }
+  int64_t PackedFloats(size_t /*stage*/) const override { return positions() * weights.matrix_floats(); }
+  void Pack(size_t /*stage*/, const float* original, float* packed) const override { weights.Pack(original, packed); }
   std::unique_ptr<ConvPlan> Plan(ExtentsView input) const override;
 
   kit::Host host;
@@ -78,8 +38,114 @@ struct Winograd final : public ConvMethod {
   int tile;
   int lanes;
   Product product;
+  Product direct;  // For tiles that are computed again.
+  WinogradWeights weights;
   EntryPoint transform_input;
   EntryPoint transform_output;
+};
+
+// The transforms mix all the pixels of a tile, so a NaN, an infinity or the rounding error of an outlier reaches
+// outputs whose windows do not hold it. This computes such tiles again, directly.
+class TileRepair {
+ public:
+  TileRepair(const Winograd& method, const WinogradInputArguments& input, const WinogradSide& output, float* scratch)
+      : method_(method),
+        input_(input),
+        output_(output),
+        size_(method.tile + 2),
+        taps_(scratch),
+        patch_(scratch + kTaps * kTaps * method.weights.panel_floats()) {}
+
+  static int64_t ScratchFloats(const Winograd& method) {
+    return kTaps * kTaps * method.weights.panel_floats() + method.positions() * method.conv.input_channels();
+  }
+
+  // `suspects` has a flag for each of the tiles.
+  void Run(const ConvOperands& operands, Interval tiles, uint8_t* suspects) const {
+    const auto for_each_suspect = [&](const auto& visit) {
+      for (int64_t i = 0; i < tiles.size(); ++i) {
+        if (suspects[i] != 0) visit(CopyPatch(tiles.begin + i), suspects[i]);
+      }
+    };
+    for_each_suspect([&](const Tile& tile, uint8_t& is_suspect) { is_suspect = IsUneven(tile) ? 1 : 0; });
+    if (std::count(suspects, suspects + tiles.size(), 1) == 0) return;
+    for (int64_t column = 0; column < output_.channels; column += method_.direct.width()) {
+      method_.weights.Recover(operands.weights, column, taps_);
+      for_each_suspect([&](const Tile& tile, uint8_t) { Convolve(tile, column, operands.epilogue); });
+    }
+  }
+
+ private:
+  // The part of a tile that lies within the output.
+  struct Tile {
+    int64_t first_pixel;
+    int64_t rows;
+    int64_t columns;
+  };
+
+  // Copies the tile's input with its padding.
+  Tile CopyPatch(int64_t index) const {
+    const WinogradSide& in = input_.side;
+    const int64_t image = index / in.tiles_x / in.tiles_y;
+    const int64_t top = index / in.tiles_x % in.tiles_y * method_.tile;
+    const int64_t left = index % in.tiles_x * method_.tile;
+    for (int64_t i = 0; i < size_ * size_; ++i) {
+      const int64_t y = top + i / size_ - input_.pad_top;
+      const int64_t x = left + i % size_ - input_.pad_left;
+      float* pixel = patch_ + i * in.channels;
+      if (y >= 0 && y < in.height && x >= 0 && x < in.width) {
+        std::copy_n(input_.input + ((image * in.height + y) * in.width + x) * in.channels, in.channels, pixel);
+      } else {
+        std::fill_n(pixel, in.channels, 0.0F);
+      }
+    }
+    return {.first_pixel = (image * output_.height + top) * output_.width + left,
+            .rows = std::min<int64_t>(method_.tile, output_.height - top),
+            .columns = std::min<int64_t>(method_.tile, output_.width - left)};
+  }
+
+  // The input's transform judged by one pixel of each window, which may just be dark. This takes all of them.
+  bool IsUneven(const Tile& tile) const {
+    const int64_t channels = input_.side.channels;
+    std::array<float, 36> energies{};
+    for (int64_t i = 0; i < size_ * size_; ++i) {
+      const float* pixel = patch_ + i * channels;
+      energies[i] = std::transform_reduce(pixel, pixel + channels, pixel, 0.0F);
+    }
+    const float total = std::reduce(energies.begin(), energies.end());
+    for (int64_t i = 0; i < tile.rows * tile.columns; ++i) {
+      const int64_t corner = i / tile.columns * size_ + i % tile.columns;
+      float window = 0;
+      for (int tap = 0; tap < kTaps * kTaps; ++tap) window += energies[corner + tap / kTaps * size_ + tap % kTaps];
+      if (total > window * kWinogradEnergyRatio) return true;
+    }
+    return !std::isfinite(total);
+  }
+
+  // Computes one panel of channels.
+  void Convolve(const Tile& tile, int64_t column, const EpilogueArguments& epilogue) const {
+    const int64_t channels = input_.side.channels;
+    const int64_t line = size_ * channels;
+    const int64_t tap_offsets[kTaps] = {0, line, 2 * line};
+    for (int64_t row = 0; row < tile.rows; ++row) {
+      method_.direct.Run({.a = patch_ + row * line,
+                          .a_stride = channels,
+                          .tap_offsets = tap_offsets,
+                          .taps = kTaps,
+                          .depth = kTaps * channels,
+                          .b = taps_,
+                          .columns = std::min(method_.direct.width(), output_.channels - column),
+                          .epilogue = epilogue.From(tile.first_pixel + row * output_.width, column)},
+                         {0, tile.columns});
+    }
+  }
+
+  const Winograd& method_;
+  const WinogradInputArguments& input_;
+  const WinogradSide& output_;
+  int64_t size_;
+  float* taps_;
+  float* patch_;
 };
 
 // Tiles go through all three steps in blocks. With many tiles, each thread takes whole blocks that stay in its cache.
@@ -113,7 +179,9 @@ class WinogradPlan final : public ConvPlan {
     // The extra vector keeps the positions of one tile out of each other's cache sets.
     input_.side.position_stride = most_tiles * input_.side.tile_stride + method.lanes;
     output_.position_stride = most_tiles * output_.tile_stride + method.lanes;
-    block_floats_ = method.positions() * (input_.side.position_stride + output_.position_stride);
+    const int64_t transformed = method.positions() * (input_.side.position_stride + output_.position_stride);
+    suspects_at_ = std::max(transformed, TileRepair::ScratchFloats(method));
+    block_floats_ = RoundedUp(suspects_at_ + PiecesOf(most_tiles, sizeof(float)), kLineFloats);
   }
 
   int64_t workspace_floats() const override { return (threads_share_blocks_ ? 1 : threads_) * block_floats_; }
@@ -142,18 +210,21 @@ class WinogradPlan final : public ConvPlan {
 
     WinogradInputArguments from = input_;
     from.input = input;
+    from.suspects = reinterpret_cast<uint8_t*>(scratch + suspects_at_);
+    from.first_tile = tiles.begin;
     transform(method_.transform_input, from, scratch);
     ForEachTask(method_.host, threads, method_.positions(), [&](int64_t position, uint32_t) {
       method_.product.Run(
           {.a = scratch + position * in.position_stride,
            .a_stride = in.tile_stride,
            .depth = in.channels,
-           .b = operands.weights + position * method_.matrix_floats(),
+           .b = operands.weights + position * method_.weights.matrix_floats(),
            .columns = output_.channels,
            .epilogue = {.result = products + position * output_.position_stride, .result_stride = output_.tile_stride}},
           {0, tiles.size()});
     });
     transform(method_.transform_output, WinogradOutputArguments{output_, operands.epilogue}, products);
+    TileRepair(method_, from, output_, scratch).Run(operands, tiles, from.suspects);
   }
 
   const Winograd& method_;
@@ -163,6 +234,7 @@ class WinogradPlan final : public ConvPlan {
   int64_t threads_;
   bool threads_share_blocks_;
   int64_t blocks_;
+  int64_t suspects_at_;  // In a block's scratch, behind what the transforms and then the repair use.
   int64_t block_floats_;
 };
 
@@ -180,6 +252,8 @@ int WinogradTile(const Convolution& conv, const Type& result) {
       std::min(conv.input_channels(), conv.output_channels()) < kFewestChannels) {
     return 0;
   }
+  // Every window must hold a pixel, for the input's transform to compare the tile with.
+  if (std::max(std::ranges::max(window.pads_begin), std::ranges::max(window.pads_end)) >= kTaps) return 0;
   const auto extent = [&](size_t axis, int64_t if_dynamic) {
     return result[axis].is_static() ? result[axis].value() : if_dynamic;
   };

@@ -3,6 +3,7 @@
 #include "backends/cpu/compiler/tuned/winograd.h"
 
 #include <cmath>
+#include <limits>
 #include <vector>
 
 #include "backends/cpu/compiler/builder.h"
@@ -79,7 +80,8 @@ struct Side {
         channels(b.Argument(offsetof(WinogradSide, channels))),
         position_stride(b.Argument(offsetof(WinogradSide, position_stride))) {}
 
-  void ForEachPlace(int tile, bool ragged, const std::function<void(const Place&)>& body) const {
+  void ForEachPlace(int tile, bool ragged, const std::function<void(const Place&)>& body,
+                    const std::function<void(const Value& index)>& after_tile = {}) const {
     Builder& b = height.builder();
     const int lanes = b.target().float_lanes();
     const Value tiles_y = b.Argument(offsetof(WinogradSide, tiles_y));
@@ -96,6 +98,7 @@ struct Side {
         place.transformed = transformed + channel;
         body(place);
       });
+      if (after_tile) after_tile(index);
     });
   }
 
@@ -103,6 +106,59 @@ struct Side {
   Value width;
   Value channels;
   Value position_stride;
+};
+
+// Compares the energy of each tile of input with that of the pixels at its centre, of which every window holds one.
+class Screen {
+ public:
+  Screen(Builder& b, const Side& side, int tile)
+      : b_(b),
+        side_(side),
+        tile_(tile),
+        zero_(b.Constant({kF32, b.target().float_lanes()}, 0)),
+        total_(b.Declare(zero_)) {
+    for (int i = 0; i < tile * tile / 4; ++i) centre_.push_back(b.Declare(zero_));
+  }
+
+  void AddLine(const Line& pixels) const {
+    Value sum;
+    for (const Value& pixel : pixels) sum = sum.empty() ? pixel * pixel : MulAdd(pixel, pixel, sum);
+    total_.Set(total_.Get() + sum);
+  }
+
+  // A window that holds a centre in the padding also holds the nearest real pixel.
+  void AddCentre(const Place& place, const Pointer& input, const Pointer& zeros, const Value& top,
+                 const Value& left) const {
+    for (int i = 0; i < std::ssize(centre_); ++i) {
+      const Value y = Max(Min(top + (tile_ / 2 + i / 2), side_.height - 1), 0);
+      const Value x = Max(Min(left + (tile_ / 2 + i % 2), side_.width - 1), 0);
+      const Pointer address = input + ((place.first_row + y) * side_.width + x) * side_.channels;
+      const Value pixel = Select(side_.height * side_.width > 0, address, zeros).Load(zero_.lanes(), place.mask);
+      centre_[i].Set(MulAdd(pixel, pixel, centre_[i].Get()));
+    }
+  }
+
+  void FinishTile(const Value& index) const {
+    const auto take = [&](const Variable& sums) {
+      const Value sum = ReduceSum(sums.Get());
+      sums.Set(zero_);
+      return sum;
+    };
+    Value least;
+    for (const Variable& pixel : centre_) least = least.empty() ? take(pixel) : Min(least, take(pixel));
+    const Value limit = Min(least * kWinogradEnergyRatio, std::numeric_limits<float>::max());
+    const Value place = index - b_.Argument(offsetof(WinogradInputArguments, first_tile));
+    (b_.PointerArgument(offsetof(WinogradInputArguments, suspects), kU8) + place)
+        .Store(Cast(~(take(total_) <= limit), kU8));
+  }
+
+ private:
+  Builder& b_;
+  const Side& side_;
+  int tile_;
+  Value zero_;
+  Variable total_;
+  std::vector<Variable> centre_;
 };
 
 }  // namespace
@@ -115,7 +171,8 @@ void Generate(Builder& b, const WinogradInputCode& code) {
   const Pointer halfway = b.StackArray(kF32, size * size * lanes);
   const Pointer zeros = b.StackArray(kF32, lanes);
   zeros.Store(b.Constant({kF32, lanes}, 0));
-  side.ForEachPlace(code.tile, code.ragged, [&](const Place& place) {
+  const Screen screen(b, side, code.tile);
+  const auto transform = [&](const Place& place) {
     const Pointer input = b.PointerArgument(offsetof(Arguments, input), kF32) + place.channel;
     const Value top = place.y - b.Argument(offsetof(Arguments, pad_top));
     const Value left = place.x - b.Argument(offsetof(Arguments, pad_left));
@@ -123,17 +180,21 @@ void Generate(Builder& b, const WinogradInputCode& code) {
       const Value y = top + row;
       const Value usable_width = Cast(Select(Cast(y, kU64) < Cast(side.height, kU64), side.width, 0), kU64);
       const Pointer pixels = input + ((place.first_row + y) * side.width + left) * side.channels;
-      const Line line = TransformInput(LineOf(size, [&](int i) {
+      const Line loaded = LineOf(size, [&](int i) {
         return Select(Cast(left + i, kU64) < usable_width, pixels + side.channels * i, zeros).Load(lanes, place.mask);
-      }));
+      });
+      screen.AddLine(loaded);
+      const Line line = TransformInput(loaded);
       for (int i = 0; i < size; ++i) (halfway + (row * size + i) * lanes).Store(line[i]);
     });
+    screen.AddCentre(place, input, zeros, top, left);
     b.For(0, size, [&](const Value& column) {
       const Line line =
           TransformInput(LineOf(size, [&](int i) { return (halfway + (column + i * size) * lanes).Load(lanes); }));
       for (int i = 0; i < size; ++i) (place.transformed + (column + i * size) * side.position_stride).Store(line[i]);
     });
-  });
+  };
+  side.ForEachPlace(code.tile, code.ragged, transform, [&](const Value& index) { screen.FinishTile(index); });
 }
 
 void Generate(Builder& b, const WinogradOutputCode& code) {

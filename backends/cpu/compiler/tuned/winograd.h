@@ -18,6 +18,10 @@ class Builder;
 // the rounding error.
 inline constexpr double kWinogradPoints[] = {0.75, 1.5};
 
+// An output's rounding error grows with the whole tile's energy, its sum of squares. Up to this many times that of the
+// output's own window, it stays within about 1e-4 of a typical result.
+inline constexpr float kWinogradEnergyRatio = 1 << 14;
+
 struct WinogradInputCode {
   static constexpr std::string_view kFamily = "winograd-input";
   int tile;     // 2 or 4.
@@ -52,6 +56,9 @@ struct WinogradInputArguments {
   const float* input;
   int64_t pad_top;
   int64_t pad_left;
+  // Receives a flag for each tile from `first_tile` on: 0 if its energy is finite and surely within the ratio.
+  uint8_t* suspects;
+  int64_t first_tile;
 };
 
 struct WinogradOutputArguments {
