@@ -84,6 +84,7 @@ class Claimer {
     const Path first_choice = target_.options.path;
     for (const Fusion& fusion : Fusions()) {
       if (!partition_.may_fuse() || (first_choice == Path::kCompiled && !fusion.has_compiled_form)) continue;
+      if (fusion.needs.name != nullptr && context_.cann().libraries.Find(fusion.needs.name) == nullptr) continue;
       const std::optional<kit::Claim> match = fusion.match(partition_, id);
       if (!match) continue;
       Status status = Try(*match, first_choice, fusion.name);

@@ -83,8 +83,8 @@ class Device final : public kit::Device {
       const Context& context = *device_.context_;
       UF_ASSIGN_OR_RETURN(Program program,
                           Lower(spec_, path, SlotsFor(spec_, tensors), device_.target_, context.cann().libraries));
-      // Such a kernel had no trial when it was claimed.
-      if (WaitsForHostValue(spec_)) UF_RETURN_IF_ERROR(Probe(context, program));
+      // CANN's limits depend on the shapes, and a refusal must come before the launch for the nodes to fall back.
+      if (!IsStatic(spec_)) UF_RETURN_IF_ERROR(Probe(context, program));
       return program;
     }
 

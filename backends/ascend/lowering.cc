@@ -29,9 +29,18 @@ bool IsOpen(const Slot& slot) {
   return std::ranges::any_of(slot.dims, [](int64_t extent) { return extent < 0; });
 }
 
+bool HasNoResults(const Graph& graph, const std::vector<Slot>& slots) {
+  const auto is_empty = [&](const Port& port) { return std::ranges::count(slots[port.value].dims, 0) > 0; };
+  return std::ranges::all_of(graph.outputs, is_empty) && !IsOpen(slots[graph.outputs.back().value]);
+}
+
 Result<Array> LowerNodes(std::string_view recipe, std::span<const Op> ops) {
   for (const Fusion& fusion : Fusions()) {
-    if (recipe.ends_with(fusion.name)) return fusion.lower(ops);
+    if (!recipe.ends_with(fusion.name)) continue;
+    // Compiled operators would take blocked weights for a plain matrix.
+    if (ops[0].builder().compiles() && !fusion.has_compiled_form)
+      return Unsupported("{} cannot be compiled", fusion.name);
+    return fusion.lower(ops);
   }
   const Operator* lowering = ops.size() == 1 ? FindOperator(ops[0].node()) : nullptr;
   if (lowering == nullptr) return Internal("no Ascend kernel has the recipe \"{}\"", recipe);
@@ -74,9 +83,18 @@ bool IsStatic(const kit::KernelSpec& spec) {
 
 std::optional<std::vector<Slot>> SampleSlots(const kit::KernelSpec& spec) {
   if (WaitsForHostValue(spec)) return std::nullopt;
-  // One extent that is ordinary, one that broadcasts with anything, and one that any window fits in.
-  for (const int64_t guess : {16, 1, 256}) {
-    if (auto slots = SlotsIfUnknownExtentsAre(guess, spec.graph)) return slots;
+  // One extent that is ordinary, one that broadcasts with anything, one that any window fits in, and those that an
+  // unknown one may have to equal.
+  Extents guesses = {16, 1, 256};
+  for (const Port& input : spec.graph.inputs) {
+    for (const Dim& extent : *spec.graph.type(input.value).shape) {
+      if (extent.is_static() && std::ranges::count(guesses, extent.value()) == 0) guesses.push_back(extent.value());
+    }
+  }
+  for (const int64_t guess : guesses) {
+    std::optional<std::vector<Slot>> slots = SlotsIfUnknownExtentsAre(guess, spec.graph);
+    // An empty result takes no call, and so proves nothing.
+    if (slots && (IsStatic(spec) || !HasNoResults(spec.graph, *slots))) return slots;
   }
   return std::nullopt;
 }
@@ -84,8 +102,7 @@ std::optional<std::vector<Slot>> SampleSlots(const kit::KernelSpec& spec) {
 Result<Program> Lower(const kit::KernelSpec& spec, Path path, std::vector<Slot> slots, const Target& target,
                       const Libraries& libraries) {
   const Graph& graph = spec.graph;
-  const auto is_empty = [&](const Port& port) { return std::ranges::count(slots[port.value].dims, 0) > 0; };
-  if (std::ranges::all_of(graph.outputs, is_empty) && !IsOpen(slots[graph.outputs.back().value])) return Program{};
+  if (HasNoResults(graph, slots)) return Program{};
 
   Builder builder(target, libraries, path);
   for (ValueId value = 0; value < std::ssize(slots); ++value) {

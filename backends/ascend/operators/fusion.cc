@@ -200,10 +200,10 @@ Array Rotary(std::span<const Op> ops) {
 
 constexpr Fusion kFusions[] = {
     {.name = "linear", .match = MatchLinear, .lower = Linear, .has_compiled_form = true},
-    {"fractal_nz", MatchBlockedWeights, BlockedProduct},
+    {"fractal_nz", MatchBlockedWeights, BlockedProduct, UF_ACLNN(MatmulWeightNz)},
     {"add_norm", MatchAddNorm, AddNorm},
     {"silu", MatchSilu, Silu},
-    {"rotary", MatchRotary, Rotary},
+    {"rotary", MatchRotary, Rotary, UF_ACLNN(RotaryPositionEmbedding)},
 };
 
 }  // namespace

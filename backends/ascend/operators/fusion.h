@@ -16,6 +16,8 @@ struct Fusion {
   std::optional<kit::Claim> (*match)(const kit::Partition& partition, NodeId first);
   // Gives output 0 of the last node.
   Array (*lower)(std::span<const Op> ops);
+  // A call that some releases of CANN lack. It is looked for first, as a claim may have no shapes to be tried with.
+  AclnnFunction needs;
   bool has_compiled_form = false;
 };
 

@@ -8,17 +8,23 @@
 namespace upflow::ascend {
 namespace {
 
+// An operand of a product that is not the last step, and so must not overflow or be rounded to 16 bits.
+Array WidenedFactor(const Array& x) {
+  const bool keeps_float32 = x.builder->chip().has_float32_cube && x.builder->precision() != Precision::kFp16;
+  return keeps_float32 ? Widened(x) : x;
+}
+
 Result<Array> MatMulOp(const Op& op) { return MatMul(AsLeftMatrix(op[0]), AsRightMatrix(op[1])); }
 
 Result<Array> Gemm(const Op& op) {
   UF_ASSIGN_OR_RETURN(const auto gemm, ops::Gemm::Parse(op.attributes()));
   const Array c = gemm.beta != 0 ? op[2] : Array{};
   const bool c_is_bias = c && gemm.alpha == 1 && gemm.beta == 1 && WithRank(c, 2).dims == Extents{1, op.dims()[1]};
-  const Array product =
-      MatMul(op[0], op[1],
-             {.transpose_a = gemm.transpose_a, .transpose_b = gemm.transpose_b, .bias = c_is_bias ? c : Array{}});
-  if (c_is_bias || !c) return product * gemm.alpha;
-  return Widened(product) * gemm.alpha + Widened(c) * gemm.beta;
+  MatMulOptions options{.transpose_a = gemm.transpose_a, .transpose_b = gemm.transpose_b};
+  if (c_is_bias) options.bias = c;
+  if (c_is_bias || (!c && gemm.alpha == 1)) return MatMul(op[0], op[1], options);
+  const Array product = Widened(MatMul(WidenedFactor(op[0]), WidenedFactor(op[1]), options)) * gemm.alpha;
+  return c ? product + Widened(c) * gemm.beta : product;
 }
 
 // An operand of Einsum with one axis for each label of the equation. A repeated label walks a diagonal.
@@ -72,7 +78,7 @@ Array Contract(Array a, Array b, const Extents& summed) {
 
 // aclnnEinsum knows only two equations.
 Result<Array> Einsum(const Op& op) {
-  const std::vector<Array> inputs = op.inputs();
+  std::vector<Array> inputs = op.inputs();
   std::vector<size_t> ranks;
   ranks.reserve(inputs.size());
   for (const Array& input : inputs) ranks.push_back(input.dims.size());
@@ -86,6 +92,15 @@ Result<Array> Einsum(const Op& op) {
     }
     return labels;
   };
+  // Only two operands that sum over the same labels make a single product.
+  const auto is_summed_alone = [&](size_t operand) {
+    return std::ranges::any_of(einsum.operands[operand], [&](size_t label) {
+      return std::ranges::count(einsum.result, label) + std::ranges::count(einsum.operands[1 - operand], label) == 0;
+    });
+  };
+  if (inputs.size() > 2 || (inputs.size() == 2 && (is_summed_alone(0) || is_summed_alone(1)))) {
+    for (Array& input : inputs) input = WidenedFactor(input);
+  }
   Array result = Reduce(Reduction::kSum, ByLabel(inputs[0], einsum.operands[0], einsum.label_count), finished(1));
   for (size_t i = 1; i < inputs.size(); ++i) {
     result = Contract(result, ByLabel(inputs[i], einsum.operands[i], einsum.label_count), finished(i + 1));

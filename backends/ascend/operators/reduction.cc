@@ -82,7 +82,7 @@ Result<Array> TopK(const Op& op) {
 
 Result<Array> CumSum(const Op& op) {
   UF_ASSIGN_OR_RETURN(const size_t axis, ops::ResolveAxis(op.known(1)->IntAt(0), op[0].rank()));
-  const Array x = AsSigned(op[0]);
+  const Array x = AsSigned(Widened(op[0]));
   Array y = op.builder().Temporary(x.dtype, x.dims);
   op.builder().Call(UF_ACLNN(CumsumV2),
                     {x, static_cast<int64_t>(axis), op.Int("exclusive", 0), op.Int("reverse", 0), Out{y}});

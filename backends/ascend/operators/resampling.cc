@@ -30,8 +30,10 @@ Array Resample(const Array& x, int64_t axis, const Taps& taps) {
     return picked;
   const auto [outer, extent, inner] = ops::SplitAt(x.dims, axis);
   const Extents table = {std::ssize(taps), static_cast<int64_t>(width), 1};
-  const Array terms = Reshape(picked, {outer, table[0], table[1], inner}) *
-                      builder.Constant(Tensor::FromDoubles(x.dtype, table, weights));
+  const Array factors = builder.Constant(Tensor::FromDoubles(x.dtype, table, weights));
+  Array terms = Reshape(picked, {outer, table[0], table[1], inner}) * factors;
+  // Outputs with fewer taps than others have spare ones, which must not turn an infinity into NaN.
+  if (std::ranges::count(weights, 0) > 0) terms = Where(Equal(factors, Like(x, 0)), factors, terms);
   Extents dims = x.dims;
   dims[axis] = table[0];
   return Reshape(Reduce(Reduction::kSum, terms, {2}), dims);

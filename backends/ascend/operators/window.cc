@@ -185,6 +185,7 @@ Extents TapCounts(const WindowAxis& axis, bool counts_padding) {
       const int64_t position = output * axis.stride + tap * axis.dilation - axis.pad_begin;
       counts[output] += position >= low && position < high ? 1 : 0;
     }
+    counts[output] = std::max<int64_t>(counts[output], 1);  // A window of nothing but padding gives 0.
   }
   return counts;
 }
@@ -195,7 +196,8 @@ Result<Array> AveragePool(const Op& op) {
   const Array x = AsPlane(op[0]);
   const Axes axes = AsPlane(pool.window.Resolve(op[0].dims));
   const auto is_plain = [](const WindowAxis& axis) {
-    return axis.dilation == 1 && axis.pad_begin == axis.pad_end && axis.pad_begin <= axis.kernel / 2;
+    return axis.dilation == 1 && axis.pad_begin == axis.pad_end && axis.pad_begin <= axis.kernel / 2 &&
+           axis.kernel <= axis.input + 2 * axis.pad_begin;
   };
   const TypeSet types = builder.chip().has_float32_cube ? kCubeFloats : kF16;
   if (axes.size() == 2 && !pool.window.ceil_mode && All(axes, is_plain) && Contains(types, x.dtype) && x.count() > 0) {

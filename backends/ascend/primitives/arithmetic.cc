@@ -43,7 +43,7 @@ Array Product(Array x, const Extents& axes) {
 }
 
 Array ReduceCommonNumbers(Reduction reduction, const Array& x, const Extents& axes, const Extents& dims) {
-  if (reduction == Reduction::kProduct) return Cast(Product(axes.size() > 1 ? Widened(x) : x, axes), x.dtype);
+  if (reduction == Reduction::kProduct) return Cast(Product(Widened(x), axes), x.dtype);
   if (reduction == Reduction::kMin && Compiles(x)) return Reversed(Reduce(Reduction::kMax, Reversed(x), axes));
   Builder& builder = *x.builder;
   Array y = builder.Temporary(x.dtype, dims);

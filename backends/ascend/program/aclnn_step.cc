@@ -22,10 +22,11 @@ bool HasPlainIndices(const AclnnCall& call) {
   return true;
 }
 
-// Phase 1 says no to the arguments, the chip or the installed kernels, as opposed to having broken down.
+// Phase 1 says no to the arguments, the chip or the installed kernels, as opposed to having broken down. An
+// operator without a kernel for the chip reports a null argument, and one whose inner step refuses an internal error.
 bool IsRefusal(aclnnStatus code) {
-  return code == cann::kNnInvalidArgument || code == cann::kNnRuntimeError ||
-         (code > cann::kNnInternalError && code <= cann::kNnKernelPackageMissing);
+  return code == cann::kNnNullArgument || code == cann::kNnInvalidArgument || code == cann::kNnRuntimeError ||
+         (code >= cann::kNnInternalError && code <= cann::kNnKernelPackageMissing);
 }
 
 template <class T>

@@ -85,6 +85,7 @@ void Builder::Call(const AclnnFunction& function, std::vector<AclnnArgument> arg
 
 void Builder::Call(CompiledCall call) {
   if (!chip().has_compiler) Fail(Unsupported("{} must be compiled, which the {} rules out", call.type, chip().name));
+  Fail(libraries_.RequireCompiler().In("{} must be compiled", call.type));
   for (const CompiledInput& input : call.inputs) {
     const auto* array = std::get_if<Array>(&input);
     if (array == nullptr) continue;

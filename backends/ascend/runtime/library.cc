@@ -11,6 +11,7 @@ namespace upflow::ascend {
 namespace {
 
 constexpr std::string_view kDefaultEmulatedChip = "910B4";
+constexpr std::string_view kCompiler = "libacl_op_compiler.so";
 
 bool Exists(const std::string& path) { return access(path.c_str(), F_OK) == 0; }
 
@@ -89,6 +90,7 @@ Result<std::string> FindEmulatedCann(const std::string& backend_folder, std::str
 
 Result<Libraries> Libraries::Open(kit::Host host, std::string folder) {
   Libraries libraries(host, std::move(folder));
+  libraries.has_compiler_ = Exists(fmt::format("{}/{}", libraries.folder_, kCompiler));
   for (const char* name : {"libacl_rt.so", "libacl_op_executor.so", "libascendcl.so", "libnnopbase.so"}) {
     UF_RETURN_IF_ERROR(libraries.LoadIfPresent(name));
   }
@@ -106,9 +108,11 @@ Result<Libraries> Libraries::Open(kit::Host host, std::string folder) {
 
 Result<Libraries> Libraries::WithCompiler() const {
   Libraries libraries = *this;
-  UF_RETURN_IF_ERROR(libraries.Load("libacl_op_compiler.so"));
+  UF_RETURN_IF_ERROR(libraries.Load(kCompiler));
   return libraries;
 }
+
+Status Libraries::RequireCompiler() const { return has_compiler_ ? Ok() : Missing(kCompiler); }
 
 Status Libraries::Load(std::string_view name) {
   void* handle = dlopen(fmt::format("{}/{}", folder_, name).c_str(), RTLD_LAZY | RTLD_LOCAL);

@@ -29,6 +29,7 @@ class Libraries {
   static Result<Libraries> Open(kit::Host host, std::string folder);
   // These and the operator compiler, which is too large to load unasked.
   Result<Libraries> WithCompiler() const;
+  Status RequireCompiler() const;  // An installation for inference alone may leave it out.
 
   const std::string& folder() const { return folder_; }
   void* Find(const char* symbol) const;  // Null if no library has it.
@@ -48,6 +49,7 @@ class Libraries {
   kit::Host host_;
   std::string folder_;
   std::vector<void*> handles_;
+  bool has_compiler_ = false;
 };
 
 template <class T>

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from cann_client import ND, NZ, TO_DEVICE, Compiled, Const, bfloat16, fails, int64s, on_another_thread, pointers
+from cann_client import ND, NZ, TO_DEVICE, TYPES, Compiled, Const, bfloat16, fails, int64s, on_another_thread, pointers
 
 X = np.arange(16, dtype=np.float32)
 IMAGE = np.ones((1, 1, 4, 4), np.float32)
@@ -252,6 +252,15 @@ def test_only_a_compiled_key_executes(cann):
 def test_the_compiler_refuses(cann, name, inputs, attributes, message):
     with fails(f"500002.*{message}"):
         Compiled(cann, name, inputs, [X], **attributes).compile()
+
+
+def test_the_compiler_refuses_a_blocked_matrix_that_is_described_as_a_plain_one(cann):
+    matrix = np.ones((16, 16), np.float16)
+    product = Compiled(cann, "MatMulV2", [matrix, matrix], [matrix])
+    blocked = cann.aclCreateTensorDesc(TYPES[matrix.dtype], 2, int64s(matrix.shape), NZ)
+    product.input_descs = pointers([product.describe(matrix), cann.owned(blocked, "aclDestroyTensorDesc")])
+    with fails("500002.*FRACTAL_NZ"):
+        product.compile()
 
 
 def test_hf32_is_allowed_per_kind_of_operator(cann):

@@ -112,6 +112,7 @@ Value TensorValue(const TensorDesc& desc, size_t slot) {
                  "{} does not have type {}", TheChip().soc_name, static_cast<int>(desc.type));
   UF_EMU_REQUIRE(desc.dims.size() <= 8 && std::ranges::all_of(desc.dims, [](int64_t dim) { return dim >= 0; }),
                  "the shape is {}, but the emulator compiles static shapes of rank 8 at most", Show(desc.dims));
+  UF_EMU_REQUIRE(desc.format != ACL_FORMAT_FRACTAL_NZ, "FRACTAL_NZ needs a storage shape, which the descriptor lacks");
   if (desc.constant) return Value::Constant(desc.type, desc.dims, *desc.constant);
   UF_EMU_REQUIRE(desc.placement == ACL_MEMTYPE_DEVICE, "the emulator takes host values only through aclSetTensorConst");
   return Value::Argument(slot, desc.type, desc.dims, desc.format);
