@@ -166,28 +166,18 @@ Status LpPool(Call& call) {
   return Ok();
 }
 
-// Indices count within the shape that the window implies. A larger output_shape only pads the result at the end.
+// Indices count within the result, as in PyTorch and ONNX Runtime. ONNX's reference code takes the shape that the
+// window implies, which misplaces the maxima of an input that the windows did not cover.
 Status MaxUnpool(Call& call) {
-  const Tensor& data = call.input(0);
   const Tensor& out = call.output(0);
-  UF_ASSIGN_OR_RETURN(const auto op, ops::Pool::Parse(call.attributes()));
-  Extents implied = {data.dims()[0], data.dims()[1]};
-  for (const ops::WindowAxis& axis : op.Inverse().Resolve(data.dims())) implied.push_back(axis.output);
-  for (size_t axis = 0; axis < out.rank(); ++axis) {
-    if (implied[axis] < 0 || implied[axis] > out.dims()[axis]) {
-      return InvalidArgument("output_shape is {}, but must be at least {}", FormatExtents(out.dims()),
-                             FormatExtents(implied));
-    }
-  }
-  const Ints targets = StridedOffsets(implied, RowMajorStrides(out.dims()));
   const Ints indices = call.input(1).ToInts();
   FillWithZeros(out);
   for (size_t i = 0; i < indices.size(); ++i) {
-    if (indices[i] < 0 || indices[i] >= std::ssize(targets)) {
-      return OutOfRange("indices[{}] is {}, but a result of {} accepts 0 to {}", i, indices[i], FormatExtents(implied),
-                        std::ssize(targets) - 1);
+    if (indices[i] < 0 || indices[i] >= out.count()) {
+      return OutOfRange("indices[{}] is {}, but a result of {} accepts 0 to {}", i, indices[i],
+                        FormatExtents(out.dims()), out.count() - 1);
     }
-    CopyElements(data, i, out, targets[indices[i]]);
+    CopyElements(call.input(0), i, out, indices[i]);
   }
   return Ok();
 }

@@ -136,16 +136,15 @@ Status AffineGrid(Call& call) {
   return Ok();
 }
 
-// A region must lie near its image, because its size decides how long pooling takes.
 Status CheckRegion(int64_t region, double item, std::span<const double> corners, const Tensor& image) {
   const Extents& dims = image.dims();
   if (std::isnan(item) || item < 0 || item >= dims[0]) {
     return OutOfRange("region {} is of image {}, but the batch has {}", region, item, dims[0]);
   }
-  const double limit = 0x1p12 + 4.0 * std::max(dims[2], dims[3]);
-  if (std::ranges::all_of(corners, [&](double x) { return std::abs(x) <= limit; })) return Ok();
-  return OutOfRange("region {} has the corners [{}], but they must be {} to {}", region, Joined(corners), -limit,
-                    limit);
+  constexpr double kLimit = 0x1p40;  // Keeps counts of samples exact.
+  if (std::ranges::all_of(corners, [&](double x) { return std::abs(x) <= kLimit; })) return Ok();
+  return OutOfRange("region {} has the corners [{}], but they must be {} to {}", region, Joined(corners), -kLimit,
+                    kLimit);
 }
 
 // One bin along one axis of a region.
@@ -162,7 +161,13 @@ std::vector<Bin> BinsOf(const ops::RoiAlign& op, double start, double end, int64
   std::vector<Bin> bins(bin_count, {.samples = count});
   for (int64_t bin = 0; bin < bin_count; ++bin) {
     Taps& taps = bins[bin].taps;
-    for (int64_t sample = 0; sample < count; ++sample) {
+    // A region may reach any distance beyond the image, so only the samples near that are visited.
+    const auto sample_at = [&](double x) {
+      return static_cast<int64_t>(std::clamp<double>(((x - start) / bin_size - bin) * count, 0, count));
+    };
+    const bool is_long = op.sampling_ratio == 0 && count > extent;
+    const int64_t past_image = is_long ? sample_at(extent + 2) : count;
+    for (int64_t sample = is_long ? sample_at(-3) : 0; sample < past_image; ++sample) {
       const double x = start + (bin + (sample + 0.5) / count) * bin_size;
       if (x < -1 || x > extent) continue;
       const double inside = std::clamp<double>(x, 0, extent - 1);
@@ -199,7 +204,7 @@ Status RoiAlign(Call& call) {
           highest = std::max(highest, term);
         }
       }
-      return op.takes_maximum ? highest : sum / (rows.samples * columns.samples);
+      return op.takes_maximum ? highest : sum / rows.samples / columns.samples;
     };
     for (int64_t channel = 0; channel < image.channels(); ++channel) {
       for (const Bin& rows : row_bins) {

@@ -222,6 +222,10 @@ Result<std::vector<ResizeAxis>> Resize::Resolve(ExtentsView dims, const Tensor* 
       axis.length = static_cast<double>(axis.input) * factors[entry];
     }
   }
+  // PyTorch and ONNX Runtime copy an input whose shape the scales leave as it is.
+  if (std::ranges::equal(resolved, dims, {}, &ResizeAxis::output)) {
+    for (ResizeAxis& axis : resolved) axis.length = axis.input;
+  }
   if (coordinates != Coordinates::kCropAndResize || !IsGiven(roi)) return resolved;
   UF_RETURN_IF_ERROR(RequireEntries(*this, "roi", roi->count(), 2));
   for (size_t entry = 0; entry < axes.size(); ++entry) {
@@ -235,7 +239,9 @@ double Resize::Source(const ResizeAxis& axis, int64_t position) const {
   const auto x = static_cast<double>(position);
   const auto input = static_cast<double>(axis.input);
   const double centre = (x + 0.5) * input / axis.length;
-  const bool is_single = axis.output <= 1 || axis.length <= 1;
+  // Corners map to corners, as in PyTorch and ONNX Runtime. ONNX's reference code takes `length`, and misses the last.
+  const auto last = static_cast<double>(axis.output - 1);
+  const bool is_single = axis.output <= 1;
   switch (coordinates) {
     case Coordinates::kHalfPixel:
       return centre - 0.5;
@@ -244,7 +250,7 @@ double Resize::Source(const ResizeAxis& axis, int64_t position) const {
     case Coordinates::kPytorchHalfPixel:
       return is_single ? 0 : centre - 0.5;
     case Coordinates::kAlignCorners:
-      return is_single ? 0 : x * (input - 1) / (axis.length - 1);
+      return is_single ? 0 : x * (input - 1) / last;
     case Coordinates::kAsymmetric:
       return x * input / axis.length;
     case Coordinates::kHalfPixelForNearest:
@@ -252,7 +258,7 @@ double Resize::Source(const ResizeAxis& axis, int64_t position) const {
     case Coordinates::kCropAndResize:
       break;
   }
-  const double along = is_single ? 0.5 : x / (axis.length - 1);
+  const double along = is_single ? 0.5 : x / last;
   return std::lerp(axis.roi_start, axis.roi_end, along) * (input - 1);
 }
 

@@ -67,7 +67,13 @@ Result<Window> Window::Parse(const Attributes& attributes, Extents kernel) {
 Dim Window::OutputExtent(size_t axis, const Dim& input) const {
   if (auto_pad != AutoPad::kExplicit) return CeilDiv(input, strides[axis]);
   const Dim travel = input + pads_begin[axis] + pads_end[axis] - Reach(axis);
-  if (!ceil_mode) return FloorDiv(travel, strides[axis]) + 1;
+  if (!ceil_mode) {
+    const Dim steps = FloorDiv(travel, strides[axis]);
+    const bool always_fits = pads_begin[axis] + pads_end[axis] + 1 >= Reach(axis);
+    if (!may_overhang || always_fits || strides[axis] == 1) return steps + 1;
+    // ONNX's shape inference and ONNX Runtime round towards zero.
+    return Max(steps, Min(CeilDiv(travel, strides[axis]), 0)) + 1;
+  }
   // A window that would start beyond the input is dropped.
   return Min(CeilDiv(travel, strides[axis]) + 1, CeilDiv(input + pads_begin[axis], strides[axis]));
 }
@@ -133,6 +139,7 @@ Result<Pool> Pool::Parse(const Attributes& attributes) {
   UF_ASSIGN_OR_RETURN(Extents kernel, attributes.Ints("kernel_shape"));
   if (kernel.empty()) return InvalidModel("attribute \"kernel_shape\" is missing, but is required");
   UF_ASSIGN_OR_RETURN(Window window, Window::Parse(attributes, std::move(kernel)));
+  window.may_overhang = true;
   UF_ASSIGN_OR_RETURN(const bool count_include_pad, attributes.Flag("count_include_pad", false));
   UF_ASSIGN_OR_RETURN(const bool column_major_indices, attributes.Flag("storage_order", false));
   UF_ASSIGN_OR_RETURN(const int64_t p, attributes.Int("p", 2));

@@ -21,7 +21,7 @@ struct WindowAxis {
   int64_t stride;
   int64_t dilation;
   int64_t pad_begin;
-  int64_t pad_end;  // With ceil_mode, the last window may reach beyond it. No average counts those taps.
+  int64_t pad_end;  // The last window of a pool may reach beyond it. No average counts those taps.
 };
 
 enum class AutoPad : uint8_t { kExplicit, kSameUpper, kSameLower };  // VALID is explicit, with zeros.
@@ -35,6 +35,7 @@ struct Window {
   Extents pads_end;
   AutoPad auto_pad;
   bool ceil_mode;
+  bool may_overhang = false;  // A window that exceeds the padded input by less than a stride is clipped, not dropped.
 
   static Result<Window> Parse(const Attributes& attributes, Extents kernel);
 

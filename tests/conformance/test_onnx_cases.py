@@ -1,10 +1,13 @@
 """The cases that ship in the onnx wheel, and our own, through `upflow test`."""
 
+import shutil
 from pathlib import Path
 
 import onnx
+import onnxruntime
 import pytest
 from command_line import ROOT
+from onnx import numpy_helper
 
 ONNX_DATA = Path(onnx.__file__).parent / "backend/test/data"
 HERE = Path(__file__).parent
@@ -39,7 +42,21 @@ def not_passing(upflow, not_on_cpu_alone):
 
 
 def test_only_the_listed_node_cases_fail(not_passing):
-    assert not explain(not_passing, but=listed("refused_cases.txt") | listed("random_cases.txt"))
+    known = listed("refused_cases.txt") | listed("random_cases.txt") | listed("differing_cases.txt")
+    assert not explain(not_passing, but=known)
+
+
+@pytest.mark.parametrize("device", ["cpu", "reference", "ascend-emu"])
+def test_the_differing_node_cases_differ_and_give_what_onnx_runtime_does(upflow, tmp_path, device):
+    names = listed("differing_cases.txt")
+    assert wrong(failures(upflow, [ONNX_DATA / "node" / name for name in names], "--device", device)).keys() == names
+    for name in names:
+        data = shutil.copytree(ONNX_DATA / "node" / name, tmp_path / name) / "test_data_set_0"
+        inputs = (onnx.load_tensor(file) for file in data.glob("input_*.pb"))
+        session = onnxruntime.InferenceSession(data.parent / "model.onnx")
+        [theirs] = session.run(None, {tensor.name: numpy_helper.to_array(tensor) for tensor in inputs})
+        onnx.save_tensor(numpy_helper.from_array(theirs), data / "output_0.pb")
+    assert not explain(failures(upflow, [tmp_path / name for name in names], "--device", device))
 
 
 def test_the_listed_node_cases_are_refused_and_never_answered_wrongly(not_passing):
