@@ -127,7 +127,8 @@ Status AffineGrid(Call& call) {
     for (int64_t axis = 0; axis < rank; ++axis) {
       const double x = position[rank - axis];
       const int64_t extent = dims[rank - axis];
-      point[axis] = 2 * (align_corners ? x / std::max<int64_t>(extent - 1, 1) : (x + 0.5) / extent) - 1;
+      // A lone pixel lies in the middle, as in PyTorch.
+      point[axis] = 2 * (align_corners && extent > 1 ? x / (extent - 1) : (x + 0.5) / extent) - 1;
     }
     for (int64_t row = 0; row < rank; ++row)
       result.push_back(Dot(&theta[(position[0] * rank + row) * (rank + 1)], point.data(), rank + 1));

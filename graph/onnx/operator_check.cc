@@ -12,6 +12,12 @@
 namespace upflow::onnx {
 namespace {
 
+// ONNX's function bodies take any other word for "sum".
+Status CheckLossReduction(const std::string& word) {
+  if (word == "none" || word == "sum" || word == "mean") return Ok();
+  return InvalidModel(R"(reduction is "{}", but must be none, sum or mean)", word);
+}
+
 class OperatorCheck {
  public:
   OperatorCheck(const Opsets& opsets, const FunctionLibrary& functions) : opsets_(opsets), functions_(functions) {}
@@ -63,6 +69,9 @@ class OperatorCheck {
     for (const proto::AttributeProto& attribute : node.attribute()) {
       const Status status = ops::CheckAttributeName(domain, node.op_type(), opset, attribute.name());
       if (!status.ok()) return status.In("{}", Describe(node));
+      if (domain.empty() && node.op_type().ends_with("Loss") && attribute.name() == "reduction" && attribute.has_s()) {
+        UF_RETURN_IF_ERROR(CheckLossReduction(attribute.s()).In("{}", Describe(node)));
+      }
     }
     return Ok();
   }

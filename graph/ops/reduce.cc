@@ -12,7 +12,10 @@ namespace {
 Result<Reduce> ReduceOver(const Attributes& attributes, size_t rank, const Extents& listed) {
   UF_ASSIGN_OR_RETURN(const bool keep_dims, attributes.Flag("keepdims", true));
   UF_ASSIGN_OR_RETURN(const bool empty_means_none, attributes.Flag("noop_with_empty_axes", false));
-  UF_ASSIGN_OR_RETURN(const std::vector<size_t> named, ResolveAxes(listed, rank));
+  std::vector<size_t> named;  // Naming an axis twice does no harm.
+  for (const int64_t axis : listed) {
+    UF_ASSIGN_OR_RETURN(named.emplace_back(), ResolveAxis(axis, rank));
+  }
   Reduce op{.keep_dims = keep_dims};
   for (size_t axis = 0; axis < rank; ++axis) {
     if (named.empty() ? !empty_means_none : std::ranges::count(named, axis) != 0) op.axes.push_back(axis);

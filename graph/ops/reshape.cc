@@ -110,7 +110,10 @@ Result<Types> InferSqueeze(const InferContext& context) {
   const Type& data = context.input(0);
   if (!axes || !data.shape) return WithUnknownAxes(context, -1);
   if (axes->empty() && !StaticExtents(*data.shape)) return Single(data.dtype);
-  UF_ASSIGN_OR_RETURN(const std::vector<size_t> removed, ResolveAxes(*axes, data.rank()));
+  std::vector<size_t> removed;  // Naming an axis twice does no harm.
+  for (const int64_t axis : *axes) {
+    UF_ASSIGN_OR_RETURN(removed.emplace_back(), ResolveAxis(axis, data.rank()));
+  }
   Shape shape;
   for (size_t axis = 0; axis < data.rank(); ++axis) {
     if (removed.empty() ? data[axis] != 1 : std::ranges::count(removed, axis) == 0) {

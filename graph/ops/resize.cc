@@ -222,9 +222,10 @@ Result<std::vector<ResizeAxis>> Resize::Resolve(ExtentsView dims, const Tensor* 
       axis.length = static_cast<double>(axis.input) * factors[entry];
     }
   }
-  // PyTorch and ONNX Runtime copy an input whose shape the scales leave as it is.
-  if (std::ranges::equal(resolved, dims, {}, &ResizeAxis::output)) {
-    for (ResizeAxis& axis : resolved) axis.length = axis.input;
+  // PyTorch and ONNX Runtime copy an input whose shape the scales leave as it is, and with antialias any such axis.
+  const bool may_copy = antialias || std::ranges::equal(resolved, dims, {}, &ResizeAxis::output);
+  for (ResizeAxis& axis : resolved) {
+    if (may_copy && axis.output == axis.input) axis.length = axis.input;
   }
   if (coordinates != Coordinates::kCropAndResize || !IsGiven(roi)) return resolved;
   UF_RETURN_IF_ERROR(RequireEntries(*this, "roi", roi->count(), 2));

@@ -1,6 +1,7 @@
 #include "graph/ops/window.h"
 
 #include <algorithm>
+#include <string>
 
 #include "graph/ops/rule.h"
 
@@ -102,6 +103,12 @@ Result<Conv> Conv::Parse(const Attributes& attributes, ExtentsView weights) {
   UF_ASSIGN_OR_RETURN(const int64_t group, attributes.Int("group", 1));
   if (group < 1 || group > kLargestEntry) return InvalidModel("group is {}, but must be 1 to {}", group, kLargestEntry);
   UF_ASSIGN_OR_RETURN(Window window, Window::Parse(attributes, std::move(kernel)));
+  UF_ASSIGN_OR_RETURN(const std::string auto_pad, attributes.String("auto_pad", "NOTSET"));
+  UF_ASSIGN_OR_RETURN(const Extents pads, attributes.Ints("pads"));
+  if (auto_pad != "NOTSET" && std::ranges::any_of(pads, [](int64_t pad) { return pad != 0; })) {
+    return InvalidModel("it has both pads {} and auto_pad {}, but takes only one of them", FormatExtents(pads),
+                        auto_pad);
+  }
   return Conv{std::move(window), group};
 }
 

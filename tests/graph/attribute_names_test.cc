@@ -26,6 +26,7 @@ TEST(AttributeNames, AreThoseOfOnnxInEachOpset) {
     std::set<std::string>& names = names_in_any_opset[{schema.domain(), schema.Name()}];
     names.insert("misspelt");
     for (const auto& [name, attribute] : schema.attributes()) names.insert(name);
+    names.erase("consumed_inputs");  // A hint without effect, which we let through on any old node.
   }
   for (const OpSchema& schema : schemas) {
     const bool is_expanded = FindOp(schema.domain(), schema.Name(), onnx::NewestOpset("")) == nullptr;

@@ -22,6 +22,8 @@ def load(body, opset=17, functions=""):
         ("y = ReduceSum<axes = [1]>(x)", 13, '"axes" in opset 13'),
         ("y = ai.onnx.ml.Binarizer<limit = 1.0>(x)", 17, '"limit"'),
         ("y = LayerNormalization<eps = 1.0>(x, x)", 17, '"eps"'),
+        ('y = SoftmaxCrossEntropyLoss<reduction = "avg">(x, x)', 17, 'reduction is "avg"'),
+        ('v = Unsqueeze<axes = [0]>(x) y = Conv<auto_pad = "VALID", pads = [1, 1]>(v, v)', 11, "both pads"),
         ("y = HardSwish<alpha = 1.0>(x)", 17, '"alpha"'),
         (f"y = If(c) <then_branch = t () => (y) {{ {STRAY} }}, else_branch = e () => (x) {{}}>", 17, "negative_slope"),
     ],

@@ -120,8 +120,12 @@ Result<Array> BitShift(const Op& op) {
   return Where(Less(amount, Like(amount, BitsOf(amount.dtype))), shifted, Like(shifted, 0));
 }
 
-// Op::Set() casts.
-Result<Array> CastOp(const Op& op) { return op[0]; }
+// Op::Set() casts. CANN would saturate a float that a small integer cannot hold, where PyTorch and ONNX Runtime wrap
+// it.
+Result<Array> CastOp(const Op& op) {
+  const bool may_wrap = IsFloat(op[0].dtype) && IsInteger(op.dtype()) && SizeOf(op.dtype()) < sizeof(int32_t);
+  return may_wrap ? Cast(op[0], DType::kInt32) : op[0];
+}
 
 Result<Array> BitCast(const Op& op) { return Bitcast(op[0], op.dtype()); }
 

@@ -104,7 +104,8 @@ class TileRepair {
             .columns = std::min<int64_t>(method_.tile, output_.width - left)};
   }
 
-  // The input's transform judged by one pixel of each window, which may just be dark. This takes all of them.
+  // The input's transform judged by one pixel of each window, which may just be dark. This takes all but the
+  // brightest, as a weight of zero may hide that one.
   bool IsUneven(const Tile& tile) const {
     const int64_t channels = input_.side.channels;
     std::array<float, 36> energies{};
@@ -116,7 +117,12 @@ class TileRepair {
     for (int64_t i = 0; i < tile.rows * tile.columns; ++i) {
       const int64_t corner = i / tile.columns * size_ + i % tile.columns;
       float window = 0;
-      for (int tap = 0; tap < kTaps * kTaps; ++tap) window += energies[corner + tap / kTaps * size_ + tap % kTaps];
+      float brightest = 0;
+      for (int tap = 0; tap < kTaps * kTaps; ++tap) {
+        const float energy = energies[corner + tap / kTaps * size_ + tap % kTaps];
+        window += std::min(energy, brightest);
+        brightest = std::max(energy, brightest);
+      }
       if (total > window * kWinogradEnergyRatio) return true;
     }
     return !std::isfinite(total);

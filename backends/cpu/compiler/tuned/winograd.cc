@@ -108,7 +108,7 @@ struct Side {
   Value position_stride;
 };
 
-// Compares the energy of each tile of input with that of the pixels at its centre, of which every window holds one.
+// Compares the energy of each tile of input with that of the 2x2 pixels at its centre, of which every window holds one.
 class Screen {
  public:
   Screen(Builder& b, const Side& side, int tile)
@@ -117,7 +117,7 @@ class Screen {
         tile_(tile),
         zero_(b.Constant({kF32, b.target().float_lanes()}, 0)),
         total_(b.Declare(zero_)) {
-    for (int i = 0; i < tile * tile / 4; ++i) centre_.push_back(b.Declare(zero_));
+    for (int i = 0; i < 4; ++i) centre_.push_back(b.Declare(zero_));
   }
 
   void AddLine(const Line& pixels) const {
@@ -126,12 +126,15 @@ class Screen {
     total_.Set(total_.Get() + sum);
   }
 
-  // A window that holds a centre in the padding also holds the nearest real pixel.
+  // A centre in the padding moves to the nearest real pixels.
   void AddCentre(const Place& place, const Pointer& input, const Pointer& zeros, const Value& top,
                  const Value& left) const {
+    const auto along = [&](const Value& start, const Value& extent, int step) {
+      return Min(Max(Min(start + tile_ / 2, extent - 2), 0) + step, extent - 1);
+    };
     for (int i = 0; i < std::ssize(centre_); ++i) {
-      const Value y = Max(Min(top + (tile_ / 2 + i / 2), side_.height - 1), 0);
-      const Value x = Max(Min(left + (tile_ / 2 + i % 2), side_.width - 1), 0);
+      const Value y = along(top, side_.height, i / 2);
+      const Value x = along(left, side_.width, i % 2);
       const Pointer address = input + ((place.first_row + y) * side_.width + x) * side_.channels;
       const Value pixel = Select(side_.height * side_.width > 0, address, zeros).Load(zero_.lanes(), place.mask);
       centre_[i].Set(MulAdd(pixel, pixel, centre_[i].Get()));
