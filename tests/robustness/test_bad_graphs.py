@@ -96,7 +96,7 @@ GRAPHS = {
     ),
     # Limits.
     "too many attributes": (
-        one_node("float x", f"Relu<{', '.join(f'a{i} = 0' for i in range(257))}>(x)"),
+        one_node("float x", f"Relu<{', '.join(f'__a{i} = 0' for i in range(257))}>(x)"),
         "the limit is 256",
     ),
     "too many axes": (f"g (float[{'1, ' * 64} N] x) => (x) {{}}", "65 axes, but the limit is 64"),
