@@ -1,9 +1,9 @@
-#include "graph/ops/quantization.h"
-
 #include "backends/reference/families.h"
 #include "backends/reference/numerics.h"
 #include "backends/reference/rounding.h"
 #include "graph/ops/axes.h"
+#include "graph/ops/quantized/block_matmul.h"
+#include "graph/ops/quantized/linear.h"
 
 namespace upflow::reference {
 namespace {
@@ -15,11 +15,10 @@ struct Parameters {
 
 // Calls visit(index, parameters) for each element of input 0.
 template <class Visit>
-Status ForEachQuantized(const Call& call, const Visit& visit) {
+Status ForEachQuantized(const Call& call, const ops::LinearConversion& conversion, const Visit& visit) {
   using Granularity = ops::Quantization::Granularity;
   const Tensor& data = call.input(0);
-  UF_ASSIGN_OR_RETURN(const ops::Quantization op,
-                      ops::Quantization::Parse(call.attributes(), data.rank(), call.input(1).dims()));
+  UF_ASSIGN_OR_RETURN(const ops::Quantization op, conversion.Resolve(data.rank(), call.input(1).dims()));
   const Doubles scales = ToDoubles(call.input(1));
   const Doubles zero_points = call.has_input(2) ? ToDoubles(call.input(2)) : Doubles(scales.size());
   const auto [outer_count, extent, inner_count] =
@@ -45,17 +44,18 @@ void StoreQuantized(const Tensor& out, int64_t index, double quotient, double ze
 }
 
 Status QuantizeLinear(Call& call) {
-  UF_ASSIGN_OR_RETURN(const DType precision, ops::QuantizePrecision(call.attributes(), call.input(1).dtype()));
-  UF_ASSIGN_OR_RETURN(const bool saturate, call.attributes().Flag("saturate", true));
-  return ForEachQuantized(call, [&](int64_t index, Parameters its) {
+  UF_ASSIGN_OR_RETURN(const auto op, ops::Parse<ops::QuantizeLinear>(call.node()));
+  const DType precision = op.PrecisionFor(call.input(1).dtype());
+  return ForEachQuantized(call, op, [&](int64_t index, Parameters its) {
     const double quotient = RoundTo(precision, call.input(0).DoubleAt(index)) / RoundTo(precision, its.scale);
-    StoreQuantized(call.output(0), index, RoundTo(precision, quotient), its.zero_point, saturate);
+    StoreQuantized(call.output(0), index, RoundTo(precision, quotient), its.zero_point, op.saturate);
   });
 }
 
 Status DequantizeLinear(Call& call) {
+  UF_ASSIGN_OR_RETURN(const auto op, ops::Parse<ops::DequantizeLinear>(call.node()));
   const Tensor& out = call.output(0);
-  return ForEachQuantized(call, [&](int64_t index, Parameters its) {
+  return ForEachQuantized(call, op, [&](int64_t index, Parameters its) {
     StoreDouble(out.dtype(), out.mutable_data(), index, (call.input(0).DoubleAt(index) - its.zero_point) * its.scale);
   });
 }
@@ -144,7 +144,7 @@ Status QLinearConv(Call& call) {
 
 Status BlockQuantizedMatMul(Call& call) {
   using enum ops::BlockQuantizedMatMul::Input;
-  UF_ASSIGN_OR_RETURN(const auto op, ops::BlockQuantizedMatMul::Parse(call.attributes()));
+  UF_ASSIGN_OR_RETURN(const auto op, ops::Parse<ops::BlockQuantizedMatMul>(call.node()));
   Doubles weights(op.depth * op.columns);
   for (int64_t column = 0; column < op.columns; ++column) {
     for (int64_t k = 0; k < op.depth; ++k) {

@@ -9,7 +9,10 @@ upflow_library(upflow_loader
     microsoft.cc
     microsoft_attention.cc
     microsoft_fused.cc
+    microsoft_norms.cc
+    microsoft_packed.cc
     microsoft_quantized.cc
+    microsoft_retired.cc
     model_bytes.cc
     model_files.cc
     node_order.cc

@@ -104,6 +104,7 @@ Result<Attributes> ReadAttributes(const proto::NodeProto& node, bool skip_graphs
   Attributes attributes;
   for (const Message& message : node.attribute()) {
     if (skip_graphs && message.has_g()) continue;
+    if (message.name().starts_with("__")) continue;  // ONNX leaves such names to tools.
     if (attributes.Has(message.name())) return InvalidModel("attribute \"{}\" is given twice", message.name());
     UF_ASSIGN_OR_RETURN(Attribute value, ReadAttribute(message, source).In("attribute \"{}\"", message.name()));
     attributes.Set(message.name(), std::move(value));

@@ -242,7 +242,12 @@ class Importer {
   Status AddInitializers(const proto::GraphProto& message, Scope& scope) {
     for (const proto::TensorProto& dense : message.initializer()) {
       const std::string& name = dense.name();
-      UF_RETURN_IF_ERROR(AddConstant(name, ReadTensor(dense, model_.source), scope).In("initializer \"{}\"", name));
+      Result<Tensor> tensor = ReadTensor(dense, model_.source);
+      // Tools that merge models repeat shared weights.
+      const auto earlier = scope.names.find(name);
+      if (tensor.ok() && earlier != scope.names.end() && Identical(*tensor, *graph_.constant(earlier->second)))
+        continue;
+      UF_RETURN_IF_ERROR(AddConstant(name, std::move(tensor), scope).In("initializer \"{}\"", name));
     }
     for (const proto::SparseTensorProto& sparse : message.sparse_initializer()) {
       const std::string& name = sparse.values().name();

@@ -9,7 +9,8 @@ namespace upflow::onnx {
 std::span<const MicrosoftOp> MicrosoftOps() {
   static const std::vector<MicrosoftOp> kSorted = [] {
     std::vector<MicrosoftOp> all;
-    for (const auto family : {AttentionTranslations, FusedTranslations, QuantizedTranslations}) {
+    for (const auto family : {AttentionTranslations, FusedTranslations, NormTranslations, PackedTranslations,
+                              QuantizedTranslations, RetiredTranslations}) {
       std::ranges::copy(family(), std::back_inserter(all));
     }
     std::ranges::sort(all, {}, &MicrosoftOp::name);

@@ -1,147 +1,253 @@
-// A quantised operand is three inputs in a row: the integers, their scale and, optionally, their zero point.
+// Operators on quantised activations. Such an operand is three inputs in a row: the integers, their scale and,
+// optionally, their zero point.
 
-#include "graph/ir/graph.h"
+#include <algorithm>
+#include <iterator>
+#include <numeric>
+#include <string>
+#include <utility>
+#include <vector>
+
 #include "graph/onnx/body_writer.h"
 #include "graph/onnx/microsoft.h"
-#include "graph/ops/quantization.h"
+#include "graph/ops/quantized/operands.h"
+#include "graph/ops/quantized/product.h"
+#include "graph/ops/window.h"
 
 namespace upflow::onnx {
 namespace {
 
-Expr Dequantize(BodyWriter& b, size_t operand) {
-  return b.Op("DequantizeLinear", {b.Input(operand), b.Input(operand + 1), b.OptionalInput(operand + 2)});
+using Exprs = std::vector<Expr>;
+
+Attributes::Entry Flag(std::string_view name) { return {std::string(name), int64_t{1}}; }
+
+Exprs Join(std::initializer_list<Exprs> parts) {
+  Exprs all;
+  for (const Exprs& part : parts) all.insert(all.end(), part.begin(), part.end());
+  return all;
 }
 
-// The result's zero point follows its scale. Without one, the result has the type of input 0.
-void OutputQuantized(BodyWriter& b, Expr real, size_t scale) {
-  const auto dtype = static_cast<int64_t>(b.dtype(b.Input(b.has_input(scale + 1) ? scale + 1 : 0)));
-  b.Output(0, b.Op("QuantizeLinear", {real, b.Input(scale), b.OptionalInput(scale + 1)}, {{"output_dtype", dtype}}));
+// A scale, and the zero point after it, which by default has the type of `integers`.
+Exprs Parameters(BodyWriter& b, size_t scale, Expr integers) {
+  const Expr zero_point = b.has_input(scale + 1) ? b.Input(scale + 1) : b.Cast(b.Int(0), b.dtype(integers));
+  return {b.Input(scale), zero_point};
 }
 
-void TranslateUnary(BodyWriter& b, std::string_view op, BodyWriter::Settings attributes = {}) {
-  OutputQuantized(b, b.Op(op, {Dequantize(b, 0)}, std::move(attributes)), 3);
+Exprs Operand(BodyWriter& b, size_t first) {
+  return Join({{b.Input(first)}, Parameters(b, first + 1, b.Input(first))});
 }
 
-void TranslateBinary(BodyWriter& b, std::string_view op) {
-  OutputQuantized(b, b.Op(op, {Dequantize(b, 0), Dequantize(b, 3)}), 6);
+Exprs ResultParameters(BodyWriter& b, size_t scale) { return Parameters(b, scale, b.Input(0)); }
+
+Expr Dequantize(BodyWriter& b, size_t first) { return b.Op("DequantizeLinear", Operand(b, first)); }
+
+Expr Quantize(BodyWriter& b, Expr real, const Exprs& parameters) {
+  return b.Op("QuantizeLinear", Join({{real}, parameters}));
 }
 
-Expr Rescale(BodyWriter& b, Expr sums, Expr left_scale, Expr right_scale) {
-  return b.Op("Mul", {b.Op("CastLike", {sums, left_scale}), b.Op("Mul", {left_scale, right_scale})});
+// They had 16-bit and 4-bit types before ONNX's did.
+void TranslateConversion(BodyWriter& b) {
+  b.Output(0, b.Op(b.node().op, {b.Input(0), b.Input(1), b.OptionalInput(2)}, b.PassOn({"axis"})));
 }
 
-// The first `count` fields of each row's bytes, low bits first. No step gives more elements than it is given, so
-// constant folding takes them all.
-Expr Unpack(BodyWriter& b, Expr packed, int64_t rows, int64_t bits, int64_t count) {
-  const auto byte = [&](int64_t value) { return b.Cast(b.Int(value), DType::kUint8); };
-  const Expr bytes = b.Reshape(packed, {rows, -1, 1});
-  std::vector<Expr> fields;
-  for (int64_t shift = 0; shift < 8; shift += bits) {
-    const Expr shifted = shift == 0 ? bytes : b.Op("BitShift", {bytes, byte(shift)}, {{"direction", "RIGHT"}});
-    fields.push_back(shift + bits == 8 ? shifted : b.Op("BitwiseAnd", {shifted, byte((1 << bits) - 1)}));
-  }
-  const Expr all = b.Reshape(b.Op("Concat", fields, {{"axis", 2}}), {rows, -1});
-  return b.Cast(b.Slice(all, 1, b.Ints({0}), b.Ints({count})), b.dtype(b.Input(0)));
-}
-
-// Writers differ in the shapes that they give the operands, and in the type of the zero points.
-void TranslateMatMulNBits(BodyWriter& b) {
-  BodyWriter::Settings settings = b.PassOn({"K", "N", "block_size"});
-  settings.push_back({"bits", b.read().Int("bits", 4)});
-  b.RequireDefault("weight_prepacked", 0);
-  b.read().Ignore({"accuracy_level"});  // It only permits less accuracy.
-  Attributes attributes;
-  for (const auto& [name, value] : settings) attributes.Set(name, value);
-  const Result<ops::BlockQuantizedMatMul> op = ops::BlockQuantizedMatMul::Parse(attributes);
-  if (!op.ok()) return b.Fail(op.status());
-  const auto per_block = [&](size_t input) { return b.Reshape(b.Input(input), {op->columns, op->blocks()}); };
-  std::vector<Expr> operands = {b.Input(0), b.Reshape(b.Input(1), {op->columns, op->blocks(), op->block_bytes()}),
-                                per_block(2)};
-  if (b.has_input(3)) {
-    operands.push_back(b.dtype(b.Input(3)) == DType::kUint8 ? Unpack(b, b.Input(3), op->columns, op->bits, op->blocks())
-                                                            : per_block(3));
-  }
-  const Expr product =
-      b.Op(fmt::format("{}.{}", kUpflowDomain, ops::BlockQuantizedMatMul::kName), operands, std::move(settings));
-  b.Output(0, b.AddIfPresent(product, b.OptionalInput(5)));
+Expr ExactProduct(BodyWriter& b, const Exprs& inputs) {
+  return b.Op("upflow.QuantizedMatMul", inputs, {Flag(ops::QuantizedProduct::kExactSums)});
 }
 
 void TranslateDynamicQuantizeMatMul(BodyWriter& b) {
-  const std::vector<Expr> left = b.OpWithOutputs("DynamicQuantizeLinear", {b.Input(0)}, 3);
-  const Expr sums = b.Op("MatMulInteger", {left[0], b.Input(1), left[2], b.OptionalInput(3)});
-  b.Output(0, b.AddIfPresent(Rescale(b, sums, left[1], b.Input(2)), b.OptionalInput(4)));
+  const Exprs left = b.OpWithOutputs("DynamicQuantizeLinear", {b.Widened(b.Input(0))}, 3);
+  const Exprs right = {b.Input(1), b.Widened(b.Input(2)), b.OptionalInput(3)};
+  b.OutputLikeInput(ExactProduct(b, Join({left, right, {{}, {}, b.Widened(b.OptionalInput(4))}})));
 }
 
 void TranslateMatMulIntegerToFloat(BodyWriter& b) {
-  const Expr sums = b.Op("MatMulInteger", {b.Input(0), b.Input(1), b.OptionalInput(4), b.OptionalInput(5)});
-  b.Output(0, b.AddIfPresent(Rescale(b, sums, b.Input(2), b.Input(3)), b.OptionalInput(6)));
+  b.Output(0, ExactProduct(b, {b.Input(0),
+                               b.Input(2),
+                               b.OptionalInput(4),
+                               b.Input(1),
+                               b.Input(3),
+                               b.OptionalInput(5),
+                               {},
+                               {},
+                               b.OptionalInput(6)}));
 }
 
-// The bias is int32, in the scale of the product. Without a scale for the result, that is float.
+// The bias is int32, in the scale of the product. Without a zero point the result is float, if still divided by a
+// scale.
 void TranslateQGemm(BodyWriter& b) {
-  const auto operand = [&](size_t input, std::string_view transposed) {
-    return b.read().Int(transposed, 0) != 0 ? b.Op("Transpose", {b.Input(input)}) : b.Input(input);
+  const auto matrix = [&](size_t input, std::string_view transposed) {
+    return b.read().Flag(transposed) ? b.Transpose(b.Input(input), {1, 0}) : b.Input(input);
   };
-  const Expr sums = b.Op("MatMulInteger", {operand(0, "transA"), operand(3, "transB"), b.Input(2), b.Input(5)});
-  const Expr left_scale = b.Op("Mul", {b.Real(b.read().Float("alpha", 1)), b.Input(1)});
-  const Expr real = Rescale(b, b.AddIfPresent(sums, b.OptionalInput(6)), left_scale, b.Input(4));
-  if (b.has_input(7)) {
-    OutputQuantized(b, real, 7);
-  } else {
-    b.Output(0, real);
-  }
+  const Exprs left = {matrix(0, "transA"), b.Times(b.Input(1), b.read().Float("alpha", 1)), b.Input(2)};
+  Exprs right = {matrix(3, "transB"), b.Input(4), b.Input(5)};
+  const Exprs result = b.has_input(8) ? ResultParameters(b, 7) : Exprs(2);
+  if (b.has_input(7) && !b.has_input(8)) right[1] = b.Op("Div", {right[1], b.Input(7)});
+  b.Output(0, ExactProduct(b, Join({left, right, result, {b.OptionalInput(6)}})));
 }
 
-void TranslateQLinearAdd(BodyWriter& b) { TranslateBinary(b, "Add"); }
-
-void TranslateQLinearMul(BodyWriter& b) { TranslateBinary(b, "Mul"); }
-
-void TranslateQLinearSigmoid(BodyWriter& b) { TranslateUnary(b, "Sigmoid"); }
-
-void TranslateQLinearLeakyRelu(BodyWriter& b) { TranslateUnary(b, "LeakyRelu", b.PassOn({"alpha"})); }
-
-void TranslateQLinearGlobalAveragePool(BodyWriter& b) {
-  b.RequireDefault("channels_last", 0);
-  TranslateUnary(b, "GlobalAveragePool");
+// Attention, whose projection is quantised.
+void TranslateQAttention(BodyWriter& b) {
+  for (const char* name : {"do_rotary", "past_present_share_buffer"}) b.RequireDefault(name, 0);
+  const Expr all = ExactProduct(
+      b, {b.Input(0), b.Input(3), b.OptionalInput(6), b.Input(1), b.Input(4), b.OptionalInput(7), {}, {}, b.Input(2)});
+  const int64_t width = b.FixedExtent(all, -1);
+  if (width % 3 != 0) b.Fail(InvalidModel("the weights have {} columns, which are not three equal parts", width));
+  Exprs inputs = b.OpWithOutputs("Split", {all}, 3, {{"axis", -1}, {"num_outputs", 3}});
+  inputs.insert(inputs.end(), {{}, b.OptionalInput(5), {}});
+  if (b.has_input(8)) inputs.insert(inputs.end(), {b.Pick(b.Input(8), 0, 0), b.Pick(b.Input(8), 0, 1)});
+  const Exprs results =
+      b.Expand("com.microsoft.MultiHeadAttention", inputs, b.has_input(8) || b.wants_output(1) ? 3 : 1,
+               b.PassOn({"mask_filter_value", "num_heads", "scale", "unidirectional"}));
+  b.Output(0, results[0]);
+  if (!b.wants_output(1)) return;
+  b.Output(1, b.List({b.Op("Unsqueeze", {results[1], b.Ints({0})}), b.Op("Unsqueeze", {results[2], b.Ints({0})})}));
 }
 
-void TranslateQLinearAveragePool(BodyWriter& b) {
-  b.RequireDefault("channels_last", 0);
-  TranslateUnary(b, "AveragePool",
-                 b.PassOn({"auto_pad", "ceil_mode", "count_include_pad", "kernel_shape", "pads", "strides"}));
+// The weights are transposed, and have one scale for each direction or for each of its gates' rows.
+void TranslateDynamicQuantizeLstm(BodyWriter& b) {
+  Exprs inputs = {b.Input(0), b.Transpose(b.Input(1), {0, 2, 1}), b.Transpose(b.Input(2), {0, 2, 1})};
+  for (size_t input = 3; input < 8; ++input) inputs.push_back(b.OptionalInput(input));
+  for (size_t input = 8; input < 12; ++input) inputs.push_back(b.Reshape(b.Input(input), {0, -1, 1}));
+  const Exprs results = b.OpWithOutputs("upflow.QuantizedLSTM", inputs, std::max<size_t>(b.node().outputs.size(), 1),
+                                        b.PassOn({"activation_alpha", "activation_beta", "activations", "clip",
+                                                  "direction", "hidden_size", "input_forget"}));
+  for (size_t index = 0; index < results.size(); ++index) b.Output(index, results[index]);
 }
 
-// Before opset 13, Softmax treats the axes from "axis" on as one.
+void OutputBinary(BodyWriter& b, std::string_view op) {
+  b.Output(0, b.Op(op, Join({Operand(b, 0), Operand(b, 3), ResultParameters(b, 6)}), {Flag(ops::kRoundsAfterShift)}));
+}
+
+void TranslateQLinearAdd(BodyWriter& b) { OutputBinary(b, "upflow.QuantizedAdd"); }
+
+void TranslateQLinearMul(BodyWriter& b) { OutputBinary(b, "upflow.QuantizedMul"); }
+
+void TranslateQLinearSigmoid(BodyWriter& b) {
+  b.Output(0, Quantize(b, b.Op("Sigmoid", {Dequantize(b, 0)}), ResultParameters(b, 3)));
+}
+
+void TranslateQLinearLeakyRelu(BodyWriter& b) {
+  b.Output(0, Quantize(b, b.Op("LeakyRelu", {Dequantize(b, 0)}, b.PassOn({"alpha"})), ResultParameters(b, 3)));
+}
+
+void TranslateQLinearWhere(BodyWriter& b) {
+  const Expr chosen = b.Op("Where", {b.Input(0), Dequantize(b, 1), Dequantize(b, 4)});
+  b.Output(0, Quantize(b, chosen, Parameters(b, 7, b.Input(1))));
+}
+
+// Before opset 13, Softmax treats the axes from "axis" on as one. The probabilities count in steps of 1 / floor(1 /
+// scale).
 void TranslateQLinearSoftmax(BodyWriter& b) {
   const int64_t axis = b.read().Int("axis", -1);
-  if (b.read().Int("opset") >= 13) {
-    TranslateUnary(b, "Softmax", {{"axis", axis}});
-    return;
-  }
-  const Expr rows = b.Op("Softmax", {b.Op("Flatten", {Dequantize(b, 0)}, {{"axis", axis}})});
-  OutputQuantized(b, b.Op("Reshape", {rows, b.Op("Shape", {b.Input(0)})}), 3);
+  const Expr x = Dequantize(b, 0);
+  const Expr real =
+      b.read().Int("opset") >= 13
+          ? b.Op("Softmax", {x}, {{"axis", axis}})
+          : b.Op("Reshape", {b.Op("Softmax", {b.Op("Flatten", {x}, {{"axis", axis}})}), b.Op("Shape", {x})});
+  Exprs result = ResultParameters(b, 3);
+  result[0] = b.Op("Div", {b.Real(1), b.Op("Floor", {b.Op("Div", {b.Real(1), result[0]})})});
+  b.Output(0, Quantize(b, real, result));
 }
 
 // The result's scale and zero point come first.
 void TranslateQLinearConcat(BodyWriter& b) {
-  std::vector<Expr> parts;
-  for (size_t operand = 2; b.has_input(operand); operand += 3) parts.push_back(Dequantize(b, operand));
-  OutputQuantized(b, b.Op("Concat", parts, b.PassOn({"axis"})), 0);
+  Exprs inputs = {b.Input(0), b.Input(1)};
+  for (size_t first = 2; b.has_input(first); first += 3)
+    std::ranges::copy(Operand(b, first), std::back_inserter(inputs));
+  b.Output(0, b.Op("upflow.QuantizedConcat", inputs, b.PassOn({"axis"})));
+}
+
+// Moves the channels from the last axis to the second, or back.
+Expr MoveChannels(BodyWriter& b, Expr x, bool to_last) {
+  Extents order(b.RankOf(x));
+  if (order.size() < 3) return x;
+  std::iota(order.begin(), order.end(), 0);
+  std::rotate(order.begin() + 1, to_last ? order.begin() + 2 : order.end() - 1, order.end());
+  return b.Transpose(x, std::move(order));
+}
+
+// Gives `compute` input 0 with its channels first.
+template <class Compute>
+void OutputImage(BodyWriter& b, bool channels_last, const Compute& compute) {
+  const Expr y = compute(channels_last ? MoveChannels(b, b.Input(0), /*to_last=*/false) : b.Input(0));
+  b.Output(0, channels_last ? MoveChannels(b, y, /*to_last=*/true) : y);
+}
+
+Expr Pool(BodyWriter& b, Expr x, BodyWriter::Settings settings) {
+  return b.Op("upflow.QuantizedPool", Join({{x}, Parameters(b, 1, x), ResultParameters(b, 3)}), std::move(settings));
+}
+
+Expr GlobalAverage(BodyWriter& b, Expr x) { return Pool(b, x, {{"pool", "GlobalAveragePool"}}); }
+
+void TranslateQLinearGlobalAveragePool(BodyWriter& b) {
+  OutputImage(b, b.read().Flag("channels_last"), [&](Expr x) { return GlobalAverage(b, x); });
+}
+
+bool CoversImage(const ops::Window& window, const Type& image) {
+  const Extents none(window.rank());
+  return image.shape && image.rank() == window.rank() + 2 && window.auto_pad == ops::AutoPad::kExplicit &&
+         window.pads_begin == none && window.pads_end == none &&
+         std::equal(window.kernel.begin(), window.kernel.end(), image.shape->begin() + 2);
+}
+
+Expr Average(BodyWriter& b, Expr x) {
+  BodyWriter::Settings settings =
+      b.PassOn({"auto_pad", "ceil_mode", "count_include_pad", "kernel_shape", "pads", "strides"});
+  const Result<ops::Pool> pool = ops::Pool::Parse(b.node().attributes);
+  if (!pool.ok()) {
+    b.Fail(pool.status());
+    return {};
+  }
+  const ops::Window& window = pool->window;
+  if (CoversImage(window, b.type(x))) return GlobalAverage(b, x);
+  settings.push_back(Flag(ops::kRoundsAfterShift));
+  const Expr y = Pool(b, x, settings);
+  if (!window.ceil_mode || !pool->count_include_pad || window.auto_pad != ops::AutoPad::kExplicit) return y;
+
+  // Unlike AveragePool, this also counts what overhangs the padding. So that is made part of the image.
+  Extents pads(window.rank() + 4);
+  for (const int64_t stride : window.strides) pads.push_back(stride - 1);
+  const Expr padded = Pool(b, b.Op("Pad", {x, b.Ints(pads), b.Reshape(Parameters(b, 1, x)[1], {})}), settings);
+  return b.Op("Slice", {padded, b.Ints(Extents(window.rank() + 2)), b.Op("Shape", {y})});
+}
+
+void TranslateQLinearAveragePool(BodyWriter& b) {
+  OutputImage(b, b.read().Flag("channels_last"), [&](Expr x) { return Average(b, x); });
+}
+
+void TranslateNhwcMaxPool(BodyWriter& b) {
+  OutputImage(b, /*channels_last=*/true, [&](Expr x) {
+    return b.Op("MaxPool", {x}, b.PassOn({"auto_pad", "ceil_mode", "dilations", "kernel_shape", "pads", "strides"}));
+  });
+}
+
+void TranslateQLinearConv(BodyWriter& b) {
+  OutputImage(b, b.read().Flag("channels_last"), [&](Expr x) {
+    return b.Op("QLinearConv",
+                Join({{x}, Parameters(b, 1, x), Operand(b, 3), ResultParameters(b, 6), {b.OptionalInput(8)}}),
+                b.PassOn({"auto_pad", "dilations", "group", "kernel_shape", "pads", "strides"}));
+  });
 }
 
 constexpr MicrosoftOp kOps[] = {
+    {"DequantizeLinear", TranslateConversion},
+    {"DynamicQuantizeLSTM", TranslateDynamicQuantizeLstm},
     {"DynamicQuantizeMatMul", TranslateDynamicQuantizeMatMul},
     {"MatMulIntegerToFloat", TranslateMatMulIntegerToFloat},
-    {"MatMulNBits", TranslateMatMulNBits},
+    {"NhwcMaxPool", TranslateNhwcMaxPool},
+    {"QAttention", TranslateQAttention},
     {"QGemm", TranslateQGemm},
     {"QLinearAdd", TranslateQLinearAdd},
     {"QLinearAveragePool", TranslateQLinearAveragePool},
     {"QLinearConcat", TranslateQLinearConcat},
+    {"QLinearConv", TranslateQLinearConv},
     {"QLinearGlobalAveragePool", TranslateQLinearGlobalAveragePool},
     {"QLinearLeakyRelu", TranslateQLinearLeakyRelu},
     {"QLinearMul", TranslateQLinearMul},
     {"QLinearSigmoid", TranslateQLinearSigmoid},
     {"QLinearSoftmax", TranslateQLinearSoftmax},
+    {"QLinearWhere", TranslateQLinearWhere},
+    {"QuantizeLinear", TranslateConversion},
 };
 
 }  // namespace

@@ -66,6 +66,7 @@ class OperatorCheck {
     const std::string domain = DomainName(node.domain());
     const auto import = opsets.find(domain);
     const int opset = import != opsets.end() ? import->second : 1;
+    if (FindMicrosoftOp(domain, node.op_type(), opset) != nullptr) return Ok();  // Its translation checks them.
     for (const proto::AttributeProto& attribute : node.attribute()) {
       const Status status = ops::CheckAttributeName(domain, node.op_type(), opset, attribute.name());
       if (!status.ok()) return status.In("{}", Describe(node));

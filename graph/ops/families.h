@@ -20,7 +20,6 @@ std::span<const OpDef> MatMulOps();
 std::span<const OpDef> MlFeatureOps();
 std::span<const OpDef> MlModelOps();
 std::span<const OpDef> NormOps();
-std::span<const OpDef> QuantizationOps();
 std::span<const OpDef> RandomOps();
 std::span<const OpDef> RearrangeOps();
 std::span<const OpDef> RecurrentOps();

@@ -97,7 +97,6 @@ double OfRegions(const Job& work) {
 
 constexpr std::pair<std::string_view, double (*)(const Job&)> kEstimates[] = {
     {"AveragePool", OfPool},
-    {"BlockQuantizedMatMul", OfMatMul},
     {"Conv", OfConv<1>},
     {"ConvInteger", OfConv<1>},
     {"ConvTranspose", OfConvTranspose},

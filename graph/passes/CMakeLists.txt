@@ -14,6 +14,8 @@ upflow_library(upflow_passes
     match.cc
     matmul_rules.cc
     norm_rules.cc
+    raise_quantized_groups.cc
+    raise_residual_norms.cc
     rewriter.cc
     simplify.cc
     symbols.cc

@@ -7,7 +7,8 @@ namespace {
 
 // In other operators, the number of outputs can change the meaning.
 bool HasOptionalResults(const Node& node) {
-  return node.Is("Dropout") || node.Is("LayerNormalization") || node.Is("MaxPool");
+  return node.Is("Dropout") || node.Is("LayerNormalization") || node.Is("MaxPool") ||
+         node.Is("ResidualNorm", kUpflowDomain);
 }
 
 void RemoveDeadNodes(Graph& graph) {

@@ -4,6 +4,7 @@
 
 #include "graph/passes/branches.h"
 #include "graph/passes/dead_code.h"
+#include "graph/passes/raise.h"
 #include "graph/passes/rewriter.h"
 #include "graph/passes/rules.h"
 #include "graph/passes/symbols.h"
@@ -31,7 +32,10 @@ class Simplifier {
   Simplifier(const Graph& model, const Evaluator& evaluate) : folder_(model, evaluate) {}
 
   Status Run(Graph& graph, bool may_unify_inputs) {
+    passes::RaiseQuantizedGroups(graph);
     UF_RETURN_IF_ERROR(Sweep(graph, may_unify_inputs, /*declined=*/{}));
+    passes::RaiseResidualNorms(graph);
+    passes::RemoveDeadCode(graph);
     for (Node& node : graph.nodes) SimplifyBodies(node);
     return Ok();
   }

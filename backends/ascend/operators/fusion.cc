@@ -5,7 +5,6 @@
 #include "backends/ascend/cann/aclnn_nn.h"
 #include "backends/ascend/cann/aclnn_transformer.h"
 #include "backends/ascend/primitives/network.h"
-#include "graph/ops/norm.h"
 
 namespace upflow::ascend {
 namespace {
@@ -57,52 +56,6 @@ Match MatchBlockedWeights(const kit::Partition& partition, NodeId first) {
 }
 
 Array BlockedProduct(std::span<const Op> ops) { return MatMul(ops[0][0], ops[0][1]); }
-
-// Constant parameters cannot depend on the sum, so other nodes may read that too.
-bool NormalizesRowsOf(const Graph& graph, const Node& norm, ValueId sum) {
-  const size_t parameters = norm.Is("LayerNormalization") ? 2 : norm.Is("RMSNormalization") ? 1 : 0;
-  if (parameters == 0 || norm.input(0) != sum || norm.output(1) != kNoValue || norm.output(2) != kNoValue) return false;
-  const Type& data = graph.type(sum);
-  const Result<ops::LayerNorm> parsed = ops::LayerNorm::Parse(norm.attributes, data.rank());
-  if (!parsed.ok() || parsed->axis + 1 != data.rank() || !Contains(kCubeFloats, data.dtype)) return false;
-  for (size_t input = 1; input <= parameters; ++input) {
-    if (!graph.constant(norm.input(input)) || !IsRowVectorFor(graph.type(norm.input(input)), data)) return false;
-  }
-  return true;
-}
-
-Match MatchAddNorm(const kit::Partition& partition, NodeId first) {
-  const Graph& graph = partition.graph();
-  const Node& add = graph.nodes[first];
-  if (!add.Is("Add") || graph.type(add.input(0)).shape != graph.type(add.input(1)).shape) return {};
-  for (const NodeId next : partition.use_def().consumers(add.output(0))) {
-    if (partition.is_available(next) && NormalizesRowsOf(graph, graph.nodes[next], add.output(0))) {
-      return kit::Claim{.nodes = {first, next}};
-    }
-  }
-  return {};
-}
-
-Array AddNorm(std::span<const Op> ops) {
-  const Op& add = ops[0];
-  const Op& norm = ops[1];
-  Builder& builder = add.builder();
-  const double epsilon = *ops::Epsilon(norm.attributes());
-  Extents statistics = add.dims();
-  statistics.back() = 1;
-  Array y = builder.Temporary(add.dtype(), add.dims());
-  const Array sum = builder.Temporary(add.dtype(), add.dims());
-  const Array deviation = builder.Temporary(DType::kFloat32, statistics);
-  if (norm[2]) {
-    builder.Call(UF_ACLNN(AddLayerNorm),
-                 {add[0], add[1], norm[1], norm[2], Array{}, epsilon, /*additionalOutput=*/true, Out{y},
-                  Out{builder.Temporary(DType::kFloat32, statistics)}, Out{deviation}, Out{sum}});
-  } else {
-    builder.Call(UF_ACLNN(AddRmsNorm), {add[0], add[1], norm[1], epsilon, Out{y}, Out{deviation}, Out{sum}});
-  }
-  add.Set(0, sum);
-  return y;
-}
 
 Match MatchSilu(const kit::Partition& partition, NodeId first) {
   const Node& sigmoid = partition.graph().nodes[first];
@@ -201,7 +154,6 @@ Array Rotary(std::span<const Op> ops) {
 constexpr Fusion kFusions[] = {
     {.name = "linear", .match = MatchLinear, .lower = Linear, .has_compiled_form = true},
     {"fractal_nz", MatchBlockedWeights, BlockedProduct, UF_ACLNN(MatmulWeightNz)},
-    {"add_norm", MatchAddNorm, AddNorm},
     {"silu", MatchSilu, Silu},
     {"rotary", MatchRotary, Rotary, UF_ACLNN(RotaryPositionEmbedding)},
 };

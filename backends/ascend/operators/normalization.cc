@@ -5,6 +5,7 @@
 #include "backends/ascend/primitives/network.h"
 #include "graph/ops/axes.h"
 #include "graph/ops/norm.h"
+#include "graph/ops/residual_norm.h"
 
 namespace upflow::ascend {
 namespace {
@@ -51,6 +52,11 @@ Result<Array> LayerNormalization(const Op& op) {
   return Affine(centered * inverse_deviation, op[1], op[2]);
 }
 
+Array ComposedRmsNorm(const Array& x, const Array& scale, int64_t first_axis, float epsilon) {
+  const Array wide = Widened(x);
+  return Affine(wide / Sqrt(Mean(wide * wide, AxesBetween(first_axis, x.rank())) + epsilon), scale, {});
+}
+
 Result<Array> RmsNormalization(const Op& op) {
   Builder& builder = op.builder();
   const Array x = op[0];
@@ -58,14 +64,47 @@ Result<Array> RmsNormalization(const Op& op) {
   const Extents tail(x.dims.begin() + norm.axis, x.dims.end());
   const bool fills_a_block = x.dims.back() * SizeOf(x.dtype) >= 32;  // Which the 310P demands.
   if (builder.compiles() || !fills_a_block || !FitsTail(op[1], x, tail)) {
-    const Array wide = Widened(x);
-    return Affine(wide / Sqrt(Mean(wide * wide, AxesBetween(norm.axis, x.rank())) + norm.epsilon), op[1], {});
+    return ComposedRmsNorm(x, op[1], norm.axis, norm.epsilon);
   }
   Extents statistics = x.dims;
   std::fill(statistics.begin() + norm.axis, statistics.end(), 1);
   Array y = builder.Temporary(x.dtype, x.dims);
   builder.Call(UF_ACLNN(RmsNorm),
                {x, Reshape(op[1], tail), norm.epsilon, Out{y}, Out{builder.Temporary(DType::kFloat32, statistics)}});
+  return y;
+}
+
+// CANN does not promise a wide sum, so 16-bit operands are widened unless the model's own Add would have rounded it.
+Result<Array> ResidualNorm(const Op& op) {
+  using enum ops::ResidualNorm::Input;
+  using enum ops::ResidualNorm::Output;
+  UF_ASSIGN_OR_RETURN(const auto norm, ops::Parse<ops::ResidualNorm>(op.node()));
+  Builder& builder = op.builder();
+  if (!Contains(kCubeFloats, op[kData].dtype)) return Unsupported("CANN has no such call for {}", op[kData].dtype);
+  const auto input = [&](size_t index) { return !op[index] || norm.may_round_sum ? op[index] : Widened(op[index]); };
+  const Extents dims = BroadcastDims(op[kData].dims, op[kResidual].dims);
+  const Array x = Expand(input(kData), dims);
+  const Array residual = Expand(op[kSumBias] ? input(kResidual) + input(kSumBias) : input(kResidual), dims);
+  if (builder.compiles() || (norm.centers && !op[kBias])) {
+    const Array sum = x + residual;
+    op.Set(kSum, sum);
+    return norm.centers ? LayerNorm(sum, input(kScale), input(kBias), norm.epsilon)
+                        : ComposedRmsNorm(sum, input(kScale), sum.rank() - 1, norm.epsilon);
+  }
+  const double epsilon = norm.epsilon;
+  Extents statistics = dims;
+  statistics.back() = 1;
+  Array y = builder.Temporary(x.dtype, dims);
+  const Array sum = builder.Temporary(x.dtype, dims);
+  const Array deviation = builder.Temporary(DType::kFloat32, statistics);
+  if (norm.centers) {
+    builder.Call(UF_ACLNN(AddLayerNorm),
+                 {x, residual, input(kScale), input(kBias), Array{}, epsilon, /*additionalOutput=*/true, Out{y},
+                  Out{builder.Temporary(DType::kFloat32, statistics)}, Out{deviation}, Out{sum}});
+  } else {
+    builder.Call(UF_ACLNN(AddRmsNorm), {x, residual, input(kScale), epsilon, Out{y}, Out{deviation}, Out{sum}});
+  }
+  op.Set(kSum, sum);
   return y;
 }
 
@@ -138,6 +177,7 @@ Result<Array> Lrn(const Op& op) {
 constexpr Operator kOperators[] = {
     {"LayerNormalization", LayerNormalization},
     {"RMSNormalization", RmsNormalization},
+    {.name = ops::ResidualNorm::kName, .lower = ResidualNorm, .domain = kUpflowDomain},
     {"GroupNormalization", GroupNormalization},
     {"InstanceNormalization", InstanceNormalization},
     {"BatchNormalization", BatchNormalization},

@@ -1,11 +1,11 @@
 // CANN's own calls differ from ONNX in their signs, types and zero points, so these are composed.
 
-#include "graph/ops/quantization.h"
-
 #include <algorithm>
 
 #include "backends/ascend/operators/operator.h"
 #include "backends/ascend/primitives/network.h"
+#include "graph/ops/quantized/block_matmul.h"
+#include "graph/ops/quantized/linear.h"
 
 namespace upflow::ascend {
 namespace {
@@ -31,14 +31,16 @@ Array Saturate(const Array& quotient, const Array& zero_point, DType dtype) {
 Array Centered(const Array& x, const Array& zero_point) { return zero_point ? Real(x) - Real(zero_point) : Real(x); }
 
 Result<Array> QuantizeLinear(const Op& op) {
-  UF_ASSIGN_OR_RETURN(const auto quantization, Quantization::Parse(op.attributes(), op[0].rank(), op[1].dims));
-  UF_ASSIGN_OR_RETURN(const DType precision, ops::QuantizePrecision(op.attributes(), op[1].dtype));
+  UF_ASSIGN_OR_RETURN(const auto conversion, ops::Parse<ops::QuantizeLinear>(op.node()));
+  UF_ASSIGN_OR_RETURN(const Quantization quantization, conversion.Resolve(op[0].rank(), op[1].dims));
+  const DType precision = conversion.PrecisionFor(op[1].dtype);
   const Array quotient = Cast(op[0], precision) / Cast(Spread(op[1], quantization, op[0]), precision);
   return Saturate(Widened(quotient), Spread(op[2], quantization, op[0]), op.dtype());
 }
 
 Result<Array> DequantizeLinear(const Op& op) {
-  UF_ASSIGN_OR_RETURN(const auto quantization, Quantization::Parse(op.attributes(), op[0].rank(), op[1].dims));
+  UF_ASSIGN_OR_RETURN(const auto conversion, ops::Parse<ops::DequantizeLinear>(op.node()));
+  UF_ASSIGN_OR_RETURN(const Quantization quantization, conversion.Resolve(op[0].rank(), op[1].dims));
   return Centered(op[0], Spread(op[2], quantization, op[0])) * Real(Spread(op[1], quantization, op[0]));
 }
 
@@ -103,7 +105,7 @@ Array FieldsOf(const Array& bytes, int64_t bits) {
 
 Result<Array> BlockQuantizedMatMul(const Op& op) {
   using enum ops::BlockQuantizedMatMul::Input;
-  UF_ASSIGN_OR_RETURN(const auto matmul, ops::BlockQuantizedMatMul::Parse(op.attributes()));
+  UF_ASSIGN_OR_RETURN(const auto matmul, ops::Parse<ops::BlockQuantizedMatMul>(op.node()));
   const int64_t blocks = matmul.columns * matmul.blocks();
   const auto per_block = [&](const Array& parameter) { return Reshape(Real(parameter), {blocks, 1}); };
   const Array fields = Reshape(FieldsOf(op[kWeights], matmul.bits), {blocks, matmul.block_size});

@@ -6,7 +6,7 @@
 
 #include "backends/cpu/generic/families.h"
 #include "backends/cpu/generic/site.h"
-#include "graph/ops/quantization.h"
+#include "graph/ops/quantized/linear.h"
 
 namespace upflow::cpu {
 
@@ -23,12 +23,12 @@ namespace {
 using enum DType;
 
 // The operands of `routine` are the data, the scale, the zero point and the result.
-Script WithParameters(const Routine& routine, DType quantized) {
+Script WithParameters(const ops::LinearConversion& conversion, const Routine& routine, DType quantized) {
   return [=](Schedule& s) -> Status {
     using enum ops::Quantization::Granularity;
     const View data = s.Input(0);
     const View scale = s.Input(1);
-    UF_ASSIGN_OR_RETURN(const auto op, ops::Quantization::Parse(s.node().attributes, data.rank(), scale.dims));
+    UF_ASSIGN_OR_RETURN(const auto op, conversion.Resolve(data.rank(), scale.dims));
     const bool has_zero_point = s.node().input(2) != kNoValue;
     const View zero = s.Table(Tensor::FromInts(quantized, {}, {{0}}));
     const auto add = [&](const auto& elements, const auto& parameters) {
@@ -63,27 +63,27 @@ Access ParameterAccess(const Site& site) {
 DType ExactType(DType quantized) { return SizeOf(quantized) < 4 ? kFloat32 : kFloat64; }
 
 Result<Script> Quantize(Site& site) {
-  const Attributes& attributes = site.node().attributes;
-  UF_ASSIGN_OR_RETURN(const DType precision, ops::QuantizePrecision(attributes, site.input(1).dtype));
-  UF_ASSIGN_OR_RETURN(const bool saturate, attributes.Flag("saturate", true));
+  UF_ASSIGN_OR_RETURN(const auto op, ops::Parse<ops::QuantizeLinear>(site.node()));
+  const DType precision = op.PrecisionFor(site.input(1).dtype);
   if (!IsFloat(precision)) return Unsupported("no code is generated for dividing in {}", precision);
   const DType to = site.output(0).dtype;
   FormulaBuilder f;
   const Term x = f.Read(site.input(0).dtype, Access::kDense).As(precision).Widened();
   const Term scale = f.Read(site.input(1).dtype, ParameterAccess(site)).As(precision).Widened();
   const Term zero_point = f.Read(to, ParameterAccess(site)).As(ExactType(to));
-  f.Write(Quantized((x / scale).As(precision).As(zero_point.dtype), zero_point, to, saturate));
-  return WithParameters(site.Compile(f), to);
+  f.Write(Quantized((x / scale).As(precision).As(zero_point.dtype), zero_point, to, op.saturate));
+  return WithParameters(op, site.Compile(f), to);
 }
 
-Script Dequantize(Site& site) {
+Result<Script> Dequantize(Site& site) {
+  UF_ASSIGN_OR_RETURN(const auto op, ops::Parse<ops::DequantizeLinear>(site.node()));
   const DType from = site.input(0).dtype;
   FormulaBuilder f;
   const Term x = f.Read(from, Access::kDense).As(ExactType(from));
   const Term scale = f.Read(site.input(1).dtype, ParameterAccess(site)).As(x.dtype);
   const Term zero_point = f.Read(from, ParameterAccess(site)).As(x.dtype);
   f.Write(((x - zero_point) * scale).As(site.output(0).dtype));
-  return WithParameters(site.Compile(f), from);
+  return WithParameters(op, site.Compile(f), from);
 }
 
 // The operands are the data and its extreme, which zero counts for and NaN does not.

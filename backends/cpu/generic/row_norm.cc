@@ -7,6 +7,7 @@
 #include "graph/ops/axes.h"
 #include "graph/ops/norm.h"
 #include "graph/ops/reduce.h"
+#include "graph/ops/residual_norm.h"
 
 namespace upflow::cpu {
 namespace {
@@ -65,13 +66,23 @@ bool SpansRow(const Type& parameter, const Type& data, size_t row_axes) {
   return true;
 }
 
+Script Standardize(Site& site, const std::vector<ValueId>& operands, size_t row_axes, const RowNorm& norm) {
+  for (const ValueId operand : operands) site.Require(operand, Layout::kRowMajor);
+  return [=, routine = RowRoutine(site, norm)](Schedule& s) {
+    std::vector<View> views;
+    views.reserve(operands.size());
+    for (const ValueId operand : operands) views.push_back(AsRows(s.Of(operand), row_axes));
+    s.Add(routine, views);
+    return Ok();
+  };
+}
+
 Result<Script> LayerNorm(Site& site) {
   const Node& node = site.node();
   const Type& data = site.input(0);
   UF_ASSIGN_OR_RETURN(const auto norm, ops::LayerNorm::Parse(node.attributes, data.rank()));
   const size_t row_axes = data.rank() - norm.axis;
-  const bool has_addend = site.nodes().size() > 1;
-  std::vector<ValueId> operands = has_addend ? site.graph().nodes[site.nodes()[0]].inputs : std::vector{node.inputs[0]};
+  std::vector<ValueId> operands = {node.inputs[0]};
   for (const ValueId parameter : {node.input(1), node.input(2)}) {
     if (parameter == kNoValue) continue;
     const Type& type = site.graph().type(parameter);
@@ -87,24 +98,33 @@ Result<Script> LayerNorm(Site& site) {
   }
   if (!site.has_output(0)) return Unsupported("the normalised output is absent");
   operands.insert(operands.begin(), node.outputs[0]);
-  for (const ValueId operand : operands) site.Require(operand, Layout::kRowMajor);
+  return Standardize(site, operands, row_axes,
+                     {.kind = node.Is("LayerNormalization") ? Kind::kLayer : Kind::kRootMeanSquare,
+                      .dtype = data.dtype,
+                      .epsilon = norm.epsilon,
+                      .has_scale = site.has_input(1),
+                      .has_bias = site.has_input(2),
+                      .writes_mean = site.has_output(1),
+                      .writes_inverse_deviation = site.has_output(2)});
+}
 
-  const Routine routine =
-      RowRoutine(site, {.kind = node.Is("LayerNormalization") ? Kind::kLayer : Kind::kRootMeanSquare,
-                        .dtype = data.dtype,
-                        .epsilon = norm.epsilon,
-                        .has_addend = has_addend,
-                        .has_scale = site.has_input(1),
-                        .has_bias = site.has_input(2),
-                        .writes_mean = site.has_output(1),
-                        .writes_inverse_deviation = site.has_output(2)});
-  return [=](Schedule& s) {
-    std::vector<View> views;
-    views.reserve(operands.size());
-    for (const ValueId operand : operands) views.push_back(AsRows(s.Of(operand), row_axes));
-    s.Add(routine, views);
-    return Ok();
-  };
+Result<Script> ResidualNorm(Site& site) {
+  using enum ops::ResidualNorm::Input;
+  using enum ops::ResidualNorm::Output;
+  const Node& node = site.node();
+  UF_ASSIGN_OR_RETURN(const auto op, ops::Parse<ops::ResidualNorm>(node));
+  if (!site.has_output(kResult)) return Unsupported("the normalised output is absent");
+  std::vector<ValueId> operands = {node.output(kResult), node.input(kData), node.input(kResidual), node.input(kSumBias),
+                                   node.input(kScale),   node.input(kBias), node.output(kSum)};
+  std::erase(operands, kNoValue);
+  return Standardize(site, operands, /*row_axes=*/1,
+                     {.kind = op.centers ? Kind::kLayer : Kind::kRootMeanSquare,
+                      .dtype = site.input(kData).dtype,
+                      .epsilon = op.epsilon,
+                      .addends = site.has_input(kSumBias) ? 2 : 1,
+                      .has_scale = true,
+                      .has_bias = site.has_input(kBias),
+                      .writes_sum = site.has_output(kSum)});
 }
 
 Result<Script> Lower(Site& site) {
@@ -112,20 +132,28 @@ Result<Script> Lower(Site& site) {
   if (WorkingType(dtype) != DType::kFloat32) {
     return Unsupported("rows are normalised in float32, which is too narrow for {}", dtype);
   }
+  if (site.node().op == ops::ResidualNorm::kName) return ResidualNorm(site);
   return site.node().op.ends_with("Softmax") ? Softmax(site) : LayerNorm(site);
 }
 
-// A layer normalisation takes in the residual Add before it.
-Result<kit::Claim> Claim(const Planner& planner, NodeId id) {
+// Whether `value` is a matrix product, with or without a bias, that nothing else reads.
+bool EndsProduct(const Planner& planner, ValueId value, bool may_have_bias = true) {
+  const NodeId id = planner.use_def().producer(value);
+  if (id == kNoNode || planner.use_def().SoleConsumer(value) == kNoNode) return false;
   const Node& node = planner.node(id);
-  const ValueId sum = node.inputs[0];
-  const NodeId add = planner.use_def().producer(sum);
-  if (node.op.ends_with("Normalization") && planner.can_fuse(add) && planner.node(add).Is("Add") &&
-      planner.use_def().consumers(sum).size() == 1 && planner.FusableConsumer(sum) == id &&
-      planner.type(sum).dtype == DType::kFloat32) {
-    const std::vector<ValueId>& terms = planner.node(add).inputs;
-    const auto is_whole = [&](ValueId term) { return planner.type(term).shape == planner.type(sum).shape; };
-    if (std::all_of(terms.begin(), terms.end(), is_whole)) return Site::Claim(planner, {add, id}, Lower);
+  if (node.Is("MatMul") || node.Is("Gemm")) return true;
+  const auto is_product = [&](ValueId term) { return EndsProduct(planner, term, /*may_have_bias=*/false); };
+  return may_have_bias && node.Is("Add") && std::ranges::any_of(node.inputs, is_product);
+}
+
+Result<kit::Claim> Claim(const Planner& planner, NodeId id) {
+  using Residual = ops::ResidualNorm;
+  const Node& node = planner.node(id);
+  // Here one of the terms and the sum would both go through memory.
+  if (node.op == Residual::kName && node.output(Residual::kSum) != kNoValue &&
+      ops::Parse<Residual>(node)->may_round_sum &&
+      (EndsProduct(planner, node.inputs[Residual::kData]) || EndsProduct(planner, node.inputs[Residual::kResidual]))) {
+    return Unsupported("the product before it adds the residual at less cost");
   }
   return Site::Claim(planner, {id}, Lower);
 }
@@ -140,7 +168,7 @@ Layout LayoutOf(const Planner& planner, const Node& node) {
 }  // namespace
 
 const Family kRowNorm = {.name = "row_norm",
-                         .ops = "LayerNormalization LogSoftmax RMSNormalization Softmax",
+                         .ops = "LayerNormalization LogSoftmax RMSNormalization Softmax upflow.ResidualNorm",
                          .layout = LayoutOf,
                          .claim = Claim,
                          .make = MakeLowered<Lower>};

@@ -11,7 +11,7 @@
 #include "backends/cpu/tuned/fusion.h"
 #include "backends/cpu/tuned/product.h"
 #include "backends/cpu/tuned/wide_copies.h"
-#include "graph/ops/quantization.h"
+#include "graph/ops/quantized/block_matmul.h"
 
 namespace upflow::cpu {
 namespace {
@@ -219,7 +219,7 @@ Result<kit::Claim> Claim(const Planner& planner, NodeId id) {
 
 KernelResult Make(const kit::KernelSpec& spec, Toolbox& toolbox) {
   const UseDef use_def(spec.graph);
-  UF_ASSIGN_OR_RETURN(const Op op, Op::Parse(spec.graph.nodes.front().attributes));
+  UF_ASSIGN_OR_RETURN(const Op op, ops::Parse<Op>(spec.graph.nodes.front()));
   return std::make_unique<BlockMatMul>(spec, toolbox, op, Match(Scope(spec, use_def), 0));
 }
 

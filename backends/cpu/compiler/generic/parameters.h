@@ -70,14 +70,15 @@ struct RowNorm {
   Kind kind;
   DType dtype;
   float epsilon = 0;
-  bool has_addend = false;  // Added to the data first.
+  int32_t addends = 0;  // Up to two, which are added to the data first.
   bool has_scale = false;
   bool has_bias = false;
+  bool writes_sum = false;
   bool writes_mean = false;
   bool writes_inverse_deviation = false;
 
   void Fields(auto& visit) {
-    visit(kind, dtype, epsilon, has_addend, has_scale, has_bias, writes_mean, writes_inverse_deviation);
+    visit(kind, dtype, epsilon, addends, has_scale, has_bias, writes_sum, writes_mean, writes_inverse_deviation);
   }
 };
 void Generate(Builder& b, const RowNorm& norm);

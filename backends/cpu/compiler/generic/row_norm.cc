@@ -1,4 +1,5 @@
 #include <limits>
+#include <vector>
 
 #include "backends/cpu/compiler/generic/convert.h"
 #include "backends/cpu/compiler/generic/parameters.h"
@@ -24,9 +25,10 @@ class RowWriter {
     const Scalar element = ScalarOf(norm.dtype);
     result_ = take(true, element);
     data_ = take(true, element);
-    addend_ = take(norm.has_addend, element);
+    for (int i = 0; i < norm.addends; ++i) addends_.push_back(take(true, element));
     scale_ = take(norm.has_scale, element);
     bias_ = take(norm.has_bias, element);
+    sum_ = take(norm.writes_sum, element);
     mean_ = take(norm.writes_mean, kF32);
     inverse_deviation_ = take(norm.writes_inverse_deviation, kF32);
   }
@@ -56,6 +58,7 @@ class RowWriter {
   void Standardize() {
     const bool centers = norm_.kind == RowNorm::Kind::kLayer;
     const Value count = Cast(columns_, kF32);
+    if (!addends_.empty()) StoreSum();
     Value estimate;
     if (centers) {
       const Variable sum = Vector(0);
@@ -102,13 +105,29 @@ class RowWriter {
   void Store(const Chunk& at, const Value& y) const {
     (result_ + at.column).Store(Cast(y, result_.element()), at.mask);
   }
-  Value Data(const Chunk& at) const { return addend_.empty() ? Load(data_, at) : Load(data_, at) + Load(addend_, at); }
+  Value Data(const Chunk& at) const {
+    Value x = Load(data_, at);
+    for (const Pointer& addend : addends_) x = x + Load(addend, at);
+    return x;
+  }
+
+  // In float32 the later passes read the sum back. A narrower one might have overflowed, so they add again.
+  void StoreSum() {
+    const bool is_exact = result_.element() == kF32;
+    if (sum_.empty() && !is_exact) return;
+    const Pointer row = sum_.empty() ? result_ : sum_;
+    ForRow([&](const Chunk& at) { (row + at.column).Store(Cast(Data(at), row.element()), at.mask); });
+    if (!is_exact) return;
+    data_ = row;
+    addends_.clear();
+  }
 
   Builder& b_;
   const RowNorm& norm_;
   const int lanes_;
   const Value columns_;
-  Pointer result_, data_, addend_, scale_, bias_, mean_, inverse_deviation_;
+  Pointer result_, data_, scale_, bias_, sum_, mean_, inverse_deviation_;
+  std::vector<Pointer> addends_;
 };
 
 }  // namespace
