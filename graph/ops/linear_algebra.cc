@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "graph/ops/builder.h"
 #include "graph/ops/einsum.h"
 #include "graph/ops/families.h"
 #include "graph/ops/rule.h"
@@ -97,6 +98,42 @@ Result<Types> InferEinsum(const InferContext& context) {
   return Single(context.input(0).dtype, std::move(shape));
 }
 
+// For choosing the order of contraction.
+Extents GuessExtents(const Builder& b, const Einsum& op) {
+  constexpr int64_t kIfUnknown = 128;
+  Extents extents(op.label_count, 1);
+  for (size_t input = 0; input < op.operands.size(); ++input) {
+    const Type type = b.type(b.Input(input));
+    for (size_t axis = 0; axis < type.rank(); ++axis) {
+      int64_t& extent = extents[op.operands[input][axis]];
+      if (!type[axis].is_static() && extent == 1) extent = kIfUnknown;
+      if (type[axis].is_static() && type[axis] != 1) extent = type[axis].value();
+    }
+  }
+  return extents;
+}
+
+void DecomposeEinsum(Builder& b) {
+  // The operator has no intermediates, so ours must not overflow 16 bits.
+  const DType dtype = b.dtype(b.Input(0));
+  const DType wide = IsFloat(dtype) && SizeOf(dtype) < 4 ? DType::kFloat32 : dtype;
+  std::vector<size_t> ranks;
+  std::vector<Expr> values;
+  for (size_t input = 0; b.has_input(input); ++input) {
+    ranks.push_back(b.RankOf(b.Input(input)));
+    values.push_back(b.Cast(b.Input(input), wide));
+  }
+  const Einsum op = *Einsum::Parse(b.node().attributes, ranks);
+  if (op.IsOneStep() || !op.Spelled()) return b.Fail(Unsupported("it has no simpler steps that can be spelled"));
+  for (const EinsumStep& step : PlanContraction(op, GuessExtents(b, op))) {
+    std::vector<Expr> operands;
+    operands.reserve(step.inputs.size());
+    for (const size_t input : step.inputs) operands.push_back(values[input]);
+    values.push_back(b.Op("Einsum", operands, {{"equation", *step.equation.Spelled()}}));
+  }
+  b.Output(0, b.Cast(values.back(), dtype));
+}
+
 Result<Types> InferDet(const InferContext& context) {
   UF_RETURN_IF_ERROR(RequireDType(context, 0, kFloats));
   UF_RETURN_IF_ERROR(RequireRank(context, 0, 2, kAnyRank));
@@ -108,7 +145,7 @@ Result<Types> InferDet(const InferContext& context) {
 }
 
 constexpr OpDef kOps[] = {
-    {.name = "Einsum", .since_opset = 12, .max_inputs = kVariadic, .infer = InferEinsum},
+    {.name = "Einsum", .since_opset = 12, .max_inputs = kVariadic, .infer = InferEinsum, .decompose = DecomposeEinsum},
     {.name = "Det", .since_opset = 11, .infer = InferDet},
 };
 

@@ -5,6 +5,7 @@ upflow_library(upflow_passes
     conv_rules.cc
     dead_code.cc
     decompose.cc
+    einsum_rules.cc
     expand_rules.cc
     extra_outputs.cc
     folding.cc

@@ -67,6 +67,10 @@ constexpr Case kCases[] = {
        a = Softmax<axis = 0>(x)  b = Softmax<axis = 1>(x)  y = Add(a, b) })"},
     {"Constants", "Add", "g (float[2] x) => (y) <float[2] c = {1, 2}> { a = Neg(c)  y = Add(x, a) }"},
     {"ADefaultIsNoConstant", "Neg Mul", "g (float[2] x, float c = {-1}) => (y) { a = Neg(c)  y = Mul(x, a) }"},
+    {"AnEinsumOfMatrices", "Transpose MatMul", R"(g (float[N, 3, 4] a, float[N, 5, 4] b) => (y) {
+       y = Einsum<equation = "nij,nkj->nik">(a, b) })"},
+    {"AnEinsumThatMayBroadcastItsSum", "Einsum", R"(g (float[2, J] a, float[K, 5] b) => (y) {
+       y = Einsum<equation = "ij,jk->ik">(a, b) })"},
     {"NoOps", "Relu",
      R"(g (float[N, 2] x) => (y) <float one = {1}, int64[1] zero = {0}, int64[1] end = {9223372036854775807}> {
        a = Mul(one, x)  b = Cast<to = 1>(a)  c, mask = Dropout(b)  d = Slice(c, zero, end)  y = Relu(d) })"},

@@ -78,34 +78,18 @@ Array Contract(Array a, Array b, const Extents& summed) {
 
 // aclnnEinsum knows only two equations.
 Result<Array> Einsum(const Op& op) {
-  std::vector<Array> inputs = op.inputs();
+  const std::vector<Array> inputs = op.inputs();
   std::vector<size_t> ranks;
   ranks.reserve(inputs.size());
   for (const Array& input : inputs) ranks.push_back(input.dims.size());
   UF_ASSIGN_OR_RETURN(const auto einsum, ops::Einsum::Parse(op.attributes(), ranks));
-  // The labels that neither the result nor an operand from `next` on has.
-  const auto finished = [&](size_t next) {
-    Extents labels = AxesBetween(0, static_cast<int64_t>(einsum.label_count));
-    for (const size_t label : einsum.result) std::erase(labels, label);
-    for (size_t i = next; i < inputs.size(); ++i) {
-      for (const size_t label : einsum.operands[i]) std::erase(labels, label);
-    }
-    return labels;
-  };
-  // Only two operands that sum over the same labels make a single product.
-  const auto is_summed_alone = [&](size_t operand) {
-    return std::ranges::any_of(einsum.operands[operand], [&](size_t label) {
-      return std::ranges::count(einsum.result, label) + std::ranges::count(einsum.operands[1 - operand], label) == 0;
-    });
-  };
-  if (inputs.size() > 2 || (inputs.size() == 2 && (is_summed_alone(0) || is_summed_alone(1)))) {
-    for (Array& input : inputs) input = WidenedFactor(input);
-  }
-  Array result = Reduce(Reduction::kSum, ByLabel(inputs[0], einsum.operands[0], einsum.label_count), finished(1));
-  for (size_t i = 1; i < inputs.size(); ++i) {
-    result = Contract(result, ByLabel(inputs[i], einsum.operands[i], einsum.label_count), finished(i + 1));
-  }
-  Extents order = finished(inputs.size());
+  if (!einsum.IsOneStep()) return Unsupported("it is cheaper in several steps");
+  Extents summed = AxesBetween(0, static_cast<int64_t>(einsum.label_count));
+  for (const size_t label : einsum.result) std::erase(summed, label);
+  const auto operand = [&](size_t i) { return ByLabel(inputs[i], einsum.operands[i], einsum.label_count); };
+  const Array result =
+      inputs.size() == 1 ? Reduce(Reduction::kSum, operand(0), summed) : Contract(operand(0), operand(1), summed);
+  Extents order = summed;
   order.insert(order.end(), einsum.result.begin(), einsum.result.end());
   return Permute(result, order);
 }

@@ -58,12 +58,11 @@ View ByLabel(const View& view, const ops::Einsum::Labels& labels, size_t label_c
 
 Result<Script> Einsum(Site& site) {
   const Node& node = site.node();
-  // With more, the order of the pairwise products decides the complexity.
-  if (node.inputs.size() > 2) return Unsupported("code is generated for at most two operands");
   std::vector<size_t> ranks;
   ranks.reserve(node.inputs.size());
   for (const ValueId input : node.inputs) ranks.push_back(site.graph().type(input).rank());
   UF_ASSIGN_OR_RETURN(const auto einsum, ops::Einsum::Parse(node.attributes, ranks));
+  if (!einsum.IsOneStep()) return Unsupported("it is cheaper in several steps");
   Extents summed = AxisRange(0, einsum.label_count);
   for (const size_t label : einsum.result) std::erase(summed, label);
   const auto is_dense_along_a_sum = [&](size_t input) {
