@@ -19,7 +19,7 @@ VENV ?=
 
 BUILD_PACKAGES := g++ cmake ninja-build ccache mold python3-venv python3-dev dpkg-dev protobuf-compiler llvm-19-dev \
     zlib1g-dev libzstd-dev libtbb-dev libspdlog-dev libfmt-dev libcli11-dev nlohmann-json3-dev libxxhash-dev \
-    libminizip-dev libgtest-dev libgmock-dev
+    libminizip-dev libre2-dev libgtest-dev libgmock-dev
 TEST_PACKAGES := abigail-tools graphviz pkgconf
 PACKAGING_PACKAGES := file git libprotobuf-dev
 NEON_PACKAGES := gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user

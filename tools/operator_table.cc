@@ -31,6 +31,9 @@ std::map<std::string, Domain> AllDomains() {
     }
   }
   for (const onnx::MicrosoftOp& op : onnx::MicrosoftOps()) domains[std::string(op.domain)][std::string(op.name)] = 1;
+  for (const OpDef* op : AllOps()) {
+    if (op->domain == "com.microsoft") domains[std::string(op->domain)][std::string(op->name)] = op->since_opset;
+  }
   return domains;
 }
 

@@ -11,8 +11,10 @@ upflow_backend(reference
     elements.cc
     families.cc
     filter.cc
+    fourier.cc
     generator.cc
     indexing.cc
+    key_index.cc
     lanes.cc
     linear_algebra.cc
     matmul.cc
@@ -25,13 +27,15 @@ upflow_backend(reference
     rearrange.cc
     recurrent.cc
     reduce.cc
+    regex.cc
     resize.cc
     sampling.cc
     scratch.cc
     signal.cc
+    stop.cc
     text.cc
     unary.cc
-  PRIVATE upflow_kit upflow_ops)
+  PRIVATE upflow_kit upflow_ops upflow_re2)
 # For scratch.cc, which must be told the size of what is deleted.
 target_compile_options(upflow_backend_reference PRIVATE $<$<CXX_COMPILER_ID:Clang>:-fsized-deallocation>)
 target_link_options(upflow_backend_reference PRIVATE LINKER:--wrap=_Znwm,--wrap=_ZdlPvm)

@@ -19,8 +19,7 @@ Tensor Borrow(kit::Tensors tensors, ValueId id) {
 
 class Instance final : public kit::Instance {
  public:
-  Instance(const Node& node, const KernelDef& kernel, const ufb_budget& budget)
-      : node_(node), kernel_(kernel), budget_(budget) {}
+  Instance(const Node& node, const Run& run, const ufb_budget& budget) : node_(node), run_(run), budget_(budget) {}
 
   Status Launch(const kit::LaunchArgs& args) override {
     const auto borrow_all = [&](const std::vector<ValueId>& ids) {
@@ -37,29 +36,29 @@ class Instance final : public kit::Instance {
     strings_.clear();
     Call call(node_, borrow_all(node_.inputs), borrow_all(node_.outputs), allocate, strings_);
     const ScratchMeter meter(budget_);
-    const Status status = Guarded([&] { return kernel_.run(call); });
+    const Status status = Guarded([&] { return run_(call); });
     return meter.status().ok() ? status : meter.status();
   }
 
  private:
   const Node& node_;
-  const KernelDef& kernel_;
+  const Run& run_;
   const ufb_budget& budget_;
   std::list<std::string> strings_;
 };
 
 class Kernel final : public kit::Kernel {
  public:
-  Kernel(Node node, const KernelDef& kernel, const ufb_budget& budget)
-      : node_(std::move(node)), kernel_(kernel), budget_(budget) {}
+  Kernel(Node node, Run run, const ufb_budget& budget)
+      : node_(std::move(node)), run_(std::move(run)), budget_(budget) {}
 
   Result<std::unique_ptr<kit::Instance>> Resize(kit::Tensors /*tensors*/) const override {
-    return std::make_unique<Instance>(node_, kernel_, budget_);
+    return std::make_unique<Instance>(node_, run_, budget_);
   }
 
  private:
   Node node_;
-  const KernelDef& kernel_;
+  Run run_;
   const ufb_budget& budget_;
 };
 
@@ -87,7 +86,10 @@ class Device final : public kit::Device {
     Node& node = spec.graph.nodes.front();
     const KernelDef* kernel = FindKernel(node);
     if (kernel == nullptr) return Unsupported("the reference backend has no kernel for {}", node.op);
-    return std::make_unique<Kernel>(std::move(node), *kernel, budget_);
+    const DType input = node.input(0) != kNoValue ? spec.graph.type(node.input(0)).dtype : DType::kUndefined;
+    UF_ASSIGN_OR_RETURN(Run run, kernel->RunFor(node, input));
+    if (kernel->prepare != nullptr) node.attributes = {};  // They can be most of the model.
+    return std::make_unique<Kernel>(std::move(node), std::move(run), budget_);
   }
 
  private:

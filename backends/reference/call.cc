@@ -34,10 +34,4 @@ StringRef Call::Keep(std::string text) {
   return {kept.data(), kept.size()};
 }
 
-void Call::KeepStringsOf(size_t index) {
-  const Tensor& out = outputs_[index];
-  if (out.dtype() != DType::kString) return;
-  for (StringRef& text : std::span(out.mutable_data<StringRef>(), out.count())) text = Keep(std::string(text.view()));
-}
-
 }  // namespace upflow::reference

@@ -42,10 +42,8 @@ class Call {
   // Fill an output of any real type, if the node has it.
   void StoreOutput(size_t index, std::span<const double> values) const;
   void StoreOutput(size_t index, std::span<const int64_t> values) const;
-  // An element for a string output.
+  // An element for a string output, for characters that neither an input nor the kernel holds.
   StringRef Keep(std::string text);
-  // Makes a filled output independent of where its strings, if it has any, were copied from.
-  void KeepStringsOf(size_t index);
 
  private:
   const Node& node_;
@@ -55,11 +53,29 @@ class Call {
   std::list<std::string>& strings_;
 };
 
+// Many threads may call one at once.
+using Run = std::function<Status(Call& call)>;
+
 // Serves every opset that the operator has a shape rule for.
 struct KernelDef {
+  using Direct = Status (*)(Call& call);
+  // Called once for each kernel, to build what depends only on attributes. `input` is the type of input 0, if there is
+  // one. The Run owns all that it needs of the attributes, and a string that it gives may point into that.
+  using Prepare = Result<Run> (*)(const Node& node, DType input);
+
+  constexpr KernelDef(std::string_view name, Direct run, std::string_view domain = {})
+      : name(name), domain(domain), run(run) {}
+  constexpr KernelDef(std::string_view name, Prepare prepare, std::string_view domain = {})
+      : name(name), domain(domain), prepare(prepare) {}
+
+  Result<Run> RunFor(const Node& node, DType input) const {
+    return prepare != nullptr ? prepare(node, input) : Run(run);
+  }
+
   std::string_view name;
-  Status (*run)(Call& call);
-  std::string_view domain = {};
+  std::string_view domain;
+  Direct run = nullptr;
+  Prepare prepare = nullptr;
 };
 
 }  // namespace upflow::reference

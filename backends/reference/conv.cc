@@ -8,6 +8,7 @@
 #include "backends/reference/arithmetic.h"
 #include "backends/reference/families.h"
 #include "backends/reference/numerics.h"
+#include "backends/reference/stop.h"
 #include "graph/ops/window.h"
 
 namespace upflow::reference {
@@ -38,6 +39,7 @@ void ForEachTap(const Axes& axes, const Visit& visit) {
         }
       }
     }
+    CountWork(std::ssize(sources));
     visit(tap++, sources);
   } while (Advance(position, kernel));
 }
@@ -98,6 +100,7 @@ void ForEachPooled(const Call& call, const Axes& axes, const Visit& visit) {
   ForEachTap(axes, [&](int64_t /*tap*/, const Ints& sources) {
     int64_t result = 0;
     for (int64_t plane = 0; plane < dims[0] * dims[1]; ++plane) {
+      CountWork(std::ssize(sources));
       for (const int64_t source : sources) {
         if (source != kPadding) visit(result, plane * in_plane + source);
         ++result;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "backends/reference/stop.h"
 #include "graph/ops/axes.h"
 
 namespace upflow::reference {
@@ -86,6 +87,7 @@ int64_t OffsetOf(ExtentsView position, ExtentsView strides) {
 }
 
 bool Advance(std::span<int64_t> position, ExtentsView dims) {
+  CountWork(std::ssize(dims));
   for (size_t axis = dims.size(); axis-- > 0;) {
     if (++position[axis] < dims[axis]) return true;
     position[axis] = 0;

@@ -4,28 +4,11 @@ namespace upflow::reference {
 namespace {
 
 constexpr std::span<const KernelDef> (*kFamilies[])() = {
-    BinaryKernels,
-    CastKernels,
-    ConvKernels,
-    FilterKernels,
-    GeneratorKernels,
-    IndexingKernels,
-    LinearAlgebraKernels,
-    MatMulKernels,
-    MlFeatureKernels,
-    MlModelKernels,
-    NormKernels,
-    QuantizationKernels,
-    RandomKernels,
-    RearrangeKernels,
-    RecurrentKernels,
-    ReduceKernels,
-    ResizeKernels,
-    SamplingKernels,
-    ScaledDotProductAttentionKernels,
-    SignalKernels,
-    TextKernels,
-    UnaryKernels,
+    BinaryKernels,   CastKernels,          ConvKernels,   FilterKernels,    GeneratorKernels,
+    IndexingKernels, LinearAlgebraKernels, MatMulKernels, MlFeatureKernels, MlModelKernels,
+    NormKernels,     QuantizationKernels,  RandomKernels, RearrangeKernels, RecurrentKernels,
+    ReduceKernels,   RegexKernels,         ResizeKernels, SamplingKernels,  ScaledDotProductAttentionKernels,
+    SignalKernels,   TextKernels,          UnaryKernels,
 };
 
 }  // namespace

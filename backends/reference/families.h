@@ -27,6 +27,7 @@ std::span<const KernelDef> RandomKernels();
 std::span<const KernelDef> RearrangeKernels();
 std::span<const KernelDef> RecurrentKernels();
 std::span<const KernelDef> ReduceKernels();
+std::span<const KernelDef> RegexKernels();
 std::span<const KernelDef> ResizeKernels();
 std::span<const KernelDef> SamplingKernels();
 std::span<const KernelDef> ScaledDotProductAttentionKernels();

@@ -6,6 +6,7 @@
 
 #include "backends/reference/elements.h"
 #include "backends/reference/families.h"
+#include "backends/reference/stop.h"
 #include "graph/ops/axes.h"
 
 namespace upflow::reference {
@@ -68,6 +69,7 @@ Status Unique(Call& call) {
   UF_ASSIGN_OR_RETURN(const Slices slices, Slices::Of(call));
   UF_ASSIGN_OR_RETURN(const bool sorted, call.attributes().Flag("sorted", true));
   const auto precedes = [&](int64_t a, int64_t b) {
+    CountWork(slices.split.outer * slices.split.inner);
     for (int64_t outer = 0; outer < slices.split.outer; ++outer) {
       for (int64_t inner = 0; inner < slices.split.inner; ++inner) {
         const auto order =
@@ -157,6 +159,7 @@ Status NonMaxSuppression(Call& call) {
         if (static_cast<double>(kept.size()) >= most_per_class) break;
         const Box box = Box::From(call.input(0).data<float>() + (batch * boxes + index) * 4, is_centre_and_size);
         const auto hides_it = [&](const Box& better) { return box.IntersectionOverUnion(better) > most_overlap; };
+        CountWork(std::ssize(kept));
         if (std::ranges::any_of(kept, hides_it)) continue;
         kept.push_back(box);
         selected.insert(selected.end(), {batch, category, index});

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "backends/reference/elements.h"
+#include "backends/reference/stop.h"
 
 namespace upflow::reference {
 
@@ -23,6 +24,7 @@ class Lanes {
 
   template <class T>
   std::vector<T> Read(int64_t lane, const std::vector<T>& tensor) const {
+    CountWork(length());
     std::vector<T> values(length());
     for (int64_t i = 0; i < length(); ++i) values[i] = tensor[Offset(lane, i)];
     return values;

@@ -16,55 +16,78 @@ Extents StridesByLabel(const ops::Einsum::Labels& labels, ExtentsView dims, size
   return strides;
 }
 
-// Adds one product to the result for each combination of the labels' values.
 template <class Number>
-std::vector<Number> SumOfProducts(const Call& call, const ops::Einsum& op,
-                                  const std::vector<std::vector<Number>>& operands) {
+struct Operand {
+  Extents dims;
+  std::vector<Number> values;
+};
+
+// An extent of 1 broadcasts.
+Extents ExtentsByLabel(const ops::Einsum& op, std::span<const ExtentsView> operands) {
   Extents extents(op.label_count, 1);
-  std::vector<Extents> strides;
   for (size_t input = 0; input < operands.size(); ++input) {
-    const Extents& dims = call.input(input).dims();
-    strides.push_back(StridesByLabel(op.operands[input], dims, op.label_count));
-    for (size_t axis = 0; axis < dims.size(); ++axis) {
-      if (dims[axis] != 1) extents[op.operands[input][axis]] = dims[axis];
+    for (size_t axis = 0; axis < operands[input].size(); ++axis) {
+      if (operands[input][axis] != 1) extents[op.operands[input][axis]] = operands[input][axis];
     }
   }
-  const Extents result_strides = StridesByLabel(op.result, call.output(0).dims(), op.label_count);
-  std::vector<Number> sums(call.output(0).count());
+  return extents;
+}
+
+// Adds one product to the result for each combination of the labels' values.
+template <class Number>
+Result<Operand<Number>> SumOfProducts(const ops::Einsum& op, const std::vector<Operand<Number>>& operands) {
+  std::vector<ExtentsView> dims;
+  std::vector<Extents> strides;
+  for (size_t input = 0; input < operands.size(); ++input) {
+    dims.emplace_back(operands[input].dims);
+    strides.push_back(StridesByLabel(op.operands[input], dims.back(), op.label_count));
+  }
+  const Extents extents = ExtentsByLabel(op, dims);
+  Operand<Number> sums;
+  for (const size_t label : op.result) sums.dims.push_back(extents[label]);
+  UF_RETURN_IF_ERROR(ByteSize(DType::kFloat64, sums.dims).status());
+  sums.values.resize(CountOf(sums.dims));
   if (std::ranges::count(extents, 0) != 0) return sums;
+  const Extents result_strides = StridesByLabel(op.result, sums.dims, op.label_count);
   Extents position(op.label_count);
-  const auto offset = [&](const Extents& steps) {
-    int64_t sum = 0;
-    for (size_t label = 0; label < steps.size(); ++label) sum += position[label] * steps[label];
-    return sum;
-  };
   do {
     Number product = 1;
-    for (size_t input = 0; input < operands.size(); ++input) product *= operands[input][offset(strides[input])];
-    sums[offset(result_strides)] += product;
+    for (size_t input = 0; input < operands.size(); ++input)
+      product *= operands[input].values[OffsetOf(position, strides[input])];
+    sums.values[OffsetOf(position, result_strides)] += product;
   } while (Advance(position, extents));
   return sums;
 }
 
-Status Einsum(Call& call) {
+template <class Number, class Load>
+Result<std::vector<Number>> Contract(const Call& call, const Load& load) {
   std::vector<size_t> ranks;
-  std::vector<Doubles> reals;
-  std::vector<std::vector<uint64_t>> integers;  // Unsigned, so that they wrap.
+  std::vector<ExtentsView> dims;
+  std::vector<Operand<Number>> values;
   for (size_t index = 0; index < call.input_count(); ++index) {
     const Tensor& input = call.input(index);
+    const auto elements = load(input);
     ranks.push_back(input.rank());
-    if (IsFloat(input.dtype())) {
-      reals.push_back(ToDoubles(input));
-    } else {
-      const Ints values = input.ToInts();
-      integers.emplace_back(values.begin(), values.end());
-    }
+    dims.emplace_back(input.dims());
+    values.push_back({input.dims(), std::vector<Number>(elements.begin(), elements.end())});
   }
   UF_ASSIGN_OR_RETURN(const ops::Einsum op, ops::Einsum::Parse(call.attributes(), ranks));
-  if (integers.empty()) {
-    call.StoreOutput(0, SumOfProducts(call, op, reals));
+  for (const ops::EinsumStep& step : ops::PlanContraction(op, ExtentsByLabel(op, dims))) {
+    std::vector<Operand<Number>> operands;
+    operands.reserve(step.inputs.size());
+    for (const size_t input : step.inputs) operands.push_back(std::move(values[input]));
+    UF_ASSIGN_OR_RETURN(values.emplace_back(), SumOfProducts(step.equation, operands));
+  }
+  return std::move(values.back().values);
+}
+
+Status Einsum(Call& call) {
+  if (IsFloat(call.input(0).dtype())) {
+    UF_ASSIGN_OR_RETURN(const Doubles sums, Contract<double>(call, [](const Tensor& x) { return ToDoubles(x); }));
+    call.StoreOutput(0, sums);
   } else {
-    const std::vector<uint64_t> sums = SumOfProducts(call, op, integers);
+    // Unsigned, so that they wrap.
+    UF_ASSIGN_OR_RETURN(const auto sums, Contract<uint64_t>(call, [](const Tensor& x) { return x.ToInts(); }));
     call.StoreOutput(0, Ints(sums.begin(), sums.end()));
   }
   return Ok();

@@ -5,6 +5,7 @@
 #include "backends/reference/arithmetic.h"
 #include "backends/reference/families.h"
 #include "backends/reference/numerics.h"
+#include "backends/reference/stop.h"
 
 namespace upflow::reference {
 namespace {
@@ -12,6 +13,7 @@ namespace {
 using reference::AddScaled;
 
 void AddScaled(int64_t factor, const int64_t* values, int64_t* sums, int64_t count) {
+  CountWork(count);
   for (int64_t i = 0; i < count; ++i) sums[i] = kAdd.on_ints(sums[i], kMultiply.on_ints(factor, values[i]));
 }
 

@@ -1,43 +1,46 @@
 #include <algorithm>
 #include <cmath>
-#include <map>
+#include <string>
 
 #include "backends/reference/elements.h"
 #include "backends/reference/families.h"
-#include "graph/ops/attribute_tensor.h"
+#include "backends/reference/key_index.h"
 #include "graph/ops/ml.h"
 
 namespace upflow::reference {
 namespace {
 
-Status Scaler(Call& call) {
-  UF_ASSIGN_OR_RETURN(const Doubles offsets, ops::AttributeNumbers(call.attributes(), {"offset"}));
-  UF_ASSIGN_OR_RETURN(const Doubles scales, ops::AttributeNumbers(call.attributes(), {"scale"}));
-  Doubles values = ToDoubles(call.input(0));
-  for (size_t index = 0; index < values.size(); ++index)
-    values[index] = (values[index] - offsets[index % offsets.size()]) * scales[index % scales.size()];
-  call.StoreOutput(0, values);
-  return Ok();
+Result<Run> PrepareScaler(const Node& node, DType /*input*/) {
+  UF_ASSIGN_OR_RETURN(ops::Scaler op, ops::Scaler::Parse(node));
+  return [op = std::move(op)](Call& call) {
+    Doubles values = ToDoubles(call.input(0));
+    for (size_t index = 0; index < values.size(); ++index)
+      values[index] = (values[index] - op.offsets[index % op.offsets.size()]) * op.scales[index % op.scales.size()];
+    call.StoreOutput(0, values);
+    return Ok();
+  };
 }
 
-Status Imputer(Call& call) {
-  const Tensor& data = call.input(0);
-  const Tensor& out = call.output(0);
+void Impute(const ops::Imputer& op, const Tensor& data, const Tensor& out) {
   const bool is_float = IsFloat(data.dtype());
-  const Tensor imputed =
-      ops::AttributeTensor(call.attributes(), {is_float ? "imputed_value_floats" : "imputed_value_int64s"});
-  UF_ASSIGN_OR_RETURN(const float missing_float, call.attributes().Float("replaced_value_float", 0.0F));
-  UF_ASSIGN_OR_RETURN(const int64_t missing_int, call.attributes().Int("replaced_value_int64", 0));
+  const int64_t features = op.imputed.count();
   CopyElements(data, 0, out, 0, data.count());
-  for (int64_t index = 0; index < data.count(); ++index) {
+  for (int64_t index = 0, count = data.count(); index < count; ++index) {
     const double value = data.DoubleAt(index);
-    if (is_float && (std::isnan(missing_float) ? std::isnan(value) : value == missing_float)) {
-      StoreDouble(out.dtype(), out.mutable_data(), index, imputed.DoubleAt(index % imputed.count()));
-    } else if (!is_float && data.IntAt(index) == missing_int) {
-      StoreInt(out.dtype(), out.mutable_data(), index, imputed.IntAt(index % imputed.count()));
+    if (is_float && (std::isnan(op.missing_float) ? std::isnan(value) : value == op.missing_float)) {
+      StoreDouble(out.dtype(), out.mutable_data(), index, op.imputed.DoubleAt(index % features));
+    } else if (!is_float && data.IntAt(index) == op.missing_int) {
+      StoreInt(out.dtype(), out.mutable_data(), index, op.imputed.IntAt(index % features));
     }
   }
-  return Ok();
+}
+
+Result<Run> PrepareImputer(const Node& node, DType input) {
+  UF_ASSIGN_OR_RETURN(ops::Imputer op, ops::Imputer::Parse(node, input));
+  return [op = std::move(op)](Call& call) {
+    Impute(op, call.input(0), call.output(0));
+    return Ok();
+  };
 }
 
 Status Normalizer(Call& call) {
@@ -65,44 +68,37 @@ Status Binarizer(Call& call) {
   return Ok();
 }
 
-// For each element of `data`, the last position of an equal key, or -1.
-Ints Find(const Tensor& data, const Tensor& keys) {
-  std::map<std::string, int64_t> positions;
-  for (int64_t index = 0; index < keys.count(); ++index) positions[ops::KeyAt(keys, index)] = index;
-  Ints result(data.count(), -1);
-  for (int64_t index = 0; index < data.count(); ++index) {
-    if (const auto found = positions.find(ops::KeyAt(data, index)); found != positions.end())
-      result[index] = found->second;
-  }
-  return result;
-}
-
-Status OneHotEncoder(Call& call) {
-  UF_ASSIGN_OR_RETURN(const bool allows_unknown, call.attributes().Flag("zeros", true));
-  Tensor data = call.input(0);
-  if (IsFloat(data.dtype())) data = Tensor::FromInts(DType::kInt64, data.dims(), data.ToInts());
-  const Tensor categories =
-      ops::AttributeTensor(call.attributes(), {data.dtype() == DType::kString ? "cats_strings" : "cats_int64s"});
-  const Ints positions = Find(data, categories);
-  Doubles result(call.output(0).count());
-  for (int64_t index = 0; index < data.count(); ++index) {
-    if (positions[index] >= 0) {
-      result[index * categories.count() + positions[index]] = 1;
-    } else if (!allows_unknown) {
-      return OutOfRange("element {} is \"{}\", which is none of the {} categories", index, ops::KeyAt(data, index),
-                        categories.count());
+Result<Run> PrepareOneHotEncoder(const Node& node, DType input) {
+  UF_ASSIGN_OR_RETURN(const ops::OneHotEncoder op, ops::OneHotEncoder::Parse(node, input));
+  return [op, categories = KeyIndex(op.categories, KeyIndex::OfEqualKeys::kLast)](Call& call) {
+    Tensor data = call.input(0);
+    if (IsFloat(data.dtype())) data = Tensor::FromInts(DType::kInt64, data.dims(), data.ToInts());
+    const int64_t width = op.categories.count();
+    FillWithZeros(call.output(0));
+    for (int64_t index = 0, count = data.count(); index < count; ++index) {
+      if (const int64_t category = categories.Find(data, index); category != KeyIndex::kAbsent) {
+        call.output(0).mutable_data<float>()[index * width + category] = 1;
+      } else if (!op.allows_unknown) {
+        const std::string shown = data.dtype() == DType::kString ? std::string(data.data<StringRef>()[index].view())
+                                                                 : std::to_string(data.IntAt(index));
+        return OutOfRange("element {} is \"{}\", which is none of the {} categories", index, shown, width);
+      }
     }
-  }
-  call.StoreOutput(0, result);
-  return Ok();
+    return Ok();
+  };
 }
 
-Status LabelMap(Call& call) {
-  UF_ASSIGN_OR_RETURN(const ops::LabelMap map, ops::LabelMap::Parse(call.node(), call.input(0).dtype()));
-  FillWith(map.fallback, call.output(0));
-  GatherElements(map.values, Find(call.input(0), map.keys), call.output(0));
-  call.KeepStringsOf(0);
-  return Ok();
+Result<Run> PrepareLabelMap(const Node& node, DType input) {
+  using enum KeyIndex::OfEqualKeys;
+  UF_ASSIGN_OR_RETURN(const ops::LabelMap map, ops::LabelMap::Parse(node, input));
+  return [map, keys = KeyIndex(map.keys, map.first_key_wins ? kFirst : kLast)](Call& call) {
+    for (int64_t index = 0, count = call.input(0).count(); index < count; ++index) {
+      const int64_t key = keys.Find(call.input(0), index);
+      const bool is_known = key != KeyIndex::kAbsent;
+      CopyElements(is_known ? map.values : map.fallback, is_known ? key : 0, call.output(0), index);
+    }
+    return Ok();
+  };
 }
 
 Status ArrayFeatureExtractor(Call& call) {
@@ -132,13 +128,13 @@ Status FeatureVectorizer(Call& call) {
 }
 
 constexpr KernelDef kKernels[] = {
-    {"Scaler", Scaler, ops::kMlDomain},
-    {"Imputer", Imputer, ops::kMlDomain},
+    {"Scaler", PrepareScaler, ops::kMlDomain},
+    {"Imputer", PrepareImputer, ops::kMlDomain},
     {"Normalizer", Normalizer, ops::kMlDomain},
     {"Binarizer", Binarizer, ops::kMlDomain},
-    {"OneHotEncoder", OneHotEncoder, ops::kMlDomain},
-    {"LabelEncoder", LabelMap, ops::kMlDomain},
-    {"CategoryMapper", LabelMap, ops::kMlDomain},
+    {"OneHotEncoder", PrepareOneHotEncoder, ops::kMlDomain},
+    {"LabelEncoder", PrepareLabelMap, ops::kMlDomain},
+    {"CategoryMapper", PrepareLabelMap, ops::kMlDomain},
     {"ArrayFeatureExtractor", ArrayFeatureExtractor, ops::kMlDomain},
     {"FeatureVectorizer", FeatureVectorizer, ops::kMlDomain},
 };

@@ -2,9 +2,12 @@
 #include <cmath>
 #include <functional>
 #include <numbers>
+#include <optional>
+#include <utility>
 
 #include "backends/reference/families.h"
 #include "backends/reference/numerics.h"
+#include "backends/reference/stop.h"
 #include "graph/ops/forest.h"
 #include "graph/ops/ml.h"
 
@@ -13,10 +16,12 @@ namespace {
 
 using Row = std::span<const double>;
 using Svm = ops::SupportVectorMachine;
+using ops::Forest;
+using ops::PostTransform;
 
 struct Prediction {
   Doubles scores;
-  std::optional<int64_t> winner;  // If it is not the class with the highest score.
+  int64_t winner = 0;
 };
 
 // The normal distribution's quantile, by bisection.
@@ -30,11 +35,13 @@ double Probit(double probability) {
   return x;
 }
 
-void Transform(ops::PostTransform transform, Doubles& scores) {
-  using enum ops::PostTransform;
+// As in ONNX Runtime, only the probit applies to the one score of a regressor.
+Doubles Transformed(PostTransform transform, Doubles scores) {
+  using enum PostTransform;
+  if (transform == kNone || (scores.size() == 1 && transform != kProbit)) return scores;
   if (transform == kSoftmaxOfNonZero && std::ranges::all_of(scores, std::logical_not())) {
     std::ranges::fill(scores, 1.0 / scores.size());
-    return;
+    return scores;
   }
   for (double& score : scores) {
     if (transform == kLogistic) score = Sigmoid(score);
@@ -42,32 +49,54 @@ void Transform(ops::PostTransform transform, Doubles& scores) {
     if (transform == kSoftmaxOfNonZero && score == 0) score = -HUGE_VAL;
   }
   if (transform == kSoftmax || transform == kSoftmaxOfNonZero) SoftmaxInPlace(scores);
+  return scores;
 }
 
-Status PredictRows(Call& call, const std::function<Prediction(Row)>& predict) {
-  UF_ASSIGN_OR_RETURN(const ops::PostTransform transform, ops::ParsePostTransform(call.node()));
-  const Tensor& input = call.input(0);
-  const Doubles data = ToDoubles(input);
-  const int64_t features = input.dims().back();
-  Doubles all_scores;
-  Ints winners;
-  for (int64_t row = 0; row < (input.rank() == 2 ? input.dims()[0] : 1); ++row) {
-    auto [scores, winner] = predict(Row(data).subspan(row * features, features));
-    winners.push_back(winner.value_or(std::ranges::max_element(scores) - scores.begin()));
-    Transform(transform, scores);
-    all_scores.insert(all_scores.end(), scores.begin(), scores.end());
+Prediction HighestWins(PostTransform transform, Doubles scores) {
+  const int64_t winner = std::ranges::max_element(scores) - scores.begin();
+  return {Transformed(transform, std::move(scores)), winner};
+}
+
+// The scores of two classes from that of the second. Unless a logistic function makes them probabilities, they add up
+// to `total`. As in ONNX Runtime, no softmax applies.
+Doubles ScoresOfTwo(PostTransform transform, double second, double total) {
+  if (transform == PostTransform::kLogistic) return {Sigmoid(-second), Sigmoid(second)};
+  return Transformed(transform == PostTransform::kProbit ? transform : PostTransform::kNone, {total - second, second});
+}
+
+struct Model {
+  int64_t features;
+  bool allows_more_features = false;
+  std::function<Prediction(PostTransform, Row)> predict;
+};
+
+Result<Run> PredictEachRow(const Node& node, Model model) {
+  UF_ASSIGN_OR_RETURN(const PostTransform transform, ops::ParsePostTransform(node));
+  std::optional<Tensor> labels;
+  if (node.op.ends_with("Classifier")) {
+    UF_ASSIGN_OR_RETURN(labels, ops::ClassLabels(node.attributes));
   }
-  const bool classifies = call.node().op.ends_with("Classifier");
-  call.StoreOutput(classifies ? 1 : 0, all_scores);
-  if (!classifies || !call.has_output(0)) return Ok();
-  UF_ASSIGN_OR_RETURN(const Tensor labels, ops::ClassLabels(call.attributes()));
-  GatherElements(labels, winners, call.output(0));
-  call.KeepStringsOf(0);
-  return Ok();
+  return [model = std::move(model), transform, labels](Call& call) {
+    const Tensor& input = call.input(0);
+    const int64_t features = input.dims().back();
+    if (features < model.features || (features > model.features && !model.allows_more_features)) {
+      return InvalidArgument("input 0 has the shape {}, but the model reads {} features", FormatExtents(input.dims()),
+                             model.features);
+    }
+    const Doubles data = ToDoubles(input);
+    Doubles all_scores;
+    for (int64_t row = 0; row < (input.rank() == 2 ? input.dims()[0] : 1); ++row) {
+      const auto [scores, winner] = model.predict(transform, Row(data).subspan(row * features, features));
+      all_scores.insert(all_scores.end(), scores.begin(), scores.end());
+      if (labels && call.has_output(0)) CopyElements(*labels, winner, call.output(0), row);
+    }
+    call.StoreOutput(labels ? 1 : 0, all_scores);
+    return Ok();
+  };
 }
 
-bool Passes(const ops::Forest::Branch& branch, double x) {
-  using enum ops::Forest::Test;
+bool Passes(const Forest& forest, const Forest::Branch& branch, double x) {
+  using enum Forest::Test;
   if (std::isnan(x) && branch.true_if_missing) return true;
   switch (branch.test) {
     case kAtMost:
@@ -83,60 +112,80 @@ bool Passes(const ops::Forest::Branch& branch, double x) {
     case kUnequal:
       return x != branch.threshold;
     default:
-      return std::ranges::count(branch.members, x) != 0;
+      return !std::isnan(x) && std::ranges::binary_search(forest.MembersOf(branch), x);
   }
 }
 
-Doubles ForestScores(const ops::Forest& forest, Row row) {
-  using enum ops::Forest::Aggregate;
-  std::vector<std::optional<double>> tallies(forest.targets);
+// Nothing for a target that has neither a vote nor a base value.
+using Tallies = std::vector<std::optional<double>>;
+
+Tallies TallyVotes(const Forest& forest, Row row) {
+  using enum Forest::Aggregate;
+  Tallies tallies(forest.targets);
+  const Forest::Branch* branches = forest.branches.data();
+  int64_t steps = 0;
   for (const int64_t root : forest.roots) {
-    const ops::Forest::Branch* at = &forest.branches[root];
-    while (at->test != ops::Forest::Test::kLeaf)
-      at = &forest.branches[Passes(*at, row[at->feature]) ? at->if_true : at->if_false];
-    for (const auto& [target, weight] : at->votes) {
+    const Forest::Branch* at = branches + root;
+    for (; at->test != Forest::Test::kLeaf; ++steps)
+      at = branches + (Passes(forest, *at, row[at->feature]) ? at->if_true : at->if_false);
+    for (const auto& [target, weight] : forest.VotesOf(*at)) {
       std::optional<double>& tally = tallies[target];
-      if (forest.aggregate == kMin) tally = std::min(tally.value_or(weight), weight);
-      if (forest.aggregate == kMax) tally = std::max(tally.value_or(weight), weight);
-      if (forest.aggregate == kSum) tally = tally.value_or(0) + weight;
-      if (forest.aggregate == kAverage) tally = tally.value_or(0) + weight / forest.roots.size();
+      tally = !tally                     ? weight
+              : forest.aggregate == kMin ? std::min(*tally, weight)
+              : forest.aggregate == kMax ? std::max(*tally, weight)
+                                         : *tally + weight;
     }
   }
-  Doubles scores;
-  for (const std::optional<double>& tally : tallies) {
-    const double base = forest.base_values.empty() ? 0 : forest.base_values[scores.size() % forest.base_values.size()];
-    scores.push_back(base + tally.value_or(0));
+  CountWork(steps + std::ssize(forest.roots));
+  const Doubles& bases = forest.base_values;
+  for (size_t target = 0; target < tallies.size(); ++target) {
+    std::optional<double>& tally = tallies[target];
+    if (tally && forest.aggregate == kAverage) *tally /= forest.roots.size();
+    if (!bases.empty()) tally = tally.value_or(0) + bases[target % bases.size()];
   }
+  return tallies;
+}
+
+Doubles ScoresOf(const Tallies& tallies) {
+  Doubles scores(tallies.size());
+  std::ranges::transform(tallies, scores.begin(), [](const auto& tally) { return tally.value_or(0); });
   return scores;
 }
 
-Status TreeRegressor(Call& call) {
-  UF_ASSIGN_OR_RETURN(const ops::Forest forest, ops::Forest::Parse(call.node()));
-  return PredictRows(call, [&](Row row) { return Prediction{ForestScores(forest, row)}; });
+Result<Run> PrepareTreeRegressor(const Node& node, DType /*input*/) {
+  UF_ASSIGN_OR_RETURN(Forest forest, Forest::Parse(node));
+  Model model{.features = forest.features, .allows_more_features = true};
+  model.predict = [forest = std::move(forest)](PostTransform transform, Row row) {
+    return Prediction{Transformed(transform, ScoresOf(TallyVotes(forest, row)))};
+  };
+  return PredictEachRow(node, std::move(model));
 }
 
 // With two classes, exporters give one score, that of the second class, under either index. It is a probability if no
 // leaf is negative and nothing will turn it into one; otherwise it is a margin.
-Status TreeClassifier(Call& call) {
-  UF_ASSIGN_OR_RETURN(const ops::Forest forest, ops::Forest::Parse(call.node()));
-  UF_ASSIGN_OR_RETURN(const ops::PostTransform transform, ops::ParsePostTransform(call.node()));
-  bool is_probability = transform == ops::PostTransform::kNone || transform == ops::PostTransform::kProbit;
-  std::vector<bool> has_votes(forest.targets);
-  for (const ops::Forest::Branch& branch : forest.branches) {
-    for (const auto& [target, weight] : branch.votes) {
-      has_votes[target] = true;
-      is_probability = is_probability && weight >= 0;
+Result<Run> PrepareTreeClassifier(const Node& node, DType /*input*/) {
+  UF_ASSIGN_OR_RETURN(Forest forest, Forest::Parse(node));
+  const std::vector<Forest::Vote>& votes = forest.votes;
+  const bool has_one_score =
+      forest.targets == 2 && !votes.empty() &&
+      std::ranges::all_of(votes, [&](const Forest::Vote& vote) { return vote.target == votes[0].target; });
+  const bool is_never_negative = std::ranges::all_of(votes, [](const Forest::Vote& vote) { return vote.weight >= 0; });
+  Model model{.features = forest.features, .allows_more_features = true};
+  model.predict = [forest = std::move(forest), has_one_score, is_never_negative](PostTransform transform, Row row) {
+    Tallies tallies = TallyVotes(forest, row);
+    // Rounded as they will be shown, so that an even vote is a tie.
+    for (std::optional<double>& tally : tallies) {
+      if (tally) tally = static_cast<float>(*tally);
     }
-  }
-  return PredictRows(call, [&](Row row) {
-    Doubles scores = ForestScores(forest, row);
-    if (scores.size() == 2 && has_votes[0] != has_votes[1]) {
-      // Rounded as it will be shown, so that an even vote is a tie.
-      const double second = static_cast<float>(scores[has_votes[0] ? 0 : 1]);
-      scores = {(is_probability ? 1 : 0) - second, second};
+    if (has_one_score) {
+      const double second = tallies[forest.votes[0].target].value_or(0);
+      const double total = is_never_negative && transform != PostTransform::kLogistic ? 1 : 0;
+      return Prediction{ScoresOfTwo(transform, second, total), second > total / 2 ? 1 : 0};
     }
-    return Prediction{scores};
-  });
+    // A class that nothing voted for shows a score of zero, but loses to any other.
+    return Prediction{Transformed(transform, ScoresOf(tallies)), std::ranges::max_element(tallies) - tallies.begin()};
+  };
+  return PredictEachRow(node, std::move(model));
 }
 
 Doubles AffineScores(const Doubles& coefficients, Doubles scores, Row row) {
@@ -145,14 +194,17 @@ Doubles AffineScores(const Doubles& coefficients, Doubles scores, Row row) {
   return scores;
 }
 
-Status Linear(Call& call) {
-  UF_ASSIGN_OR_RETURN(const ops::LinearModel model, ops::LinearModel::Parse(call.node()));
-  const Result<Tensor> labels = ops::ClassLabels(call.attributes());
-  const bool is_margin = call.node().op == "LinearClassifier" && labels->count() > std::ssize(model.intercepts);
-  return PredictRows(call, [&](Row row) {
-    const Doubles scores = AffineScores(model.coefficients, model.intercepts, row);
-    return Prediction{is_margin ? Doubles{-scores[0], scores[0]} : scores};
-  });
+Result<Run> PrepareLinear(const Node& node, DType /*input*/) {
+  UF_ASSIGN_OR_RETURN(ops::LinearModel linear, ops::LinearModel::Parse(node));
+  const bool is_margin = node.op == "LinearClassifier" &&
+                         ops::SummariseClassLabels(node.attributes)->count > std::ssize(linear.intercepts);
+  Model model{.features = linear.features()};
+  model.predict = [linear = std::move(linear), is_margin](PostTransform transform, Row row) {
+    Doubles scores = AffineScores(linear.coefficients, linear.intercepts, row);
+    if (is_margin) return Prediction{ScoresOfTwo(transform, scores[0], 1), scores[0] > 0 ? 1 : 0};
+    return HighestWins(transform, std::move(scores));
+  };
+  return PredictEachRow(node, std::move(model));
 }
 
 // The kernel function of a row and each support vector.
@@ -160,12 +212,13 @@ Doubles Similarities(const Svm& svm, Row row) {
   Doubles result(svm.vector_count);
   for (int64_t index = 0; index < svm.vector_count; ++index) {
     const double* vector = svm.vectors.data() + index * svm.features;
+    if (svm.kernel == Svm::Kernel::kRadial) {
+      result[index] = std::exp(-svm.gamma * SquaredDistance(vector, row.data(), svm.features));
+      continue;
+    }
     const double product = Dot(vector, row.data(), svm.features);
-    double distance = 0;
-    for (int64_t k = 0; k < svm.features; ++k) distance += (vector[k] - row[k]) * (vector[k] - row[k]);
     if (svm.kernel == Svm::Kernel::kLinear) result[index] = product;
     if (svm.kernel == Svm::Kernel::kPolynomial) result[index] = std::pow(svm.gamma * product + svm.offset, svm.degree);
-    if (svm.kernel == Svm::Kernel::kRadial) result[index] = std::exp(-svm.gamma * distance);
     if (svm.kernel == Svm::Kernel::kSigmoid) result[index] = std::tanh(svm.gamma * product + svm.offset);
   }
   return result;
@@ -183,26 +236,24 @@ Doubles CouplePairs(const std::vector<Doubles>& wins) {
     }
   }
   Doubles p(count, 1.0 / count);
-  const auto residual = [&](size_t i) {
-    double objective = 0;
-    for (size_t j = 0; j < count; ++j) objective += p[j] * Dot(q[j].data(), p.data(), count);
-    return objective - Dot(q[i].data(), p.data(), count);
-  };
+  Doubles qp(count);
   for (int sweep = 0; sweep < 100; ++sweep) {
-    double worst = 0;
-    for (size_t i = 0; i < count; ++i) worst = std::max(worst, std::abs(residual(i)));
-    if (worst < 0.005 / count) break;
+    for (size_t i = 0; i < count; ++i) qp[i] = Dot(q[i].data(), p.data(), count);
+    const double objective = Dot(p.data(), qp.data(), count);
+    if (std::ranges::all_of(qp, [&](double each) { return std::abs(objective - each) < 0.005 / count; })) break;
     for (size_t i = 0; i < count; ++i) {
-      const double step = residual(i) / q[i][i];
+      const double step = (Dot(p.data(), qp.data(), count) - qp[i]) / q[i][i];
       p[i] += step;
+      AddScaled(step, q[i].data(), qp.data(), count);
       for (double& each : p) each /= 1 + step;
+      for (double& each : qp) each /= 1 + step;
     }
   }
   return p;
 }
 
 // Each pair of classes has a duel, and the class that wins most is chosen.
-Prediction Duel(const Svm& svm, Row row) {
+Prediction Duel(const Svm& svm, PostTransform transform, Row row) {
   const Doubles similarities = Similarities(svm, row);
   const auto support = [&](int64_t of, int64_t coefficient_row) {
     const int64_t first = svm.class_starts[of];
@@ -222,29 +273,49 @@ Prediction Duel(const Svm& svm, Row row) {
       wins[j][i] = 1 - wins[i][j];
     }
   }
-  if (svm.classes == 2) margins.insert(margins.begin(), -margins[0]);
-  return {svm.platt_a.empty() ? margins : CouplePairs(wins), std::ranges::max_element(votes) - votes.begin()};
+  const int64_t winner = std::ranges::max_element(votes) - votes.begin();
+  if (!svm.platt_a.empty()) return {Transformed(transform, CouplePairs(wins)), winner};
+  if (svm.classes > 2) return {Transformed(transform, std::move(margins)), winner};
+  return {ScoresOfTwo(transform, margins[0], transform == PostTransform::kNone ? 0 : 1), winner};
 }
 
-Status SupportVectors(Call& call) {
-  UF_ASSIGN_OR_RETURN(const Svm svm, Svm::Parse(call.node()));
-  UF_ASSIGN_OR_RETURN(const bool gives_sign, call.attributes().Flag("one_class", false));
-  return PredictRows(call, [&](Row row) {
-    if (svm.classes > 1 && svm.vector_count != 0) return Duel(svm, row);
+Result<Run> PrepareSupportVectors(const Node& node, DType /*input*/) {
+  UF_ASSIGN_OR_RETURN(Svm svm, Svm::Parse(node));
+  Model model{.features = svm.features};
+  model.predict = [svm = std::move(svm)](PostTransform transform, Row row) {
+    if (svm.classes > 1 && svm.vector_count != 0) return Duel(svm, transform, row);
     Doubles scores = AffineScores(svm.coefficients, svm.rho, svm.vector_count == 0 ? row : Row(Similarities(svm, row)));
-    if (gives_sign) scores[0] = scores[0] > 0 ? 1 : -1;
-    return Prediction{scores};
-  });
+    if (svm.gives_sign) scores[0] = scores[0] > 0 ? 1 : -1;
+    return HighestWins(transform, std::move(scores));
+  };
+  return PredictEachRow(node, std::move(model));
+}
+
+Status PairwiseDistances(Call& call) {
+  UF_ASSIGN_OR_RETURN(const auto op, ops::PairwiseDistances::Parse(call.node()));
+  const Doubles from = ToDoubles(call.input(0));
+  const Doubles to = ToDoubles(call.input(1));
+  const int64_t features = call.input(0).dims()[1];
+  const int64_t columns = call.input(1).dims()[0];
+  Doubles distances(call.output(0).count());
+  for (int64_t at = 0; at < std::ssize(distances); ++at) {
+    const double squared =
+        SquaredDistance(from.data() + at / columns * features, to.data() + at % columns * features, features);
+    distances[at] = op.squared ? squared : std::sqrt(squared);
+  }
+  call.StoreOutput(0, distances);
+  return Ok();
 }
 
 constexpr KernelDef kKernels[] = {
-    {"TreeEnsemble", TreeRegressor, ops::kMlDomain},
-    {"TreeEnsembleRegressor", TreeRegressor, ops::kMlDomain},
-    {"TreeEnsembleClassifier", TreeClassifier, ops::kMlDomain},
-    {"LinearRegressor", Linear, ops::kMlDomain},
-    {"LinearClassifier", Linear, ops::kMlDomain},
-    {"SVMRegressor", SupportVectors, ops::kMlDomain},
-    {"SVMClassifier", SupportVectors, ops::kMlDomain},
+    {"TreeEnsemble", PrepareTreeRegressor, ops::kMlDomain},
+    {"TreeEnsembleRegressor", PrepareTreeRegressor, ops::kMlDomain},
+    {"TreeEnsembleClassifier", PrepareTreeClassifier, ops::kMlDomain},
+    {"LinearRegressor", PrepareLinear, ops::kMlDomain},
+    {"LinearClassifier", PrepareLinear, ops::kMlDomain},
+    {"SVMRegressor", PrepareSupportVectors, ops::kMlDomain},
+    {"SVMClassifier", PrepareSupportVectors, ops::kMlDomain},
+    {"CDist", PairwiseDistances, "com.microsoft"},
 };
 
 }  // namespace

@@ -5,15 +5,26 @@
 #include <limits>
 #include <numbers>
 
+#include "backends/reference/stop.h"
+
 namespace upflow::reference {
 
 double Dot(const double* a, const double* b, int64_t count) {
+  CountWork(count);
   double sum = 0;
   for (int64_t i = 0; i < count; ++i) sum += a[i] * b[i];
   return sum;
 }
 
+double SquaredDistance(const double* a, const double* b, int64_t count) {
+  CountWork(count);
+  double sum = 0;
+  for (int64_t i = 0; i < count; ++i) sum += (a[i] - b[i]) * (a[i] - b[i]);
+  return sum;
+}
+
 void AddScaled(double factor, const double* values, double* sums, int64_t count) {
+  CountWork(count);
   for (int64_t i = 0; i < count; ++i) sums[i] += factor * values[i];
 }
 

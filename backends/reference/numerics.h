@@ -12,6 +12,7 @@
 namespace upflow::reference {
 
 double Dot(const double* a, const double* b, int64_t count);
+double SquaredDistance(const double* a, const double* b, int64_t count);
 // sums += factor * values.
 void AddScaled(double factor, const double* values, double* sums, int64_t count);
 

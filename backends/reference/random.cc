@@ -1,10 +1,16 @@
-// A node with a seed draws the same numbers in every run, and on every platform. One without draws new ones.
+// A node with a seed draws new numbers at each launch, and the same series of them after each load, on every platform.
+// The series belongs to the kernel, which the runtime gives to no other node.
+
+#include "graph/ops/random.h"
 
 #include <algorithm>
+#include <atomic>
 #include <bit>
 #include <cmath>
+#include <memory>
 #include <numbers>
 #include <numeric>
+#include <optional>
 #include <random>
 
 #include "backends/reference/families.h"
@@ -14,17 +20,27 @@
 namespace upflow::reference {
 namespace {
 
+// Gives each launch a seed for its generator: the node's own, with a count of launches above it.
+class Seeds {
+ public:
+  explicit Seeds(std::optional<uint32_t> seed) : seed_(seed) {}
+
+  uint64_t Next() {
+    if (seed_) return launches_.fetch_add(1, std::memory_order_relaxed) << 32 | *seed_;
+    // Asked each time, so that the children of a fork differ.
+    std::random_device entropy;
+    return uint64_t{entropy()} << 32 | entropy();
+  }
+
+ private:
+  const std::optional<uint32_t> seed_;
+  std::atomic<uint64_t> launches_ = 0;
+};
+
 // The standard fixes the sequence of its engines, but not of its distributions.
 class Generator {
  public:
-  static Result<Generator> For(const Call& call) {
-    if (!call.attributes().Has("seed")) {
-      std::random_device entropy;
-      return Generator(uint64_t{entropy()} << 32 | entropy());
-    }
-    UF_ASSIGN_OR_RETURN(const float seed, call.attributes().Float("seed"));
-    return Generator(std::bit_cast<uint32_t>(seed));
-  }
+  explicit Generator(uint64_t seed) : engine_(seed) {}
 
   // In [0, 1).
   double Uniform() { return static_cast<double>(engine_() >> 11) * 0x1p-53; }
@@ -35,44 +51,34 @@ class Generator {
   }
 
  private:
-  explicit Generator(uint64_t seed) : engine_(seed) {}
-
   std::mt19937_64 engine_;
 };
 
-Status RandomNormal(Call& call) {
-  UF_ASSIGN_OR_RETURN(Generator generator, Generator::For(call));
-  UF_ASSIGN_OR_RETURN(const double mean, call.attributes().Float("mean", 0.0F));
-  UF_ASSIGN_OR_RETURN(const double scale, call.attributes().Float("scale", 1.0F));
+Status RandomNormal(const ops::Random& op, Generator& generator, Call& call) {
   Doubles values(call.output(0).count());
-  for (double& value : values) value = mean + scale * generator.Normal();
+  for (double& value : values) value = op.mean + op.scale * generator.Normal();
   call.StoreOutput(0, values);
   return Ok();
 }
 
-Status RandomUniform(Call& call) {
-  UF_ASSIGN_OR_RETURN(Generator generator, Generator::For(call));
-  UF_ASSIGN_OR_RETURN(const double low, call.attributes().Float("low", 0.0F));
-  UF_ASSIGN_OR_RETURN(const double high, call.attributes().Float("high", 1.0F));
+Status RandomUniform(const ops::Random& op, Generator& generator, Call& call) {
   Doubles values(call.output(0).count());
   for (double& value : values) {
-    value = RoundTo(call.output(0).dtype(), std::lerp(low, high, generator.Uniform()));
-    if (value == high) value = low;  // Rounding must not close the interval.
+    value = RoundTo(call.output(0).dtype(), std::lerp(op.low, op.high, generator.Uniform()));
+    if (value == op.high) value = op.low;  // Rounding must not close the interval.
   }
   call.StoreOutput(0, values);
   return Ok();
 }
 
-Status Bernoulli(Call& call) {
-  UF_ASSIGN_OR_RETURN(Generator generator, Generator::For(call));
+Status Bernoulli(const ops::Random& /*op*/, Generator& generator, Call& call) {
   Doubles values = ToDoubles(call.input(0));
   for (double& value : values) value = generator.Uniform() < value ? 1 : 0;
   call.StoreOutput(0, values);
   return Ok();
 }
 
-Status Multinomial(Call& call) {
-  UF_ASSIGN_OR_RETURN(Generator generator, Generator::For(call));
+Status Multinomial(const ops::Random& /*op*/, Generator& generator, Call& call) {
   Doubles logits = ToDoubles(call.input(0));
   const int64_t classes = call.input(0).dims()[1];
   const Extents& dims = call.output(0).dims();
@@ -94,9 +100,55 @@ Status Multinomial(Call& call) {
   return Ok();
 }
 
+template <Status (*kDraw)(const ops::Random&, Generator&, Call&)>
+Result<Run> Prepare(const Node& node, DType /*input*/) {
+  UF_ASSIGN_OR_RETURN(const ops::Random op, ops::Random::Parse(node));
+  return [op, seeds = std::make_shared<Seeds>(op.seed)](Call& call) {
+    Generator generator(seeds->Next());
+    return kDraw(op, generator, call);
+  };
+}
+
+// The first mask of a seed is NumPy's, as ONNX's own evaluator and test cases have it.
+void DropSome(uint64_t seed, double ratio, Doubles& values, Ints& mask) {
+  std::mt19937 engine(static_cast<uint32_t>(seed));
+  if (seed >> 32 != 0) {
+    std::seed_seq halves{static_cast<uint32_t>(seed), static_cast<uint32_t>(seed >> 32)};
+    engine.seed(halves);
+  }
+  for (size_t i = 0; i < values.size(); ++i) {
+    const uint64_t high = engine() >> 5;
+    const uint64_t low = engine() >> 6;
+    mask[i] = std::ldexp(static_cast<double>(high << 26 | low), -53) >= ratio ? 1 : 0;
+    values[i] *= static_cast<double>(mask[i]) / (1 - ratio);
+  }
+}
+
+Result<Run> PrepareDropout(const Node& node, DType /*input*/) {
+  UF_ASSIGN_OR_RETURN(const ops::Random op, ops::Random::Parse(node));
+  return [seeds = std::make_shared<Seeds>(op.seed)](Call& call) {
+    const bool training = call.has_input(2) && call.input(2).IntAt(0) != 0;
+    const double ratio = !training ? 0 : call.has_input(1) ? call.input(1).DoubleAt(0) : 0.5;
+    if (std::isnan(ratio) || ratio < 0 || ratio >= 1) {
+      return InvalidArgument("ratio is {}, but must be at least 0 and below 1", ratio);
+    }
+    Doubles values = ToDoubles(call.input(0));
+    Ints mask(values.size(), 1);
+    if (ratio > 0) DropSome(seeds->Next(), ratio, values, mask);
+    call.StoreOutput(0, values);
+    call.StoreOutput(1, mask);
+    return Ok();
+  };
+}
+
 constexpr KernelDef kKernels[] = {
-    {"RandomNormal", RandomNormal},       {"RandomNormalLike", RandomNormal}, {"RandomUniform", RandomUniform},
-    {"RandomUniformLike", RandomUniform}, {"Bernoulli", Bernoulli},           {"Multinomial", Multinomial},
+    {"RandomNormal", Prepare<RandomNormal>},
+    {"RandomNormalLike", Prepare<RandomNormal>},
+    {"RandomUniform", Prepare<RandomUniform>},
+    {"RandomUniformLike", Prepare<RandomUniform>},
+    {"Bernoulli", Prepare<Bernoulli>},
+    {"Multinomial", Prepare<Multinomial>},
+    {"Dropout", PrepareDropout},
 };
 
 }  // namespace

@@ -5,6 +5,7 @@
 
 #include "backends/reference/families.h"
 #include "backends/reference/numerics.h"
+#include "backends/reference/stop.h"
 #include "graph/ops/resize.h"
 
 namespace upflow::reference {
@@ -77,6 +78,7 @@ class Image {
     return values_[(item * channels_ + channel) * pixels_ + pixel];
   }
   double Sample(int64_t item, int64_t channel, const Taps& taps) const {
+    CountWork(std::ssize(taps));
     double sum = 0;
     for (const auto& [pixel, weight] : taps) sum += weight * At(item, channel, pixel);
     return sum;
@@ -169,6 +171,7 @@ std::vector<Bin> BinsOf(const ops::RoiAlign& op, double start, double end, int64
     const bool is_long = op.sampling_ratio == 0 && count > extent;
     const int64_t past_image = is_long ? sample_at(extent + 2) : count;
     for (int64_t sample = is_long ? sample_at(-3) : 0; sample < past_image; ++sample) {
+      CountWork(1);
       const double x = start + (bin + (sample + 0.5) / count) * bin_size;
       if (x < -1 || x > extent) continue;
       const double inside = std::clamp<double>(x, 0, extent - 1);
@@ -199,6 +202,7 @@ Status RoiAlign(Call& call) {
       double sum = 0;
       double highest = -HUGE_VAL;
       for (const Tap& y : rows.taps) {
+        CountWork(std::ssize(columns.taps));
         for (const Tap& x : columns.taps) {
           const double term = y.weight * x.weight * image.At(item, channel, y.index * extents[1] + x.index);
           sum += term;
@@ -243,6 +247,7 @@ Status MaxRoiPool(Call& call) {
     const auto [left, right] = BinPixels(region[1], region[3], at[3], dims[3], extents[1]);
     double highest = top < bottom && left < right ? -HUGE_VAL : 0;
     for (int64_t y = top; y < bottom; ++y) {
+      CountWork(right - left);
       for (int64_t x = left; x < right; ++x)
         highest = std::max(highest, image.At(static_cast<int64_t>(region[0]), at[1], y * extents[1] + x));
     }

@@ -2,60 +2,31 @@
 
 #include <algorithm>
 #include <cmath>
-#include <complex>
-#include <numbers>
+#include <memory>
+#include <utility>
 
 #include "backends/reference/elements.h"
 #include "backends/reference/families.h"
+#include "backends/reference/fourier.h"
 #include "graph/ops/axes.h"
 
 namespace upflow::reference {
 namespace {
 
-using Complex = std::complex<double>;
-using Signal = std::vector<Complex>;
-
-// Cooley and Tukey's, by each prime factor of the length in turn.
-class FourierTransform {
- public:
-  FourierTransform(int64_t length, bool inverse) {
-    const double step = (inverse ? 2 : -2) * std::numbers::pi / length;
-    for (int64_t k = 0; k < length; ++k) roots_.push_back(std::polar(1.0, step * k));
-  }
-
-  Signal operator()(const Signal& signal) const { return OfEvery(signal.data(), 1); }
-
- private:
-  Signal OfEvery(const Complex* first, size_t stride) const {
-    const size_t length = roots_.size() / stride;
-    if (length == 1) return {*first};
-    size_t factor = 2;
-    while (length % factor != 0) ++factor;
-    Signal spectrum(length);
-    for (size_t phase = 0; phase < factor; ++phase) {
-      const Signal part = OfEvery(first + phase * stride, stride * factor);
-      for (size_t k = 0; k < length; ++k) spectrum[k] += roots_[phase * k % length * stride] * part[k % part.size()];
-    }
-    return spectrum;
-  }
-
-  Signal roots_;
-};
-
 Complex LoadComplex(const Tensor& tensor, int64_t index, int64_t parts) {
   return {tensor.DoubleAt(index * parts), parts == 2 ? tensor.DoubleAt(index * 2 + 1) : 0};
 }
 
-Status Dft(Call& call) {
+Status Dft(const Node& node, FourierCache& cache, Call& call) {
   const Tensor& input = call.input(0);
   const Extents& dims = call.output(0).dims();
   const auto axis = call.has_input(2) ? std::optional(call.input(2).IntAt(0)) : std::nullopt;
-  UF_ASSIGN_OR_RETURN(const ops::Dft op, ops::Dft::Parse(call.node(), input.rank(), axis));
+  UF_ASSIGN_OR_RETURN(const ops::Dft op, ops::Dft::Parse(node, input.rank(), axis));
   const auto [outers, given, inners] = ops::SplitAt(ExtentsView(input.dims()).first(input.rank() - 1), op.axis);
   const int64_t kept = dims[op.axis];
   const bool gives_real = op.one_sided && op.inverse;
   const int64_t length = call.has_input(1) ? call.input(1).IntAt(0) : gives_real ? kept : given;
-  const FourierTransform transform(length, op.inverse);
+  const std::shared_ptr<const FourierTransform> transform = cache.Get(length);
   Doubles result(call.output(0).count());
   for (int64_t outer = 0; outer < outers; ++outer) {
     for (int64_t inner = 0; inner < inners; ++inner) {
@@ -63,12 +34,11 @@ Status Dft(Call& call) {
       for (int64_t k = 0; k < std::min(given, length); ++k)
         signal[k] = LoadComplex(input, (outer * given + k) * inners + inner, input.dims().back());
       for (int64_t k = length / 2 + 1; gives_real && k < length; ++k) signal[k] = std::conj(signal[length - k]);
-      signal = transform(signal);
+      signal = op.inverse ? transform->Inverse(std::move(signal)) : transform->Forward(std::move(signal));
       for (int64_t k = 0; k < kept; ++k) {
-        const Complex value = op.inverse ? signal[k] / static_cast<double>(length) : signal[k];
         double* parts = &result[((outer * kept + k) * inners + inner) * dims.back()];
-        parts[0] = value.real();
-        if (!gives_real) parts[1] = value.imag();
+        parts[0] = signal[k].real();
+        if (!gives_real) parts[1] = signal[k].imag();
       }
     }
   }
@@ -76,26 +46,34 @@ Status Dft(Call& call) {
   return Ok();
 }
 
-Status Stft(Call& call) {
+Result<Run> PrepareDft(const Node& node, DType /*input*/) {
+  return [node, cache = std::make_shared<FourierCache>()](Call& call) { return Dft(node, *cache, call); };
+}
+
+Status Stft(FourierCache& cache, Call& call) {
   const Tensor& input = call.input(0);
   const Extents& dims = call.output(0).dims();
   const int64_t samples = input.dims()[1];
   const int64_t parts = input.rank() == 3 ? input.dims()[2] : 1;
   const Doubles window =
       call.has_input(2) ? ToDoubles(call.input(2)) : Doubles(call.has_input(3) ? call.input(3).IntAt(0) : samples, 1);
-  const FourierTransform transform(window.size(), /*inverse=*/false);
+  const std::shared_ptr<const FourierTransform> transform = cache.Get(window.size());
   Doubles result;
   Signal frame(window.size());
   for (int64_t item = 0; item < dims[0]; ++item) {
     for (int64_t index = 0; index < dims[1]; ++index) {
       const int64_t first = item * samples + index * call.input(1).IntAt(0);
       for (size_t k = 0; k < frame.size(); ++k) frame[k] = window[k] * LoadComplex(input, first + k, parts);
-      const Signal spectrum = transform(frame);
+      const Signal spectrum = transform->Forward(frame);
       for (int64_t k = 0; k < dims[2]; ++k) result.insert(result.end(), {spectrum[k].real(), spectrum[k].imag()});
     }
   }
   call.StoreOutput(0, result);
   return Ok();
+}
+
+Result<Run> PrepareStft(const Node& /*node*/, DType /*input*/) {
+  return [cache = std::make_shared<FourierCache>()](Call& call) { return Stft(*cache, call); };
 }
 
 double MelFromHertz(double hertz) { return 2595 * std::log10(1 + hertz / 700); }
@@ -132,7 +110,7 @@ Status MelWeightMatrix(Call& call) {
   return Ok();
 }
 
-constexpr KernelDef kKernels[] = {{"DFT", Dft}, {"STFT", Stft}, {"MelWeightMatrix", MelWeightMatrix}};
+constexpr KernelDef kKernels[] = {{"DFT", PrepareDft}, {"STFT", PrepareStft}, {"MelWeightMatrix", MelWeightMatrix}};
 
 }  // namespace
 

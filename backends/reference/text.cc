@@ -3,13 +3,15 @@
 #include <algorithm>
 #include <clocale>
 #include <cwctype>
-#include <map>
 #include <memory>
+#include <unordered_map>
+#include <unordered_set>
+#include <utility>
 
 #include "backends/reference/elements.h"
 #include "backends/reference/families.h"
-#include "graph/ops/attribute_tensor.h"
-#include "graph/ops/regex.h"
+#include "backends/reference/key_index.h"
+#include "backends/reference/stop.h"
 #include "graph/ops/utf8.h"
 
 namespace upflow::reference {
@@ -71,99 +73,140 @@ Status StringSplit(Call& call) {
   return Ok();
 }
 
-// By Unicode's own mapping of each character, whatever the host's locale or the node's.
-Result<std::string> ChangeCase(std::string_view text, bool to_upper) {
-  const std::unique_ptr<std::remove_pointer_t<locale_t>, void (*)(locale_t)> unicode(
-      newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr), freelocale);
-  if (!unicode) return Unsupported("changing case needs the locale C.UTF-8, which this system lacks");
-  UF_ASSIGN_OR_RETURN(std::u32string codes, ops::DecodeUtf8(text));
-  for (char32_t& code : codes) code = (to_upper ? towupper_l : towlower_l)(code, unicode.get());
-  return ops::EncodeUtf8(codes);
-}
+// Maps single characters as Unicode does, whatever the host's locale.
+class CaseMapper {
+ public:
+  using Alphabet = ops::StringNormalizer::Alphabet;
+  using Change = ops::StringNormalizer::CaseChange;
 
-Status StringNormalizer(Call& call) {
-  UF_ASSIGN_OR_RETURN(const std::string action, call.attributes().String("case_change_action", "NONE"));
-  UF_ASSIGN_OR_RETURN(const bool is_case_sensitive, call.attributes().Flag("is_case_sensitive", false));
-  UF_ASSIGN_OR_RETURN(Strings stop_words, call.attributes().Strings("stopwords"));
-  const auto comparable = [&](const std::string& word) -> Result<std::string> {
-    if (is_case_sensitive || stop_words.empty()) return word;
-    return ChangeCase(word, /*to_upper=*/false);
+  static Result<CaseMapper> For(Alphabet alphabet) {
+    const locale_t locale = newlocale(LC_CTYPE_MASK, alphabet == Alphabet::kAscii ? "C" : "C.UTF-8", nullptr);
+    if (locale == nullptr) return Unsupported("changing case needs the locale C.UTF-8, which this system lacks");
+    return CaseMapper(locale, alphabet);
+  }
+
+  Result<std::string> Apply(Change change, std::string_view text) const {
+    if (change == Change::kNone) return std::string(text);
+    UF_ASSIGN_OR_RETURN(std::u32string codes, ops::DecodeUtf8(text));
+    for (char32_t& code : codes) code = change == Change::kUpper ? ToUpper(code) : ToLower(code);
+    return ops::EncodeUtf8(codes);
+  }
+
+ private:
+  CaseMapper(locale_t locale, Alphabet alphabet)
+      : locale_(locale, freelocale), is_turkic_(alphabet == Alphabet::kTurkic) {}
+
+  char32_t ToUpper(char32_t code) const { return is_turkic_ && code == U'i' ? U'İ' : towupper_l(code, locale_.get()); }
+  char32_t ToLower(char32_t code) const { return is_turkic_ && code == U'I' ? U'ı' : towlower_l(code, locale_.get()); }
+
+  std::shared_ptr<std::remove_pointer_t<locale_t>> locale_;
+  bool is_turkic_;
+};
+
+Result<Run> PrepareStringNormalizer(const Node& node, DType /*input*/) {
+  using enum CaseMapper::Change;
+  UF_ASSIGN_OR_RETURN(const auto op, ops::StringNormalizer::Parse(node));
+  UF_ASSIGN_OR_RETURN(const CaseMapper mapper, CaseMapper::For(op.alphabet));
+  const CaseMapper::Change to_compare = op.is_case_sensitive || op.stop_words.empty() ? kNone : kLower;
+  std::unordered_set<std::string> stop_words;
+  for (const std::string& word : op.stop_words) {
+    UF_ASSIGN_OR_RETURN(std::string key, mapper.Apply(to_compare, word));
+    stop_words.insert(std::move(key));
+  }
+  return [mapper, to_compare, change = op.change, stop_words = std::move(stop_words)](Call& call) -> Status {
+    Strings kept;
+    for (int64_t index = 0; index < call.input(0).count(); ++index) {
+      const std::string_view word = TextAt(call.input(0), index);
+      UF_ASSIGN_OR_RETURN(const std::string key, mapper.Apply(to_compare, word));
+      if (stop_words.contains(key)) continue;
+      UF_ASSIGN_OR_RETURN(kept.emplace_back(), mapper.Apply(change, word));
+    }
+    if (kept.empty()) kept.emplace_back();
+    Extents dims = call.input(0).dims();
+    dims.back() = std::ssize(kept);
+    UF_RETURN_IF_ERROR(call.AllocateOutput(0, dims));
+    for (size_t index = 0; index < kept.size(); ++index) SetText(call, index, std::move(kept[index]));
+    return Ok();
   };
-  for (std::string& word : stop_words) {
-    UF_ASSIGN_OR_RETURN(word, comparable(word));
-  }
-  Strings kept;
-  for (int64_t index = 0; index < call.input(0).count(); ++index) {
-    std::string word(TextAt(call.input(0), index));
-    UF_ASSIGN_OR_RETURN(const std::string key, comparable(word));
-    if (std::ranges::count(stop_words, key) != 0) continue;
-    if (action != "NONE") {
-      UF_ASSIGN_OR_RETURN(word, ChangeCase(word, action == "UPPER"));
-    }
-    kept.push_back(std::move(word));
-  }
-  if (kept.empty()) kept.emplace_back();
-  Extents dims = call.input(0).dims();
-  dims.back() = std::ssize(kept);
-  UF_RETURN_IF_ERROR(call.AllocateOutput(0, dims));
-  for (size_t index = 0; index < kept.size(); ++index) SetText(call, index, std::move(kept[index]));
-  return Ok();
 }
 
-Status RegexFullMatch(Call& call) {
-  UF_ASSIGN_OR_RETURN(const std::string pattern, call.attributes().String("pattern", ""));
-  UF_ASSIGN_OR_RETURN(const ops::Regex regex, ops::Regex::Compile(pattern));
-  for (int64_t index = 0; index < call.input(0).count(); ++index) {
-    UF_ASSIGN_OR_RETURN(const std::u32string text,
-                        ops::DecodeUtf8(TextAt(call.input(0), index)).In("element {}", index));
-    call.output(0).mutable_data<bool>()[index] = regex.MatchesAll(text);
-  }
-  return Ok();
-}
-
-using Vocabulary = std::map<Strings, const ops::TfIdf::Gram*>;
-
-void CountGrams(const ops::TfIdf& op, const Vocabulary& vocabulary, const Strings& items, double* row) {
-  const int64_t size = std::ssize(items);
-  for (int64_t skip = 0; skip <= std::min(op.most_skipped, size); ++skip) {
-    for (int64_t first = 0; first < size; ++first) {
-      Strings gram;
-      for (int64_t at = first; at < size && std::ssize(gram) < op.longest; at += skip + 1) {
-        gram.push_back(items[at]);
-        // A single item is the same whatever is skipped, and counts once.
-        if (std::ssize(gram) < op.shortest || (gram.size() == 1 && skip > 0)) continue;
-        const auto found = vocabulary.find(gram);
-        if (found == vocabulary.end()) continue;
-        double& total = row[found->second->column];
-        if (op.mode == ops::TfIdf::Mode::kWeightIfPresent) total = 0;
-        total += op.mode == ops::TfIdf::Mode::kCount ? 1 : found->second->weight;
+// The n-grams as a trie, whose edges are the positions at which the pool first has their items.
+class TfIdfVectorizer {
+ public:
+  explicit TfIdfVectorizer(ops::TfIdf op) : op_(std::move(op)), items_(op_.pool, KeyIndex::OfEqualKeys::kFirst) {
+    for (int64_t index = 0; index < std::ssize(op_.grams); ++index) {
+      const ops::TfIdf::Gram& gram = op_.grams[index];
+      if (gram.length < op_.shortest || gram.length > op_.longest) continue;
+      int64_t prefix = kRoot;
+      for (int64_t at = gram.first; at < gram.first + gram.length; ++at) {
+        const auto [edge, is_new] = edges_.try_emplace(Edge(prefix, items_.Find(op_.pool, at)), gram_of_prefix_.size());
+        if (is_new) gram_of_prefix_.push_back(kNoGram);
+        prefix = edge->second;
       }
+      if (gram_of_prefix_[prefix] == kNoGram) gram_of_prefix_[prefix] = index;
     }
   }
-}
 
-Strings Keys(const Tensor& tensor, int64_t first, int64_t count) {
-  Strings keys(count);
-  for (int64_t index = 0; index < count; ++index) keys[index] = ops::KeyAt(tensor, first + index);
-  return keys;
-}
-
-Status TfIdfVectorizer(Call& call) {
-  UF_ASSIGN_OR_RETURN(const ops::TfIdf op, ops::TfIdf::Parse(call.attributes()));
-  Vocabulary vocabulary;
-  for (const ops::TfIdf::Gram& gram : op.grams) vocabulary.emplace(Keys(op.pool, gram.first, gram.length), &gram);
-  const int64_t length = call.input(0).dims().back();
-  Doubles result(call.output(0).count());
-  for (int64_t row = 0; row * op.columns < std::ssize(result); ++row) {
-    CountGrams(op, vocabulary, Keys(call.input(0), row * length, length), &result[row * op.columns]);
+  Status operator()(Call& call) const {
+    const Tensor& out = call.output(0);
+    const int64_t width = out.dims().back();
+    FillWithZeros(out);
+    Ints items(call.input(0).dims().back());
+    for (int64_t row = 0; row < out.count() / width; ++row) {
+      for (size_t at = 0; at < items.size(); ++at) items[at] = items_.Find(call.input(0), row * items.size() + at);
+      CountGrams(items, out.mutable_data<float>() + row * width);
+    }
+    return Ok();
   }
-  call.StoreOutput(0, result);
-  return Ok();
+
+ private:
+  static constexpr int64_t kRoot = 0;
+  static constexpr int64_t kNoGram = -1;
+
+  static int64_t Edge(int64_t prefix, int64_t item) { return prefix << 32 | item; }
+
+  void CountGrams(const Ints& items, float* row) const {
+    using enum ops::TfIdf::Mode;
+    std::unordered_map<int64_t, double> totals;  // By column: a row has few of the vocabulary.
+    totals.reserve(items.size());
+    const int64_t size = std::ssize(items);
+    const int64_t most_skipped = op_.longest > 1 ? std::min(op_.most_skipped, size) : 0;
+    for (int64_t skip = 0; skip <= most_skipped; ++skip) {
+      for (int64_t first = 0; first < size; ++first) {
+        int64_t prefix = kRoot;
+        for (int64_t at = first; at < size && items[at] != KeyIndex::kAbsent; at += skip + 1) {
+          const auto edge = edges_.find(Edge(prefix, items[at]));
+          if (edge == edges_.end()) break;
+          prefix = edge->second;
+          // A single item is the same whatever is skipped, and counts once.
+          if (gram_of_prefix_[prefix] == kNoGram || (at == first && skip > 0)) continue;
+          const ops::TfIdf::Gram& gram = op_.grams[gram_of_prefix_[prefix]];
+          double& total = totals[gram.column];
+          if (op_.mode == kWeightIfPresent) total = 0;
+          total += op_.mode == kCount ? 1 : gram.weight;
+        }
+      }
+      CountWork(size * op_.longest);
+    }
+    for (const auto& [column, total] : totals) row[column] = static_cast<float>(total);
+  }
+
+  ops::TfIdf op_;
+  KeyIndex items_;
+  std::unordered_map<int64_t, int64_t> edges_;
+  Ints gram_of_prefix_ = {kNoGram};
+};
+
+Result<Run> PrepareTfIdfVectorizer(const Node& node, DType /*input*/) {
+  UF_ASSIGN_OR_RETURN(ops::TfIdf op, ops::TfIdf::Parse(node));
+  return TfIdfVectorizer(std::move(op));
 }
 
 constexpr KernelDef kKernels[] = {
-    {"StringConcat", StringConcat},     {"StringSplit", StringSplit},         {"StringNormalizer", StringNormalizer},
-    {"RegexFullMatch", RegexFullMatch}, {"TfIdfVectorizer", TfIdfVectorizer},
+    {"StringConcat", StringConcat},
+    {"StringSplit", StringSplit},
+    {"StringNormalizer", PrepareStringNormalizer},
+    {"TfIdfVectorizer", PrepareTfIdfVectorizer},
 };
 
 }  // namespace

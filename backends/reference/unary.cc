@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <cmath>
-#include <random>
 
 #include "backends/reference/arithmetic.h"
 #include "backends/reference/families.h"
@@ -80,30 +79,6 @@ Status IsInf(Call& call) {
                    [&](double x) { return std::isinf(x) && (x < 0 ? negative : positive) ? 1 : 0; });
 }
 
-Status Dropout(Call& call) {
-  const bool training = call.has_input(2) && call.input(2).IntAt(0) != 0;
-  const double ratio = !training ? 0 : call.has_input(1) ? call.input(1).DoubleAt(0) : 0.5;
-  if (std::isnan(ratio) || ratio < 0 || ratio >= 1) {
-    return InvalidArgument("ratio is {}, but must be at least 0 and below 1", ratio);
-  }
-  Doubles values = ToDoubles(call.input(0));
-  Ints mask(values.size(), 1);
-  if (ratio > 0) {
-    UF_ASSIGN_OR_RETURN(const int64_t seed, call.attributes().Int("seed", std::random_device()()));
-    std::mt19937 generator(static_cast<uint32_t>(seed));
-    for (size_t i = 0; i < values.size(); ++i) {
-      // 53 bits from two draws, as NumPy takes them, so that a seed selects the mask that ONNX's own evaluator does.
-      const uint64_t high = generator() >> 5;
-      const uint64_t low = generator() >> 6;
-      mask[i] = std::ldexp(static_cast<double>(high << 26 | low), -53) >= ratio ? 1 : 0;
-      values[i] *= static_cast<double>(mask[i]) / (1 - ratio);
-    }
-  }
-  call.StoreOutput(0, values);
-  call.StoreOutput(1, mask);
-  return Ok();
-}
-
 constexpr KernelDef kKernels[] = {
     {"Abs", Exact<std::fabs, Magnitude>},
     {"Acos", Real<std::acos>},
@@ -117,7 +92,6 @@ constexpr KernelDef kKernels[] = {
     {"Celu", Activate<Celu>},
     {"Cos", Real<std::cos>},
     {"Cosh", Real<std::cosh>},
-    {"Dropout", Dropout},
     {"Elu", Activate<Elu>},
     {"Erf", Real<std::erf>},
     {"Exp", Real<std::exp>},

@@ -1,8 +1,5 @@
 #include "graph/ops/attribute_tensor.h"
 
-#include <bit>
-#include <cmath>
-
 #include "graph/ops/rule.h"
 
 namespace upflow::ops {
@@ -25,9 +22,20 @@ struct ToTensor {
   Tensor operator()(const std::shared_ptr<const Graph>& /*body*/) const { return (*this)(std::vector<int64_t>()); }
 };
 
+struct ToSummary {
+  ListSummary operator()(const std::vector<int64_t>& list) const { return {DType::kInt64, std::ssize(list)}; }
+  ListSummary operator()(const std::vector<float>& list) const { return {DType::kFloat32, std::ssize(list)}; }
+  ListSummary operator()(const std::vector<std::string>& list) const { return {DType::kString, std::ssize(list)}; }
+  ListSummary operator()(int64_t /*one*/) const { return {DType::kInt64, 1}; }
+  ListSummary operator()(float /*one*/) const { return {DType::kFloat32, 1}; }
+  ListSummary operator()(const std::string& /*one*/) const { return {DType::kString, 1}; }
+  ListSummary operator()(const Tensor& tensor) const { return {tensor.dtype(), tensor.count()}; }
+  ListSummary operator()(const std::shared_ptr<const Graph>& /*body*/) const { return {}; }
+};
+
 }  // namespace
 
-Tensor AttributeTensor(const Attributes& attributes, std::initializer_list<std::string_view> names) {
+Tensor AttributeTensor(const Attributes& attributes, AttributeNames names) {
   for (const std::string_view name : names) {
     const Attribute* attribute = attributes.Find(name);
     if (attribute == nullptr) continue;
@@ -36,8 +44,7 @@ Tensor AttributeTensor(const Attributes& attributes, std::initializer_list<std::
   return {DType::kUndefined, {0}, nullptr};
 }
 
-Result<std::vector<double>> AttributeNumbers(const Attributes& attributes,
-                                             std::initializer_list<std::string_view> names) {
+Result<std::vector<double>> AttributeNumbers(const Attributes& attributes, AttributeNames names) {
   const Tensor tensor = AttributeTensor(attributes, names);
   if (tensor.count() != 0 && !Contains(kReals, tensor.dtype())) {
     return InvalidModel("attribute \"{}\" holds {}, but must hold real numbers", *names.begin(), tensor.dtype());
@@ -47,11 +54,13 @@ Result<std::vector<double>> AttributeNumbers(const Attributes& attributes,
   return numbers;
 }
 
-std::string KeyAt(const Tensor& tensor, int64_t index) {
-  if (tensor.dtype() == DType::kString) return std::string(tensor.data<StringRef>()[index].view());
-  if (!IsFloat(tensor.dtype())) return std::to_string(tensor.IntAt(index));
-  const double value = tensor.DoubleAt(index) + 0.0;  // Adding zero turns -0 into 0.
-  return std::isnan(value) ? "NaN" : std::to_string(std::bit_cast<uint64_t>(value));
+ListSummary SummariseAttribute(const Attributes& attributes, AttributeNames names) {
+  for (const std::string_view name : names) {
+    const Attribute* attribute = attributes.Find(name);
+    if (attribute == nullptr) continue;
+    if (const ListSummary summary = std::visit(ToSummary(), *attribute); summary.count != 0) return summary;
+  }
+  return {};
 }
 
 }  // namespace upflow::ops

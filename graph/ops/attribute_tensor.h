@@ -13,13 +13,19 @@
 
 namespace upflow::ops {
 
-// The first of the attributes that holds anything, as a tensor of rank 1. Empty, with no type, if none does.
-Tensor AttributeTensor(const Attributes& attributes, std::initializer_list<std::string_view> names);
-// The same for real numbers.
-Result<std::vector<double>> AttributeNumbers(const Attributes& attributes,
-                                             std::initializer_list<std::string_view> names);
+using AttributeNames = std::initializer_list<std::string_view>;
 
-// An element as a key to look up: equal for equal strings, equal integers and equal floats, and for all NaNs.
-std::string KeyAt(const Tensor& tensor, int64_t index);
+// The first of the attributes that holds anything, as a tensor of rank 1. Empty, with no type, if none does.
+Tensor AttributeTensor(const Attributes& attributes, AttributeNames names);
+// The same for real numbers.
+Result<std::vector<double>> AttributeNumbers(const Attributes& attributes, AttributeNames names);
+
+// What AttributeTensor() would give, in constant time. Shape rules run for each new shape, so they read only this much
+// of a table.
+struct ListSummary {
+  DType dtype = DType::kUndefined;
+  int64_t count = 0;
+};
+ListSummary SummariseAttribute(const Attributes& attributes, AttributeNames names);
 
 }  // namespace upflow::ops

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <utility>
 
 #include "graph/ops/attribute_tensor.h"
 #include "graph/ops/ml.h"
@@ -39,7 +40,7 @@ Status ReadTests(const Attributes& attributes, const std::string& thresholds_nam
     UF_ASSIGN_OR_RETURN(branch.feature, IndexBelow(features[index], INT32_MAX, "a feature"));
     branch.threshold = thresholds[index];
     branch.true_if_missing = missing[index] != 0;
-    forest.features = std::max(forest.features, branch.feature + 1);
+    forest.features = std::max<int64_t>(forest.features, branch.feature + 1);
   }
   return Ok();
 }
@@ -84,10 +85,20 @@ Status ReadNumberedNodes(const Attributes& attributes, const std::string& vote_p
   UF_ASSIGN_OR_RETURN(const Doubles vote_trees, Column(attributes, vote_prefix + "_treeids", targets.size()));
   UF_ASSIGN_OR_RETURN(const Doubles vote_nodes, Column(attributes, vote_prefix + "_nodeids", targets.size()));
   UF_ASSIGN_OR_RETURN(const Doubles weights, Column(attributes, vote_prefix + "_weights", targets.size()));
+  std::vector<std::pair<int64_t, size_t>> entries_by_leaf(targets.size());
   for (size_t index = 0; index < targets.size(); ++index) {
+    UF_RETURN_IF_ERROR(IndexBelow(targets[index], forest.targets, "a leaf's target").status());
     UF_ASSIGN_OR_RETURN(const int64_t leaf, find(vote_trees[index], vote_nodes[index]));
-    UF_ASSIGN_OR_RETURN(const int64_t target, IndexBelow(targets[index], forest.targets, "a leaf's target"));
-    forest.branches[leaf].votes.push_back({target, weights[index]});
+    entries_by_leaf[index] = {leaf, index};
+  }
+  std::ranges::sort(entries_by_leaf);
+  for (const auto& [position, entry] : entries_by_leaf) {
+    Forest::Branch& leaf = forest.branches[position];
+    // With one target ONNX Runtime reads only a leaf's first entry, and skl2onnx relies on that: its `decision_leaf`
+    // lists a leaf once for each class.
+    if (forest.targets == 1 && leaf.count == 1) continue;
+    if (leaf.count++ == 0) leaf.first = forest.votes.size();
+    forest.votes.push_back({targets[entry], weights[entry]});
   }
   return ReadTests(attributes, "nodes_values", forest);
 }
@@ -108,7 +119,10 @@ Status ReadIndexedNodes(const Attributes& attributes, Forest& forest) {
     if (branch.test != Forest::Test::kMember) continue;
     // A NaN ends each set.
     const auto end = std::find_if(member, members.end(), [](double value) { return std::isnan(value); });
-    branch.members.assign(member, end);
+    branch.first = forest.members.size();
+    branch.count = end - member;
+    forest.members.insert(forest.members.end(), member, end);
+    std::sort(forest.members.begin() + branch.first, forest.members.end());
     member = end == members.end() ? end : end + 1;
   }
   UF_RETURN_IF_ERROR(ReadTests(attributes, "nodes_splits", forest));
@@ -125,7 +139,8 @@ Status ReadIndexedNodes(const Attributes& attributes, Forest& forest) {
   }
   for (size_t index = 0; index < targets.size(); ++index) {
     UF_ASSIGN_OR_RETURN(const int64_t target, IndexBelow(targets[index], forest.targets, "a leaf's target"));
-    forest.branches.emplace_back().votes.push_back({target, weights[index]});
+    forest.branches.push_back({.first = static_cast<int32_t>(index), .count = 1});
+    forest.votes.push_back({target, weights[index]});
   }
   UF_ASSIGN_OR_RETURN(forest.roots, attributes.Ints("tree_roots"));
   for (const int64_t root : forest.roots) UF_RETURN_IF_ERROR(IndexBelow(root, modes.size(), "a root").status());
@@ -155,23 +170,30 @@ Status RequireNoCycle(const std::vector<Forest::Branch>& branches) {
 
 }  // namespace
 
+Result<int64_t> Forest::CountTargets(const Node& node) {
+  if (node.op == "TreeEnsembleClassifier") {
+    UF_ASSIGN_OR_RETURN(const ListSummary labels, SummariseClassLabels(node.attributes));
+    return labels.count;
+  }
+  UF_ASSIGN_OR_RETURN(const int64_t targets, node.attributes.Int("n_targets"));
+  if (targets < 1) return InvalidModel("n_targets is {}, but must be positive", targets);
+  return targets;
+}
+
 Result<Forest> Forest::Parse(const Node& node) {
   const Attributes& attributes = node.attributes;
   Forest forest{.targets = 0, .features = 0, .aggregate = Aggregate::kSum};
+  UF_ASSIGN_OR_RETURN(forest.targets, CountTargets(node));
   const bool classifies = node.op == "TreeEnsembleClassifier";
   if (classifies) {
-    UF_ASSIGN_OR_RETURN(const Tensor labels, ClassLabels(attributes));
-    forest.targets = labels.count();
     UF_RETURN_IF_ERROR(ReadNumberedNodes(attributes, "class", forest));
   } else if (node.op == "TreeEnsembleRegressor") {
-    UF_ASSIGN_OR_RETURN(forest.targets, attributes.Int("n_targets"));
     UF_ASSIGN_OR_RETURN(const size_t name,
                         ChoiceAttribute(attributes, "aggregate_function", {"SUM", "AVERAGE", "MIN", "MAX"}));
     constexpr Aggregate kByName[] = {Aggregate::kSum, Aggregate::kAverage, Aggregate::kMin, Aggregate::kMax};
     forest.aggregate = kByName[name];
     UF_RETURN_IF_ERROR(ReadNumberedNodes(attributes, "target", forest));
   } else {
-    UF_ASSIGN_OR_RETURN(forest.targets, attributes.Int("n_targets"));
     UF_ASSIGN_OR_RETURN(const int64_t number, attributes.Int("aggregate_function", 1));
     UF_RETURN_IF_ERROR(IndexBelow(number, 4, "aggregate_function").status());
     forest.aggregate = static_cast<Aggregate>(number);

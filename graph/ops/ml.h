@@ -1,6 +1,7 @@
 #pragma once
 
 // The operators of classical machine learning. Models read rows of features, [N, F], or one such row, [F].
+// Their tables are large, so a kernel parses and checks them once, and shape rules read only their sizes.
 
 #include <cstddef>
 #include <cstdint>
@@ -10,6 +11,7 @@
 
 #include "graph/base/status.h"
 #include "graph/ir/graph.h"
+#include "graph/ops/attribute_tensor.h"
 
 namespace upflow::ops {
 
@@ -21,6 +23,7 @@ Result<PostTransform> ParsePostTransform(const Node& node);
 
 // A classifier's labels: int64 or strings.
 Result<Tensor> ClassLabels(const Attributes& attributes);
+Result<ListSummary> SummariseClassLabels(const Attributes& attributes);
 
 // LinearClassifier and LinearRegressor.
 struct LinearModel {
@@ -48,16 +51,48 @@ struct SupportVectorMachine {
   std::vector<double> rho;            // One for each pair of classes.
   std::vector<double> platt_a;        // The same, or empty if the model gives no probabilities.
   std::vector<double> platt_b;
+  bool gives_sign;  // A regressor that only says on which side a row lies.
 
   static Result<SupportVectorMachine> Parse(const Node& node);
   int64_t pairs() const { return classes * (classes - 1) / 2; }
+};
+
+// com.microsoft's CDist: the distance from each row of one matrix to each row of another.
+struct PairwiseDistances {
+  bool squared;
+
+  static Result<PairwiseDistances> Parse(const Node& node);
+};
+
+// Each list has one number for all features, or one for each.
+struct Scaler {
+  std::vector<double> offsets;
+  std::vector<double> scales;
+
+  static Result<Scaler> Parse(const Node& node);
+};
+
+struct Imputer {
+  Tensor imputed;  // One for all features, or one for each.
+  float missing_float;
+  int64_t missing_int;
+
+  static Result<Imputer> Parse(const Node& node, DType input);
+};
+
+struct OneHotEncoder {
+  Tensor categories;
+  bool allows_unknown;
+
+  static Result<OneHotEncoder> Parse(const Node& node, DType input);
 };
 
 // LabelEncoder and CategoryMapper.
 struct LabelMap {
   Tensor keys;
   Tensor values;
-  Tensor fallback;  // One element.
+  Tensor fallback;      // One element.
+  bool first_key_wins;  // Of equal ones, as in ONNX Runtime.
 
   static Result<LabelMap> Parse(const Node& node, DType input);
 };

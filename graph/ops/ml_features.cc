@@ -12,28 +12,32 @@ namespace {
 
 constexpr DTypeSet kLabels = kNumbers | DTypes(DType::kString);
 
+std::string_view ImputedName(DType input) { return IsFloat(input) ? "imputed_value_floats" : "imputed_value_int64s"; }
+std::string_view CategoriesName(DType input) { return input == DType::kString ? "cats_strings" : "cats_int64s"; }
+
+// The others translate either way between strings and numbers.
+bool ListsKeysAndValues(const Node& node) { return node.op == "LabelEncoder" && node.opset >= 2; }
+
 // A list with one number for all features, or one for each.
-Status RequirePerFeature(const InferContext& context, std::initializer_list<std::string_view> names) {
+Status RequirePerFeature(const InferContext& context, std::string_view name) {
   UF_RETURN_IF_ERROR(RequireDType(context, 0, kNumbers));
   UF_RETURN_IF_ERROR(RequireRank(context, 0, 1, kAnyRank));
-  UF_ASSIGN_OR_RETURN(const std::vector<double> numbers, AttributeNumbers(context.attributes(), names));
-  if (numbers.empty()) return InvalidModel("attribute \"{}\" is missing", *names.begin());
-  if (numbers.size() == 1 || !context.input(0).shape) return Ok();
+  const auto [dtype, count] = SummariseAttribute(context.attributes(), {name});
+  if (!Contains(kReals, dtype)) return InvalidModel("attribute \"{}\" must list real numbers", name);
+  if (count == 1 || !context.input(0).shape) return Ok();
   return context
-      .Unify(context.input(0).shape->back(), std::ssize(numbers),
-             fmt::format("the features and the entries of \"{}\"", *names.begin()))
+      .Unify(context.input(0).shape->back(), count, fmt::format("the features and the entries of \"{}\"", name))
       .status();
 }
 
 Result<Types> InferScaler(const InferContext& context) {
-  UF_RETURN_IF_ERROR(RequirePerFeature(context, {"offset"}));
-  UF_RETURN_IF_ERROR(RequirePerFeature(context, {"scale"}));
+  UF_RETURN_IF_ERROR(RequirePerFeature(context, "offset"));
+  UF_RETURN_IF_ERROR(RequirePerFeature(context, "scale"));
   return Single(DType::kFloat32, context.input(0).shape);
 }
 
 Result<Types> InferImputer(const InferContext& context) {
-  UF_RETURN_IF_ERROR(
-      RequirePerFeature(context, {IsFloat(context.input(0).dtype) ? "imputed_value_floats" : "imputed_value_int64s"}));
+  UF_RETURN_IF_ERROR(RequirePerFeature(context, ImputedName(context.input(0).dtype)));
   return LikeInput(context);
 }
 
@@ -52,19 +56,25 @@ Result<Types> InferBinarizer(const InferContext& context) {
 Result<Types> InferOneHotEncoder(const InferContext& context) {
   UF_RETURN_IF_ERROR(RequireDType(context, 0, kLabels));
   const bool takes_strings = context.input(0).dtype == DType::kString;
-  const std::string_view name = takes_strings ? "cats_strings" : "cats_int64s";
-  const Tensor categories = AttributeTensor(context.attributes(), {name});
-  if (categories.dtype() != (takes_strings ? DType::kString : DType::kInt64)) {
+  const std::string_view name = CategoriesName(context.input(0).dtype);
+  const ListSummary categories = SummariseAttribute(context.attributes(), {name});
+  if (categories.dtype != (takes_strings ? DType::kString : DType::kInt64)) {
     return InvalidModel("input 0 is {}, so \"{}\" must list the categories", context.input(0), name);
   }
   std::optional<Shape> shape = context.input(0).shape;
-  if (shape) shape->emplace_back(categories.count());
+  if (shape) shape->emplace_back(categories.count);
   return Single(DType::kFloat32, std::move(shape));
 }
 
 Result<Types> InferLabelMap(const InferContext& context) {
-  UF_ASSIGN_OR_RETURN(const LabelMap map, LabelMap::Parse(context.node, context.input(0).dtype));
-  return Single(map.values.dtype(), context.input(0).shape);
+  const Type& input = context.input(0);
+  if (!ListsKeysAndValues(context.node)) {
+    return Single(input.dtype == DType::kString ? DType::kInt64 : DType::kString, input.shape);
+  }
+  const ListSummary values =
+      SummariseAttribute(context.attributes(), {"values_tensor", "values_strings", "values_int64s", "values_floats"});
+  if (!Contains(kLabels, values.dtype)) return InvalidModel("it must list its values, as numbers or strings");
+  return Single(values.dtype, input.shape);
 }
 
 Result<Types> InferArrayFeatureExtractor(const InferContext& context) {
@@ -134,19 +144,41 @@ constexpr OpDef kOps[] = {
 
 }  // namespace
 
+Result<Scaler> Scaler::Parse(const Node& node) {
+  Scaler op;
+  UF_ASSIGN_OR_RETURN(op.offsets, AttributeNumbers(node.attributes, {"offset"}));
+  UF_ASSIGN_OR_RETURN(op.scales, AttributeNumbers(node.attributes, {"scale"}));
+  return op;
+}
+
+Result<Imputer> Imputer::Parse(const Node& node, DType input) {
+  Imputer op{.imputed = AttributeTensor(node.attributes, {ImputedName(input)})};
+  UF_ASSIGN_OR_RETURN(op.missing_float, node.attributes.Float("replaced_value_float", 0.0F));
+  UF_ASSIGN_OR_RETURN(op.missing_int, node.attributes.Int("replaced_value_int64", 0));
+  return op;
+}
+
+Result<OneHotEncoder> OneHotEncoder::Parse(const Node& node, DType input) {
+  UF_ASSIGN_OR_RETURN(const bool allows_unknown, node.attributes.Flag("zeros", true));
+  return OneHotEncoder{AttributeTensor(node.attributes, {CategoriesName(input)}), allows_unknown};
+}
+
 Result<LabelMap> LabelMap::Parse(const Node& node, DType input) {
   const Attributes& attributes = node.attributes;
-  LabelMap map;
-  if (node.op == "LabelEncoder" && node.opset >= 2) {
+  LabelMap map{.first_key_wins = ListsKeysAndValues(node)};
+  if (ListsKeysAndValues(node)) {
     map.keys = AttributeTensor(attributes, {"keys_tensor", "keys_strings", "keys_int64s", "keys_floats"});
     map.values = AttributeTensor(attributes, {"values_tensor", "values_strings", "values_int64s", "values_floats"});
   } else {
-    // These translate either way between strings and numbers, which LabelEncoder takes to be their positions.
+    // The first LabelEncoder numbers its strings by their positions.
     map.keys = AttributeTensor(attributes, {"cats_strings", "classes_strings"});
     std::vector<int64_t> positions(map.keys.count());
     std::iota(positions.begin(), positions.end(), 0);
     map.values = node.op == "LabelEncoder" ? Tensor::FromInts(DType::kInt64, map.keys.dims(), positions)
                                            : AttributeTensor(attributes, {"cats_int64s"});
+    if (map.keys.dtype() != DType::kString || map.values.dtype() != DType::kInt64) {
+      return InvalidModel("it must list its labels, as strings, and their numbers, as integers");
+    }
     if (input != DType::kString) std::swap(map.keys, map.values);
   }
   if (map.keys.count() != map.values.count() || !Contains(kLabels, map.keys.dtype()) ||

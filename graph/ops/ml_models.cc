@@ -11,48 +11,53 @@ namespace upflow::ops {
 namespace {
 
 // A regressor gives scores, and a classifier labels before them.
-Result<Types> Predictions(const InferContext& context, int64_t features, bool allows_more, int64_t scores) {
-  UF_RETURN_IF_ERROR(ParsePostTransform(context.node).status());
+Result<Types> Predictions(const InferContext& context, int64_t scores) {
   UF_RETURN_IF_ERROR(RequireDType(context, 0, kNumbers));
   UF_RETURN_IF_ERROR(RequireRank(context, 0, 1, 2));
   const Type& data = context.input(0);
-  if (data.shape && data.shape->back().is_static()) {
-    if (const int64_t found = data.shape->back().value(); found < features || (found > features && !allows_more)) {
-      return InvalidModel("input 0 is {}, but the model reads {} features", data, features);
-    }
-  }
   const Dim rows = !data.shape ? context.new_symbol() : data.rank() == 2 ? data[0] : 1;
   Types types = Single(context.node.op == "TreeEnsemble" ? data.dtype : DType::kFloat32, Shape{rows, scores});
   if (context.node.op.ends_with("Classifier")) {
-    UF_ASSIGN_OR_RETURN(const Tensor labels, ClassLabels(context.attributes()));
-    types.insert(types.begin(), {labels.dtype(), Shape{rows}});
+    UF_ASSIGN_OR_RETURN(const ListSummary labels, SummariseClassLabels(context.attributes()));
+    types.insert(types.begin(), {labels.dtype, Shape{rows}});
   }
   return types;
 }
 
 Result<Types> InferForest(const InferContext& context) {
-  UF_ASSIGN_OR_RETURN(const Forest forest, Forest::Parse(context.node));
-  return Predictions(context, forest.features, /*allows_more=*/true, forest.targets);
+  UF_ASSIGN_OR_RETURN(const int64_t targets, Forest::CountTargets(context.node));
+  return Predictions(context, targets);
 }
 
-Result<Types> InferLinear(const InferContext& context) {
-  UF_ASSIGN_OR_RETURN(const LinearModel model, LinearModel::Parse(context.node));
-  int64_t scores = std::ssize(model.intercepts);
-  if (context.node.op == "LinearClassifier") {
-    UF_ASSIGN_OR_RETURN(const Tensor labels, ClassLabels(context.attributes()));
-    const bool is_one_margin = labels.count() == 2 && scores == 1;
-    if (labels.count() != scores && !is_one_margin) {
-      return InvalidModel("it has {} intercepts for {} classes", scores, labels.count());
-    }
-    scores = labels.count();
-  }
-  return Predictions(context, model.features(), /*allows_more=*/false, scores);
+Result<Types> InferLinearRegressor(const InferContext& context) {
+  UF_ASSIGN_OR_RETURN(const int64_t targets, context.attributes().Int("targets", 1));
+  return Predictions(context, targets);
 }
 
-Result<Types> InferSvm(const InferContext& context) {
-  UF_ASSIGN_OR_RETURN(const SupportVectorMachine svm, SupportVectorMachine::Parse(context.node));
-  const bool scores_pairs = svm.vector_count != 0 && svm.platt_a.empty() && svm.classes > 2;
-  return Predictions(context, svm.features, /*allows_more=*/false, scores_pairs ? svm.pairs() : svm.classes);
+Result<Types> InferLinearClassifier(const InferContext& context) {
+  UF_ASSIGN_OR_RETURN(const ListSummary labels, SummariseClassLabels(context.attributes()));
+  return Predictions(context, labels.count);
+}
+
+Result<Types> InferSvmRegressor(const InferContext& context) { return Predictions(context, 1); }
+
+Result<Types> InferSvmClassifier(const InferContext& context) {
+  UF_ASSIGN_OR_RETURN(const ListSummary labels, SummariseClassLabels(context.attributes()));
+  UF_ASSIGN_OR_RETURN(const std::vector<int64_t> counts, context.attributes().Ints("vectors_per_class"));
+  const bool scores_pairs = std::ranges::any_of(counts, [](int64_t count) { return count != 0; }) &&
+                            SummariseAttribute(context.attributes(), {"prob_a"}).count == 0 && labels.count > 2;
+  return Predictions(context, scores_pairs ? labels.count * (labels.count - 1) / 2 : labels.count);
+}
+
+Result<Types> InferPairwiseDistances(const InferContext& context) {
+  UF_RETURN_IF_ERROR(PairwiseDistances::Parse(context.node).status());
+  UF_RETURN_IF_ERROR(RequireAllSameDType(context, kFloats));
+  for (const size_t input : {0, 1}) UF_RETURN_IF_ERROR(RequireRank(context, input, 2));
+  const Type& from = context.input(0);
+  const Type& to = context.input(1);
+  if (!AllRanked(context)) return Single(from.dtype, UnknownShape(context, 2));
+  UF_RETURN_IF_ERROR(context.Unify(from[1], to[1], "the features of the two inputs").status());
+  return Single(from.dtype, Shape{from[0], to[0]});
 }
 
 Status RequireCount(std::string_view name, size_t found, int64_t needed) {
@@ -65,6 +70,7 @@ Status ReadSupport(const Node& node, SupportVectorMachine& svm) {
   svm.classes = 1;
   if (node.op == "SVMRegressor") {
     UF_ASSIGN_OR_RETURN(svm.vector_count, node.attributes.Int("n_supports", 0));
+    UF_ASSIGN_OR_RETURN(svm.gives_sign, node.attributes.Flag("one_class", false));
     return Ok();
   }
   UF_ASSIGN_OR_RETURN(const Tensor labels, ClassLabels(node.attributes));
@@ -84,10 +90,11 @@ constexpr OpDef kOps[] = {
     {.name = "TreeEnsemble", .domain = kMlDomain, .since_opset = 5, .infer = InferForest},
     {.name = "TreeEnsembleClassifier", .domain = kMlDomain, .max_outputs = 2, .infer = InferForest},
     {.name = "TreeEnsembleRegressor", .domain = kMlDomain, .infer = InferForest},
-    {.name = "LinearClassifier", .domain = kMlDomain, .max_outputs = 2, .infer = InferLinear},
-    {.name = "LinearRegressor", .domain = kMlDomain, .infer = InferLinear},
-    {.name = "SVMClassifier", .domain = kMlDomain, .max_outputs = 2, .infer = InferSvm},
-    {.name = "SVMRegressor", .domain = kMlDomain, .infer = InferSvm},
+    {.name = "LinearClassifier", .domain = kMlDomain, .max_outputs = 2, .infer = InferLinearClassifier},
+    {.name = "LinearRegressor", .domain = kMlDomain, .infer = InferLinearRegressor},
+    {.name = "SVMClassifier", .domain = kMlDomain, .max_outputs = 2, .infer = InferSvmClassifier},
+    {.name = "SVMRegressor", .domain = kMlDomain, .infer = InferSvmRegressor},
+    {.name = "CDist", .domain = "com.microsoft", .min_inputs = 2, .max_inputs = 2, .infer = InferPairwiseDistances},
 };
 
 }  // namespace
@@ -103,10 +110,21 @@ Result<PostTransform> ParsePostTransform(const Node& node) {
   return static_cast<PostTransform>(number);
 }
 
-Result<Tensor> ClassLabels(const Attributes& attributes) {
-  Tensor labels = AttributeTensor(attributes, {"classlabels_strings", "classlabels_int64s", "classlabels_ints"});
-  if (labels.dtype() == DType::kString || labels.dtype() == DType::kInt64) return labels;
+Result<ListSummary> SummariseClassLabels(const Attributes& attributes) {
+  ListSummary labels =
+      SummariseAttribute(attributes, {"classlabels_strings", "classlabels_int64s", "classlabels_ints"});
+  if (labels.dtype == DType::kString || labels.dtype == DType::kInt64) return labels;
   return InvalidModel("it must list its class labels, as integers or strings");
+}
+
+Result<Tensor> ClassLabels(const Attributes& attributes) {
+  UF_RETURN_IF_ERROR(SummariseClassLabels(attributes).status());
+  return AttributeTensor(attributes, {"classlabels_strings", "classlabels_int64s", "classlabels_ints"});
+}
+
+Result<PairwiseDistances> PairwiseDistances::Parse(const Node& node) {
+  UF_ASSIGN_OR_RETURN(const size_t metric, ChoiceAttribute(node.attributes, "metric", {"sqeuclidean", "euclidean"}));
+  return PairwiseDistances{.squared = metric == 0};
 }
 
 Result<LinearModel> LinearModel::Parse(const Node& node) {
@@ -116,9 +134,13 @@ Result<LinearModel> LinearModel::Parse(const Node& node) {
   int64_t scores = std::ssize(model.intercepts);
   if (node.op == "LinearRegressor") {
     UF_ASSIGN_OR_RETURN(scores, node.attributes.Int("targets", 1));
-  } else if (scores == 0) {
-    UF_ASSIGN_OR_RETURN(const Tensor labels, ClassLabels(node.attributes));
-    scores = labels.count();
+  } else {
+    UF_ASSIGN_OR_RETURN(const ListSummary labels, SummariseClassLabels(node.attributes));
+    if (scores == 0) scores = labels.count;
+    const bool is_one_margin = labels.count == 2 && scores == 1;
+    if (labels.count != scores && !is_one_margin) {
+      return InvalidModel("it has {} intercepts for {} classes", scores, labels.count);
+    }
   }
   if (scores < 1 || model.coefficients.empty() || model.coefficients.size() % scores != 0) {
     return InvalidModel("it has {} coefficients, but needs a row of them for each of {} scores",

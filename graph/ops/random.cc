@@ -1,3 +1,7 @@
+#include "graph/ops/random.h"
+
+#include <bit>
+
 #include "graph/ops/families.h"
 #include "graph/ops/rule.h"
 
@@ -5,9 +9,7 @@ namespace upflow::ops {
 namespace {
 
 Result<Types> Drawn(const InferContext& context, DType by_default, DTypeSet allowed, std::optional<Shape> shape) {
-  for (const std::string_view name : {"seed", "mean", "scale", "low", "high"}) {
-    UF_RETURN_IF_ERROR(context.attributes().Float(name, 0.0F).status());
-  }
+  UF_RETURN_IF_ERROR(Random::Parse(context.node).status());
   UF_ASSIGN_OR_RETURN(const DType dtype, DTypeAttribute(context.attributes(), "dtype", by_default));
   if (!Contains(allowed, dtype)) return InvalidModel("it cannot draw {}: set \"dtype\" to another type", dtype);
   return Single(dtype, std::move(shape));
@@ -46,6 +48,23 @@ constexpr OpDef kOps[] = {
 };
 
 }  // namespace
+
+Result<Random> Random::Parse(const Node& node) {
+  const Attributes& attributes = node.attributes;
+  Random op{};
+  if (attributes.Has("seed") && node.op == "Dropout") {
+    UF_ASSIGN_OR_RETURN(const int64_t seed, attributes.Int("seed"));
+    op.seed = static_cast<uint32_t>(seed);
+  } else if (attributes.Has("seed")) {
+    UF_ASSIGN_OR_RETURN(const float seed, attributes.Float("seed"));
+    op.seed = std::bit_cast<uint32_t>(seed);
+  }
+  UF_ASSIGN_OR_RETURN(op.mean, attributes.Float("mean", 0.0F));
+  UF_ASSIGN_OR_RETURN(op.scale, attributes.Float("scale", 1.0F));
+  UF_ASSIGN_OR_RETURN(op.low, attributes.Float("low", 0.0F));
+  UF_ASSIGN_OR_RETURN(op.high, attributes.Float("high", 1.0F));
+  return op;
+}
 
 std::span<const OpDef> RandomOps() { return kOps; }
 

@@ -4,7 +4,6 @@
 
 #include "graph/ops/attribute_tensor.h"
 #include "graph/ops/families.h"
-#include "graph/ops/regex.h"
 #include "graph/ops/rule.h"
 
 namespace upflow::ops {
@@ -29,7 +28,6 @@ Result<Types> InferStringSplit(const InferContext& context) {
 Result<Types> InferStringNormalizer(const InferContext& context) {
   UF_RETURN_IF_ERROR(RequireDType(context, 0, kStrings));
   UF_RETURN_IF_ERROR(RequireRank(context, 0, 1, 2));
-  UF_RETURN_IF_ERROR(ChoiceAttribute(context.attributes(), "case_change_action", {"NONE", "LOWER", "UPPER"}).status());
   std::optional<Shape> shape = context.input(0).shape;
   if (shape) {
     if (shape->size() == 2) UF_RETURN_IF_ERROR(RequireShape(context, 0, {1, shape->back()}));
@@ -40,17 +38,35 @@ Result<Types> InferStringNormalizer(const InferContext& context) {
 
 Result<Types> InferRegexFullMatch(const InferContext& context) {
   UF_RETURN_IF_ERROR(RequireDType(context, 0, kStrings));
-  UF_ASSIGN_OR_RETURN(const std::string pattern, context.attributes().String("pattern", ""));
-  UF_RETURN_IF_ERROR(Regex::Compile(pattern).status());
   return Single(DType::kBool, context.input(0).shape);
 }
 
-Result<Types> InferTfIdf(const InferContext& context) {
-  UF_ASSIGN_OR_RETURN(const TfIdf op, TfIdf::Parse(context.attributes()));
-  UF_RETURN_IF_ERROR(RequireDType(context, 0, op.pool.dtype() == DType::kString ? kStrings : kIndices));
+Result<Types> InferTokenizer(const InferContext& context) {
+  UF_RETURN_IF_ERROR(RequireDType(context, 0, kStrings));
   UF_RETURN_IF_ERROR(RequireRank(context, 0, 1, 2));
+  std::optional<Shape> tokens = context.input(0).shape;
+  if (tokens) tokens->push_back(context.new_symbol());
+  return Single(DType::kString, std::move(tokens));
+}
+
+// One pass with no copy, which costs about as much as clearing one row of the result.
+Result<int64_t> CountColumns(const Attributes& attributes) {
+  const auto* columns = std::get_if<std::vector<int64_t>>(attributes.Find("ngram_indexes"));
+  if (columns == nullptr || columns->empty()) return InvalidModel("ngram_indexes must list integers");
+  uint64_t highest = 0;  // Unsigned, so that a negative index is too high.
+  for (const uint64_t column : *columns) highest = std::max(highest, column);
+  if (highest > INT32_MAX) return InvalidModel("an n-gram cannot have index {}", static_cast<int64_t>(highest));
+  return highest + 1;
+}
+
+Result<Types> InferTfIdf(const InferContext& context) {
+  const DType pool = SummariseAttribute(context.attributes(), {"pool_strings", "pool_int64s"}).dtype;
+  if (!Contains(kStrings | kIndices, pool)) return InvalidModel("it needs pool_strings or pool_int64s");
+  UF_RETURN_IF_ERROR(RequireDType(context, 0, pool == DType::kString ? kStrings : kIndices));
+  UF_RETURN_IF_ERROR(RequireRank(context, 0, 1, 2));
+  UF_ASSIGN_OR_RETURN(const int64_t columns, CountColumns(context.attributes()));
   std::optional<Shape> shape = context.input(0).shape;
-  if (shape) shape->back() = op.columns;
+  if (shape) shape->back() = columns;
   return Single(DType::kFloat32, std::move(shape));
 }
 
@@ -73,13 +89,17 @@ Status ReadGrams(const Attributes& attributes, TfIdf& op) {
                         columns.size(), weights.size());
   }
   for (size_t index = 0; index < columns.size(); ++index) {
-    if (columns[index] < 0 || columns[index] > INT32_MAX)
-      return InvalidModel("an n-gram cannot have index {}", columns[index]);
     op.grams[index].column = columns[index];
     op.grams[index].weight = weights[index];
-    op.columns = std::max(op.columns, columns[index] + 1);
   }
   return Ok();
+}
+
+StringNormalizer::Alphabet AlphabetOf(std::string_view locale) {
+  using enum StringNormalizer::Alphabet;
+  if (locale == "C" || locale == "POSIX") return kAscii;
+  const std::string_view language = locale.substr(0, locale.find_first_of("_-."));
+  return language == "tr" || language == "az" ? kTurkic : kUnicode;
 }
 
 constexpr OpDef kOps[] = {
@@ -88,14 +108,53 @@ constexpr OpDef kOps[] = {
     {.name = "StringNormalizer", .since_opset = 10, .traits = kDataDependent, .infer = InferStringNormalizer},
     {.name = "RegexFullMatch", .since_opset = 20, .infer = InferRegexFullMatch},
     {.name = "TfIdfVectorizer", .since_opset = 9, .infer = InferTfIdf},
+    {.name = "Tokenizer", .domain = "com.microsoft", .traits = kDataDependent, .infer = InferTokenizer},
 };
 
 }  // namespace
 
-Result<TfIdf> TfIdf::Parse(const Attributes& attributes) {
+Result<StringNormalizer> StringNormalizer::Parse(const Node& node) {
+  UF_ASSIGN_OR_RETURN(const size_t change,
+                      ChoiceAttribute(node.attributes, "case_change_action", {"NONE", "LOWER", "UPPER"}));
+  UF_ASSIGN_OR_RETURN(const std::string locale, node.attributes.String("locale", ""));
+  StringNormalizer op{.change = static_cast<CaseChange>(change), .alphabet = AlphabetOf(locale)};
+  UF_ASSIGN_OR_RETURN(op.is_case_sensitive, node.attributes.Flag("is_case_sensitive", false));
+  UF_ASSIGN_OR_RETURN(op.stop_words, node.attributes.Strings("stopwords"));
+  return op;
+}
+
+Result<RegexFullMatch> RegexFullMatch::Parse(const Node& node) {
+  UF_ASSIGN_OR_RETURN(std::string pattern, node.attributes.String("pattern", ""));
+  return RegexFullMatch{std::move(pattern)};
+}
+
+Result<Tokenizer> Tokenizer::Parse(const Node& node) {
+  const Attributes& attributes = node.attributes;
+  Tokenizer op{};
+  UF_ASSIGN_OR_RETURN(op.marks_ends, attributes.Flag("mark", false));
+  UF_ASSIGN_OR_RETURN(op.padding, attributes.String("pad_value"));
+  UF_ASSIGN_OR_RETURN(op.fewest_characters, attributes.Int("mincharnum"));
+  if (op.fewest_characters < 1) return InvalidModel("mincharnum is {}, but must be positive", op.fewest_characters);
+  UF_ASSIGN_OR_RETURN(op.separators, attributes.Strings("separators"));
+  if (op.separators.empty()) {
+    UF_ASSIGN_OR_RETURN(op.token_pattern, attributes.String("tokenexp", ""));
+    if (op.token_pattern.empty()) return InvalidModel("it needs separators or a tokenexp");
+  }
+  // The two spellings of "each character".
+  if (op.token_pattern == "." || (op.separators.size() == 1 && op.separators[0].empty())) {
+    if (op.fewest_characters > 1) {
+      return InvalidModel("mincharnum is {}, but its tokens are single characters", op.fewest_characters);
+    }
+    op.token_pattern.clear();
+    op.separators.clear();
+  }
+  return op;
+}
+
+Result<TfIdf> TfIdf::Parse(const Node& node) {
+  const Attributes& attributes = node.attributes;
   UF_ASSIGN_OR_RETURN(const size_t mode, ChoiceAttribute(attributes, "mode", {"TF", "IDF", "TFIDF"}));
   TfIdf op{.mode = static_cast<Mode>(mode), .pool = AttributeTensor(attributes, {"pool_strings", "pool_int64s"})};
-  if (!Contains(kStrings | kIndices, op.pool.dtype())) return InvalidModel("it needs pool_strings or pool_int64s");
   UF_ASSIGN_OR_RETURN(op.shortest, attributes.Int("min_gram_length"));
   UF_ASSIGN_OR_RETURN(op.longest, attributes.Int("max_gram_length"));
   UF_ASSIGN_OR_RETURN(op.most_skipped, attributes.Int("max_skip_count"));

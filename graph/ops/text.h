@@ -1,12 +1,42 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <vector>
 
 #include "graph/base/status.h"
-#include "graph/ir/attributes.h"
+#include "graph/ir/graph.h"
 
 namespace upflow::ops {
+
+struct StringNormalizer {
+  enum class CaseChange : uint8_t { kNone, kLower, kUpper };
+  // All that a locale changes in the case of single characters.
+  enum class Alphabet : uint8_t { kUnicode, kTurkic, kAscii };
+  CaseChange change;
+  Alphabet alphabet;
+  bool is_case_sensitive;
+  std::vector<std::string> stop_words;
+
+  static Result<StringNormalizer> Parse(const Node& node);
+};
+
+struct RegexFullMatch {
+  std::string pattern;
+
+  static Result<RegexFullMatch> Parse(const Node& node);
+};
+
+// com.microsoft's. With neither kind of pattern, each character is a token.
+struct Tokenizer {
+  std::vector<std::string> separators;  // Each splits the pieces that those before it left.
+  std::string token_pattern;
+  int64_t fewest_characters;  // Shorter tokens are dropped.
+  bool marks_ends;
+  std::string padding;
+
+  static Result<Tokenizer> Parse(const Node& node);
+};
 
 struct TfIdf {
   enum class Mode : uint8_t { kCount, kWeightIfPresent, kWeightedCount };
@@ -20,11 +50,10 @@ struct TfIdf {
   int64_t shortest;
   int64_t longest;
   int64_t most_skipped;
-  int64_t columns;
   Tensor pool;
   std::vector<Gram> grams;
 
-  static Result<TfIdf> Parse(const Attributes& attributes);
+  static Result<TfIdf> Parse(const Node& node);
 };
 
 }  // namespace upflow::ops

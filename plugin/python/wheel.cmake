@@ -8,7 +8,7 @@ set(libraries "${PROJECT_BINARY_DIR}/lib")
 file(MAKE_DIRECTORY "${libraries}")
 
 set(renamings "")
-foreach(target IN ITEMS fmt::fmt spdlog::spdlog TBB::tbb) # Each after those that it needs.
+foreach(target IN ITEMS fmt::fmt spdlog::spdlog TBB::tbb upflow_re2) # Each after those that it needs.
   get_target_property(type ${target} TYPE)
   if(NOT type STREQUAL "SHARED_LIBRARY")
     continue()

@@ -59,7 +59,10 @@ std::vector<Result<KernelPtr>> ParallelBuild::Run(std::span<const BuildRequest> 
 
   std::vector<Result<KernelPtr>> results;
   results.reserve(requests.size());
-  for (const Job* job : job_of_request) results.push_back(*job->result);
+  for (size_t index = 0; index < requests.size(); ++index) {
+    const BuildRequest& request = requests[index];
+    results.push_back(request.is_random && request.prebuilt ? Load(request, {}) : *job_of_request[index]->result);
+  }
   return results;
 }
 

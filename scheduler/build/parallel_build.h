@@ -29,7 +29,8 @@ struct BuildRequest {
   Device* device;
   std::shared_ptr<EncodedGraph> spec;
   bool prebuilt = false;
-  std::string ops;  // "Conv+Relu"
+  std::string ops;         // "Conv+Relu"
+  bool is_random = false;  // Its kernel knows how far its series has got, so no other node or model may share it.
 };
 
 struct BuildProgress {

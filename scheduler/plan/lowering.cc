@@ -332,7 +332,8 @@ class Lowerer {
   void AddKernel(Step step, std::shared_ptr<EncodedGraph> spec, int group) {
     const bool prebuilt =
         group != kNoGroup ? placement_.groups[group].prebuilt : step.device->api().build_kernel == nullptr;
-    result_.requests.push_back({step.device, std::move(spec), prebuilt, plan_.OpsOf(step)});
+    const bool is_random = std::ranges::any_of(step.nodes, [&](NodeId id) { return plan_.ops[id]->Has(kRandom); });
+    result_.requests.push_back({step.device, std::move(spec), prebuilt, plan_.OpsOf(step), is_random});
     AddStep(std::move(step));
     result_.kernels.push_back({LastStep(), group});
   }

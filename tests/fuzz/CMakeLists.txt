@@ -33,7 +33,7 @@ target_link_libraries(upflow_fuzz_support PRIVATE fmt::fmt)
 
 set(reference_kernels "$<FILTER:$<TARGET_OBJECTS:upflow_backend_reference>,EXCLUDE,/(backend|scratch)[.]cc>")
 upflow_fuzzer(model SOURCES model_fuzzer.cc model_mutator.cc "${reference_kernels}"
-              PRIVATE upflow_loader upflow_passes upflow_ops upflow_onnx)
+              PRIVATE upflow_loader upflow_passes upflow_ops upflow_onnx upflow_kit upflow_re2)
 # The mutator's branches are not the ones to explore.
 set_source_files_properties(model_mutator.cc PROPERTIES COMPILE_OPTIONS "-O0;-fno-sanitize=all")
 

@@ -56,9 +56,11 @@ Result<std::vector<Tensor>> Evaluate(const Node& node, std::span<const Tensor* c
 
   const reference::KernelDef* kernel = reference::FindKernel(node);
   if (kernel == nullptr) return Unsupported("no kernel");
+  const DType input = arguments.empty() ? DType::kUndefined : arguments[0].dtype();
+  UF_ASSIGN_OR_RETURN(const reference::Run run, Guarded([&] { return kernel->RunFor(node, input); }));
   std::list<std::string> strings;
   reference::Call call(node, arguments, results, allocate, strings);
-  UF_RETURN_IF_ERROR(Guarded([&] { return kernel->run(call); }));
+  UF_RETURN_IF_ERROR(Guarded([&] { return run(call); }));
   for (Tensor& result : results) {
     if (result.dtype() != DType::kString) continue;
     UF_ASSIGN_OR_RETURN(result, result.Clone());

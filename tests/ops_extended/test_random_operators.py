@@ -1,8 +1,13 @@
 """Each bound is five standard errors wide, and each node has a seed."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from one_node import Case, f32, run_upflow
+from python_models import model
+
+from upflow import InferenceSession
 
 COUNT = 40_000
 ZEROS = np.zeros(COUNT, np.float32)
@@ -69,3 +74,63 @@ def test_only_an_equal_seed_repeats_the_numbers(draw):
     assert (first == again).all()
     assert (first != other).any()
     assert (unseeded[0] != unseeded[1]).any()
+
+
+SEEDED = [
+    "RandomNormal<seed = 7.0, shape = [1, 64]>()",
+    "RandomUniform<seed = 7.0, shape = [1, 64]>()",
+    "RandomNormalLike<seed = 7.0>(x)",
+    "RandomUniformLike<seed = 7.0>(x)",
+    "Bernoulli<seed = 7.0>(x)",
+    "Multinomial<seed = 7.0, sample_size = 64>(x)",
+    "Dropout<seed = 7>(x, half, yes)",
+]
+CONSTANTS = "<float half = {0.5}, bool yes = {1}, int64 turns = {4}>"
+
+
+def first_row(session, rows=1):
+    return session.run(None, {"x": np.full((rows, 64), 0.5, np.float32)})[0][0].tobytes()
+
+
+def seeded(node, device="cpu"):
+    text = f"(float[N, 64] x) => (float[?, ?] y) {CONSTANTS} {{ drawn = {node} y = Cast<to = 1>(drawn) }}"
+    return InferenceSession(model(text), device=device)
+
+
+@pytest.mark.parametrize("device", ["cpu", "reference", "ascend-emu"])
+@pytest.mark.parametrize("node", SEEDED)
+def test_each_load_of_a_seeded_node_starts_the_same_series_whatever_the_shapes(node, device):
+    one, other = seeded(node, device), seeded(node, device)
+    series = [first_row(one) for _ in range(6)]
+    assert len(set(series)) == 6
+    assert [first_row(other, rows) for rows in (1, 2, 1, 3, 2, 1)] == series
+
+
+def test_overlapping_runs_share_out_one_series():
+    alone, shared = seeded(SEEDED[2]), seeded(SEEDED[2])
+    with ThreadPoolExecutor(4) as pool:
+        drawn = list(pool.map(lambda _: first_row(shared, 50), range(40)))
+    assert sorted(drawn) == sorted(first_row(alone) for _ in range(40))
+
+
+def test_two_nodes_with_one_seed_each_have_the_series():
+    text = f"(float[N, 64] x) => (float[N, 64] y, float[N, 64] z) {{ y = {SEEDED[2]} z = {SEEDED[2]} }}"
+    twins, alone = InferenceSession(model(text)), seeded(SEEDED[2])
+    for _ in range(3):
+        y, z = twins.run(None, {"x": np.zeros((1, 64), np.float32)})
+        assert y.tobytes() == z.tobytes() == first_row(alone)
+
+
+@pytest.mark.parametrize("node", SEEDED)
+def test_a_series_goes_on_through_the_turns_of_a_loop(node):
+    text = f"""(float[N, 64] x) => (float[?, ?, ?] y) {CONSTANTS} {{
+        y = Loop(turns, yes) <body = b (int64 i, bool go) => (bool again, float[?, ?] out) {{
+            again = Identity(go)
+            drawn = {node}
+            out = Cast<to = 1>(drawn)
+        }}>
+    }}"""
+    looping, alone = InferenceSession(model(text)), seeded(node)
+    for _ in range(2):
+        turns = looping.run(None, {"x": np.full((1, 64), 0.5, np.float32)})[0]
+        assert [turn.tobytes() for turn in turns] == [first_row(alone) for _ in range(4)]

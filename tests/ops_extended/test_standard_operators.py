@@ -40,7 +40,7 @@ def tf_idf(mode):
         max_skip_count=2,
         pool_strings=[*"ab", *"ab", *"ac", *"bdx"],
         ngram_counts=[0, 2, 6],
-        ngram_indexes=[0, 1, 2, 3, 4],
+        ngram_indexes=[3, 0, 4, 1, 2],
         weights=[0.5, 1.5, 2.0, 3.0, 4.0],
     )
 
@@ -164,6 +164,10 @@ LIKE_ONNX_RUNTIME = [
         case_change_action="LOWER",
         locale="C.UTF-8",
     ),
+    *(
+        Case("RegexFullMatch", strings(["αβγ", "ÉÀ", "éà", "a.b", "a\nb", "axb"]), pattern=pattern)
+        for pattern in (r"\p{Greek}+", "(?i)éà", r"\Qa.b\E", r"(?m)a$\012^b", "(?U)a.+")
+    ),
     Case("StringSplit", strings([" a  b c ", "", "x"]), outputs="11"),
     tf_idf("TF"),
     tf_idf("IDF"),
@@ -211,8 +215,8 @@ REFUSALS = [
     (Case("Col2Im", floats(1, 4, 5), i64([3, 3]), i64([2, 2])), "must have shape [1, 4, 4]"),
     (Case("Einsum", floats(2, 3), equation="ij->ik"), "'k' must be in an input's term"),
     (Case("STFT", floats(1, 4, 1), i64(0), floats(2)), "frame_step is 0"),
-    (Case("RegexFullMatch", strings(["a"]), pattern=r"\p{Greek}"), r"the escape \p is not supported"),
-    (Case("RegexFullMatch", strings(["a"]), pattern="(a"), "is not closed"),
+    (Case("RegexFullMatch", strings(["a"]), pattern=r"(a)\1"), "is no regular expression in RE2's syntax"),
+    (Case("RegexFullMatch", strings(["a"]), pattern="(a"), "missing )"),
     (Case("Multinomial", f32([[np.nan, 1]])), "row 0 of the logits is no distribution"),
     (Case("ai.onnx.ml.OneHotEncoder", i64([4]), cats_int64s=[1, 2], zeros=0), "none of the 2 categories"),
     (Case("ai.onnx.ml.LinearRegressor", floats(1, 3), coefficients=[1.0, 2.0]), "the model reads 2 features"),
@@ -240,6 +244,15 @@ def test_matches_the_onnx_reference(upflow, tmp_path, case):
     assert_matches(upflow, tmp_path, case, ReferenceEvaluator(case.model()).run(None, case.inputs))
 
 
+@pytest.mark.parametrize(
+    ("locale", "action", "expected"),
+    [("en_US", "LOWER", "iié"), ("tr_TR.UTF-8", "LOWER", "ıié"), ("az_AZ", "UPPER", "IİÉ"), ("C", "LOWER", "iiÉ")],  # noqa: RUF001
+)
+def test_case_changes_as_in_the_locale_of_the_node(upflow, tmp_path, locale, action, expected):
+    case = Case("StringNormalizer", strings(["IiÉ"]), case_change_action=action, locale=locale)
+    assert_matches(upflow, tmp_path, case, [strings([expected])])
+
+
 def test_nearest_resize_keeps_large_integers_exact(upflow, tmp_path):
     data = i64([2**62 + 1, -5])
     assert_matches(upflow, tmp_path, resize([2], data=data), [data.repeat(2)])
@@ -256,7 +269,7 @@ def test_says_why_it_refuses(upflow, tmp_path, case, cause):
         "a|b*|",
         "(ab?){2,3}c?",
         r"[^\d\s]+?",
-        r"(?i)[a-b]+É?",
+        r"(?i)[a-b]+C?",
         r"(?:a*)*b{2,}",
         r"\w+\b.\B.?",
         r"[]\x41-]{1}a{,",

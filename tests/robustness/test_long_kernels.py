@@ -32,6 +32,33 @@ KERNELS = {
         lambda n: (ones(1, 1, n // 4 + 1, 2),),
     ),
 }
+REFERENCE_KERNELS = {
+    "convolution": (
+        "(float[1, 2, H, W] x, float[16, 2, 90, 90] w) => (y) { y = Conv(x, w) }",
+        lambda n: (ones(1, 2, 90 + n // 2000, 90 + n // 2000), ones(16, 2, 90, 90)),
+    ),
+    "windows": (
+        "(float[1, 1, H, W] x) => (y) { y = LpPool<kernel_shape = [200, 200], p = 3>(x) }",
+        lambda n: (ones(1, 1, 200 + n // 1000, 200 + n // 1000),),
+    ),
+    "suppression": (
+        """(float[1, N, 4] boxes, float[1, 1, N] scores) => (y) <int64[1] most = {9000000}, float[1] overlap = {1}> {
+            y = NonMaxSuppression(boxes, scores, most, overlap)
+        }""",
+        lambda n: (ones(1, n // 4 + 1, 4), ones(1, 1, n // 4 + 1)),
+    ),
+    "n-grams": (
+        """(int64[N] x) => (y) {
+            y = TfIdfVectorizer<mode = "TF", min_gram_length = 2, max_gram_length = 2, max_skip_count = 9000000,
+                                ngram_counts = [0, 0], ngram_indexes = [0], pool_int64s = [1, 1]>(x)
+        }""",
+        lambda n: (ones(n // 4 + 1, dtype=np.int64),),
+    ),
+    "regions": (
+        """(float[1, 1, H, W] x, float[R, 5] regions) => (y) { y = MaxRoiPool<pooled_shape = [1, 1]>(x, regions) }""",
+        lambda n: (ones(1, 1, 1 + n // 1000, 1 + n // 1000), ones(1 + n // 10, 1) * np.float32([0, 0, 0, n, n])),
+    ),
+}
 SHORT, LONG = 1, 1_200_000
 
 
@@ -47,7 +74,7 @@ def once_asked(count):
 
 
 def stop_twice(device, threads, kernel):
-    text, inputs = KERNELS[kernel]
+    text, inputs = (KERNELS | REFERENCE_KERNELS)[kernel]
     model = Model(open_device(device, threads=threads), text)
     expected = model(*inputs(SHORT))
     should_cancel = once_asked(30)
@@ -66,6 +93,11 @@ def stop_twice(device, threads, kernel):
 @pytest.mark.parametrize("threads", [1, 2])
 def test_a_timeout_and_a_cancellation_stop_a_kernel_and_leave_the_model_usable(threads, kernel):
     in_process(stop_twice, "cpu", threads, kernel)
+
+
+@pytest.mark.parametrize("kernel", REFERENCE_KERNELS)
+def test_they_stop_a_reference_kernel_too(kernel):
+    in_process(stop_twice, "reference", 1, kernel)
 
 
 @pytest.mark.parametrize(("rows", "width"), [(1, 16384), (40, 2048)])
