@@ -55,6 +55,11 @@ GRAPHS = {
     "transposed": ("y = ConvTranspose<strides = [2, 3]>(x, w)", IMAGE, {"w": normal(5, 3, 3, 2)}),
     "product": ("p = MatMul(x, w) y = Relu(p)", normal(9, 7), {"w": normal(7, 5)}),
     "unread_addend": ("y = Gemm<beta = 0.0>(u, w, x)", normal(9, 5), {"u": normal(9, 7), "w": normal(7, 5)}),
+    "padded_steps": (
+        'y = LSTM<hidden_size = 5, direction = "bidirectional">(x, w, r, , lengths)',
+        normal(4, 6, 3),
+        {"w": normal(2, 20, 3), "r": normal(2, 20, 5), "lengths": np.int32([4, 1, 2, 1, 3, 1])},
+    ),
     "times_zero": ("y = Mul(x, zero)", IMAGE, {"zero": np.float32(0)}),
     "max_pool": ("y = MaxPool<kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1]>(x)", IMAGE, {}),
     "average_pool": ("y = AveragePool<kernel_shape = [2, 3], strides = [2, 2], ceil_mode = 1>(x)", IMAGE, {}),
@@ -112,3 +117,24 @@ HALVES = {
 def test_float16_overflows_only_where_the_result_does(body, device):
     pair = sessions(model(body, LARGE, **HALVES[body]), device)
     assert np.isfinite(assert_alike(pair, LARGE, rtol=2e-3)).all()
+
+
+STRIPES = np.full((1, 2, 4, 4), 6e4, np.float16)
+STRIPES[..., ::2, 1::2] = -3e4
+IMAGE_HALVES = {
+    'y = Resize<mode = "cubic">(x, , s)': {"s": np.float32([1, 1, 0.6, 3])},
+    "y = ConvTranspose<output_padding = [1, 1], strides = [2, 2]>(x, w, b)": {
+        "w": np.float16([1, 0.5]).reshape(2, 1, 1, 1),
+        "b": np.float16([-3e4]),
+    },
+    "y = AveragePool<kernel_shape = [3, 3]>(x)": {},
+    "y = InstanceNormalization(x, g, g)": {"g": ONES[:2]},
+    "y = LRN<size = 3>(x)": {},
+}
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("body", IMAGE_HALVES)
+def test_a_float16_image_overflows_only_where_the_result_does(body, device):
+    pair = sessions(model(body, STRIPES, **IMAGE_HALVES[body]), device)
+    assert np.isfinite(assert_alike(pair, STRIPES, rtol=2e-3)).any()

@@ -8,12 +8,6 @@
 namespace upflow::ascend {
 namespace {
 
-// An operand of a product that is not the last step, and so must not overflow or be rounded to 16 bits.
-Array WidenedFactor(const Array& x) {
-  const bool keeps_float32 = x.builder->chip().has_float32_cube && x.builder->precision() != Precision::kFp16;
-  return keeps_float32 ? Widened(x) : x;
-}
-
 Result<Array> MatMulOp(const Op& op) { return MatMul(AsLeftMatrix(op[0]), AsRightMatrix(op[1])); }
 
 Result<Array> Gemm(const Op& op) {

@@ -117,7 +117,6 @@ Result<Array> ConvTranspose(const Op& op) {
   const Array x = op[0];
   UF_ASSIGN_OR_RETURN(const auto conv, ops::ConvTranspose::Parse(op.attributes(), op[1].dims));
   if (x.rank() > 5) return Unsupported("CANN convolves over at most 3 axes");
-  const int64_t math = CubeMath(x);
   if (x.count() == 0) return WithChannelBias(Full(op.builder(), x.dtype, op.dims(), 0), op[2]);
   // CANN crops both ends alike. What ONNX asks beyond that is done to its result.
   Axes axes = conv.Resolve(x.dims);
@@ -134,12 +133,15 @@ Result<Array> ConvTranspose(const Op& op) {
     axis.pad_begin = both;
     axis.output = whole - 2 * both;
   }
-  const Array y = ResultFor(x, op.dims()[1], axes);
-  op.builder().Call(UF_ACLNN(Convolution),
-                    {Image(x), Image(op[1]), grows ? Array{} : op[2], Each(axes, &WindowAxis::stride),
-                     Each(axes, &WindowAxis::pad_begin), Each(axes, &WindowAxis::dilation), /*transposed=*/true,
-                     Extents(axes.size(), 0), conv.group, Out{Image(y)}, math});
-  return WithChannelBias(Pad(y, before, after, 0), grows ? op[2] : Array{});
+  const bool adds_bias_later = grows && op[2];
+  const auto factor = [&](const Array& operand) { return adds_bias_later ? WidenedFactor(operand) : operand; };
+  const Array data = factor(x);
+  const Array y = ResultFor(data, op.dims()[1], axes);
+  op.builder().Call(UF_ACLNN(Convolution), {Image(data), Image(factor(op[1])), adds_bias_later ? Array{} : op[2],
+                                            Each(axes, &WindowAxis::stride), Each(axes, &WindowAxis::pad_begin),
+                                            Each(axes, &WindowAxis::dilation), /*transposed=*/true,
+                                            Extents(axes.size(), 0), conv.group, Out{Image(y)}, CubeMath(data)});
+  return WithChannelBias(Pad(y, before, after, 0), adds_bias_later ? Cast(op[2], y.dtype) : Array{});
 }
 
 Result<Array> MaxPool(const Op& op) {

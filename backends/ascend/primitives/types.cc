@@ -53,6 +53,11 @@ Array CastInto(TypeSet types, const Array& x, const char* call) {
 
 Array Widened(const Array& x) { return Contains(kF16 | kBf16, x.dtype) ? Cast(x, DType::kFloat32) : x; }
 
+Array WidenedFactor(const Array& x) {
+  const bool keeps_float32 = x.builder->chip().has_float32_cube && x.builder->precision() != Precision::kFp16;
+  return keeps_float32 ? Widened(x) : x;
+}
+
 Array Bitcast(Array x, DType dtype) {
   x.dtype = dtype;
   return x;

@@ -41,6 +41,8 @@ Array Cast(const Array& x, DType dtype);
 Array CastInto(TypeSet types, const Array& x, const char* call);
 // 16-bit floats as float32, for formulas of several steps, which must round only once.
 Array Widened(const Array& x);
+// The same for an operand of the matrix unit, if that keeps float32.
+Array WidenedFactor(const Array& x);
 
 // The same bytes as another type of the same size.
 Array Bitcast(Array x, DType dtype);

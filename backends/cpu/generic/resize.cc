@@ -3,6 +3,7 @@
 #include "graph/ops/resize.h"
 
 #include <algorithm>
+#include <optional>
 
 #include "backends/cpu/generic/families.h"
 #include "backends/cpu/generic/movers.h"
@@ -25,36 +26,61 @@ Routine BlendRoutine(Site& site, DType dtype, bool per_column) {
   return routine;
 }
 
+Routine CastRoutine(Site& site, DType from, DType to) {
+  FormulaBuilder f;
+  f.Write(f.Read(from).As(to), Access::kAny);
+  return site.Compile(f);
+}
+
 class Resampler {
  public:
   Resampler(Site& site, ops::Resize resize)
       : resize_(std::move(resize)),
-        dtype_(site.input(0).dtype),
+        dtype_(resize_.mode == ops::Resize::Mode::kCubic ? WorkingType(site.input(0).dtype) : site.input(0).dtype),
         layout_(site.layout(site.node().outputs[0])),
         copier_(site, dtype_) {
     for (const bool per_column : {false, true}) {
       routines_[per_column] =
           blends() ? BlendRoutine(site, dtype_, per_column) : FetchRoutine(site, dtype_, per_column);
     }
+    if (const DType stored = site.input(0).dtype; stored != dtype_) {
+      casts_ = Casts{.widen = CastRoutine(site, stored, dtype_), .narrow = CastRoutine(site, dtype_, stored)};
+    }
   }
 
   Status operator()(Schedule& s) const {
-    View from = s.Input(0);
+    if (!casts_) return Resize(s, s.Input(0), s.Output(0));
+    const View data = s.Scratch(dtype_, s.Input(0).dims, layout_);
+    const View result = s.Scratch(dtype_, s.Output(0).dims, layout_);
+    s.Add(casts_->widen, {s.Input(0), data});
+    UF_RETURN_IF_ERROR(Resize(s, data, result));
+    s.Add(casts_->narrow, {result, s.Output(0)});
+    return Ok();
+  }
+
+ private:
+  // A cubic overshoots, so that 16 bits could overflow after one axis although the result fits.
+  struct Casts {
+    Routine widen;
+    Routine narrow;
+  };
+
+  Status Resize(Schedule& s, View from, const View& result) const {
     UF_ASSIGN_OR_RETURN(const std::vector<ops::ResizeAxis> axes,
                         resize_.Resolve(from.dims, s.OnHost(resize_.roi_input), s.OnHost(resize_.scales_input),
                                         s.OnHost(resize_.sizes_input)));
     if (CountOf(from.dims) == 0) return InvalidArgument("empty data {} cannot be enlarged", FormatExtents(from.dims));
     Extents changing = MemoryOrder(from.rank(), layout_);
     std::erase_if(changing, [&](int64_t axis) { return axes[axis].is_identity(); });
-    if (changing.empty()) copier_.Add(s, from, s.Output(0));
+    if (changing.empty()) copier_.Add(s, from, result);
 
     // The innermost axis is the dearest, and goes first, while enlarged data is still small.
     std::vector<View> outside;
     for (auto axis = changing.rbegin(); axis != changing.rend(); ++axis) {
       const View to = *axis == changing.front()
-                          ? s.Output(0)
+                          ? result
                           : s.Scratch(dtype_, from.Narrowed(*axis, 0, axes[*axis].output).dims, layout_);
-      Resample(s, *axis, axes[*axis], from, to, outside);
+      Resample(s, *axis, axes[*axis], from, to, result, outside);
       from = to;
     }
     const View filler = s.Table(Tensor::FromDoubles(dtype_, {}, {{resize_.extrapolation_value}}));
@@ -62,18 +88,17 @@ class Resampler {
     return Ok();
   }
 
- private:
   bool blends() const { return resize_.mode != ops::Resize::Mode::kNearest; }
 
   // Adds to `outside` the parts of the final result that lie beyond the data.
   void Resample(Schedule& s, size_t axis, const ops::ResizeAxis& geometry, const View& from, const View& to,
-                std::vector<View>& outside) const {
+                const View& result, std::vector<View>& outside) const {
     const int64_t length = geometry.output;
     std::vector<int64_t> offsets(length);  // [tap, position], as are the weights.
     std::vector<double> weights(length);
     for (int64_t position = 0; position < length; ++position) {
       const std::vector<ops::Resize::Tap> taps = resize_.Taps(geometry, position);
-      if (taps.empty()) outside.push_back(s.Output(0).Narrowed(axis, position, 1));
+      if (taps.empty()) outside.push_back(result.Narrowed(axis, position, 1));
       offsets.resize(std::max(offsets.size(), taps.size() * length));
       weights.resize(offsets.size());
       for (size_t i = 0; i < taps.size(); ++i) {
@@ -94,6 +119,7 @@ class Resampler {
   DType dtype_;
   Layout layout_;
   Copier copier_;
+  std::optional<Casts> casts_;
   Routine routines_[2];  // By whether the axis is the innermost.
 };
 
