@@ -35,6 +35,7 @@ BODIES = [
     """r = Constant<value = float[2, 4] {-9000, -9, 30, 40, 0, 0, 9000, 3}>() i = Constant<value_ints = [0, 0]>()
     a = RoiAlign<output_height = 2, output_width = 3>(x, r, i) k = Constant<value_float = 1000.0>() y = Mul(a, k)""",
     "k = Constant<value_float = 1000.0>() m = Mul(x, k) y = Cast<to = 2>(m)",
+    "z = Sub(x, x) q, y, p = DynamicQuantizeLinear(z)",
     "a = Constant<value_ints = [3, -1]>() y = ReduceSum(x, a)",
     "a = Constant<value_ints = [0, 0]>() y = Squeeze(x, a)",
 ]

@@ -49,7 +49,7 @@ Result<Array> DynamicQuantizeLinear(const Op& op) {
   const Array zero = Like(x, 0);
   const Array low = Minimum(Reduce(Reduction::kMin, x, {0}), zero);
   const Array range = Maximum(Reduce(Reduction::kMax, x, {0}), zero) - low;
-  const Array scale = Where(Equal(range, zero), Like(x, 1), range) / Like(x, 255);
+  const Array scale = Where(Equal(range, zero), Like(x, 1), range / Like(x, 255));
   const Array zero_point = Saturate(-low / scale, {}, DType::kUint8);
   op.Set(1, scale);
   op.Set(2, zero_point);
