@@ -113,8 +113,8 @@ sanitize-%: packages
 
 soak: configure
 	$(BUILD_TARGET) upflow_soak
-	$(BUILD)/test-bin/upflow_soak cpu
-	$(BUILD)/test-bin/upflow_soak ascend-emu
+	GLIBC_TUNABLES=glibc.malloc.tcache_count=0 $(BUILD)/test-bin/upflow_soak cpu
+	GLIBC_TUNABLES=glibc.malloc.tcache_count=0 $(BUILD)/test-bin/upflow_soak ascend-emu
 
 fuzz: configure $(LIGHT_ENVIRONMENT)
 	@tools/install-packages $(FUZZ_PACKAGES)

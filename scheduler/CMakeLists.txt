@@ -5,13 +5,15 @@ upflow_library(upflow_scheduler
           device/backend_error.cc device/backend_library.cc device/device.cc device/encoded_graph.cc
           eager/op.cc
           host/exit_guard.cc host/fork_guard.cc host/log.cc host/stop_token.cc host/threads.cc
-          memory/allocator.cc memory/buffer.cc memory/host_memory.cc memory/strings.cc memory/transfer.cc
-          plan/compile.cc plan/grouping.cc plan/lowering.cc plan/placement.cc plan/plan.cc plan/weights.cc
+          memory/allocator.cc memory/buffer.cc memory/host_memory.cc memory/sequence.cc memory/strings.cc
+          memory/transfer.cc
+          plan/compile.cc plan/grouping.cc plan/lowering.cc plan/placement.cc plan/plan.cc plan/segments.cc
+          plan/weights.cc
           precompiled/precompiled_model.cc precompiled/sections.cc
-          queue/future.cc queue/task.cc queue/task_queue.cc
-          run/arena_plan.cc run/execution.cc run/flow_graph.cc run/frame.cc run/input_check.cc run/launch.cc
-          run/pipeline.cc run/program.cc run/record.cc run/replay.cc run/run_options.cc run/stages.cc
-          run/substitute.cc
+          queue/admission.cc queue/future.cc queue/task.cc queue/task_queue.cc
+          run/arena_bounds.cc run/arena_lease.cc run/arena_plan.cc run/execution.cc run/execution_pool.cc
+          run/flow_graph.cc run/frame.cc run/input_check.cc run/launch.cc run/pipeline.cc run/program.cc run/record.cc
+          run/record_cache.cc run/replay.cc run/routing.cc run/run_options.cc run/stages.cc run/substitute.cc
           structural/containers.cc structural/control_flow.cc structural/pieces.cc structural/structural_op.cc
   PUBLIC upflow_backend_header upflow_graph upflow_ops upflow_loader
   PRIVATE upflow_passes TBB::tbb spdlog::spdlog Threads::Threads ${CMAKE_DL_LIBS})

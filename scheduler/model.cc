@@ -2,6 +2,7 @@
 
 #include "graph/onnx/loader.h"
 #include "graph/passes/extra_outputs.h"
+#include "graph/passes/named_extents.h"
 #include "graph/passes/simplify.h"
 #include "scheduler/cache/plan_cache.h"
 #include "scheduler/eager/op.h"
@@ -45,36 +46,61 @@ Result<Graph> ReadGraph(ModelFiles& files, const std::optional<PrecompiledModel>
   return LoadOnnx(in_memory);
 }
 
-struct Compiled {
-  std::unique_ptr<const Plan> plan;
-  Decisions decisions;
-};
-
-Result<Compiled> Compile(const ModelSource& source, ModelFiles& files,
-                         const std::optional<PrecompiledModel>& precompiled, CompileOptions options) {
+Result<std::unique_ptr<const Plan>> SimplifyAndCompile(Graph graph, CompileOptions options, Decisions& decisions) {
   Runtime& runtime = options.device->runtime();
-  Compiled compiled;
-  UF_ASSIGN_OR_RETURN(Graph graph, ReadGraph(files, precompiled));
-  UF_RETURN_IF_ERROR(AddOutputs(graph, source.extra_outputs));
-  if (source.all_outputs) AddAllResultsAsOutputs(graph);
   if (options.may_fuse) {
     UF_ASSIGN_OR_RETURN(options.evaluate, EvaluatorOf(runtime));
     UF_RETURN_IF_ERROR(Simplify(graph, options.evaluate));
   }
   if (runtime.log().Wants(LogLevel::kDebug)) runtime.log().Write(LogLevel::kDebug, ToString(graph));
-  UF_ASSIGN_OR_RETURN(compiled.plan, CompilePlan(std::move(graph), options, compiled.decisions));
-  runtime.host_memory().allocator->Trim();  // What folding left behind.
+  return CompilePlan(std::move(graph), options, decisions);
+}
+
+// Where extents with one name are broadcast against each other, the plan takes them as equal. A run in which one of
+// them is 1 needs another plan, and for that the graph must be kept. Null unless its weights are small.
+Program::Maker GeneralMakerFor(const Graph& loaded, CompileOptions options) {
+  constexpr size_t kMostWeightBytes = size_t{1} << 20;
+  size_t bytes = 0;
+  for (const Value& value : loaded.values) bytes += value.constant ? value.constant->byte_size() : 0;
+  if (bytes >= kMostWeightBytes || !SharesInputSymbols(loaded)) return nullptr;
+  options.on_progress = nullptr;
+  options.bundle = nullptr;
+  return [loaded, options]() -> Result<std::unique_ptr<Program>> {
+    Graph graph = loaded;
+    SeparateInputSymbols(graph);
+    Decisions decisions;
+    UF_ASSIGN_OR_RETURN(std::unique_ptr<const Plan> plan, SimplifyAndCompile(std::move(graph), options, decisions));
+    return std::make_unique<Program>(std::move(plan));
+  };
+}
+
+struct Compiled {
+  std::unique_ptr<const Plan> plan;
+  Decisions decisions;
+  Program::Maker make_general;
+};
+
+Result<Compiled> Compile(const ModelSource& source, ModelFiles& files,
+                         const std::optional<PrecompiledModel>& precompiled, const CompileOptions& options) {
+  Compiled compiled;
+  UF_ASSIGN_OR_RETURN(Graph graph, ReadGraph(files, precompiled));
+  UF_RETURN_IF_ERROR(AddOutputs(graph, source.extra_outputs));
+  if (source.all_outputs) AddAllResultsAsOutputs(graph);
+  compiled.make_general = GeneralMakerFor(graph, options);
+  SeparateUnrelatedInputSymbols(graph);
+  UF_ASSIGN_OR_RETURN(compiled.plan, SimplifyAndCompile(std::move(graph), options, compiled.decisions));
+  options.device->runtime().host_memory().allocator->Trim();  // What folding left behind.
   return compiled;
 }
 
-Result<std::unique_ptr<const Plan>> PlanOf(const ModelSource& source, ModelFiles& files,
+Result<std::unique_ptr<Program>> ProgramOf(const ModelSource& source, ModelFiles& files,
                                            const std::optional<PrecompiledModel>& precompiled,
                                            const CompileOptions& options) {
   const PlanCache cache(source, files, options);
-  if (std::unique_ptr<const Plan> plan = cache.Load()) return plan;
+  if (std::unique_ptr<const Plan> plan = cache.Load()) return std::make_unique<Program>(std::move(plan));
   UF_ASSIGN_OR_RETURN(Compiled compiled, Compile(source, files, precompiled, options));
-  cache.Save(*compiled.plan, compiled.decisions);
-  return std::move(compiled.plan);
+  if (!compiled.make_general) cache.Save(*compiled.plan, compiled.decisions);
+  return std::make_unique<Program>(std::move(compiled.plan), std::move(compiled.make_general));
 }
 
 constexpr std::string_view kKernelsAreMissing =
@@ -89,16 +115,16 @@ Result<std::unique_ptr<Program>> LoadModel(const ModelSource& source, CompileOpt
   if (precompiled) {
     UF_ASSIGN_OR_RETURN(options.bundle, precompiled->ReadKernelsFor(*options.device));
   }
-  Result<std::unique_ptr<const Plan>> plan = PlanOf(source, files, precompiled, options);
-  if (precompiled && plan.status().code() == ErrorCode::kBuildFailure) {
-    return plan.status().In("{}", kKernelsAreMissing);
+  Result<std::unique_ptr<Program>> program = ProgramOf(source, files, precompiled, options);
+  if (precompiled && program.status().code() == ErrorCode::kBuildFailure) {
+    return program.status().In("{}", kKernelsAreMissing);
   }
-  UF_RETURN_IF_ERROR(plan.status());
+  UF_RETURN_IF_ERROR(program.status());
   if (precompiled && options.stats->built > 0) {
     options.device->runtime().log().Write(LogLevel::kWarning, "{} to save building them", kKernelsAreMissing);
   }
-  ReportFallbacks(**plan);
-  return std::make_unique<Program>(*std::move(plan));
+  ReportFallbacks((*program)->plan());
+  return program;
 }
 
 Status PrecompileModel(const ModelSource& source, CompileOptions options, const std::string& path) {

@@ -11,6 +11,9 @@ namespace {
 
 constexpr uint32_t kMaxThreads = 1024;
 constexpr size_t kRunsWaitingForDevices = 64;
+// The second fills the gaps that the first leaves, and keeps one long run from holding up all others.
+constexpr int kSeatsForEachThread = 2;
+constexpr int kSeatsOnDevices = 8;
 
 void LogFromBackend(void* runtime, int32_t level, const char* message) {
   const auto known = static_cast<LogLevel>(std::clamp<int32_t>(level, UFB_LOG_DEBUG, UFB_LOG_ERROR));
@@ -52,6 +55,8 @@ Runtime::Runtime(RuntimeOptions options)
                   .log = LogFromBackend,
                   .parallel_for = ParallelForBackend,
                   .should_stop = BackendShouldStop},
+      admission_(
+          [this] { return std::make_shared<Admission>(kSeatsForEachThread * threads_.count(), kSeatsOnDevices); }),
       host_drivers_({.width = threads_.count(), .run_inline = options_.inline_tasks}),
       device_drivers_({.width = kRunsWaitingForDevices, .run_inline = options_.inline_tasks}) {}
 

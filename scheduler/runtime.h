@@ -11,6 +11,7 @@
 #include "scheduler/host/fork_guard.h"
 #include "scheduler/host/log.h"
 #include "scheduler/host/threads.h"
+#include "scheduler/queue/admission.h"
 #include "scheduler/queue/task_queue.h"
 
 namespace upflow {
@@ -47,6 +48,7 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   const ufb_host& host_table() const { return host_table_; }
   const std::vector<DeviceKind>& kinds() const { return kinds_; }
 
+  Admission& admission() const { return *admission_.get(); }
   // Stands in for the host's thread in asynchronous runs. Those that wait for a device need no core while they do.
   TaskQueue& drivers(bool waits_for_device) { return waits_for_device ? device_drivers_ : host_drivers_; }
 
@@ -78,6 +80,7 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   std::optional<Digest> code_digest_;
   std::mutex devices_mutex_;
   std::map<std::pair<std::string, BackendOptions>, std::weak_ptr<Device>> devices_;
+  const PerProcess<Admission> admission_;
   TaskQueue host_drivers_;
   TaskQueue device_drivers_;
 };

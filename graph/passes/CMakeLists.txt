@@ -14,6 +14,7 @@ upflow_library(upflow_passes
     keys.cc
     match.cc
     matmul_rules.cc
+    named_extents.cc
     norm_rules.cc
     raise_quantized_groups.cc
     raise_residual_norms.cc

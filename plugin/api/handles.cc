@@ -12,9 +12,9 @@ Status CheckUsable(const uf_tensor* tensor) {
   return tensor->runtime != nullptr ? tensor->runtime->fork_guard().Check() : Ok();
 }
 
-Result<const Buffer*> Await(const uf_tensor* tensor) {
+Result<const Buffer*> Await(const uf_tensor* tensor, const StopCheck& should_stop) {
   UF_RETURN_IF_ERROR(CheckUsable(tensor));
-  UF_RETURN_IF_ERROR(tensor->future->AwaitContents());
+  UF_RETURN_IF_ERROR(tensor->future->AwaitContents(should_stop));
   if (!tensor->future->buffer().present()) return InvalidArgument("the result is an optional without a value");
   return &tensor->future->buffer();
 }

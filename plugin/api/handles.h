@@ -40,7 +40,7 @@ uf_tensor* NewTensor(Buffer buffer, std::shared_ptr<Runtime> runtime);
 // Refuses NULL, and a tensor of a runtime that did not survive a fork.
 Status CheckUsable(const uf_tensor* tensor);
 // The buffer, once its writers are done.
-Result<const Buffer*> Await(const uf_tensor* tensor);
+Result<const Buffer*> Await(const uf_tensor* tensor, const StopCheck& should_stop = nullptr);
 
 // Null handles give null futures, and those absent buffers.
 Result<std::vector<FuturePtr>> FuturesOf(const char* name, uf_tensor* const* tensors, size_t count);

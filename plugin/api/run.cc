@@ -72,12 +72,13 @@ Status Execute(const Program& program, std::span<const Buffer* const> inputs, ui
 }
 
 // The caller gets the error at once, so it is not left on the tensors, which a refused run has not even touched.
-Status WriteInTurn(std::span<const FuturePtr> tensors, const Task::Work& write) {
+Status WriteInTurn(std::span<const FuturePtr> tensors, const Task::Work& write, const StopCheck& should_stop) {
   Status status;
-  UF_RETURN_IF_ERROR(Accesses{.writes = tensors}.RunHere([&] {
+  const auto work = [&] {
     status = write();
     return Ok();
-  }));
+  };
+  UF_RETURN_IF_ERROR(Accesses{.writes = tensors}.RunHere(work, should_stop));
   return status;
 }
 
@@ -105,19 +106,21 @@ uf_error* uf_model_run(uf_model* model, uf_tensor* const* inputs, size_t input_c
     UF_RETURN_IF_ERROR(ArrayOf("inputs", inputs, input_count).status());
     UF_ASSIGN_OR_RETURN(const uf_run_options given, Decode(options));
     UF_ASSIGN_OR_RETURN(const std::vector<FuturePtr> output_buffers, OutputBuffersOf(*model, given));
+    RunControl control(given.timeout_seconds);
+    control.CancelWhen(given.should_cancel, given.cancel_user_data);
+    const StopCheck should_stop = [&control] { return control.Check(); };
     ShortArray<const Buffer*> buffers(input_count);
     for (size_t index = 0; index < input_count; ++index) {
       if (inputs[index] == nullptr) continue;
-      UF_ASSIGN_OR_RETURN(buffers.items()[index], Await(inputs[index]));
+      UF_ASSIGN_OR_RETURN(buffers.items()[index], Await(inputs[index], should_stop));
     }
 
-    RunControl control(given.timeout_seconds);
-    control.CancelWhen(given.should_cancel, given.cancel_user_data);
     ShortArray<Buffer> outputs(output_count);
     const auto run = [&] {
       return Execute(*model->program, buffers.items(), given.flags, output_buffers, control, outputs.items());
     };
-    UF_RETURN_IF_ERROR((output_buffers.empty() ? run() : WriteInTurn(output_buffers, run)).In("{}", model->name));
+    UF_RETURN_IF_ERROR(
+        (output_buffers.empty() ? run() : WriteInTurn(output_buffers, run, should_stop)).In("{}", model->name));
 
     ShortArray<std::unique_ptr<uf_tensor>> made(output_count);
     for (size_t index = 0; index < output_count; ++index) {
@@ -148,6 +151,7 @@ uf_error* uf_model_start(uf_model* model, uf_tensor* const* inputs, size_t input
       if (given.on_done != nullptr) given.on_done(given.done_user_data, status.ok() ? nullptr : &error);
     };
     run->task = std::make_shared<Task>(work, report);
+    run->task->StopWhen([outcome = run->outcome] { return outcome->control.Check(); });
     TaskQueue& drivers = model->runtime->drivers(model->program->plan().blocks_on != nullptr);
     Accesses{.reads = reads, .writes = run->output_buffers}.Submit(drivers, run->task);
     return run.release();

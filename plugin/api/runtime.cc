@@ -112,6 +112,7 @@ uf_error* uf_device_trim(uf_device* device) {
   return Call([&]() -> Status {
     UF_ASSIGN_OR_RETURN(const Memory memory, MemoryOf(device));
     memory.allocator->Trim();
+    device->device->DestroyIdleStreams();
     return Ok();
   });
 }

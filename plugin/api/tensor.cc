@@ -193,7 +193,7 @@ uf_error* uf_sequence_create(int32_t dtype, uf_tensor* const* items, size_t coun
       buffers.push_back(*buffer);
       if (item->runtime != nullptr) runtime = item->runtime;
     }
-    return NewTensor(Buffer::Sequence(element, std::move(buffers)), std::move(runtime));
+    return NewTensor(Buffer::Sequence(element, buffers), std::move(runtime));
   });
 }
 

@@ -22,7 +22,7 @@ Buffer BufferOf(const ValueFile& file) {
   items.reserve(file.tensors.size());
   for (const Tensor& tensor : file.tensors) items.push_back(Buffer::Of(tensor));
   const DType dtype = items.empty() ? DType::kUndefined : items[0].dtype;
-  return Buffer::Sequence(dtype, std::move(items));
+  return Buffer::Sequence(dtype, items);
 }
 
 }  // namespace
@@ -48,7 +48,7 @@ uf_error* uf_tensor_serialize_onnx(int32_t kind, const char* name, uf_tensor* te
     if (file.present || file.kind == Kind::kTensor || file.kind == Kind::kSequence) {
       UF_ASSIGN_OR_RETURN(const Buffer* buffer, Await(tensor));
       if (buffer->is_sequence() != HoldsSequence(file.kind)) return InvalidArgument("the value is not of that kind");
-      for (const Buffer& item : buffer->is_sequence() ? std::span(*buffer->items) : std::span(buffer, 1)) {
+      for (const Buffer& item : buffer->is_sequence() ? buffer->items->ToVector() : std::vector{*buffer}) {
         UF_ASSIGN_OR_RETURN(file.tensors.emplace_back(), OnHost(item));
       }
     }

@@ -26,14 +26,15 @@ Json PortsJson(const Ports& ports) {
 
 // Workspaces and offsets are planned for real shapes, when those first repeat. So this runs the model twice.
 Json PlannedMemory(const Request& request, const Session& session, const uf::Model& model, const uf::Tensors& inputs) {
-  const std::map<std::string, uf_memory_stats> before = session.MemoryUse();
   uf_run_options options = session.run_options();
   if (request.loading.timeout_seconds == 0) options.timeout_seconds = kDefaultTimeoutSeconds;
-  for (int run = 0; run < 2; ++run) model.Run(inputs, options);
+  model.Run(inputs, options);
+  session.TrimMemory();
+  // While the outputs are held, what the run has given back is its arenas.
+  const uf::Tensors outputs = model.Run(inputs, options);
   Json arenas = Json::array();
   for (const auto& [memory, after] : session.MemoryUse()) {
-    const uint64_t kept = after.live_bytes - std::min(after.live_bytes, before.at(memory).live_bytes);
-    if (kept > 0) arenas.push_back({{"memory", memory}, {"bytes", kept}});
+    if (after.cached_bytes > 0) arenas.push_back({{"memory", memory}, {"bytes", after.cached_bytes}});
   }
   return arenas;
 }

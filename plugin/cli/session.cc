@@ -117,6 +117,11 @@ std::map<std::string, uf_memory_stats> Session::MemoryUse() const {
   return use;
 }
 
+void Session::TrimMemory() const {
+  uf::Device::Open(runtime_, "reference").Trim();
+  for (const auto& [spelling, device] : devices_) device.Trim();
+}
+
 bool Session::ComputesOnHost(const std::string& device_name) const {
   for (const auto& [spelling, device] : devices_) {
     if (device.name() == device_name) return uf::Tensor::Zeros(UF_FLOAT32, {}, device).Describe().host_data != nullptr;

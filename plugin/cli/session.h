@@ -24,6 +24,7 @@ class Session {
   uf::Model LoadReference(const std::string& path) const;
   // By memory: "host", or a device's name.
   std::map<std::string, uf_memory_stats> MemoryUse() const;
+  void TrimMemory() const;
   uf_run_options run_options() const { return {.timeout_seconds = flags_.timeout_seconds}; }
   const uf::Device& device() const { return devices_.at(flags_.device); }
   // False for a chosen device with memory of its own. Fallbacks compute on the host.

@@ -119,6 +119,12 @@ Result<Stream> Device::LeaseStream() {
   return Stream(*this, stream);
 }
 
+void Device::DestroyIdleStreams() {
+  std::vector<Owned<ufb_stream>> idle;
+  const std::scoped_lock lock(streams_mutex_);
+  idle.swap(idle_streams_);
+}
+
 Status Device::CheckInfo() const {
   if (info_.description == nullptr || info_.build_identity == nullptr || !std::has_single_bit(info_.alignment)) {
     return InvalidArgument("a device needs a description, a build identity, and a power of two as its alignment");

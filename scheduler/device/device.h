@@ -68,6 +68,8 @@ class Device : public std::enable_shared_from_this<Device> {
   Memory memory();
 
   Result<Stream> LeaseStream();
+  // A backend may keep scratch memory with each.
+  void DestroyIdleStreams();
   // Runs the kernel graphs of flow graphs, each on a stream of its own.
   TaskQueue& queue() const { return *queue_; }
   KernelTable& kernels() const { return *kernels_; }

@@ -2,17 +2,30 @@
 
 #include <algorithm>
 #include <bit>
+#include <tuple>
 
 namespace upflow {
 namespace {
 
 // Ever-new shapes leave blocks that nothing asks for again, so the cache may only be this much above twice the peak.
 constexpr uint64_t kCacheSlack = uint64_t{16} << 20;
+// A run may borrow an arena of twice its need and this much more. A larger one is left to age.
+constexpr size_t kArenaSlack = size_t{64} << 10;
+// From this size on, a new arena is worth freeing the blocks that runs without one have left in the cache.
+constexpr size_t kLargeArena = size_t{1} << 20;
+
+constexpr uint32_t kRunsInEpoch = 8;
+constexpr double kSecondsInEpoch = 2;
+constexpr uint32_t kAnyEpoch = UINT32_MAX;
 
 size_t RoundUp(size_t size, size_t unit) { return (size + unit - 1) / unit * unit; }
 
 // Eight classes for each power of two waste at most an eighth.
 size_t SizeClass(size_t size) { return RoundUp(size, std::max<size_t>(std::bit_floor(size) / 8, 1)); }
+
+bool Serves(size_t capacity, size_t size) { return capacity >= size && capacity - size <= size + kArenaSlack; }
+
+bool Any(const Arena& /*arena*/) { return true; }
 
 }  // namespace
 
@@ -20,38 +33,101 @@ size_t Allocator::Padded(size_t size) const {
   return RoundUp(std::max<size_t>(size, 1) + source_.tail_padding, source_.alignment);
 }
 
-Result<Allocator::Block> Allocator::Allocate(size_t size, const ufb_stream* stream) {
-  Block block{.capacity = SizeClass(Padded(size))};
+bool Allocator::CouldEverHold(size_t size) const {
   const std::scoped_lock lock(mutex_);
-  if ((stream != nullptr && Reuse(busy_[stream], block)) || Reuse(idle_, block)) return block;
-  if (stats_.cached_bytes > 2 * peak_live_bytes_ + kCacheSlack) TrimLocked();
-  return AllocateFresh(block.capacity);
+  return size + lasting_bytes_ <= (limit_ != 0 ? limit_ : source_.capacity);
 }
 
-Result<Allocator::Block> Allocator::AllocateExactly(size_t size) {
-  const std::scoped_lock lock(mutex_);
-  return AllocateFresh(Padded(size));
+// Arenas cost the most to lose, as their captures go with them.
+template <class Attempt>
+auto Allocator::WithArenasAsLastResort(const Attempt& attempt) {
+  const auto locked = [&] {
+    const std::scoped_lock lock(mutex_);
+    return attempt();
+  };
+  auto result = locked();
+  if (result.status().code() == ErrorCode::kOutOfMemory && FreeArenas(Any)) result = locked();
+  return result;
+}
+
+Result<Allocator::Block> Allocator::Allocate(size_t size, const ufb_stream* stream, Fit fit) {
+  return WithArenasAsLastResort([&]() -> Result<Block> {
+    Block block{.capacity = SizeClass(Padded(size))};
+    if ((stream != nullptr && Reuse(busy_[stream], fit, block)) || Reuse(idle_, fit, block)) return block;
+    if (stats_.cached_bytes > 2 * peak_live_bytes_ + kCacheSlack) FreeBlocksBefore(kAnyEpoch);
+    return AllocateFresh(block.capacity);
+  });
 }
 
 void Allocator::Free(Block block, const ufb_stream* stream) {
   if (source_.on_free) source_.on_free(block.data, block.capacity);
   const std::scoped_lock lock(mutex_);
-  (stream != nullptr ? busy_[stream] : idle_)[block.capacity].push_back(block.data);
+  (stream != nullptr ? busy_[stream] : idle_)[block.capacity].push_back({.data = block.data, .epoch = epoch_});
   stats_.live_bytes -= block.capacity;
   stats_.cached_bytes += block.capacity;
+}
+
+Result<Allocator::Block> Allocator::AllocateExactly(size_t size) {
+  return WithArenasAsLastResort([&]() -> Result<Block> {
+    UF_ASSIGN_OR_RETURN(const Block block, AllocateFresh(Padded(size)));
+    lasting_bytes_ += block.capacity;
+    return block;
+  });
 }
 
 void Allocator::Discard(Block block) {
   source_.deallocate(block.data, block.capacity);
   const std::scoped_lock lock(mutex_);
   stats_.live_bytes -= block.capacity;
+  lasting_bytes_ -= block.capacity;
+}
+
+Result<Allocator::Loan> Allocator::Lend(size_t size, const void* borrower) {
+  const size_t capacity = Padded(size);
+  {
+    const std::scoped_lock lock(mutex_);
+    const auto best = std::ranges::min_element(idle_arenas_, {}, [&](const Arena& arena) {
+      return std::tuple(!Serves(arena.capacity, capacity), arena.borrower != borrower, arena.capacity, arena.id);
+    });
+    if (best != idle_arenas_.end() && Serves(best->capacity, capacity)) {
+      best->borrower = borrower;
+      stats_.cached_bytes -= best->capacity;
+      CountAsLive(best->capacity);
+      lent_arenas_.splice(lent_arenas_.begin(), idle_arenas_, best);
+      return best;
+    }
+  }
+  // The new one does for the runs that these did for.
+  FreeArenas([&](const Arena& arena) { return Serves(capacity, arena.capacity); });
+  std::list<Arena> fresh(1);
+  return WithArenasAsLastResort([&]() -> Result<Loan> {
+    if (capacity >= kLargeArena) FreeBlocksBefore(kAnyEpoch);
+    UF_ASSIGN_OR_RETURN(const Block block, AllocateFresh(capacity));
+    fresh.front() = {.data = block.data, .capacity = capacity, .id = stats_.allocations, .borrower = borrower};
+    lent_arenas_.splice(lent_arenas_.begin(), fresh);
+    return lent_arenas_.begin();
+  });
+}
+
+void Allocator::TakeBack(Loan loan) {
+  if (source_.on_free) source_.on_free(loan->data, loan->capacity);
+  const std::scoped_lock lock(mutex_);
+  loan->epoch = epoch_;
+  stats_.live_bytes -= loan->capacity;
+  stats_.cached_bytes += loan->capacity;
+  idle_arenas_.splice(idle_arenas_.begin(), lent_arenas_, loan);
+}
+
+void Allocator::Forget(const void* borrower) {
+  FreeArenas([&](const Arena& arena) { return arena.borrower == borrower; });
 }
 
 Status Allocator::Charge(size_t size) {
-  const std::scoped_lock lock(mutex_);
-  UF_RETURN_IF_ERROR(MakeRoom(size));
-  charged_bytes_ += size;
-  return Ok();
+  const auto charge = [&]() -> Result<uint64_t> {
+    UF_RETURN_IF_ERROR(MakeRoom(size));
+    return charged_bytes_ += size;
+  };
+  return WithArenasAsLastResort(charge).status();
 }
 
 void Allocator::Refund(size_t size) {
@@ -64,14 +140,27 @@ void Allocator::StreamIsIdle(const ufb_stream* stream) {
   const auto lists = busy_.find(stream);
   if (lists == busy_.end()) return;
   for (const auto& [capacity, blocks] : lists->second) {
-    idle_[capacity].insert(idle_[capacity].end(), blocks.begin(), blocks.end());
+    for (const Cached& block : blocks) idle_[capacity].push_back({.data = block.data, .epoch = epoch_});
   }
   busy_.erase(lists);
 }
 
+void Allocator::Age(double (*clock)()) {
+  if ((runs_.fetch_add(1, std::memory_order_relaxed) + 1) % kRunsInEpoch != 0) return;
+  const double now = clock();
+  double end = epoch_ends_at_.load(std::memory_order_relaxed);
+  if (now < end || !epoch_ends_at_.compare_exchange_strong(end, now + kSecondsInEpoch)) return;
+  std::unique_lock lock(mutex_);
+  const uint32_t ended = epoch_++;
+  FreeBlocksBefore(ended);
+  lock.unlock();
+  FreeArenas([&](const Arena& arena) { return arena.epoch < ended; });
+}
+
 void Allocator::Trim() {
+  FreeArenas(Any);
   const std::scoped_lock lock(mutex_);
-  TrimLocked();
+  FreeBlocksBefore(kAnyEpoch);
 }
 
 Allocator::Stats Allocator::stats() const {
@@ -79,18 +168,22 @@ Allocator::Stats Allocator::stats() const {
   return stats_;
 }
 
-bool Allocator::Reuse(FreeLists& lists, Block& block) {
-  for (auto list = lists.lower_bound(block.capacity); list != lists.end() && list->first <= 2 * block.capacity;
-       ++list) {
+bool Allocator::Reuse(FreeLists& lists, Fit fit, Block& block) {
+  const size_t largest = fit == Fit::kLoose ? 2 * block.capacity : block.capacity;
+  for (auto list = lists.lower_bound(block.capacity); list != lists.end() && list->first <= largest; ++list) {
     if (list->second.empty()) continue;
-    block = {.data = list->second.back(), .capacity = list->first};
+    block = {.data = list->second.back().data, .capacity = list->first};
     list->second.pop_back();
     stats_.cached_bytes -= block.capacity;
-    stats_.live_bytes += block.capacity;
-    peak_live_bytes_ = std::max(peak_live_bytes_, stats_.live_bytes);
+    CountAsLive(block.capacity);
     return true;
   }
   return false;
+}
+
+void Allocator::CountAsLive(size_t capacity) {
+  stats_.live_bytes += capacity;
+  peak_live_bytes_ = std::max(peak_live_bytes_, stats_.live_bytes);
 }
 
 Status Allocator::MakeRoom(size_t size) {
@@ -106,31 +199,51 @@ Status Allocator::MakeRoom(size_t size) {
   };
   Status status = check();
   if (status.ok() || idle_.empty()) return status;
-  TrimLocked();
+  FreeBlocksBefore(kAnyEpoch);
   return check();
 }
 
 Result<Allocator::Block> Allocator::AllocateFresh(size_t capacity) {
   UF_RETURN_IF_ERROR(MakeRoom(capacity));
   Result<void*> data = source_.allocate(capacity);
-  if (data.status().code() == ErrorCode::kOutOfMemory && stats_.cached_bytes > 0) {
-    TrimLocked();
+  if (data.status().code() == ErrorCode::kOutOfMemory && !idle_.empty()) {
+    FreeBlocksBefore(kAnyEpoch);
     data = source_.allocate(capacity);
   }
   UF_RETURN_IF_ERROR(data.status().In("allocating {} bytes on {}", capacity, source_.name));
   ++stats_.allocations;
-  stats_.live_bytes += capacity;
+  CountAsLive(capacity);
   stats_.peak_bytes = std::max(stats_.peak_bytes, stats_.live_bytes + stats_.cached_bytes);
-  peak_live_bytes_ = std::max(peak_live_bytes_, stats_.live_bytes);
   return Block{.data = *data, .capacity = capacity};
 }
 
-void Allocator::TrimLocked() {
-  for (const auto& [capacity, blocks] : idle_) {
-    for (void* data : blocks) source_.deallocate(data, capacity);
-    stats_.cached_bytes -= capacity * blocks.size();
+void Allocator::FreeBlocksBefore(uint32_t epoch) {
+  for (auto& [capacity, blocks] : idle_) {
+    const auto first_kept = std::ranges::lower_bound(blocks, epoch, {}, &Cached::epoch);
+    for (auto block = blocks.begin(); block != first_kept; ++block) source_.deallocate(block->data, capacity);
+    stats_.cached_bytes -= capacity * (first_kept - blocks.begin());
+    blocks.erase(blocks.begin(), first_kept);
   }
-  idle_.clear();
+  std::erase_if(idle_, [](const auto& list) { return list.second.empty(); });
+}
+
+bool Allocator::FreeArenas(const std::function<bool(const Arena&)>& is_chosen) {
+  std::list<Arena> chosen;
+  std::unique_lock lock(mutex_);
+  for (auto next = idle_arenas_.begin(); next != idle_arenas_.end();) {
+    const auto arena = next++;
+    if (is_chosen(*arena)) chosen.splice(chosen.end(), idle_arenas_, arena);
+  }
+  lock.unlock();
+  for (const Arena& arena : chosen) {
+    for (const std::weak_ptr<ArenaDependent>& weak : arena.dependents) {
+      if (const std::shared_ptr<ArenaDependent> dependent = weak.lock()) dependent->Drop();
+    }
+    source_.deallocate(arena.data, arena.capacity);
+    const std::scoped_lock counting(mutex_);
+    stats_.cached_bytes -= arena.capacity;
+  }
+  return !chosen.empty();
 }
 
 }  // namespace upflow

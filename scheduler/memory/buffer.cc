@@ -8,9 +8,10 @@ Storage::~Storage() {
   if (recycled_capacity_ != 0) memory_.allocator->Free({.data = data_, .capacity = recycled_capacity_}, stream_);
 }
 
-Result<std::shared_ptr<Storage>> Storage::Allocate(const Memory& memory, size_t size, const ufb_stream* stream) {
+Result<std::shared_ptr<Storage>> Storage::Allocate(const Memory& memory, size_t size, const ufb_stream* stream,
+                                                   Allocator::Fit fit) {
   auto storage = std::make_shared<Storage>(nullptr, size, nullptr, memory);
-  UF_ASSIGN_OR_RETURN(const Allocator::Block block, memory.allocator->Allocate(size, stream));
+  UF_ASSIGN_OR_RETURN(const Allocator::Block block, memory.allocator->Allocate(size, stream, fit));
   storage->data_ = block.data;
   storage->recycled_capacity_ = block.capacity;
   return storage;
@@ -51,9 +52,9 @@ Buffer Buffer::Of(const Tensor& tensor) {
           .storage = std::make_shared<Storage>(tensor.mutable_data(), tensor.byte_size(), tensor.owner())};
 }
 
-Buffer Buffer::Sequence(DType dtype, std::vector<Buffer> items) {
+Buffer Buffer::Sequence(DType dtype, upflow::Sequence items) {
   Buffer sequence{.dtype = dtype, .dims = {std::ssize(items)}};
-  sequence.items = std::make_shared<const std::vector<Buffer>>(std::move(items));
+  sequence.items = std::move(items);
   return sequence;
 }
 

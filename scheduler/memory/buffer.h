@@ -2,11 +2,14 @@
 
 #include <cstddef>
 #include <memory>
+#include <optional>
+#include <span>
 #include <utility>
 #include <vector>
 
 #include "graph/tensor/layout.h"
 #include "scheduler/memory/allocator.h"
+#include "scheduler/memory/sequence.h"
 
 namespace upflow {
 
@@ -30,8 +33,9 @@ class Storage {
 
   // `stream` is where its first use will be queued.
   static Result<std::shared_ptr<Storage>> Allocate(const Memory& memory, size_t size,
-                                                   const ufb_stream* stream = nullptr);
-  // For weights and arenas.
+                                                   const ufb_stream* stream = nullptr,
+                                                   Allocator::Fit fit = Allocator::Fit::kTight);
+  // For weights.
   static Result<std::shared_ptr<Storage>> AllocateLasting(const Memory& memory, size_t size);
 
   void* data() const { return data_; }
@@ -68,11 +72,11 @@ struct Buffer {
   std::optional<Extents> strides;
   int64_t offset = 0;
 
-  std::shared_ptr<const std::vector<Buffer>> items;  // Of a sequence, which has no storage.
+  std::optional<upflow::Sequence> items;  // Of a sequence, which has no storage.
 
   // False for an absent input and for an empty optional.
-  bool present() const { return storage != nullptr || items != nullptr; }
-  bool is_sequence() const { return items != nullptr; }
+  bool present() const { return storage != nullptr || items; }
+  bool is_sequence() const { return items.has_value(); }
   bool is_dense() const { return layout == Layout::kRowMajor && !strides; }
   Device* device() const { return storage != nullptr ? storage->device() : nullptr; }
   void* data() const { return static_cast<std::byte*>(storage->data()) + offset * static_cast<int64_t>(SizeOf(dtype)); }
@@ -83,7 +87,10 @@ struct Buffer {
   // These two share the elements. AsTensor() is for a dense buffer on the host.
   static Buffer Of(const Tensor& tensor);
   Tensor AsTensor() const { return {dtype, dims, data(), storage}; }
-  static Buffer Sequence(DType dtype, std::vector<Buffer> items);
+  static Buffer Sequence(DType dtype, upflow::Sequence items);
+  static Buffer Sequence(DType dtype, const std::vector<Buffer>& items) {
+    return Sequence(dtype, upflow::Sequence(items));
+  }
 
   // Refuses a view that reaches outside the storage.
   Result<Buffer> View(Extents view_dims, Extents view_strides, int64_t view_offset) const;

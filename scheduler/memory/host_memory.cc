@@ -1,6 +1,7 @@
 #include "scheduler/memory/host_memory.h"
 
 #include <sys/mman.h>
+#include <sys/sysinfo.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -70,6 +71,9 @@ class Promises {
 Allocator::Source HostMemory(bool poison) {
   const auto promises = std::make_shared<Promises>();
   Allocator::Source source{.name = "the host", .alignment = kHostAlignment, .tail_padding = 0};
+  if (struct sysinfo machine{}; sysinfo(&machine) == 0) {
+    source.capacity = (uint64_t{machine.totalram} + machine.totalswap) * machine.mem_unit;
+  }
   source.admit = [promises](size_t size) { return CheckRoomOnMachine(size, [&] { return promises->Untouched(); }); };
   source.allocate = [promises](size_t size) -> Result<void*> {
     void* data = size >= kLeastMapped ? MapPages(size) : std::aligned_alloc(kHostAlignment, size);

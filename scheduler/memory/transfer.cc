@@ -141,11 +141,11 @@ Result<Tensor> OnHost(const Buffer& source) {
 
 Result<Buffer> Duplicate(const Buffer& source, const Memory& memory) {
   if (source.is_sequence()) {
-    std::vector<Buffer> items = *source.items;
+    std::vector<Buffer> items = source.items->ToVector();
     for (Buffer& item : items) {
       UF_ASSIGN_OR_RETURN(item, Duplicate(item, memory));
     }
-    return Buffer::Sequence(source.dtype, std::move(items));
+    return Buffer::Sequence(source.dtype, items);
   }
   UF_ASSIGN_OR_RETURN(Buffer copy, Buffer::Allocate(memory, source.dtype, source.dims));
   UF_RETURN_IF_ERROR(CopyInto(source, copy));

@@ -4,6 +4,7 @@
 
 #include "scheduler/eager/op.h"
 #include "scheduler/plan/grouping.h"
+#include "scheduler/plan/segments.h"
 #include "scheduler/plan/weights.h"
 #include "scheduler/run/program.h"
 #include "scheduler/runtime.h"
@@ -94,21 +95,6 @@ void NoteWhereInputsAreRead(Plan& plan) {
     plan.inputs[index].only_read_on = readers[index].value_or(nullptr);
 }
 
-bool IsReplayable(const Plan& plan) {
-  const auto is_plain = [&](const Slot& slot) {
-    return plan.graph.type(slot.value).kind == Kind::kTensor && plan.graph.type(slot.value).dtype != DType::kString;
-  };
-  const auto follows_from_shapes = [&](SlotId slot) {
-    return plan.slots[plan.slots[slot].root].constant != nullptr || plan.IsShapeArithmetic(plan.slots[slot].root);
-  };
-  const auto is_predictable = [&](const Step& step) {
-    return !step.shapes_from_launch &&
-           std::all_of(step.read_on_host.begin(), step.read_on_host.end(), follows_from_shapes);
-  };
-  return std::all_of(plan.slots.begin(), plan.slots.end(), is_plain) &&
-         std::all_of(plan.steps.begin(), plan.steps.end(), is_predictable);
-}
-
 bool IsFixed(const Type& type) {
   return type.kind == Kind::kTensor && type.shape && StaticExtents(*type.shape) &&
          (!type.contents || StaticExtents(*type.contents));
@@ -130,7 +116,7 @@ Result<std::unique_ptr<const Plan>> Assemble(Graph graph, Decisions& decisions, 
   UF_RETURN_IF_ERROR(place_weights(lowering, *plan));
   GroupSteps(*plan);
   NoteWhereInputsAreRead(*plan);
-  plan->replayable = IsReplayable(*plan);
+  FindSegments(*plan);
   return plan;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -64,6 +65,16 @@ struct Step {
   bool read_at_once = false;  // A download that its own kernel graph reads.
 };
 
+// A stretch of a kernel graph. Between the steps whose work depends on data lie predictable ones, which need only
+// their launches for as long as the types that they depend on stay the same.
+struct Segment {
+  int id;  // In the plan.
+  int begin;
+  int end = 0;
+  bool is_predictable;
+  std::vector<ValueId> depends_on;
+};
+
 // Steps that run in order on one stream of one device: one node of the flow graph.
 struct KernelGraph {
   Device* space = nullptr;
@@ -71,6 +82,11 @@ struct KernelGraph {
   std::vector<int> after;
   std::vector<bool> ancestors;  // By kernel graph, for those before it.
   bool hands_over = false;      // Its successors wait for an event, so the host need not wait for it.
+  std::vector<Segment> segments;
+
+  std::span<const StepId> StepsOf(const Segment& segment) const {
+    return std::span(steps).subspan(segment.begin, segment.end - segment.begin);
+  }
 };
 
 struct Fallback {
@@ -104,8 +120,8 @@ struct Plan {
   std::vector<PlanOutput> outputs;
   std::vector<Fallback> fallbacks;
   size_t host_alignment = 1;
-  // The shapes of the inputs decide all others, so a run with the same shapes needs only the launches.
-  bool replayable = false;
+  int segment_count = 0;
+  bool is_predictable = false;  // All its segments are.
   bool may_fall_back = true;
   Device* blocks_on = nullptr;  // One of its devices that a thread may have to wait for.
 

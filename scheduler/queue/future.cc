@@ -11,13 +11,15 @@ const PerProcess<std::mutex> kOrderingMutex([] { return std::make_shared<std::mu
 
 }  // namespace
 
-Status Future::AwaitContents() {
+Status Future::AwaitContents(const StopCheck& should_stop) {
   Future& owner = storage_owner();
   if (!owner.was_ever_written_) return Ok();
+  if (maker_ != nullptr) UF_RETURN_IF_ERROR(maker_->WaitUnless(should_stop));
   UF_RETURN_IF_ERROR(AwaitBuffer());
   std::unique_lock lock(*kOrderingMutex.get());
   const std::shared_ptr<Task> writer = owner.writer_;
   lock.unlock();
+  UF_RETURN_IF_ERROR(writer->WaitUnless(should_stop));
   return writer->Wait();
 }
 
@@ -28,8 +30,9 @@ void Accesses::Submit(TaskQueue& queue, const std::shared_ptr<Task>& task) const
   });
 }
 
-Status Accesses::RunHere(Task::Work work) const {
+Status Accesses::RunHere(Task::Work work, StopCheck should_stop) const {
   const auto task = std::make_shared<Task>(std::move(work));
+  task->StopWhen(std::move(should_stop));
   Order(task);
   task->Run();
   return task->Wait();

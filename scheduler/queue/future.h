@@ -21,7 +21,7 @@ class Future {
   Buffer& buffer() { return buffer_; }
 
   // Waits for the last task that writes it, and returns that task's error.
-  Status AwaitContents();
+  Status AwaitContents(const StopCheck& should_stop = nullptr);
   // Waits until the buffer exists, whatever is in it.
   Status AwaitBuffer() const { return maker_ != nullptr ? maker_->Wait() : Ok(); }
 
@@ -49,7 +49,7 @@ struct Accesses {
   // Orders the task after the earlier ones that it conflicts with, and queues it.
   void Submit(TaskQueue& queue, const std::shared_ptr<Task>& task) const;
   // The same, but runs the work on this thread.
-  Status RunHere(Task::Work work) const;
+  Status RunHere(Task::Work work, StopCheck should_stop = nullptr) const;
 
  private:
   void Order(const std::shared_ptr<Task>& task) const;

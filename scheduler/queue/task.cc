@@ -1,6 +1,11 @@
 #include "scheduler/queue/task.h"
 
+#include <linux/futex.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include <algorithm>
+#include <climits>
 
 #include "scheduler/host/clock.h"
 #include "scheduler/host/float_mode.h"
@@ -24,6 +29,7 @@ void Task::Run() {
   Status status;
   for (size_t index = 0; index < earlier_.size(); ++index) {  // NOLINT(modernize-loop-convert): it grows.
     const Task& earlier = *earlier_[index].task;
+    if (Status stop = earlier.WaitUnless(should_stop_); !stop.ok()) return Cancel(std::move(stop));
     if (const Status& outcome = earlier.Wait(); earlier_[index].needed && status.ok()) status = outcome;
     if (earlier.ended()) InheritOrderOf(earlier);
   }
@@ -32,19 +38,30 @@ void Task::Run() {
   End(status.ok() ? Guarded(work_) : status);
 }
 
-void Task::Cancel() {
+void Task::Cancel(Status reason) {
   // A chain of cancelled tasks that kept each other would overflow the stack when it is destroyed.
   for (const Earlier& earlier : std::exchange(earlier_, {})) {
     earlier.task->ended() ? InheritOrderOf(*earlier.task) : Follow(earlier.task);
   }
   was_cancelled_ = true;
-  End(Cancelled("the task was cancelled before it started"));
+  End(std::move(reason));
 }
 
 const Status& Task::Wait() const {
   if (fork_depth_ != ForkDepth() && !ended()) return kLeftInParent;
-  if (!SpinUntil(kSpinSeconds, [&] { return ended(); })) ended_.wait(0);
+  (void)WaitUnless(nullptr);
   return status_;
+}
+
+Status Task::WaitUnless(const StopCheck& should_stop) const {
+  if (fork_depth_ != ForkDepth() || SpinUntil(kSpinSeconds, [&] { return ended(); })) return Ok();
+  constexpr timespec kSlice{.tv_sec = 0, .tv_nsec = static_cast<long>(kSecondsBetweenStopChecks * 1e9)};
+  has_sleepers_ = true;
+  while (ended_ == 0) {
+    if (should_stop) UF_RETURN_IF_ERROR(Guarded(should_stop));
+    syscall(SYS_futex, &ended_, FUTEX_WAIT_PRIVATE, 0, should_stop ? &kSlice : nullptr);
+  }
+  return Ok();
 }
 
 // A cancelled task did not wait its turn, so this one waits in its place.
@@ -58,11 +75,12 @@ void Task::InheritOrderOf(const Task& earlier) {
 void Task::End(Status status) {
   // First, so that a waiter finds the task's buffers released.
   work_ = nullptr;
+  should_stop_ = nullptr;
   const OnEnd on_end = std::exchange(on_end_, nullptr);
   status_ = std::move(status);
   ended_ = 1;
   busy_.reset();  // Before the wake-up, after which the waiter may fork.
-  ended_.notify_all();
+  if (has_sleepers_) syscall(SYS_futex, &ended_, FUTEX_WAKE_PRIVATE, INT_MAX);
   if (on_end) on_end(status_);
   background_.reset();
 }

@@ -1,6 +1,7 @@
 #include "scheduler/queue/task_queue.h"
 
 #include <algorithm>
+#include <chrono>
 #include <condition_variable>
 #include <deque>
 #include <mutex>
@@ -13,6 +14,9 @@ namespace {
 
 // A host that submits in a loop is back within this time, and then saves the system call that a wake-up takes.
 constexpr double kSpinSeconds = 50e-6;
+// A long backlog is looked through less often.
+constexpr double kPauseOverWatch = 20;
+constexpr double kLongestPause = 0.2;
 
 }  // namespace
 
@@ -48,6 +52,29 @@ struct TaskQueue::State {
     }
   }
 
+  // Ends the waiting tasks that should stop, for which all the other threads may be too busy.
+  void Watch() {
+    std::unique_lock lock(mutex);
+    for (double pause = kSecondsBetweenStopChecks; !closing;) {
+      has_backlog.wait(lock, [&] { return !waiting.empty() || closing; });
+      has_backlog.wait_for(lock, std::chrono::duration<double>(pause), [&] { return closing; });
+      const double start = Now();
+      // Under the lock, or a task could start and end meanwhile, and the host free what the check reads.
+      std::vector<std::pair<std::shared_ptr<Task>, Status>> stopped;
+      std::erase_if(waiting, [&](const std::shared_ptr<Task>& task) {
+        const Status stop = task->CheckStop();
+        if (!stop.ok()) stopped.emplace_back(task, stop);
+        return !stop.ok();
+      });
+      pause = std::max(kSecondsBetweenStopChecks, std::min(kLongestPause, kPauseOverWatch * (Now() - start)));
+      if (stopped.empty()) continue;
+      has_room.notify_all();
+      lock.unlock();
+      for (const auto& [task, stop] : std::exchange(stopped, {})) task->Cancel(stop);
+      lock.lock();
+    }
+  }
+
   bool OwnsThisThread() const {
     const auto is_this = [](const std::thread& thread) { return thread.get_id() == std::this_thread::get_id(); };
     return std::any_of(threads.begin(), threads.end(), is_this);
@@ -57,9 +84,11 @@ struct TaskQueue::State {
   std::mutex mutex;
   std::condition_variable has_work;
   std::condition_variable has_room;
+  std::condition_variable has_backlog;
   std::deque<std::shared_ptr<Task>> waiting;
   std::weak_ptr<Task> last_started;
   std::vector<std::thread> threads;
+  std::thread watcher;
   std::atomic<uint64_t> submitted;
   size_t running = 0;
   bool closing = false;
@@ -75,9 +104,12 @@ TaskQueue::~TaskQueue() {
     state.closing = true;
   }
   state.has_work.notify_all();
-  for (std::thread& thread : state.threads) {
+  const auto finish = [](std::thread& thread) {
     thread.get_id() == std::this_thread::get_id() ? thread.detach() : thread.join();
-  }
+  };
+  std::ranges::for_each(state.threads, finish);
+  state.has_backlog.notify_all();
+  if (state.watcher.joinable()) finish(state.watcher);
 }
 
 void TaskQueue::Submit(const std::shared_ptr<Task>& task, const std::function<void()>& on_accept) {
@@ -91,6 +123,10 @@ void TaskQueue::Submit(const std::shared_ptr<Task>& task, const std::function<vo
   state.has_room.wait(lock, [&] { return state.waiting.size() < state.options.capacity || state.OwnsThisThread(); });
   if (state.threads.size() < state.options.width && state.running + state.waiting.size() >= state.threads.size()) {
     state.threads.emplace_back([shared = state_.get()] { shared->Serve(); });
+  }
+  if (task->can_stop() && state.running + state.waiting.size() >= state.options.width) {
+    if (!state.watcher.joinable()) state.watcher = std::thread([shared = state_.get()] { shared->Watch(); });
+    state.has_backlog.notify_one();
   }
   state.waiting.push_back(task);
   ++state.submitted;
@@ -116,7 +152,8 @@ void TaskQueue::CancelWaiting() {
   const std::deque<std::shared_ptr<Task>> cancelled = std::exchange(state.waiting, {});
   state.has_room.notify_all();
   lock.unlock();
-  for (const std::shared_ptr<Task>& task : cancelled) task->Cancel();
+  for (const std::shared_ptr<Task>& task : cancelled)
+    task->Cancel(Cancelled("the task was cancelled before it started"));
 }
 
 }  // namespace upflow

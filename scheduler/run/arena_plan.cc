@@ -1,13 +1,14 @@
+#include "scheduler/run/arena_plan.h"
+
 #include <algorithm>
 #include <deque>
 #include <map>
-
-#include "scheduler/run/record.h"
+#include <optional>
 
 namespace upflow {
 namespace {
 
-struct Tenant {
+struct LiveRange {
   ArenaPlan::Place place;
   size_t size;
   std::map<int, int> last_use;  // The position in each kernel graph that uses it.
@@ -44,13 +45,17 @@ class Gaps {
   std::map<size_t, size_t> ends_ = {{0, SIZE_MAX}};  // By their beginnings.
 };
 
+// First fit, in the order of execution.
 class ArenaPlanner {
  public:
-  ArenaPlanner(const Plan& plan, const Record& record) : plan_(plan), record_(record), last_use_(plan.slots.size()) {
+  ArenaPlanner(const Plan& plan, const Routing& routing, std::span<const size_t> capacities)
+      : plan_(plan), routing_(routing), capacities_(capacities), last_use_(plan.slots.size()) {
+    result_.places.resize(capacities.size());
     for (StepId id = 0; id < std::ssize(plan.steps); ++id) {
-      if (record.is_skipped[id]) continue;
-      for (const SlotId slot : plan.steps[id].inputs) NoteUse(record.roots[slot], plan.steps[id]);
-      for (const SlotId slot : plan.steps[id].outputs) NoteUse(slot, plan.steps[id]);
+      const Step& step = plan.steps[id];
+      if (routing.is_skipped[id] || step.kind == StepKind::kStructural) continue;
+      for (const SlotId slot : step.inputs) NoteUse(routing.roots[slot], step);
+      for (const SlotId slot : step.outputs) NoteUse(slot, step);
     }
   }
 
@@ -59,15 +64,10 @@ class ArenaPlanner {
       Enter(static_cast<int>(&graph - plan_.kernel_graphs.data()));
       for (const StepId id : graph.steps) {
         const Step& step = plan_.steps[id];
-        if (record_.is_skipped[id] || step.kind == StepKind::kInfer) continue;
+        if (routing_.is_skipped[id] || step.kind == StepKind::kStructural) continue;
         FreeWhatDiesBefore(step.position);
-        for (const SlotId slot : step.outputs) {
-          if (record_.output_at[slot] >= 0 || record_.kept[slot] != nullptr) continue;
-          result_.slots.emplace_back(slot, Settle(plan_.slots[slot].space, record_.sizes[slot], last_use_[slot]));
-        }
-        const size_t workspace = step.kind == StepKind::kKernel ? record_.instances[id]->workspace_size : 0;
-        if (workspace == 0) continue;
-        result_.workspaces.emplace_back(id, Settle(graph.space, workspace, {{step.kernel_graph, step.position}}));
+        for (const SlotId slot : step.outputs) Place(slot, plan_.slots[slot].space, std::move(last_use_[slot]));
+        Place(WorkspaceOf(plan_, id), graph.space, {{step.kernel_graph, step.position}});
       }
     }
     return std::move(result_);
@@ -82,12 +82,12 @@ class ArenaPlanner {
     last = std::max(last, position);
   }
 
-  // The position in the current kernel graph after which nothing can be using a tenant: -1 if nothing is at its start,
+  // The position in the current kernel graph after which nothing can be using a range: -1 if nothing is at its start,
   // and nothing if another kernel graph may be until its end.
-  std::optional<int> LastUseOf(const Tenant& tenant) const {
+  std::optional<int> LastUseOf(const LiveRange& range) const {
     const std::vector<bool>& ancestors = plan_.kernel_graphs[current_].ancestors;
     int last = -1;
-    for (const auto& [graph, position] : tenant.last_use) {
+    for (const auto& [graph, position] : range.last_use) {
       if (graph > current_ || (graph < current_ && !ancestors[graph])) return std::nullopt;
       if (graph == current_) last = position;
     }
@@ -98,55 +98,58 @@ class ArenaPlanner {
     current_ = kernel_graph;
     gaps_.assign(gaps_.size(), {});
     deaths_.clear();
-    std::vector<const Tenant*> living;
-    for (const Tenant& tenant : tenants_) {
-      if (LastUseOf(tenant) != -1) living.push_back(&tenant);
+    std::vector<const LiveRange*> living;
+    for (const LiveRange& range : ranges_) {
+      if (LastUseOf(range) != -1) living.push_back(&range);
     }
-    std::ranges::sort(living, {}, [](const Tenant* tenant) { return tenant->place.offset; });
-    for (const Tenant* tenant : living) {
-      gaps_[tenant->place.arena].TakeNext(tenant->place.offset, tenant->place.offset + tenant->size);
-      NoteDeath(*tenant);
+    std::ranges::sort(living, {}, [](const LiveRange* range) { return range->place.offset; });
+    for (const LiveRange* range : living) {
+      gaps_[range->place.arena].TakeNext(range->place.offset, range->place.offset + range->size);
+      NoteDeath(*range);
     }
   }
 
-  // A tenant that the current kernel graph uses overlaps no other living one, so all of its range comes free.
-  void NoteDeath(const Tenant& tenant) {
-    if (const std::optional<int> last = LastUseOf(tenant)) deaths_.emplace(*last, &tenant);
+  // A range that the current kernel graph uses overlaps no other living one, so all of it comes free.
+  void NoteDeath(const LiveRange& range) {
+    if (const std::optional<int> last = LastUseOf(range)) deaths_.emplace(*last, &range);
   }
 
   void FreeWhatDiesBefore(int position) {
     for (; !deaths_.empty() && deaths_.begin()->first < position; deaths_.erase(deaths_.begin())) {
-      const Tenant& tenant = *deaths_.begin()->second;
-      gaps_[tenant.place.arena].Give(tenant.place.offset, tenant.place.offset + tenant.size);
+      const LiveRange& range = *deaths_.begin()->second;
+      gaps_[range.place.arena].Give(range.place.offset, range.place.offset + range.size);
     }
   }
 
-  ArenaPlan::Place Settle(Device* space, size_t size, std::map<int, int> last_use) {
-    auto& arenas = result_.arenas;
-    auto arena = std::find_if(arenas.begin(), arenas.end(), [&](const auto& known) { return known.first == space; });
-    if (arena == arenas.end()) arena = arenas.insert(arena, {space, 0});
+  void Place(ArenaItem item, Device* space, std::map<int, int> last_use) {
+    if (capacities_[item] == 0) return;
+    std::vector<ArenaPlan::Extent>& arenas = result_.arenas;
+    auto arena = std::ranges::find(arenas, space, &ArenaPlan::Extent::space);
+    if (arena == arenas.end()) arena = arenas.insert(arena, {space, plan_.MemoryOf(space).allocator.get()});
     gaps_.resize(arenas.size());
-    ArenaPlan::Place place{.arena = static_cast<int>(arena - arenas.begin()), .offset = 0};
-    const size_t padded = plan_.MemoryOf(space).allocator->Padded(size);
-    if (padded == 0) return place;
-    place.offset = gaps_[place.arena].Take(padded);
-    arena->second = std::max(arena->second, place.offset + padded);
-    NoteDeath(tenants_.emplace_back(Tenant{.place = place, .size = padded, .last_use = std::move(last_use)}));
-    return place;
+    const auto index = static_cast<int>(arena - arenas.begin());
+    const size_t padded = arena->allocator->Padded(capacities_[item]);
+    const ArenaPlan::Place place{.arena = index, .offset = gaps_[index].Take(padded), .capacity = capacities_[item]};
+    result_.places[item] = place;
+    arena->size = std::max(arena->size, place.offset + padded);
+    NoteDeath(ranges_.emplace_back(LiveRange{.place = place, .size = padded, .last_use = std::move(last_use)}));
   }
 
   const Plan& plan_;
-  const Record& record_;
+  const Routing& routing_;
+  const std::span<const size_t> capacities_;
   std::vector<std::map<int, int>> last_use_;  // By slot.
-  std::deque<Tenant> tenants_;
-  int current_ = 0;                           // A kernel graph, which the next two describe.
-  std::vector<Gaps> gaps_;                    // By arena.
-  std::multimap<int, const Tenant*> deaths_;  // By the position of the last use.
+  std::deque<LiveRange> ranges_;
+  int current_ = 0;                              // A kernel graph, which the next two describe.
+  std::vector<Gaps> gaps_;                       // By arena.
+  std::multimap<int, const LiveRange*> deaths_;  // By the position of the last use.
   ArenaPlan result_;
 };
 
 }  // namespace
 
-ArenaPlan PlanArenas(const Plan& plan, const Record& record) { return ArenaPlanner(plan, record).Run(); }
+ArenaPlan PlanArenas(const Plan& plan, const Routing& routing, std::span<const size_t> capacities) {
+  return ArenaPlanner(plan, routing, capacities).Run();
+}
 
 }  // namespace upflow

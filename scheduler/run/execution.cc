@@ -4,13 +4,12 @@
 
 #include "scheduler/memory/transfer.h"
 #include "scheduler/run/input_check.h"
+#include "scheduler/run/replay.h"
 #include "scheduler/run/stages.h"
 #include "scheduler/runtime.h"
 
 namespace upflow {
 namespace {
-
-constexpr size_t kMaxRecords = 16;
 
 std::vector<FlowGraph::Vertex> VerticesOf(const Plan& plan) {
   std::vector<FlowGraph::Vertex> vertices;
@@ -24,19 +23,25 @@ std::vector<FlowGraph::Vertex> VerticesOf(const Plan& plan) {
   return vertices;
 }
 
+// One element is one element, whether it is given as a scalar or as [1].
+bool DiffersOnlyInRank(const Buffer& given, const Type& expected) {
+  return expected.shape && given.dims.size() + expected.rank() == 1 && expected.kind == Kind::kTensor &&
+         given.storage != nullptr && given.layout == Layout::kRowMajor && CountOf(given.dims) == 1 &&
+         ProductOf(*expected.shape) == 1;
+}
+
 }  // namespace
 
 Status Execution::Run(std::span<const Buffer* const> inputs, const RunOptions& options, std::span<Buffer> outputs) {
   frame_.options = &options;
-  Status status = Guarded([&]() -> Status {
+  ++frame_.run_number;
+  return End(Guarded([&]() -> Status {
     UF_RETURN_IF_ERROR(Begin(inputs));
     RunKernelGraphs();
     UF_RETURN_IF_ERROR(error_);
     for (size_t index = 0; index < outputs.size(); ++index) UF_RETURN_IF_ERROR(Deliver(index, outputs[index]));
     return Ok();
-  });
-  End(status.ok());
-  return status;
+  }));
 }
 
 Status Execution::Begin(std::span<const Buffer* const> inputs) {
@@ -44,40 +49,37 @@ Status Execution::Begin(std::span<const Buffer* const> inputs) {
     const bool is_given = inputs[index] != nullptr && inputs[index]->present();
     UF_RETURN_IF_ERROR(AcceptInput(index, is_given ? *inputs[index] : plan_.inputs[index].default_value));
   }
-  ChooseRecord();
-  Record& record = *frame_.record;
-  replays_ = record.is_complete && plan_.replayable;
-  if (!replays_) UF_RETURN_IF_ERROR(CheckInputs(plan_.graph, frame_.inputs));
+  MakeKey();
+  frame_.record = records_.Find(key_);
+  if (frame_.record == nullptr) UF_RETURN_IF_ERROR(AddRecord());
+  frame_.routing = &frame_.record->family->routing;
   for (size_t index = 0; index < inputs.size(); ++index) frame_.Bind(plan_.inputs[index].slot, *frame_.inputs[index]);
-  if (replays_) {
-    Status prepared = PrepareReplay(frame_, arenas_);
-    // A capture keeps the arena that it was made in alive.
-    for (Record& other : records_) {
-      if (other.arena_generation == arenas_.generation) continue;
-      for (Script& script : other.scripts) script.capture = nullptr;
-    }
-    return prepared;
-  }
-
-  for (size_t index = 0; index < inputs.size(); ++index) {
-    const Buffer& input = *frame_.inputs[index];
-    record.types[plan_.graph.inputs[index].value] = {.dtype = input.dtype, .shape = ShapeOf(input.dims)};
-  }
-  for (size_t slot = 0; slot < record.uses.size(); ++slot) {
-    frame_.remaining_uses[slot].store(record.uses[slot], std::memory_order_relaxed);
+  UF_RETURN_IF_ERROR(BorrowArenas());
+  for (size_t slot = 0; !only_launches() && slot < plan_.slots.size(); ++slot) {
+    frame_.remaining_uses[slot].store(frame_.routing->uses[slot], std::memory_order_relaxed);
   }
   return Ok();
 }
 
 // Kernels get dense, aligned tensors, on the host unless they are already where they are needed.
 Status Execution::AcceptInput(size_t index, const Buffer& given) {
-  frame_.inputs[index] = &given;
+  const Buffer*& input = frame_.inputs[index] = &given;
+  Buffer& converted = converted_inputs_[index];
   const auto is_on_host = [&](const Buffer& buffer) { return IsDirectlyUsable(plan_, buffer, nullptr); };
-  if (!given.present() || is_on_host(given) || IsDirectlyUsable(plan_, given, plan_.inputs[index].only_read_on))
-    return Ok();
-  if (given.is_sequence() && std::all_of(given.items->begin(), given.items->end(), is_on_host)) return Ok();
-  UF_ASSIGN_OR_RETURN(converted_inputs_[index], Duplicate(given, plan_.MemoryOf(nullptr)));
-  frame_.inputs[index] = &converted_inputs_[index];
+  // The items of a sequence are looked at where it enters the model, and not again at each turn of a loop.
+  const bool is_usable =
+      given.is_sequence()
+          ? frame_.options->nested || std::ranges::all_of(given.items->ToVector(), is_on_host)
+          : !given.present() || is_on_host(given) || IsDirectlyUsable(plan_, given, plan_.inputs[index].only_read_on);
+  if (!is_usable) {
+    UF_ASSIGN_OR_RETURN(converted, Duplicate(given, plan_.MemoryOf(nullptr)));
+    input = &converted;
+  }
+  const Type& expected = plan_.graph.type(plan_.graph.inputs[index].value);
+  if (!DiffersOnlyInRank(given, expected)) return Ok();
+  if (is_usable) converted = given;
+  converted.dims.assign(expected.rank(), 1);
+  input = &converted;
   return Ok();
 }
 
@@ -87,33 +89,57 @@ bool Execution::StaysOnDevice(size_t output) const {
   return is_given ? options.output_buffers[output].device() != nullptr : options.keep_on_device;
 }
 
-void Execution::ChooseRecord() {
+// All that the input check and the records depend on. No shape follows from the length of a sequence.
+void Execution::MakeKey() {
   key_.clear();
   for (const Buffer* input : frame_.inputs) {
     key_.push_back(static_cast<int64_t>(input->dtype) | (input->device() != nullptr ? 1 << 8 : 0) |
-                   (input->is_sequence() ? 1 << 9 : 0) | std::ssize(input->dims) << 10);
-    key_.insert(key_.end(), input->dims.begin(), input->dims.end());
+                   (input->is_sequence() ? 1 << 9 : 0) | (input->present() ? 1 << 10 : 0) |
+                   std::ssize(input->dims) << 11);
+    if (input->is_sequence()) {
+      key_.push_back(input->items->empty() ? 0 : 1);
+    } else {
+      key_.insert(key_.end(), input->dims.begin(), input->dims.end());
+    }
   }
   for (size_t index = 0; plan_.blocks_on != nullptr && index < plan_.outputs.size(); ++index)
     key_.push_back(StaysOnDevice(index) ? 1 : 0);
+}
 
-  const auto known =
-      std::find_if(records_.begin(), records_.end(), [&](const Record& record) { return record.key == key_; });
-  if (known != records_.end()) {
-    records_.splice(records_.begin(), records_, known);
-  } else {
-    std::vector<bool> is_on_device;
-    is_on_device.reserve(frame_.inputs.size());
-    for (const Buffer* input : frame_.inputs) is_on_device.push_back(input->device() != nullptr);
-    std::vector<SlotId> output_slots;
-    output_slots.reserve(plan_.outputs.size());
-    for (const PlanOutput& output : plan_.outputs) {
-      output_slots.push_back(StaysOnDevice(output_slots.size()) ? output.where_computed : output.on_host);
-    }
-    if (records_.size() == kMaxRecords) records_.pop_back();
-    records_.emplace_front(plan_, key_, is_on_device, std::move(output_slots));
+Status Execution::AddRecord() {
+  UF_RETURN_IF_ERROR(CheckInputs(plan_.graph, frame_.inputs));
+  std::vector<bool> on_device;
+  on_device.reserve(plan_.inputs.size() + plan_.outputs.size());
+  for (const Buffer* input : frame_.inputs) on_device.push_back(input->device() != nullptr);
+  for (size_t index = 0; index < plan_.outputs.size(); ++index) {
+    on_device.push_back(plan_.blocks_on != nullptr && StaysOnDevice(index));
   }
-  frame_.record = &records_.front();
+  frame_.record = &records_.Add(key_, on_device);
+  for (size_t index = 0; index < plan_.inputs.size(); ++index) {
+    const Buffer& input = *frame_.inputs[index];
+    frame_.NoteType(plan_.graph.inputs[index].value, {.dtype = input.dtype, .shape = ShapeOf(input.dims)});
+  }
+  return Ok();
+}
+
+// Shapes that repeat get arenas of their exact size, and new ones those that the new ones before them have needed.
+Status Execution::BorrowArenas() {
+  Record& record = *frame_.record;
+  if (record.is_complete && record.bounds.version() == 0) {
+    record.bounds.FitExactly(record.ArenaNeeds(plan_));
+    record.fits_bounds = true;
+  }
+  ArenaBounds& bounds = record.is_complete ? record.bounds : record.family->bounds;
+  const ArenaPlan* arena_plan = frame_.options->control.is_frugal() ? nullptr : bounds.PlanFor(plan_, *frame_.routing);
+  if (arena_plan != nullptr) UF_RETURN_IF_ERROR(frame_.arenas.Borrow(*arena_plan));
+  replays_ = record.is_complete && record.fits_bounds && arena_plan != nullptr;
+  if (replays_) {
+    PlaceInArenas(frame_);
+  } else {
+    record.launch_lists.clear();
+    record.placed_for = 0;
+  }
+  return Ok();
 }
 
 void Execution::RunKernelGraphs() {
@@ -141,7 +167,9 @@ void Execution::RunKernelGraph(int index) {
 
 Status Execution::RunOnLane(int index) {
   const KernelGraph& graph = plan_.kernel_graphs[index];
-  const auto run_steps = [&] { return replays_ ? Replay(frame_, index) : RunStages(frame_, index); };
+  const auto run_steps = [&] {
+    return replays_ ? Replay(frame_, index) : RunStages(frame_, index, 0, static_cast<int>(graph.steps.size()));
+  };
   if (graph.space == nullptr) {
     std::optional<Threads::Launching> launching;
     if (!frame_.options->nested) launching.emplace(plan_.runtime().threads());
@@ -180,9 +208,9 @@ void Execution::Fail(Status status) {
 }
 
 Status Execution::Deliver(size_t index, Buffer& output) const {
-  const Record& record = *frame_.record;
+  const Routing& routing = *frame_.routing;
   const RunOptions& options = *frame_.options;
-  output = frame_.BufferOf(record.output_slots[index]);
+  output = frame_.BufferOf(routing.output_slots[index]);
   if (!options.output_buffers.empty() && options.output_buffers[index].present()) {
     const Buffer& given = options.output_buffers[index];
     if (output.storage == nullptr || given.storage == nullptr || given.dtype != output.dtype ||
@@ -195,38 +223,73 @@ Status Execution::Deliver(size_t index, Buffer& output) const {
     return Ok();
   }
   // The caller may write to an output, so it must not share memory with an input, a constant or another output.
-  const SlotId root = record.roots[record.output_slots[index]];
+  const SlotId root = routing.roots[routing.output_slots[index]];
   const StepId producer = plan_.slots[root].producer;
   const bool is_its_own = producer != kNoStep && plan_.steps[producer].kind != StepKind::kStructural &&
-                          record.kept[root] == nullptr && record.output_at[root] == static_cast<int>(index);
+                          routing.homes[root] == Home::kOwn && routing.output_at[root] == static_cast<int>(index);
   if (is_its_own || options.nested || !output.present()) return Ok();
   UF_ASSIGN_OR_RETURN(output, Duplicate(output, plan_.MemoryOf(output.device())));
   return Ok();
 }
 
-void Execution::End(bool succeeded) {
-  if (replays_ && succeeded) {
-    for (const PlanInput& input : plan_.inputs) frame_.buffers[input.slot].storage = nullptr;
-    for (const SlotId slot : frame_.record->fresh_slots) frame_.buffers[slot].storage = nullptr;
+Status Execution::End(Status status) {
+  frame_.options->control.NoteFootprint(frame_.arenas.size() + frame_.allocated_bytes.load(std::memory_order_relaxed));
+  ReleaseMemory(status.ok());
+  if (status.ok() && !only_launches()) {
+    status = Guarded([&] {
+      UpdateBounds();
+      return Ok();
+    });
+  }
+  if (!status.ok() && frame_.record != nullptr) ForgetWhatIsSpoilt(status);
+  frame_.record = nullptr;
+  for (std::atomic<bool>* flag : {&frame_.has_new_types, &frame_.has_spilled, &frame_.has_failed}) {
+    flag->store(false, std::memory_order_relaxed);
+  }
+  frame_.allocated_bytes.store(0, std::memory_order_relaxed);
+  replays_ = false;
+  error_ = Ok();
+  return status;
+}
+
+void Execution::ReleaseMemory(bool succeeded) {
+  frame_.arenas.Return();
+  if (only_launches() && succeeded) {
+    for (const PlanInput& input : plan_.inputs) {
+      frame_.buffers[input.slot].storage = nullptr;
+      frame_.buffers[input.slot].items.reset();
+    }
+    for (const SlotId slot : frame_.routing->output_slots)
+      frame_.buffers[frame_.routing->roots[slot]].storage = nullptr;
   } else {
-    std::fill(frame_.buffers.begin(), frame_.buffers.end(), Buffer());
+    for (Buffer& buffer : frame_.buffers) {
+      if (buffer.present()) buffer = {};
+    }
   }
   for (Buffer& input : converted_inputs_) {
     if (input.present()) input = {};
   }
-  if (succeeded) {
-    frame_.record->is_complete = true;
-  } else if (frame_.record != nullptr && frame_.has_failed) {
-    // An instance may be in any state after a failure.
-    records_.clear();
-    std::fill(frame_.latest_instances.begin(), frame_.latest_instances.end(), nullptr);
-  } else if (frame_.record != nullptr && !frame_.record->is_complete) {
-    records_.pop_front();
+}
+
+void Execution::UpdateBounds() {
+  Record& record = *frame_.record;
+  if (frame_.has_spilled) record.placed_for = 0;
+  if (!record.is_complete) {
+    record.family->bounds.Observe(record.ArenaNeeds(plan_));
+  } else if (frame_.has_new_types || frame_.has_spilled || record.bounds.is_loose() || !record.fits_bounds) {
+    record.fits_bounds = record.bounds.Observe(record.ArenaNeeds(plan_));
   }
-  frame_.record = nullptr;
-  frame_.has_failed.store(false, std::memory_order_relaxed);
-  replays_ = false;
-  error_ = Ok();
+  record.is_complete = true;
+  record.is_blank = false;
+}
+
+void Execution::ForgetWhatIsSpoilt(const Status& failure) {
+  const bool was_stopped = failure.code() == ErrorCode::kCancelled || failure.code() == ErrorCode::kTimedOut;
+  if (frame_.has_failed && !was_stopped) {
+    records_.Clear();  // An instance may be in any state, and records share them.
+  } else if (!only_launches()) {
+    records_.DropLatest();  // It may be half up to date.
+  }
 }
 
 }  // namespace upflow

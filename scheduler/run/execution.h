@@ -1,18 +1,19 @@
 #pragma once
 
-#include <list>
 #include <memory>
 #include <mutex>
 
 #include "scheduler/run/flow_graph.h"
-#include "scheduler/run/replay.h"
+#include "scheduler/run/frame.h"
+#include "scheduler/run/record_cache.h"
 
 namespace upflow {
 
-// Runs a plan, one run at a time, and keeps what makes the next run cheap: its flow graph, records and arenas.
+// Runs a plan, one run at a time, and keeps what makes the next run cheap: its flow graph and its records.
 class Execution {
  public:
-  explicit Execution(const Plan& plan) : plan_(plan), frame_(plan), converted_inputs_(plan.inputs.size()) {}
+  explicit Execution(const Plan& plan)
+      : plan_(plan), frame_(plan), records_(plan), converted_inputs_(plan.inputs.size()) {}
 
   Status Run(std::span<const Buffer* const> inputs, const RunOptions& options, std::span<Buffer> outputs);
 
@@ -20,7 +21,9 @@ class Execution {
   Status Begin(std::span<const Buffer* const> inputs);
   Status AcceptInput(size_t index, const Buffer& given);
   bool StaysOnDevice(size_t output) const;
-  void ChooseRecord();
+  void MakeKey();
+  Status AddRecord();
+  Status BorrowArenas();
 
   void RunKernelGraphs();
   void RunKernelGraph(int index);
@@ -29,12 +32,17 @@ class Execution {
   void Fail(Status status);
 
   Status Deliver(size_t index, Buffer& output) const;
-  void End(bool succeeded);
+  Status End(Status status);
+  void ReleaseMemory(bool succeeded);
+  void UpdateBounds();
+  void ForgetWhatIsSpoilt(const Status& failure);
+
+  // Whether the run is launches and nothing else.
+  bool only_launches() const { return replays_ && plan_.is_predictable; }
 
   const Plan& plan_;
-  Arenas arenas_;
   Frame frame_;
-  std::list<Record> records_;  // The most recently used comes first.
+  RecordCache records_;
   std::unique_ptr<FlowGraph> flow_graph_;
   std::vector<Buffer> converted_inputs_;
   Extents key_;

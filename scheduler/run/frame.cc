@@ -34,8 +34,8 @@ Frame::Frame(const Plan& compiled)
       inputs(plan.inputs.size()),
       buffers(plan.slots.size()),
       remaining_uses(plan.slots.size()),
-      latest_instances(plan.steps.size()),
-      lanes(plan.kernel_graphs.size()) {}
+      lanes(plan.kernel_graphs.size()),
+      changed_in(plan.graph.values.size()) {}
 
 Status Frame::SetType(ValueId value, Type type) {
   const Type& expected = plan.graph.type(value);
@@ -44,8 +44,15 @@ Status Frame::SetType(ValueId value, Type type) {
                            type, expected);
   }
   if (!expected.contents) type.contents.reset();
-  if (!plan.has_fixed_type[value]) record->types[value] = std::move(type);
+  NoteType(value, std::move(type));
   return Ok();
+}
+
+void Frame::NoteType(ValueId value, Type type) {
+  if (plan.has_fixed_type[value] || record->types[value] == type) return;
+  record->types[value] = std::move(type);
+  changed_in[value] = run_number;
+  has_new_types.store(true, std::memory_order_relaxed);
 }
 
 Tensor Frame::HostTensor(SlotId slot) const {
@@ -54,7 +61,7 @@ Tensor Frame::HostTensor(SlotId slot) const {
 }
 
 Buffer Frame::BufferOf(SlotId slot) const {
-  const SlotId root = record->roots[slot];
+  const SlotId root = routing->roots[slot];
   const ValueId value = plan.slots[slot].value;
   if (plan.graph.type(value).kind != Kind::kTensor) return buffers[root];
   const std::shared_ptr<Storage>& lasting = plan.slots[root].constant ? plan.slots[root].constant : record->kept[root];
@@ -79,25 +86,47 @@ void Frame::Bind(SlotId root, const Buffer& buffer) {
 
 Status Frame::Allocate(SlotId root, const ufb_stream* stream) {
   const Slot& slot = plan.slots[root];
-  if (const int output = record->output_at[root]; output >= 0 && !options->output_buffers.empty()) {
+  const size_t size = record->sizes[root];
+  if (slot.space == nullptr) stream = nullptr;
+  if (routing->homes[root] == Home::kArena) {
+    record->addresses[root] = arenas.AddressOf(root, size);
+    if (record->addresses[root] != nullptr) return Ok();
+    UF_ASSIGN_OR_RETURN(std::shared_ptr<Storage> storage, Spill(slot.space, size, stream));
+    Bind(root, std::move(storage));
+    return Ok();
+  }
+  if (const int output = routing->output_at[root]; output >= 0 && !options->output_buffers.empty()) {
     const Buffer& given = options->output_buffers[output];
     const bool fits = given.dtype == plan.graph.type(slot.value).dtype && given.dtype != DType::kString &&
-                      IsDirectlyUsable(plan, given, slot.space) &&
-                      CountOf(given.dims) * SizeOf(given.dtype) == record->sizes[root];
+                      IsDirectlyUsable(plan, given, slot.space) && CountOf(given.dims) * SizeOf(given.dtype) == size;
     if (fits &&
         std::none_of(inputs.begin(), inputs.end(), [&](const Buffer* input) { return Overlap(*input, given); })) {
       Bind(root, given.storage);
       return Ok();
     }
   }
-  UF_ASSIGN_OR_RETURN(std::shared_ptr<Storage> storage,
-                      Storage::Allocate(plan.MemoryOf(slot.space), record->sizes[root], slot.space ? stream : nullptr));
+  UF_ASSIGN_OR_RETURN(std::shared_ptr<Storage> storage, NewStorage(slot.space, size, stream, Allocator::Fit::kTight));
   Bind(root, std::move(storage));
   return Ok();
 }
 
+Result<std::shared_ptr<Storage>> Frame::Spill(Device* space, size_t size, const ufb_stream* stream) {
+  has_spilled.store(true, std::memory_order_relaxed);
+  return NewStorage(space, size, stream, Allocator::Fit::kLoose);
+}
+
+Result<std::shared_ptr<Storage>> Frame::NewStorage(Device* space, size_t size, const ufb_stream* stream,
+                                                   Allocator::Fit fit) {
+  const Memory memory = plan.MemoryOf(space);
+  allocated_bytes.fetch_add(size, std::memory_order_relaxed);
+  Result<std::shared_ptr<Storage>> storage = Storage::Allocate(memory, size, stream, fit);
+  if (!storage.ok() && !memory.allocator->CouldEverHold(size)) options->control.ForbidRetry();
+  return storage;
+}
+
 void Frame::Release(SlotId slot, const Step& step, Lane& lane) {
-  const SlotId root = record->roots[slot];
+  const SlotId root = routing->roots[slot];
+  if (!buffers[root].present()) return;
   std::shared_ptr<Storage>& storage = buffers[root].storage;
   const ufb_stream* stream = lane.stream.handle();
   // Only what was made on this stream, for this stream, may be reused before the stream is idle.

@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "scheduler/run/arena_lease.h"
 #include "scheduler/run/record.h"
 #include "scheduler/run/run_options.h"
 
@@ -26,27 +27,42 @@ struct Frame {
   }
   // Refuses a type that contradicts what the plan was built for.
   Status SetType(ValueId value, Type type);
-  void* AddressOf(SlotId slot) const { return record->addresses[record->roots[slot]]; }
+  void NoteType(ValueId value, Type type);
+  // Whether this run has given the value another type than the record had.
+  bool HasChanged(ValueId value) const { return changed_in[value] == run_number || record->is_blank; }
+  void* AddressOf(SlotId slot) const { return record->addresses[routing->roots[slot]]; }
   // Borrows the elements of a slot on the host.
   Tensor HostTensor(SlotId slot) const;
   Buffer BufferOf(SlotId slot) const;
 
   void Bind(SlotId root, std::shared_ptr<Storage> storage);
   void Bind(SlotId root, const Buffer& buffer);
-  // Gives a root `record->sizes[root]` bytes: the caller's if it is an output that can be written in place.
+  // Gives a root `record->sizes[root]` bytes: its place in an arena, the caller's if it is an output that can be
+  // written in place, or the allocator's.
   Status Allocate(SlotId root, const ufb_stream* stream = nullptr);
+  // For an arena item that has no place, or one that is too small.
+  Result<std::shared_ptr<Storage>> Spill(Device* space, size_t size, const ufb_stream* stream);
   // Counts one use as done, and frees the memory after the last.
   void Release(SlotId slot, const Step& step, Lane& lane);
 
   const Plan& plan;
   Record* record = nullptr;
+  const Routing* routing = nullptr;  // The record's.
   const RunOptions* options = nullptr;
+  ArenaLease arenas;
   std::vector<const Buffer*> inputs;
   std::vector<Buffer> buffers;  // By root. A tensor has only its storage here; its shape is in its type.
   std::vector<std::atomic<int>> remaining_uses;
-  std::vector<std::shared_ptr<Instance>> latest_instances;  // By step, from whichever record.
-  std::vector<Lane> lanes;                                  // By kernel graph.
+  std::vector<Lane> lanes;  // By kernel graph.
+  uint64_t run_number = 0;
+  std::vector<uint64_t> changed_in;  // By value: a run's number.
+  std::atomic<bool> has_new_types;
+  std::atomic<bool> has_spilled;
   std::atomic<bool> has_failed;
+  std::atomic<uint64_t> allocated_bytes;
+
+ private:
+  Result<std::shared_ptr<Storage>> NewStorage(Device* space, size_t size, const ufb_stream* stream, Allocator::Fit fit);
 };
 
 // Whether a kernel of `plan` can use the buffer's bytes where they are.

@@ -37,15 +37,13 @@ Status CheckInput(const Graph& graph, const Port& port, const Buffer& input) {
   return InvalidArgument("input \"{}\" is {}, but the model takes {}", port.name, actual, Spell(graph, expected));
 }
 
-}  // namespace
-
-Status CheckInputs(const Graph& graph, std::span<const Buffer* const> inputs) {
+// Passes over an input that is absent or has another rank.
+Status CheckSharedExtents(const Graph& graph, std::span<const Buffer* const> inputs) {
   std::map<SymbolId, std::pair<size_t, size_t>> first_seen;  // Input and axis.
   for (size_t index = 0; index < inputs.size(); ++index) {
     const Port& port = graph.inputs[index];
-    UF_RETURN_IF_ERROR(CheckInput(graph, port, *inputs[index]));
     const Type& expected = graph.type(port.value);
-    if (expected.kind != Kind::kTensor || !expected.shape) continue;
+    if (expected.kind != Kind::kTensor || !expected.shape || inputs[index]->dims.size() != expected.rank()) continue;
     for (size_t axis = 0; axis < expected.rank(); ++axis) {
       const std::optional<SymbolId> symbol = expected[axis].AsSymbol();
       if (!symbol) continue;
@@ -57,6 +55,24 @@ Status CheckInputs(const Graph& graph, std::span<const Buffer* const> inputs) {
     }
   }
   return Ok();
+}
+
+}  // namespace
+
+Status CheckInputs(const Graph& graph, std::span<const Buffer* const> inputs) {
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    UF_RETURN_IF_ERROR(CheckInput(graph, graph.inputs[index], *inputs[index]));
+  }
+  return CheckSharedExtents(graph, inputs);
+}
+
+bool IsAboutSharedExtents(const Status& refusal, const Plan& plan, std::span<const Buffer* const> inputs) {
+  std::vector<const Buffer*> given(inputs.begin(), inputs.end());
+  for (size_t index = 0; index < given.size(); ++index) {
+    if (given[index] == nullptr || !given[index]->present()) given[index] = &plan.inputs[index].default_value;
+  }
+  const Status shared = CheckSharedExtents(plan.graph, given);
+  return !shared.ok() && shared.message() == refusal.message();
 }
 
 }  // namespace upflow

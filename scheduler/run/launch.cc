@@ -40,11 +40,16 @@ struct LateOutputs {
   }
 };
 
-Status LaunchKernel(Frame& frame, const Step& step, Instance& instance, const Lane& lane, void* workspace) {
+Status LaunchKernel(Frame& frame, const Step& step, Instance& instance, const Lane& lane, void* workspace,
+                    std::span<const StandIn> stand_ins) {
   if (instance.substitute) return instance.substitute->Launch(frame, step, instance, lane);
   for (size_t index = 0; index < step.operands.size(); ++index) {
     const SlotId slot = step.operands[index].slot;
-    if (slot != kNoSlot) instance.tensors[index].data = frame.AddressOf(slot);
+    if (slot == kNoSlot) continue;
+    instance.tensors[index].data = frame.AddressOf(slot);
+    for (const StandIn& stand_in : stand_ins) {
+      if (stand_in.root == frame.routing->roots[slot]) instance.tensors[index].data = stand_in.storage->data();
+    }
   }
   LateOutputs late{frame, step, lane.stream.handle()};
   const ufb_launch_args args{.struct_size = sizeof(ufb_launch_args),
@@ -76,7 +81,7 @@ Extents KnownExtents(const Frame& frame, ValueId value) {
 
 // A kernel that only picks elements of an operand, such as rows of an embedding table, touches no more than those.
 size_t BytesTouched(const Frame& frame, const Step& step, const KernelOperand& operand) {
-  const size_t whole = frame.record->sizes[frame.record->roots[operand.slot]];
+  const size_t whole = frame.record->sizes[frame.routing->roots[operand.slot]];
   if (operand.is_output) return whole;
   size_t picked = 0;
   for (const NodeId id : step.nodes) {
@@ -111,13 +116,13 @@ ProfileEntry Describe(const Frame& frame, const Step& step) {
 
 }  // namespace
 
-Status Launch(Frame& frame, StepId id, Lane& lane, void* workspace) {
+Status Launch(Frame& frame, StepId id, Lane& lane, void* workspace, std::span<const StandIn> stand_ins) {
   const Step& step = frame.plan.steps[id];
   RunControl& control = frame.options->control;
   const double start = control.profiles() ? Now() : 0;
   UF_RETURN_IF_ERROR(step.kind == StepKind::kCopy
                          ? LaunchCopy(frame, step, lane)
-                         : LaunchKernel(frame, step, *frame.record->instances[id], lane, workspace));
+                         : LaunchKernel(frame, step, *frame.record->instances[id], lane, workspace, stand_ins));
   if (!control.profiles()) return Ok();
   UF_RETURN_IF_ERROR(lane.stream.Synchronize());
   const double end = Now();

@@ -3,10 +3,30 @@
 #include <algorithm>
 
 #include "graph/base/mapped_file.h"
+#include "scheduler/host/clock.h"
 #include "scheduler/plan/compile.h"
 #include "scheduler/run/execution.h"
+#include "scheduler/run/input_check.h"
+#include "scheduler/runtime.h"
 
 namespace upflow {
+namespace {
+
+// Marks a thread whose run has its turn. A run that a callback starts there must not wait for it to end.
+class Turn {
+ public:
+  Turn() { is_taken = true; }
+  ~Turn() { is_taken = false; }
+  static inline thread_local bool is_taken = false;
+};
+
+int64_t CountOfAll(std::span<const Buffer* const> inputs) {
+  int64_t count = 0;
+  for (const Buffer* input : inputs) count += input != nullptr ? CountOf(input->dims) : 0;
+  return count;
+}
+
+}  // namespace
 
 Result<std::unique_ptr<Program>> Program::Compile(Graph graph, const CompileOptions& options) {
   Decisions decisions;
@@ -14,13 +34,19 @@ Result<std::unique_ptr<Program>> Program::Compile(Graph graph, const CompileOpti
   return std::make_unique<Program>(std::move(plan));
 }
 
-Program::Program(std::unique_ptr<const Plan> plan) : plan_(std::move(plan)) {
+Program::Program(std::unique_ptr<const Plan> plan, Maker make_general)
+    : plan_(std::move(plan)), executions_(*plan_), make_general_(std::move(make_general)) {
   const auto watch = [&](const Storage* storage) {
     const auto file = storage != nullptr ? MappedFile::Behind(storage->owner()) : nullptr;
     if (file != nullptr && std::ranges::count(mapped_files_, file) == 0) mapped_files_.push_back(file);
   };
   for (const Slot& slot : plan_->slots) watch(slot.constant.get());
   for (const PlanInput& input : plan_->inputs) watch(input.default_value.storage.get());
+  allocators_.push_back(plan_->MemoryOf(nullptr).allocator.get());
+  for (const std::shared_ptr<Device>& device : plan_->devices) {
+    Allocator* allocator = device->memory().allocator.get();
+    if (std::ranges::count(allocators_, allocator) == 0) allocators_.push_back(allocator);
+  }
 }
 
 Program::~Program() = default;
@@ -30,30 +56,66 @@ Status Program::Run(std::span<const Buffer* const> inputs, const RunOptions& opt
     return InvalidArgument("the graph has {} inputs and {} outputs, but was given {} and {}", plan_->inputs.size(),
                            plan_->outputs.size(), inputs.size(), outputs.size());
   }
-  for (const auto& file : mapped_files_) UF_RETURN_IF_ERROR(file->CheckUnchanged());
-  std::unique_ptr<Execution> execution;
-  std::unique_lock lock(mutex_);
-  if (!idle_.empty()) {
-    execution = std::move(idle_.back());
-    idle_.pop_back();
-  }
-  lock.unlock();
-  const bool may_hold_arenas = execution != nullptr && plan_->replayable;
-  if (execution == nullptr) execution = std::make_unique<Execution>(*plan_);
-  Status status = execution->Run(inputs, options, outputs);
-  if (status.code() == ErrorCode::kOutOfMemory && may_hold_arenas) {
-    // What earlier shapes left behind must not fail a run that would fit by itself.
-    lock.lock();
-    std::vector<std::unique_ptr<Execution>> others = std::exchange(idle_, {});
-    lock.unlock();
-    others.clear();
-    execution = std::make_unique<Execution>(*plan_);
+  UF_RETURN_IF_ERROR(CheckMappedFiles());
+  Status status =
+      options.nested || Turn::is_taken ? RunOnce(inputs, options, outputs) : RunInTurn(inputs, options, outputs);
+  if (status.ok()) return CheckMappedFiles();  // One may have changed under the run.
+  if (!make_general_ || !IsAboutSharedExtents(status, *plan_, inputs)) return status;
+  UF_ASSIGN_OR_RETURN(const Program* general, General().In("{}", status));
+  Status second = general->Run(inputs, options, outputs);
+  if (second.code() != ErrorCode::kInvalidArgument) return second;
+  return second.message() == status.message() ? second : second.In("{}", status);
+}
+
+Status Program::RunInTurn(std::span<const Buffer* const> inputs, const RunOptions& options,
+                          std::span<Buffer> outputs) const {
+  RunControl& control = options.control;
+  const StopCheck should_stop = [&control] { return control.Check().In("waiting for its turn"); };
+  const int64_t input_count = CountOfAll(inputs);
+  Admission::Ticket ticket(plan_->runtime().admission(), plan_->blocks_on != nullptr, footprint_.For(input_count));
+  UF_RETURN_IF_ERROR(ticket.Enter(should_stop));
+  const Turn turn;
+  Status status = RunOnce(inputs, options, outputs);
+  const auto lacks_memory = [&] { return status.code() == ErrorCode::kOutOfMemory && control.may_retry(); };
+  if (lacks_memory() && ticket.had_company()) {
     std::ranges::fill(outputs, Buffer());
-    status = execution->Run(inputs, options, outputs);
+    UF_RETURN_IF_ERROR(ticket.EnterAmongFewer(should_stop));
+    control.BeginRetry(/*is_frugal=*/false);
+    status = RunOnce(inputs, options, outputs);
   }
-  lock.lock();
-  idle_.push_back(std::move(execution));
+  if (lacks_memory()) {
+    // Neither other runs nor what earlier ones left behind may fail a run that fits by itself.
+    std::ranges::fill(outputs, Buffer());
+    UF_RETURN_IF_ERROR(ticket.EnterAlone(should_stop));
+    executions_.Clear();
+    for (const std::shared_ptr<Device>& device : plan_->devices) device->DestroyIdleStreams();
+    control.BeginRetry(/*is_frugal=*/true);
+    status = RunOnce(inputs, options, outputs);
+  }
+  if (status.ok()) footprint_.Note(input_count, control.footprint());
+  for (Allocator* allocator : allocators_) allocator->Age(Now);
   return status;
+}
+
+Status Program::RunOnce(std::span<const Buffer* const> inputs, const RunOptions& options,
+                        std::span<Buffer> outputs) const {
+  std::unique_ptr<Execution> execution = executions_.Take();
+  Status status = execution->Run(inputs, options, outputs);
+  executions_.GiveBack(std::move(execution));
+  return status;
+}
+
+Status Program::CheckMappedFiles() const {
+  for (const auto& file : mapped_files_) UF_RETURN_IF_ERROR(file->CheckUnchanged());
+  return Ok();
+}
+
+Result<const Program*> Program::General() const {
+  const std::scoped_lock lock(general_mutex_);
+  if (general_ == nullptr) {
+    UF_ASSIGN_OR_RETURN(general_, make_general_());
+  }
+  return general_.get();
 }
 
 Result<std::vector<Buffer>> Program::Run(std::span<const Buffer> inputs, RunControl& control) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <span>
@@ -7,31 +8,45 @@
 
 #include "scheduler/plan/compile_options.h"
 #include "scheduler/plan/plan.h"
+#include "scheduler/run/execution_pool.h"
+#include "scheduler/run/footprint.h"
 
 namespace upflow {
 
-class Execution;
 class MappedFile;
 
 // A plan with a pool of executions, so that any number of threads can run it at once.
 class Program final : public StructuralOp {
  public:
+  using Maker = std::function<Result<std::unique_ptr<Program>>()>;
+
   static Result<std::unique_ptr<Program>> Compile(Graph graph, const CompileOptions& options);
-  explicit Program(std::unique_ptr<const Plan> plan);
+  // `make_general` is optional. Its program takes the inputs whose extents differ where the plan takes them as equal.
+  explicit Program(std::unique_ptr<const Plan> plan, Maker make_general = nullptr);
   ~Program() override;
 
   const Plan& plan() const { return *plan_; }
 
-  // There is one input and one output for each of the graph's. An input that is null takes its default.
+  // There is one input and one output for each of the graph's. An input that is null takes its default. Unless the run
+  // is nested, it waits its turn, and fails for want of memory only if it does not fit by itself.
   Status Run(std::span<const Buffer* const> inputs, const RunOptions& options, std::span<Buffer> outputs) const;
   // As the body of a structural operator.
   Result<std::vector<Buffer>> Run(std::span<const Buffer> inputs, RunControl& control) const override;
 
  private:
+  Status RunInTurn(std::span<const Buffer* const> inputs, const RunOptions& options, std::span<Buffer> outputs) const;
+  Status RunOnce(std::span<const Buffer* const> inputs, const RunOptions& options, std::span<Buffer> outputs) const;
+  Status CheckMappedFiles() const;
+  Result<const Program*> General() const;
+
   const std::unique_ptr<const Plan> plan_;
   std::vector<std::shared_ptr<const MappedFile>> mapped_files_;  // Of its weights.
-  mutable std::mutex mutex_;
-  mutable std::vector<std::unique_ptr<Execution>> idle_;
+  std::vector<Allocator*> allocators_;
+  mutable ExecutionPool executions_;
+  mutable FootprintEstimate footprint_;
+  const Maker make_general_;
+  mutable std::mutex general_mutex_;
+  mutable std::unique_ptr<const Program> general_;
 };
 
 std::vector<const Buffer*> PointersTo(std::span<const Buffer> buffers);

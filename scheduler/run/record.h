@@ -2,9 +2,11 @@
 
 #include <memory>
 #include <optional>
+#include <utility>
 #include <vector>
 
-#include "scheduler/plan/plan.h"
+#include "scheduler/run/arena_bounds.h"
+#include "scheduler/run/capture.h"
 #include "scheduler/run/substitute.h"
 
 namespace upflow {
@@ -20,59 +22,72 @@ struct Instance {
   bool has_nothing_to_do = false;
 };
 
-// Where everything lies when a run is replayed.
-struct ArenaPlan {
-  struct Place {
-    int arena;
-    size_t offset;
+// What is left of a predictable segment once its shapes are known.
+struct LaunchList {
+  // An input, an output or the like among the operands of the kernels.
+  struct Outsider {
+    SlotId root;
+    bool is_written;
+    void* address = nullptr;  // In the last run.
+    bool has_moved = false;
   };
-  std::vector<std::pair<Device*, size_t>> arenas;  // Memory and size.
-  std::vector<std::pair<SlotId, Place>> slots;
-  std::vector<std::pair<StepId, Place>> workspaces;
-};
 
-// What is left of a kernel graph once its shapes are known.
-struct Script {
+  LaunchList() = default;
+  LaunchList(const LaunchList&) = delete;
+  LaunchList& operator=(const LaunchList&) = delete;
+  ~LaunchList() { DropCapture(); }
+
+  void DropCapture() {
+    if (capture != nullptr) std::exchange(capture, nullptr)->Drop();
+  }
+
   std::vector<StepId> steps;
+  std::vector<SlotId> to_allocate;
+  std::vector<std::pair<SlotId, StepId>> to_release;
   // steps[begin, end) are all its kernels, if no copy lies between them.
   size_t begin = 0;
   size_t end = 0;
   bool can_capture = false;
-  std::vector<SlotId> moving;   // Operands whose addresses may differ from run to run.
-  std::vector<void*> captured;  // Their addresses in `capture`.
-  Owned<ufb_capture> capture{nullptr, nullptr};
+  std::vector<Outsider> outsiders;
+  std::shared_ptr<Capture> capture;
 };
 
-// What a run with certain input shapes found out, for later runs with the same. The vectors named "by slot" only mean
-// something at roots.
-struct Record {
-  Record(const Plan& plan, Extents key, const std::vector<bool>& input_is_on_device, std::vector<SlotId> output_slots);
+// What the latest run with certain input shapes found out. A run with new shapes starts from a copy of that of the run
+// before, and brings up to date what depends on a type that differs.
+struct Findings {
+  std::vector<Type> types;  // By value, where the plan's is not fixed.
+  // By step: the outputs whose extents only its launch tells, with what its shape rule says of them.
+  std::vector<std::vector<std::pair<ValueId, Type>>> open_types;
+  std::vector<size_t> sizes;                         // By root.
+  std::vector<void*> addresses;                      // By arena item.
+  std::vector<std::shared_ptr<Storage>> kept;        // By root.
+  std::vector<std::shared_ptr<Instance>> instances;  // By step.
+  bool is_blank = true;
+};
+
+// What the records of one routing share.
+struct RecordFamily {
+  const Routing routing;
+  ArenaBounds bounds;  // For the runs whose shapes are new.
+};
+
+// All that an execution keeps for one set of input shapes.
+struct Record : Findings {
+  // The bytes that its latest run needed in arenas, by item.
+  std::vector<size_t> ArenaNeeds(const Plan& plan) const;
 
   Extents key;
-  std::vector<SlotId> output_slots;
-  std::vector<SlotId> roots;     // As in the plan, but an input that is on the device already is its own upload.
-  std::vector<bool> is_skipped;  // By step: such uploads, and downloads that nobody wants.
-  std::vector<int> uses;         // By slot: how many times a step reads or writes it, plus once if it is an output.
-  std::vector<int> output_at;    // By slot: the first output that it holds, or -1.
-
-  std::vector<Type> types;       // By value, where the plan's is not fixed.
-  std::vector<size_t> sizes;     // By slot.
-  std::vector<void*> addresses;  // By slot.
-  std::vector<std::shared_ptr<Storage>>
-      kept;  // By slot: shape arithmetic and its uploads, which are the same every time.
-  std::vector<std::shared_ptr<Instance>> instances;  // By step.
+  std::shared_ptr<RecordFamily> family;
   bool is_complete = false;
+  bool has_recurred = false;
 
   // These are made when the shapes first repeat.
-  std::optional<ArenaPlan> arena_plan;
-  std::vector<void*> workspaces;  // By step.
-  uint64_t arena_generation = 0;
-  std::vector<SlotId> fresh_slots;  // Those of outputs, which each run allocates anew.
-  std::vector<Script> scripts;      // By kernel graph.
+  ArenaBounds bounds;
+  bool fits_bounds = false;
+  // The version of the bounds, or 0, and the ids of the arenas that `addresses` is for.
+  uint64_t placed_for = 0;
+  std::vector<uint64_t> placed_in;
+  std::vector<std::unique_ptr<LaunchList>> launch_lists;  // By segment. They end before the instances.
 };
-
-// Gives each intermediate and workspace of a complete record an offset. Two share bytes only if one is dead before the
-// other is born in every order that the flow graph allows.
-ArenaPlan PlanArenas(const Plan& plan, const Record& record);
 
 }  // namespace upflow

@@ -1,130 +1,204 @@
 #include "scheduler/run/replay.h"
 
 #include <algorithm>
+#include <map>
 
 #include "scheduler/run/launch.h"
+#include "scheduler/run/stages.h"
 
 namespace upflow {
 namespace {
 
-// From this size on, an arena is worth returning the blocks that the first run left in the allocator's cache.
-constexpr size_t kLargeArena = size_t{1} << 20;
+// A device copies about this much in the time that the host takes for a launch.
+constexpr size_t kBytesWorthALaunch = size_t{1} << 20;
 
-bool HasWork(const Plan& plan, const Record& record, StepId id) {
-  const Step& step = plan.steps[id];
-  if (step.kind == StepKind::kKernel) return !record.instances[id]->has_nothing_to_do;
-  return step.kind == StepKind::kCopy && !record.is_skipped[id] && record.kept[step.outputs[0]] == nullptr;
+bool HasWork(const Frame& frame, StepId id) {
+  const Step& step = frame.plan.steps[id];
+  if (step.kind == StepKind::kKernel) return !frame.record->instances[id]->has_nothing_to_do;
+  return step.kind == StepKind::kCopy && frame.routing->homes[step.outputs[0]] != Home::kKept;
 }
 
-Script WriteScript(const Plan& plan, const Record& record, const KernelGraph& graph) {
-  Script script;
-  std::copy_if(graph.steps.begin(), graph.steps.end(), std::back_inserter(script.steps),
-               [&](StepId id) { return HasWork(plan, record, id); });
-  const auto is_kernel = [&](StepId id) { return plan.steps[id].kind == StepKind::kKernel; };
-  const auto begin = std::find_if(script.steps.begin(), script.steps.end(), is_kernel);
-  const auto end = std::find_if_not(begin, script.steps.end(), is_kernel);
-  script.begin = begin - script.steps.begin();
-  script.end = end - script.steps.begin();
-  const auto is_substituted = [&](StepId id) { return record.instances[id]->substitute.has_value(); };
-  script.can_capture = graph.space != nullptr && graph.space->has_capture() && end - begin > 1 &&
-                       std::none_of(end, script.steps.end(), is_kernel) && std::none_of(begin, end, is_substituted);
-  for (auto id = begin; script.can_capture && id != end; ++id) {
-    for (const KernelOperand& operand : plan.steps[*id].operands) {
-      const SlotId root = operand.slot != kNoSlot ? record.roots[operand.slot] : kNoSlot;
-      if (root != kNoSlot && (root < std::ssize(plan.inputs) || record.output_at[root] >= 0))
-        script.moving.push_back(root);
+void NoteOwnMemory(const Frame& frame, StepId id, LaunchList& list) {
+  const Routing& routing = *frame.routing;
+  const Step& step = frame.plan.steps[id];
+  for (const std::vector<SlotId>* slots : {&step.inputs, &step.outputs}) {
+    for (const SlotId slot : *slots) {
+      const SlotId root = routing.roots[slot];
+      if (routing.homes[root] != Home::kOwn) continue;
+      if (slots == &step.outputs) list.to_allocate.push_back(root);
+      if (routing.output_at[root] < 0) list.to_release.emplace_back(root, id);
     }
   }
-  return script;
 }
 
-void PlanReplay(const Plan& plan, Record& record) {
-  record.scripts.clear();
-  for (const KernelGraph& graph : plan.kernel_graphs) record.scripts.push_back(WriteScript(plan, record, graph));
-  record.fresh_slots.clear();
-  for (SlotId slot = 0; slot < std::ssize(plan.slots); ++slot) {
-    const bool is_computed = plan.slots[slot].producer != kNoStep && record.kept[slot] == nullptr;
-    if (is_computed && record.output_at[slot] >= 0) record.fresh_slots.push_back(slot);
-  }
-  record.workspaces.resize(plan.steps.size());
-  record.arena_plan = PlanArenas(plan, record);
-}
-
-Status MoveIntoArenas(const Plan& plan, Record& record, Arenas& arenas) {
-  std::vector<std::byte*> bases;
-  for (const auto& [space, size] : record.arena_plan->arenas) {
-    std::shared_ptr<Storage>& block = arenas.blocks[space];
-    if (block == nullptr || block->size() < size) {
-      ++arenas.generation;
-      block = nullptr;
-      if (size >= kLargeArena) plan.MemoryOf(space).allocator->Trim();
-      UF_ASSIGN_OR_RETURN(block, Storage::AllocateLasting(plan.MemoryOf(space), size));
+void NoteOutsiders(const Frame& frame, LaunchList& list) {
+  std::map<SlotId, bool> is_written;
+  for (size_t index = list.begin; index < list.end; ++index) {
+    for (const KernelOperand& operand : frame.plan.steps[list.steps[index]].operands) {
+      if (operand.slot == kNoSlot) continue;
+      const SlotId root = frame.routing->roots[operand.slot];
+      const bool is_outsider = root < std::ssize(frame.plan.inputs) || frame.routing->homes[root] == Home::kOwn;
+      if (is_outsider) is_written[root] |= operand.is_output;
     }
-    bases.push_back(static_cast<std::byte*>(block->data()));
   }
-  for (const auto& [slot, place] : record.arena_plan->slots) record.addresses[slot] = bases[place.arena] + place.offset;
-  for (const auto& [id, place] : record.arena_plan->workspaces)
-    record.workspaces[id] = bases[place.arena] + place.offset;
-  for (Script& script : record.scripts) script.capture = nullptr;
-  record.arena_generation = arenas.generation;
-  return Ok();
+  for (const auto& [root, written] : is_written) list.outsiders.push_back({.root = root, .is_written = written});
 }
 
-Status LaunchRange(Frame& frame, const Script& script, size_t begin, size_t end, Lane& lane) {
+std::unique_ptr<LaunchList> ListLaunches(const Frame& frame, const KernelGraph& graph, const Segment& segment) {
+  auto list = std::make_unique<LaunchList>();
+  std::vector<StepId>& steps = list->steps;
+  for (const StepId id : graph.StepsOf(segment)) {
+    if (frame.routing->is_skipped[id]) continue;
+    if (HasWork(frame, id)) steps.push_back(id);
+    NoteOwnMemory(frame, id, *list);
+  }
+  const auto is_kernel = [&](StepId id) { return frame.plan.steps[id].kind == StepKind::kKernel; };
+  const auto begin = std::find_if(steps.begin(), steps.end(), is_kernel);
+  const auto end = std::find_if_not(begin, steps.end(), is_kernel);
+  list->begin = begin - steps.begin();
+  list->end = end - steps.begin();
+  const auto is_substituted = [&](StepId id) { return frame.record->instances[id]->substitute.has_value(); };
+  list->can_capture = graph.space != nullptr && graph.space->has_capture() && end - begin > 1 &&
+                      std::none_of(end, steps.end(), is_kernel) && std::none_of(begin, end, is_substituted);
+  if (list->can_capture) NoteOutsiders(frame, *list);
+  return list;
+}
+
+Status LaunchRange(Frame& frame, const LaunchList& list, size_t begin, size_t end, Lane& lane,
+                   std::span<const StandIn> stand_ins = {}) {
   for (size_t index = begin; index < end && !frame.has_failed.load(std::memory_order_relaxed); ++index) {
-    const StepId id = script.steps[index];
+    const StepId id = list.steps[index];
     UF_RETURN_IF_ERROR(frame.options->control.Check());
-    UF_RETURN_IF_ERROR(Launch(frame, id, lane, frame.record->workspaces[id]).In("{}", frame.plan.steps[id].label));
+    void* workspace = frame.record->addresses[WorkspaceOf(frame.plan, id)];
+    UF_RETURN_IF_ERROR(Launch(frame, id, lane, workspace, stand_ins).In("{}", frame.plan.steps[id].label));
   }
   return Ok();
 }
 
-// Leaves the script without a capture if the device declines.
-Status Capture(Frame& frame, Script& script, const ufb_backend& api, Lane& lane) {
+// Whether copying the operands that move costs less than the launches that a capture saves.
+bool AffordsStandIns(const Frame& frame, const LaunchList& list) {
+  size_t bytes = 0;
+  for (const LaunchList::Outsider& outsider : list.outsiders) {
+    if (outsider.has_moved) bytes += frame.record->sizes[outsider.root];
+  }
+  return bytes <= (list.end - list.begin) * kBytesWorthALaunch;
+}
+
+// Drops a capture that this run's addresses do not suit, and returns whether the run should use one.
+bool FollowAddresses(const Frame& frame, const Arena* arena, LaunchList& list) {
+  bool any_moves = false;
+  for (LaunchList::Outsider& outsider : list.outsiders) {
+    void* address = frame.record->addresses[outsider.root];
+    void* before = std::exchange(outsider.address, address);
+    if (before == nullptr || before == address) continue;
+    any_moves = true;
+    if (!std::exchange(outsider.has_moved, true)) list.DropCapture();
+  }
+  const bool is_worthwhile = !any_moves || AffordsStandIns(frame, list);
+  if (list.capture != nullptr && !(is_worthwhile && list.capture->LiesIn(arena))) list.DropCapture();
+  return is_worthwhile;
+}
+
+Result<std::vector<StandIn>> MakeStandIns(const Frame& frame, const LaunchList& list, Device& device) {
+  std::vector<StandIn> stand_ins;
+  if (!AffordsStandIns(frame, list)) return stand_ins;
+  for (const LaunchList::Outsider& outsider : list.outsiders) {
+    if (!outsider.has_moved) continue;
+    UF_ASSIGN_OR_RETURN(std::shared_ptr<Storage> storage,
+                        Storage::Allocate(device.memory(), frame.record->sizes[outsider.root]));
+    stand_ins.push_back({.root = outsider.root, .is_written = outsider.is_written, .storage = std::move(storage)});
+  }
+  return stand_ins;
+}
+
+// Leaves the list without a capture if the device declines.
+Status MakeCapture(Frame& frame, LaunchList& list, Device& device, Lane& lane) {
+  const ufb_backend& api = device.api();
+  UF_ASSIGN_OR_RETURN(std::vector<StandIn> stand_ins, MakeStandIns(frame, list, device));
   const Status begun = Check(api.begin_capture(lane.stream.handle()));
-  script.can_capture = begun.code() != ErrorCode::kUnsupported;
-  if (!script.can_capture) return Ok();
+  list.can_capture = begun.code() != ErrorCode::kUnsupported;
+  if (!list.can_capture) return Ok();
   UF_RETURN_IF_ERROR(begun);
-  const Status launched = Guarded([&] { return LaunchRange(frame, script, script.begin, script.end, lane); });
+  const Status launched = Guarded([&] { return LaunchRange(frame, list, list.begin, list.end, lane, stand_ins); });
   ufb_capture* handle = nullptr;
   const Status ended = Check(api.end_capture(lane.stream.handle(), &handle));
   Owned<ufb_capture> capture(handle, api.release_capture);
   UF_RETURN_IF_ERROR(launched);
   UF_RETURN_IF_ERROR(ended);
   if (frame.has_failed) return Ok();  // It may lack some launches.
-  script.capture = std::move(capture);
-  script.captured.clear();
-  for (const SlotId slot : script.moving) script.captured.push_back(frame.AddressOf(slot));
+  auto made = std::make_shared<Capture>(std::move(capture), std::move(stand_ins), frame.arenas.ArenaIn(&device));
+  frame.arenas.AddDependent(&device, made);
+  list.capture = std::move(made);
   return Ok();
+}
+
+Status ReplayCapture(const Frame& frame, const Capture& capture, const Device& device, const Stream& stream) {
+  UF_RETURN_IF_ERROR(frame.options->control.Check());
+  for (const auto& [root, is_written, storage] : capture.stand_ins()) {
+    if (is_written) continue;
+    UF_RETURN_IF_ERROR(stream.Copy(UFB_COPY_ON_DEVICE, storage->data(), frame.AddressOf(root), storage->size()));
+  }
+  UF_RETURN_IF_ERROR(Check(device.api().replay(stream.handle(), capture.handle())));
+  for (const auto& [root, is_written, storage] : capture.stand_ins()) {
+    if (!is_written) continue;
+    UF_RETURN_IF_ERROR(stream.Copy(UFB_COPY_ON_DEVICE, frame.AddressOf(root), storage->data(), storage->size()));
+  }
+  return Ok();
+}
+
+Status LaunchAll(Frame& frame, LaunchList& list, Device* space, Lane& lane) {
+  if (!list.can_capture || frame.options->control.profiles() ||
+      !FollowAddresses(frame, frame.arenas.ArenaIn(space), list)) {
+    return LaunchRange(frame, list, 0, list.steps.size(), lane);
+  }
+  UF_RETURN_IF_ERROR(LaunchRange(frame, list, 0, list.begin, lane));
+  if (list.capture == nullptr) UF_RETURN_IF_ERROR(MakeCapture(frame, list, *space, lane));
+  if (list.capture == nullptr) return LaunchRange(frame, list, list.begin, list.steps.size(), lane);
+  UF_RETURN_IF_ERROR(ReplayCapture(frame, *list.capture, *space, lane.stream));
+  return LaunchRange(frame, list, list.end, list.steps.size(), lane);
+}
+
+bool IsUnchanged(const Frame& frame, const Segment& segment) {
+  return segment.is_predictable &&
+         (!frame.has_new_types.load(std::memory_order_relaxed) ||
+          std::ranges::none_of(segment.depends_on, [&](ValueId value) { return frame.HasChanged(value); }));
 }
 
 }  // namespace
 
-Status PrepareReplay(Frame& frame, Arenas& arenas) {
+void PlaceInArenas(Frame& frame) {
   Record& record = *frame.record;
-  if (!record.arena_plan) PlanReplay(frame.plan, record);
-  if (record.arena_generation != arenas.generation) UF_RETURN_IF_ERROR(MoveIntoArenas(frame.plan, record, arenas));
-  for (const SlotId slot : record.fresh_slots) UF_RETURN_IF_ERROR(frame.Allocate(slot));
-  return Ok();
+  const std::vector<Allocator::Loan>& loans = frame.arenas.loans();
+  const bool has_same_offsets = record.placed_for == record.bounds.version();
+  const auto id_of = [](const Allocator::Loan& loan) { return loan->id; };
+  if (has_same_offsets && std::ranges::equal(record.placed_in, loans, {}, {}, id_of)) return;
+  if (!has_same_offsets) record.launch_lists.clear();
+  record.launch_lists.resize(frame.plan.segment_count);
+  for (ArenaItem item = 0; item < record.addresses.size(); ++item) {
+    if (void* address = frame.arenas.AddressOf(item)) record.addresses[item] = address;
+  }
+  record.placed_for = record.bounds.version();
+  record.placed_in.resize(loans.size());
+  std::ranges::transform(loans, record.placed_in.begin(), id_of);
 }
 
 Status Replay(Frame& frame, int kernel_graph) {
-  Script& script = frame.record->scripts[kernel_graph];
+  const KernelGraph& graph = frame.plan.kernel_graphs[kernel_graph];
   Lane& lane = frame.lanes[kernel_graph];
-  if (!script.can_capture || frame.options->control.profiles())
-    return LaunchRange(frame, script, 0, script.steps.size(), lane);
-
-  const ufb_backend& api = frame.plan.kernel_graphs[kernel_graph].space->api();
-  UF_RETURN_IF_ERROR(LaunchRange(frame, script, 0, script.begin, lane));
-  if (script.capture == nullptr) UF_RETURN_IF_ERROR(Capture(frame, script, api, lane));
-  const auto is_unmoved = [&](SlotId slot, const void* address) { return frame.AddressOf(slot) == address; };
-  if (script.capture == nullptr ||
-      !std::equal(script.moving.begin(), script.moving.end(), script.captured.begin(), is_unmoved)) {
-    return LaunchRange(frame, script, script.begin, script.steps.size(), lane);
+  for (const Segment& segment : graph.segments) {
+    if (frame.has_failed.load(std::memory_order_relaxed)) break;
+    std::unique_ptr<LaunchList>& list = frame.record->launch_lists[segment.id];
+    if (!IsUnchanged(frame, segment)) {
+      list = nullptr;
+      UF_RETURN_IF_ERROR(RunStages(frame, kernel_graph, segment.begin, segment.end));
+      continue;
+    }
+    if (list == nullptr) list = ListLaunches(frame, graph, segment);
+    for (const SlotId root : list->to_allocate) UF_RETURN_IF_ERROR(frame.Allocate(root));
+    UF_RETURN_IF_ERROR(LaunchAll(frame, *list, graph.space, lane));
+    for (const auto& [root, step] : list->to_release) frame.Release(root, frame.plan.steps[step], lane);
   }
-  UF_RETURN_IF_ERROR(frame.options->control.Check());
-  UF_RETURN_IF_ERROR(Check(api.replay(lane.stream.handle(), script.capture.get())));
-  return LaunchRange(frame, script, script.end, script.steps.size(), lane);
+  return Ok();
 }
 
 }  // namespace upflow

@@ -16,6 +16,11 @@ Status RunControl::CheckClosely() const {
   return is_late ? TimedOut("the run passed its timeout of {} s", timeout_) : Ok();
 }
 
+void RunControl::BeginRetry(bool is_frugal) {
+  is_frugal_ = is_frugal;
+  profile_.clear();
+}
+
 void RunControl::Record(ProfileEntry entry) {
   entry.start_seconds -= start_;
   const std::scoped_lock lock(profile_mutex_);

@@ -44,6 +44,19 @@ class RunControl {
     return may_stop ? CheckClosely() : Ok();
   }
 
+  // A run that finds too little memory is tried again, unless that cannot help, or it has done what must not be done
+  // twice. The last try is frugal: it borrows no arena, and so holds only what it needs at each moment.
+  void ForbidRetry() { may_retry_ = false; }
+  bool may_retry() const { return may_retry_; }
+  void BeginRetry(bool is_frugal);
+  bool is_frugal() const { return is_frugal_; }
+
+  // Of the bytes that it or one of its nested runs took, the most.
+  void NoteFootprint(uint64_t bytes) {
+    if (bytes > footprint()) footprint_.store(bytes, std::memory_order_relaxed);
+  }
+  uint64_t footprint() const { return footprint_.load(std::memory_order_relaxed); }
+
   bool profiles() const { return profiles_; }
   void Record(ProfileEntry entry);
   const std::vector<ProfileEntry>& profile() const { return profile_; }
@@ -58,6 +71,9 @@ class RunControl {
   int32_t (*should_cancel_)(void*) = nullptr;
   void* cancel_data_ = nullptr;
   bool stops_at_exit_ = false;
+  std::atomic<bool> may_retry_ = true;
+  bool is_frugal_ = false;
+  std::atomic<uint64_t> footprint_;
   std::mutex profile_mutex_;
   std::vector<ProfileEntry> profile_;
 };

@@ -1,6 +1,7 @@
 #include "scheduler/run/stages.h"
 
 #include <algorithm>
+#include <functional>
 
 #include "scheduler/device/encoded_graph.h"
 #include "scheduler/memory/strings.h"
@@ -13,18 +14,28 @@ namespace {
 
 // ---- Infer ----
 
-bool IsFixed(const Plan& plan, const Step& step, const Node& node) {
-  const auto is_fixed = [&](ValueId value) { return value == kNoValue || plan.has_fixed_type[value]; };
-  const auto is_constant = [&](SlotId slot) { return plan.slots[plan.slots[slot].root].constant != nullptr; };
-  return std::all_of(node.inputs.begin(), node.inputs.end(), is_fixed) &&
-         std::all_of(node.outputs.begin(), node.outputs.end(), is_fixed) &&
-         std::all_of(step.read_on_host.begin(), step.read_on_host.end(), is_constant);
+// Whether the elements that a step reads on the host may differ from those of the record's last run.
+bool MayReadOtherValues(const Frame& frame, const Step& step) {
+  const Plan& plan = frame.plan;
+  return std::ranges::any_of(step.read_on_host, [&](SlotId slot) {
+    const SlotId root = plan.slots[slot].root;
+    return plan.slots[root].constant == nullptr &&
+           (!plan.IsShapeArithmetic(root) || frame.HasChanged(plan.slots[root].value));
+  });
 }
 
-Status InferTypes(Frame& frame, const Step& step, NodeId id) {
+bool NeedsInference(const Frame& frame, const Step& step, const Node& node) {
+  const auto is_fixed = [&](ValueId value) { return value == kNoValue || frame.plan.has_fixed_type[value]; };
+  const auto has_changed = [&](ValueId value) { return !is_fixed(value) && frame.HasChanged(value); };
+  return std::ranges::any_of(node.inputs, has_changed) || MayReadOtherValues(frame, step) ||
+         (frame.record->is_blank && !std::ranges::all_of(node.outputs, is_fixed));
+}
+
+Status InferTypes(Frame& frame, StepId step_id, NodeId id) {
   const Plan& plan = frame.plan;
+  const Step& step = plan.steps[step_id];
   const Node& node = plan.graph.nodes[id];
-  if (IsFixed(plan, step, node)) return Ok();
+  if (!NeedsInference(frame, step, node)) return Ok();
   std::vector<Operand> operands(node.inputs.size());
   std::vector<Tensor> values(step.read_on_host.empty() ? 0 : node.inputs.size());
   for (size_t index = 0; index < operands.size(); ++index) {
@@ -40,34 +51,49 @@ Status InferTypes(Frame& frame, const Step& step, NodeId id) {
   // The model passed this rule when it was loaded, so the fault lies with this run's inputs.
   if (types.status().code() == ErrorCode::kInvalidModel) return {ErrorCode::kInvalidArgument, types.status().message()};
   UF_RETURN_IF_ERROR(types.status());
+  std::vector<std::pair<ValueId, Type>>& open_types = frame.record->open_types[step_id];
+  if (id == step.nodes.back()) open_types.clear();
   for (size_t index = 0; index < node.outputs.size(); ++index) {
     if (node.outputs[index] == kNoValue) continue;
     Type& type = (*types)[index];
     const std::optional<Extents> extents = type.shape ? StaticExtents(*type.shape) : std::nullopt;
     if (extents) UF_RETURN_IF_ERROR(ByteSize(type.dtype, *extents).status());
     if (!extents && !step.shapes_from_launch) return Internal("its shape rule gave only {} for real inputs", type);
-    UF_RETURN_IF_ERROR(frame.SetType(node.outputs[index], std::move(type)));
+    if (extents || plan.has_fixed_type[node.outputs[index]]) {
+      UF_RETURN_IF_ERROR(frame.SetType(node.outputs[index], std::move(type)));
+    } else {
+      open_types.emplace_back(node.outputs[index], std::move(type));
+    }
   }
   return Ok();
 }
 
 // Writes out the results of shape arithmetic that something reads as a tensor.
 Status Materialise(Frame& frame, SlotId slot) {
+  struct alignas(kHostAlignment) Elements {
+    int64_t room[kMaxTrackedElements];
+  };
+  if (!frame.HasChanged(frame.plan.slots[slot].value)) return Ok();
   const Type& type = frame.TypeOf(frame.plan.slots[slot].value);
   const std::optional<Extents> elements = type.contents ? StaticExtents(*type.contents) : std::nullopt;
   if (!elements) return InvalidArgument("its shape arithmetic has no result for these inputs");
   Record& record = *frame.record;
   record.sizes[slot] = elements->size() * SizeOf(type.dtype);
-  UF_ASSIGN_OR_RETURN(record.kept[slot], Storage::Allocate(frame.plan.MemoryOf(nullptr), record.sizes[slot]));
+  const auto bytes = std::make_shared<Elements>();
+  record.kept[slot] = std::make_shared<Storage>(bytes->room, record.sizes[slot], bytes);
   record.addresses[slot] = record.kept[slot]->data();
   for (size_t i = 0; i < elements->size(); ++i) StoreInt(type.dtype, record.addresses[slot], i, (*elements)[i]);
   return Ok();
 }
 
-Status InferStep(Frame& frame, const Step& step) {
+Status InferStep(Frame& frame, StepId id) {
+  const Step& step = frame.plan.steps[id];
   if (step.kind == StepKind::kStructural) return Ok();
-  for (const NodeId id : step.nodes)
-    UF_RETURN_IF_ERROR(InferTypes(frame, step, id).In("{}", frame.plan.graph.nodes[id]));
+  for (const NodeId node : step.nodes) {
+    const Status status = InferTypes(frame, id, node);
+    if (status.code() == ErrorCode::kOutOfMemory) frame.options->control.ForbidRetry();  // No memory is that large.
+    UF_RETURN_IF_ERROR(status.In("{}", frame.plan.graph.nodes[node]));
+  }
   if (step.kind != StepKind::kInfer) return Ok();
   for (const SlotId slot : step.outputs) UF_RETURN_IF_ERROR(Materialise(frame, slot).In("{}", step.label));
   return Ok();
@@ -77,10 +103,24 @@ Status InferStep(Frame& frame, const Step& step) {
 
 int64_t ExtentOf(const Dim& dim) { return dim.is_static() ? dim.value() : -1; }
 
-bool Fits(const Frame& frame, const Step& step, const Instance& instance) {
+// Null unless only the step's launch tells the extents of the value.
+const Type* OpenTypeOf(const Frame& frame, StepId id, ValueId value) {
+  for (const auto& [open, type] : frame.record->open_types[id]) {
+    if (open == value) return &type;
+  }
+  return nullptr;
+}
+
+const Type& TypeAtResize(const Frame& frame, StepId id, ValueId value) {
+  const Type* open = OpenTypeOf(frame, id, value);
+  return open != nullptr ? *open : frame.TypeOf(value);
+}
+
+bool Fits(const Frame& frame, StepId id, const Instance& instance) {
+  const Step& step = frame.plan.steps[id];
   for (size_t index = 0; index < step.operands.size(); ++index) {
     const KernelOperand& operand = step.operands[index];
-    const Shape& shape = *frame.TypeOf(operand.value).shape;
+    const Shape& shape = *TypeAtResize(frame, id, operand.value).shape;
     const auto same = [](const Dim& dim, int64_t extent) { return ExtentOf(dim) == extent; };
     if (!std::equal(shape.begin(), shape.end(), instance.dims[index].begin(), same)) return false;
     if (operand.host != kNoSlot && !Identical(frame.HostTensor(operand.host), instance.host_values[index]))
@@ -108,21 +148,22 @@ Status CheckEqualExtents(const Step& step, const Instance& instance) {
   return Ok();
 }
 
-Result<std::shared_ptr<Instance>> NewInstance(const Frame& frame, const Step& step) {
+Result<std::shared_ptr<Instance>> NewInstance(const Frame& frame, StepId id) {
+  const Step& step = frame.plan.steps[id];
   auto instance = std::make_shared<Instance>();
   instance->dims.resize(step.operands.size());
   instance->host_values.resize(step.operands.size());
   instance->has_nothing_to_do = !step.shapes_from_launch;
   for (size_t index = 0; index < step.operands.size(); ++index) {
     const KernelOperand& operand = step.operands[index];
-    const Type& type = frame.TypeOf(operand.value);
+    const Type& type = TypeAtResize(frame, id, operand.value);
     Extents& dims = instance->dims[index];
     std::transform(type.shape->begin(), type.shape->end(), std::back_inserter(dims), ExtentOf);
     ufb_tensor tensor{
         .dims = dims.data(), .rank = static_cast<int32_t>(dims.size()), .dtype = static_cast<int32_t>(type.dtype)};
     if (operand.host != kNoSlot) {
       const Tensor value = frame.HostTensor(operand.host);
-      const bool lasts = frame.plan.slots[frame.record->roots[operand.host]].constant != nullptr;
+      const bool lasts = frame.plan.slots[frame.routing->roots[operand.host]].constant != nullptr;
       UF_ASSIGN_OR_RETURN(instance->host_values[index], lasts ? value : value.Clone());
       tensor.host_data = EncodeHostTensor(instance->host_values[index]).host_data;
     }
@@ -159,25 +200,27 @@ Status ResizeStep(Frame& frame, StepId id) {
   const Step& step = frame.plan.steps[id];
   if (step.kind != StepKind::kKernel) return Ok();
   std::shared_ptr<Instance>& instance = frame.record->instances[id];
-  std::shared_ptr<Instance>& latest = frame.latest_instances[id];
-  if (instance == nullptr || !Fits(frame, step, *instance)) {
-    UF_ASSIGN_OR_RETURN(instance, latest != nullptr && Fits(frame, step, *latest) ? latest : NewInstance(frame, step));
+  if (instance == nullptr || !Fits(frame, id, *instance)) {
+    UF_ASSIGN_OR_RETURN(instance, NewInstance(frame, id));
   }
-  latest = instance;
   const bool waits = (step.device->info().flags & UFB_DEVICE_RESIZES_AT_LAUNCH) != 0 || HasLongAxis(*instance);
   return waits ? Ok() : ResizeOnDevice(step, *instance);
 }
 
 // ---- Launch ----
 
-Status AllocateOutputs(Frame& frame, const Step& step, const Lane& lane) {
-  for (const SlotId slot : step.outputs) {
-    const Type& type = frame.TypeOf(frame.plan.slots[slot].value);
-    const std::optional<Extents> extents = StaticExtents(*type.shape);
-    frame.record->addresses[slot] = nullptr;
-    if (!extents) continue;
-    UF_ASSIGN_OR_RETURN(frame.record->sizes[slot], StoredSize(frame.plan.slots[slot].layout, type.dtype, *extents));
-    UF_RETURN_IF_ERROR(frame.Allocate(slot, lane.stream.handle()));
+Status AllocateOutputs(Frame& frame, StepId id, const Lane& lane) {
+  const Step& step = frame.plan.steps[id];
+  for (const SlotId output : step.outputs) {
+    const Slot& slot = frame.plan.slots[output];
+    frame.record->addresses[output] = nullptr;
+    if (OpenTypeOf(frame, id, slot.value) != nullptr) continue;
+    if (frame.HasChanged(slot.value)) {
+      const Type& type = frame.TypeOf(slot.value);
+      UF_ASSIGN_OR_RETURN(frame.record->sizes[output],
+                          StoredSize(slot.layout, type.dtype, *StaticExtents(*type.shape)));
+    }
+    UF_RETURN_IF_ERROR(frame.Allocate(output, lane.stream.handle()));
   }
   return Ok();
 }
@@ -185,17 +228,19 @@ Status AllocateOutputs(Frame& frame, const Step& step, const Lane& lane) {
 Status RunKernel(Frame& frame, StepId id, Lane& lane) {
   const Step& step = frame.plan.steps[id];
   Instance& instance = *frame.record->instances[id];
+  UF_RETURN_IF_ERROR(AllocateOutputs(frame, id, lane));
   if (instance.has_nothing_to_do) return Ok();
   UF_RETURN_IF_ERROR(ResizeOnDevice(step, instance));
-  std::shared_ptr<Storage> workspace;
-  if (instance.workspace_size > 0) {
-    UF_ASSIGN_OR_RETURN(workspace,
-                        Storage::Allocate(step.device->memory(), instance.workspace_size, lane.stream.handle()));
-    workspace->FreeInto(lane.stream.handle());
+  void* workspace = frame.arenas.AddressOf(WorkspaceOf(frame.plan, id), instance.workspace_size);
+  std::shared_ptr<Storage> spilled;
+  if (workspace == nullptr && instance.workspace_size > 0) {
+    UF_ASSIGN_OR_RETURN(spilled, frame.Spill(step.device->space(), instance.workspace_size, lane.stream.handle()));
+    spilled->FreeInto(lane.stream.handle());
+    workspace = spilled->data();
   }
-  UF_RETURN_IF_ERROR(Launch(frame, id, lane, workspace != nullptr ? workspace->data() : nullptr));
+  UF_RETURN_IF_ERROR(Launch(frame, id, lane, workspace));
   for (const SlotId slot : step.outputs) {
-    if (!frame.buffers[slot].present()) return Internal("the kernel did not allocate one of its outputs");
+    if (frame.AddressOf(slot) == nullptr) return Internal("the kernel did not allocate one of its outputs");
     if (frame.plan.graph.type(frame.plan.slots[slot].value).dtype != DType::kString) continue;
     // The characters still belong to the inputs or the instance.
     UF_ASSIGN_OR_RETURN(const Buffer strings, CopyStrings(frame.HostTensor(slot), frame.plan.MemoryOf(nullptr)));
@@ -205,10 +250,11 @@ Status RunKernel(Frame& frame, StepId id, Lane& lane) {
 }
 
 Status RunCopy(Frame& frame, StepId id, Lane& lane) {
-  const Step& step = frame.plan.steps[id];
-  if (frame.plan.replayable && frame.plan.IsShapeArithmetic(frame.record->roots[step.inputs[0]])) {
-    frame.record->kept[step.outputs[0]] = frame.buffers[step.outputs[0]].storage;
-  }
+  const SlotId copy = frame.plan.steps[id].outputs[0];
+  const bool is_kept = frame.routing->homes[copy] == Home::kKept;
+  if (is_kept && !frame.HasChanged(frame.plan.slots[copy].value)) return Ok();
+  UF_RETURN_IF_ERROR(AllocateOutputs(frame, id, lane));
+  if (is_kept) frame.record->kept[copy] = frame.buffers[copy].storage;
   return Launch(frame, id, lane, nullptr);
 }
 
@@ -233,11 +279,10 @@ Status RunStructural(Frame& frame, const Step& step) {
 
 Status LaunchStep(Frame& frame, StepId id, Lane& lane) {
   const Step& step = frame.plan.steps[id];
-  if (frame.record->is_skipped[id]) return Ok();
+  if (frame.routing->is_skipped[id]) return Ok();
   if (step.kind == StepKind::kStructural) {
     UF_RETURN_IF_ERROR(RunStructural(frame, step));
   } else if (step.kind != StepKind::kInfer) {
-    UF_RETURN_IF_ERROR(AllocateOutputs(frame, step, lane));
     UF_RETURN_IF_ERROR(step.kind == StepKind::kCopy ? RunCopy(frame, id, lane) : RunKernel(frame, id, lane));
   }
   for (const std::vector<SlotId>* slots : {&step.inputs, &step.outputs}) {
@@ -249,30 +294,33 @@ Status LaunchStep(Frame& frame, StepId id, Lane& lane) {
 }
 
 // On the host the second thread would be taken from the kernels, which in real models dwarf the other stages.
-bool OverlapsStages(const Frame& frame, const KernelGraph& graph) {
+bool OverlapsStages(const Frame& frame, const KernelGraph& graph, int count) {
   const Runtime& runtime = frame.plan.runtime();
-  if (graph.steps.size() < 2 || runtime.options().stages == Stages::kSerial) return false;
+  if (count < 2 || runtime.options().stages == Stages::kSerial) return false;
   return runtime.options().stages == Stages::kPipelined ||
          (graph.space != nullptr && runtime.threads().count() > 1 && !frame.options->on_this_thread);
 }
 
 }  // namespace
 
-Status RunStages(Frame& frame, int kernel_graph) {
+Status RunStages(Frame& frame, int kernel_graph, int begin, int end) {
   const KernelGraph& graph = frame.plan.kernel_graphs[kernel_graph];
   const auto run = [&](Stage stage, int item) -> Status {
-    const StepId id = graph.steps[item];
+    const StepId id = graph.steps[begin + item];
     const Step& step = frame.plan.steps[id];
-    if (stage == Stage::kInfer) return InferStep(frame, step);
+    if (stage == Stage::kInfer) return InferStep(frame, id);
     if (stage == Stage::kResize) return ResizeStep(frame, id).In("{}: resize", step.label);
     if (frame.has_failed) return Cancelled("another kernel graph has failed");
     UF_RETURN_IF_ERROR(frame.options->control.Check());
     return LaunchStep(frame, id, frame.lanes[kernel_graph]).In("{}", step.label);
   };
-  const PipelineWork work{.count = static_cast<int>(graph.steps.size()), .run = run, .needs_launched = [&](int item) {
-                            return frame.plan.steps[graph.steps[item]].needs_launched;
-                          }};
-  return OverlapsStages(frame, graph) ? RunPipelined(work, frame.plan.runtime().threads()) : RunSerially(work);
+  const auto needs_launched = [&](int item) {
+    return frame.plan.steps[graph.steps[begin + item]].needs_launched - begin;
+  };
+  // By reference, which a std::function holds without allocating.
+  const PipelineWork work{.count = end - begin, .run = std::cref(run), .needs_launched = std::cref(needs_launched)};
+  return OverlapsStages(frame, graph, work.count) ? RunPipelined(work, frame.plan.runtime().threads())
+                                                  : RunSerially(work);
 }
 
 }  // namespace upflow

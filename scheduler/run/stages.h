@@ -4,8 +4,9 @@
 
 namespace upflow {
 
-// Runs a kernel graph for shapes that are new: each step is inferred, resized and launched, memory comes from the
-// caching allocator by use counts, and the frame's record takes note of it all.
-Status RunStages(Frame& frame, int kernel_graph);
+// Runs the steps [begin, end) of a kernel graph for shapes that may be new. A step is inferred and resized only if a
+// type that it depends on differs from the record's, which takes note. What has no room in the run's arenas comes from
+// the allocator, and goes back after its last use.
+Status RunStages(Frame& frame, int kernel_graph, int begin, int end);
 
 }  // namespace upflow

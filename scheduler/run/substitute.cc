@@ -92,7 +92,7 @@ Result<Buffer> Borrow(const Frame& frame, SlotId id, const Extents& dims) {
 }
 
 Status Deliver(Frame& frame, const Step& step, const KernelOperand& operand, const Buffer& result, const Lane& lane) {
-  if (step.shapes_from_launch && !frame.buffers[operand.slot].present()) {
+  if (step.shapes_from_launch && frame.AddressOf(operand.slot) == nullptr) {
     UF_ASSIGN_OR_RETURN(frame.record->sizes[operand.slot],
                         StoredSize(frame.plan.slots[operand.slot].layout, result.dtype, result.dims));
     UF_RETURN_IF_ERROR(frame.SetType(operand.value, {.dtype = result.dtype, .shape = ShapeOf(result.dims)}));

@@ -16,7 +16,7 @@ struct Call {
   std::span<const Buffer> inputs;
 
   bool has_input(size_t index) const { return index < inputs.size() && inputs[index].present(); }
-  const std::vector<Buffer>& items() const { return *inputs[0].items; }
+  const Sequence& items() const { return *inputs[0].items; }
 
   // A place in the sequence up to `last`, which is also the default. A negative one counts from the end.
   Result<size_t> Position(size_t input, int64_t last) const {
@@ -30,15 +30,11 @@ struct Call {
   }
 };
 
-Result<Buffer> Construct(const Call& call) {
-  return Buffer::Sequence(call.dtype, {call.inputs.begin(), call.inputs.end()});
-}
+Result<Buffer> Construct(const Call& call) { return Buffer::Sequence(call.dtype, Sequence(call.inputs)); }
 
 Result<Buffer> Insert(const Call& call) {
   UF_ASSIGN_OR_RETURN(const size_t position, call.Position(2, std::ssize(call.items())));
-  std::vector<Buffer> items = call.items();
-  items.insert(items.begin() + position, call.inputs[1]);
-  return Buffer::Sequence(call.dtype, std::move(items));
+  return Buffer::Sequence(call.dtype, call.items().Inserted(position, call.inputs[1]));
 }
 
 Result<Buffer> At(const Call& call) {
@@ -48,9 +44,7 @@ Result<Buffer> At(const Call& call) {
 
 Result<Buffer> Erase(const Call& call) {
   UF_ASSIGN_OR_RETURN(const size_t position, call.Position(1, std::ssize(call.items()) - 1));
-  std::vector<Buffer> items = call.items();
-  items.erase(items.begin() + position);
-  return Buffer::Sequence(call.dtype, std::move(items));
+  return Buffer::Sequence(call.dtype, call.items().Erased(position));
 }
 
 Result<Buffer> Length(const Call& call) { return ScalarBuffer(DType::kInt64, std::ssize(call.items())); }
@@ -90,13 +84,13 @@ Result<Buffer> Split(const Call& call) {
                                                    : SliceAt(whole, axis, start, call.memory));
     start += size;
   }
-  return Buffer::Sequence(call.dtype, std::move(pieces));
+  return Buffer::Sequence(call.dtype, pieces);
 }
 
 Result<Buffer> Join(const Call& call) {
   UF_ASSIGN_OR_RETURN(const int64_t axis, call.attributes.Int("axis"));
   UF_ASSIGN_OR_RETURN(const bool new_axis, call.attributes.Flag("new_axis", false));
-  return (new_axis ? Stack : Concatenate)(call.items(), axis, call.memory);
+  return (new_axis ? Stack : Concatenate)(call.items().ToVector(), axis, call.memory);
 }
 
 Result<Buffer> Wrap(const Call& call) { return call.has_input(0) ? call.inputs[0] : Buffer{.dtype = call.dtype}; }

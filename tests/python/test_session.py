@@ -288,7 +288,7 @@ def test_placements_send_nodes_to_other_devices():
         ({"x": X}, ValueError, r'input "y" is missing; the model takes float32\[rows, 3\]'),
         ({"x": X, "y": X, "w": X}, ValueError, 'no input "w", only x, y'),
         ({"x": X, "y": X.astype(np.float64)}, ValueError, r'"y" is float64\[2, 3\], but the model takes float32'),
-        ({"x": X, "y": X[:1]}, ValueError, "needs them equal"),
+        ({"x": X, "y": X[[0, 1, 0]]}, ValueError, "needs them equal"),
         ({"x": X, "y": [[1], [2, 3]]}, ValueError, 'input "y": the lists do not form an array'),
         ({"x": X, "y": "text"}, ValueError, 'input "y": expected numbers for float32'),
         ({"x": X, "y": {}}, ValueError, 'input "y": expected numbers .* dict'),

@@ -27,7 +27,7 @@ constexpr int kWidth = 24;
 // Of the last round over the largest of the first three.
 constexpr double kMostGrowth = 1.1;
 
-// y = relu(a b)[rows] + 1. The first is replayed when its shapes repeat; the second has control flow.
+// y = relu(a b)[rows] + 1. The second has control flow.
 constexpr const char* kModels[] = {
     R"(g (float[N, K] a, float[K, 24] b, int64[N] rows) => (y) <float one = {1}> {
       p = MatMul(a, b)  r = Relu(p)  g = Gather(r, rows)  y = Add(g, one)
@@ -118,40 +118,22 @@ void Work(const std::vector<uf::Model>& models, uint32_t seed, int runs, Tally& 
   }
 }
 
-// Holds each run before its first kernel until all have come that far, or would have if the device let them overlap.
-struct Meeting {
-  static int32_t Attend(void* data) {
-    auto& self = *static_cast<Meeting*>(data);
-    if (self.has_arrived.exchange(true)) return 0;
-    ++self.arrivals;
-    const auto deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds(50);
-    while (self.arrivals < kThreads && std::chrono::steady_clock::now() < deadline) std::this_thread::yield();
-    return 0;
-  }
-
-  std::atomic<int>& arrivals;
-  std::atomic<bool> has_arrived = false;
-};
-
-// A model keeps records of the latest shapes for each run that has overlapped others. This fills all of them with the
-// same shapes, so that what is measured next does not depend on how the threads happened to meet.
-void FillRecords(const uf::Model& model) {
-  constexpr int kRecords = 16;
-  for (int run = 0; run < 2 * kRecords; ++run) {
-    std::atomic<int> arrivals = 0;
-    std::vector<std::jthread> threads(kThreads);
-    for (std::jthread& thread : threads) {
-      thread = std::jthread([&] {
-        std::mt19937 random;
-        Meeting meeting{arrivals};
-        model.Run(Problem(kMostRows - run / 2, kMostDepth, random).Inputs(),
-                  {.should_cancel = Meeting::Attend, .cancel_user_data = &meeting});
-      });
-    }
+// What a model keeps depends on how many runs have lately overlapped, and on their shapes. After enough runs of one
+// thread it has one execution left, with the same records each time.
+void Settle(const uf::Model& model) {
+  constexpr int kOneOffShapes = 4;
+  constexpr int kRecurringShapes = 16;
+  constexpr int kRuns = 540;
+  std::mt19937 random;
+  for (int run = 0; run < kRuns; ++run) {
+    const int rows = run < kOneOffShapes ? kMostRows + 1 + run : 1 + run % kRecurringShapes;
+    model.Run(Problem(rows, 1, random).Inputs());
   }
 }
 
 // In KiB, with the heap's free pages given back: which of them malloc keeps depends on how the threads met.
+// glibc counts the chunks in each thread's cache as in use, and the runtime's threads take thousands of runs to fill
+// theirs with about a megabyte. So `make soak` turns those caches off.
 struct Footprint {
   Footprint() {
     malloc_trim(0);
@@ -191,7 +173,8 @@ int Soak(const std::string& device_name, int runs) {
       threads[index] = std::jthread([&, index] { Work(models, round * kThreads + index, runs_each, tally); });
     }
     threads.clear();
-    std::ranges::for_each(models, FillRecords);
+    std::ranges::for_each(models, Settle);
+    device.Trim();
     const Footprint& now = rounds.emplace_back();
     fmt::print("{:8} {:14} {:10} {:12}\n", (round + 1) * runs_each * kThreads, now.resident, now.heap, now.descriptors);
   }

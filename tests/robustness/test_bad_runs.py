@@ -34,7 +34,7 @@ def check_refusal(model, bad_inputs, words, good_inputs, expected, **options):
         (np.zeros((2, 3)), floats(2, 3), r'"a" is float64\[2, 3\], but the model takes float32\[N, 3\]'),
         (floats(6), floats(2, 3), r'"a" is float32\[6\]'),
         (floats(2, 3), floats(2, 4), r'"b" is float32\[2, 4\]'),
-        (floats(2, 3), floats(1, 3), '"a" is 2 and axis 0 of input "b" is 1'),
+        (floats(2, 3), floats(4, 3), '"a" is 2 and axis 0 of input "b" is 4'),
     ],
     ids=["type", "rank", "extent", "shared dimension"],
 )

@@ -71,7 +71,9 @@ class ProbeStream : public kit::Stream {
   }
 
   Status Copy(int32_t direction, void* destination, const void* source, size_t size) override {
-    UF_RETURN_IF_ERROR(hooks_.Before("copy", direction == UFB_COPY_TO_HOST ? "Download" : "Upload"));
+    UF_RETURN_IF_ERROR(hooks_.Before("copy", direction == UFB_COPY_TO_HOST     ? "Download"
+                                             : direction == UFB_COPY_TO_DEVICE ? "Upload"
+                                                                               : "OnDevice"));
     return Enqueue([=] {
       std::memcpy(direction == UFB_COPY_TO_HOST ? destination : Flip(destination),
                   direction == UFB_COPY_TO_DEVICE ? source : Flip(source), size);

@@ -13,6 +13,7 @@ Status Director::Before(std::string_view call, std::string_view ops) {
   const std::string names[] = {std::string(call), fmt::format("{} {}", call, ops)};
   for (const std::string& name : names) {
     ++counts_[name];
+    if (name == broken_) status = DeviceFailure("the probe's {} failed", call);
     const auto failure = failures_.find(name);
     if (failure == failures_.end() || failure->second-- > 0) continue;
     failures_.erase(failure);
@@ -32,6 +33,11 @@ void Director::Fail(const std::string& call, int skipped, ErrorCode code) {
   const std::scoped_lock lock(mutex_);
   failures_[call] = skipped;
   failure_code_ = code;
+}
+
+void Director::Break(const std::string& call) {
+  const std::scoped_lock lock(mutex_);
+  broken_ = call;
 }
 
 bool Director::Disarm() {

@@ -30,6 +30,8 @@ class Director : public ProbeHooks {
   void Fail(const std::string& call, int skipped = 0, ErrorCode code = ErrorCode::kDeviceFailure);
   // Returns whether a failure was still to come.
   bool Disarm();
+  // Fails every such call from now on.
+  void Break(const std::string& call);
   void Hold(const std::string& call, const std::string& other_call = "");
   void Release();
   // Whether that many calls have begun. It gives up after a time that only a deadlock takes.
@@ -41,6 +43,7 @@ class Director : public ProbeHooks {
   std::map<std::string, int> counts_;
   std::map<std::string, int> failures_;
   ErrorCode failure_code_ = ErrorCode::kDeviceFailure;
+  std::string broken_;
   std::vector<std::string> held_;
 };
 

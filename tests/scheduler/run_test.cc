@@ -171,8 +171,8 @@ TEST_P(DynamicShapes, AWrongInputIsNamedAndTheModelStaysUsable) {
   const uf::Tensor pair = Vector({1, 2});
   EXPECT_THAT(ErrorOf([&] { model.Run({pair, uf::Tensor::From<int64_t>({2}, {1, 2})}); }),
               HasSubstr("input \"b\" is int64[2], but the model takes float32[batch]"));
-  EXPECT_THAT(ErrorOf([&] { model.Run({pair, Vector({1})}); }),
-              HasSubstr("axis 0 of input \"a\" is 2 and axis 0 of input \"b\" is 1"));
+  EXPECT_THAT(ErrorOf([&] { model.Run({pair, Vector({1, 2, 3})}); }),
+              HasSubstr("axis 0 of input \"a\" is 2 and axis 0 of input \"b\" is 3"));
   EXPECT_THAT(ErrorOf([&] { model.Run({pair, {}}); }), HasSubstr("input \"b\" is missing"));
   EXPECT_THAT(ErrorOf([&] { model.Run({pair}); }), HasSubstr("takes 2 inputs (a, b)"));
   EXPECT_THAT(First(model.Run({pair, pair})), ElementsAre(2, 4));

@@ -8,6 +8,9 @@ namespace {
 constexpr size_t kBoundSize = PaddedSize(sizeof(int64_t));
 constexpr size_t kReportSize = 2 * kBoundSize;
 constexpr size_t kReportsPerPage = 256;
+// A large workspace goes once this many batches in a row have done with a fraction of it.
+constexpr size_t kLargeWorkspace = size_t{1} << 20;
+constexpr int kPatience = 128;
 
 Scratchpad::Report ReportIn(const Buffer& page, size_t index) {
   void* lowest = Advance(page.get(), index % kReportsPerPage * kReportSize);
@@ -29,6 +32,7 @@ Result<void*> Scratchpad::Workspace(size_t size) {
     workspaces_.push_back(*std::move(workspace));
     workspace_size_ = grown;
   }
+  if (size >= workspace_size_ / 4) resets_since_needed_ = 0;
   return workspaces_.back().get();
 }
 
@@ -69,6 +73,9 @@ Status Scratchpad::Verdict() const {
 void Scratchpad::Reset() {
   expected_ = 0;
   if (workspaces_.size() > 1) workspaces_.erase(workspaces_.begin(), workspaces_.end() - 1);
+  if (workspace_size_ < kLargeWorkspace || ++resets_since_needed_ < kPatience) return;
+  workspaces_.clear();
+  workspace_size_ = 0;
 }
 
 }  // namespace upflow::ascend

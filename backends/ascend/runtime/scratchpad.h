@@ -47,6 +47,7 @@ class Scratchpad {
   const Context& context_;
   std::vector<Buffer> workspaces_;  // Queued work may still use those before the last, which were outgrown.
   size_t workspace_size_ = 0;
+  int resets_since_needed_ = 0;  // Since a call asked for a good part of it.
   std::vector<ReportPage> pages_;
   std::vector<Expectation> expectations_;  // Kept beyond `expected_`, to reuse their strings.
   size_t expected_ = 0;

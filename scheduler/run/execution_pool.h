@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "scheduler/plan/plan.h"
+
+namespace upflow {
+
+class Execution;
+
+// The idle executions of one plan. Those that a burst has left behind go, one by one, as later runs do without them.
+class ExecutionPool {
+ public:
+  explicit ExecutionPool(const Plan& plan);
+  ~ExecutionPool();
+
+  std::unique_ptr<Execution> Take();
+  void GiveBack(std::unique_ptr<Execution> execution);
+  void Clear();
+
+ private:
+  struct Idle {
+    std::unique_ptr<Execution> execution;
+    uint64_t since;  // In runs.
+  };
+
+  const Plan& plan_;
+  std::mutex mutex_;
+  std::vector<Idle> idle_;  // The latest comes last.
+  uint64_t runs_ = 0;
+};
+
+}  // namespace upflow
