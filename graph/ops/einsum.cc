@@ -54,10 +54,10 @@ class Pending {
   const Term& Multiply(const Choice& choice, size_t id) {
     const Labels& left = terms_[choice.left].labels;
     const Labels& right = terms_[choice.right].labels;
-    Labels kept = Union(left, right);
-    const auto is_shared = [&](size_t label) { return Has(left, label) && Has(right, label); };
-    std::ranges::stable_partition(kept, is_shared);
-    for (const size_t label : kept) uses_[label] -= is_shared(label) ? 1 : 0;
+    Labels shared = left;
+    std::erase_if(shared, [&](size_t label) { return !Has(right, label); });
+    for (const size_t label : shared) --uses_[label];
+    Labels kept = Union(shared, Union(left, right));
     std::erase_if(kept, [&](size_t label) { return uses_[label] == 1; });
     terms_.erase(terms_.begin() + choice.right);
     return terms_[choice.left] = {id, std::move(kept)};

@@ -60,7 +60,9 @@ struct Operand {
 
 ValueId PairAsMatMul(Rewriter& graph, const Node& node) {
   const ops::Einsum einsum = EquationOf(graph, node);
-  if (node.inputs.size() != 2 || !IsFloat(graph.dtype(node.outputs[0])) || !einsum.IsOneStep()) return kNoValue;
+  // Matrix units take neither integers nor float64, for which a device may still have an Einsum.
+  const DType dtype = graph.dtype(node.outputs[0]);
+  if (!IsFloat(dtype) || dtype == DType::kFloat64 || node.inputs.size() != 2 || !einsum.IsOneStep()) return kNoValue;
   Operand left{node.inputs[0], einsum.operands[0], *graph.shape(node.inputs[0])};
   Operand right{node.inputs[1], einsum.operands[1], *graph.shape(node.inputs[1])};
   const Operand result{node.outputs[0], einsum.result, *graph.shape(node.outputs[0])};
