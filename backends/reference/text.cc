@@ -167,8 +167,6 @@ class TfIdfVectorizer {
 
   void CountGrams(const Ints& items, float* row) const {
     using enum ops::TfIdf::Mode;
-    std::unordered_map<int64_t, double> totals;  // By column: a row has few of the vocabulary.
-    totals.reserve(items.size());
     const int64_t size = std::ssize(items);
     const int64_t most_skipped = op_.longest > 1 ? std::min(op_.most_skipped, size) : 0;
     for (int64_t skip = 0; skip <= most_skipped; ++skip) {
@@ -181,14 +179,13 @@ class TfIdfVectorizer {
           // A single item is the same whatever is skipped, and counts once.
           if (gram_of_prefix_[prefix] == kNoGram || (at == first && skip > 0)) continue;
           const ops::TfIdf::Gram& gram = op_.grams[gram_of_prefix_[prefix]];
-          double& total = totals[gram.column];
+          float& total = row[gram.column];
           if (op_.mode == kWeightIfPresent) total = 0;
           total += op_.mode == kCount ? 1 : gram.weight;
         }
       }
       CountWork(size * op_.longest);
     }
-    for (const auto& [column, total] : totals) row[column] = static_cast<float>(total);
   }
 
   ops::TfIdf op_;

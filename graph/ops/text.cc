@@ -1,6 +1,7 @@
 #include "graph/ops/text.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "graph/ops/attribute_tensor.h"
 #include "graph/ops/families.h"
@@ -53,8 +54,9 @@ Result<Types> InferTokenizer(const InferContext& context) {
 Result<int64_t> CountColumns(const Attributes& attributes) {
   const auto* columns = std::get_if<std::vector<int64_t>>(attributes.Find("ngram_indexes"));
   if (columns == nullptr || columns->empty()) return InvalidModel("ngram_indexes must list integers");
-  uint64_t highest = 0;  // Unsigned, so that a negative index is too high.
-  for (const uint64_t column : *columns) highest = std::max(highest, column);
+  // Unsigned, so that a negative index is too high.
+  const uint64_t highest =
+      std::reduce(columns->begin(), columns->end(), uint64_t{0}, [](uint64_t a, uint64_t b) { return std::max(a, b); });
   if (highest > INT32_MAX) return InvalidModel("an n-gram cannot have index {}", static_cast<int64_t>(highest));
   return highest + 1;
 }
