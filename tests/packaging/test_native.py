@@ -53,11 +53,11 @@ def deb(tmp_path_factory) -> Path:
 def test_the_debian_package_declares_what_it_needs_and_holds(deb):
     depends = {entry.split()[0] for entry in execute("dpkg-deb", "--field", deb, "Depends").stdout.split(",")}
     assert {"libc6", "libstdc++6", "libtbb12"} <= depends
-    assert any(name.startswith("libspdlog") for name in depends)
+    assert all(any(name.startswith(library) for name in depends) for library in ("libspdlog", "libre2"))
     assert not [name for name in depends if re.search("llvm|protobuf|onnx|python|-dev", name)]
     contents = execute("dpkg-deb", "--contents", deb).stdout
     assert "./usr/share/doc/upflow/copyright\n" in contents
-    assert {"llvm", "onnx", "protobuf", "xxhash", "cli11"} <= set(re.findall(r"third-party/(.+)\.txt", contents))
+    assert {"llvm", "onnx", "protobuf", "re2", "xxhash", "cli11"} <= set(re.findall(r"third-party/(.+)\.txt", contents))
     assert all(" root/root " in line for line in contents.splitlines())
 
 

@@ -70,7 +70,7 @@ def check_minilm(package: Path) -> None:
     report = json.loads(execute("python", "-c", MINILM, minilm / "model.onnx").stdout)
     assert max(report["errors"]) < 1e-4
     assert report["built"] > 0
-    ours = [Path(name) for name in report["files"] if re.search("lib(upflow|tbb|spdlog|fmt)", name)]
+    ours = [Path(name) for name in report["files"] if re.search("lib(upflow|tbb|spdlog|fmt|re2)", name)]
     assert len(ours) > 5
     assert [path for path in ours if not path.is_relative_to(package)] == []
     assert Path(shutil.which("upflow")).is_relative_to(package.parents[3])
@@ -91,7 +91,7 @@ def test_the_wheel_runs_minilm_and_is_complete(wheel, install):
         for name, found in re.findall(r"(\S+) => (\S+)", execute("ldd", binary).stdout):
             assert SYSTEM_LIBRARIES.fullmatch(name) or Path(found).is_relative_to(package), f"{binary} needs {name}"
     notices = {path.stem for path in package.glob("share/doc/upflow/third-party/*")}
-    assert {"fmt", "llvm", "nanobind", "onetbb", "onnx", "protobuf", "spdlog", "zstd"} <= notices
+    assert {"fmt", "llvm", "nanobind", "onetbb", "onnx", "protobuf", "re2", "spdlog", "zstd"} <= notices
 
     Path("typed.py").write_text("import upflow\n\nupflow.InferenceSession('m').get_inputs()[0].name + 1\n")
     checked = execute(sys.executable, "-m", "mypy", "--python-executable", shutil.which("python"), "typed.py", status=1)
