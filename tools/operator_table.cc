@@ -30,7 +30,9 @@ std::map<std::string, Domain> AllDomains() {
       first = std::min(first.value_or(opset), opset);
     }
   }
-  for (const onnx::MicrosoftOp& op : onnx::MicrosoftOps()) domains[std::string(op.domain)][std::string(op.name)] = 1;
+  for (const onnx::MicrosoftOp& op : onnx::MicrosoftOps()) {
+    domains[std::string(op.domain)][std::string(op.name)] = std::max(op.first_opset, 1);
+  }
   for (const OpDef* op : AllOps()) {
     if (op->domain == "com.microsoft") domains[std::string(op->domain)][std::string(op->name)] = op->since_opset;
   }

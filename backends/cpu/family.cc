@@ -6,11 +6,14 @@ namespace upflow::cpu {
 
 // Defined in tuned/.
 extern const Family kTunedAttention;
+extern const Family kTunedCachedAttention;
 extern const Family kTunedConv;
 extern const Family kTunedMatMul;
 extern const Family kTunedMatMulBlockQuantized;
 extern const Family kTunedMatMulInteger;
 extern const Family kTunedRecurrent;
+extern const Family kTunedRotary;
+extern const Family kTunedTensorScatter;
 
 bool Family::StartsFrom(const Node& node) const {
   const std::string word = node.domain.empty() ? node.op : node.domain + "." + node.op;
@@ -28,6 +31,9 @@ std::span<const Family* const> AllFamilies() {
       &kTunedMatMulInteger,
       &kTunedMatMulBlockQuantized,
       &kTunedAttention,
+      &kTunedCachedAttention,
+      &kTunedRotary,
+      &kTunedTensorScatter,
       &kTunedRecurrent,
       &kRowNorm,
       &kReduce,

@@ -30,7 +30,7 @@ std::span<const KernelDef> ReduceKernels();
 std::span<const KernelDef> RegexKernels();
 std::span<const KernelDef> ResizeKernels();
 std::span<const KernelDef> SamplingKernels();
-std::span<const KernelDef> ScaledDotProductAttentionKernels();
+std::span<const KernelDef> AttentionKernels();
 std::span<const KernelDef> SignalKernels();
 std::span<const KernelDef> TextKernels();
 std::span<const KernelDef> UnaryKernels();

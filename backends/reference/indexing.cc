@@ -6,6 +6,7 @@
 
 #include "backends/reference/arithmetic.h"
 #include "backends/reference/families.h"
+#include "graph/ops/attention/tensor_scatter.h"
 #include "graph/ops/axes.h"
 
 namespace upflow::reference {
@@ -109,18 +110,15 @@ Status ScatterNd(Call& call) {
 Status TensorScatter(Call& call) {
   const Tensor& cache = call.input(0);
   const Tensor& update = call.input(1);
-  UF_ASSIGN_OR_RETURN(const size_t axis, ops::AxisAttribute(call.attributes(), cache.rank(), -2));
-  UF_ASSIGN_OR_RETURN(const std::string mode, call.attributes().String("mode", "linear"));
+  UF_ASSIGN_OR_RETURN(const auto op, ops::Parse<ops::TensorScatter>(call.node()));
+  const size_t axis = op.AxisIn(cache.rank());
   const auto [outer, capacity, inner] = ops::SplitAt(cache.dims(), axis);
   const int64_t length = update.dims()[axis];
-  const int64_t last_start = mode == "linear" ? capacity - length : INT64_MAX;
   CopyElements(cache, 0, call.output(0), 0, cache.count());
   for (int64_t block = 0; block < outer; ++block) {
     const int64_t batch = block / (outer / cache.dims()[0]);
     const int64_t start = call.has_input(2) ? call.input(2).IntAt(batch) : 0;
-    if (start < 0 || start > last_start) {
-      return OutOfRange("write_indices[{}] is {}, but must be 0 to {}", batch, start, last_start);
-    }
+    UF_RETURN_IF_ERROR(op.CheckStart(batch, start, length, capacity));
     for (int64_t step = 0; step < length; ++step) {
       const int64_t row = (start % capacity + step) % capacity;
       CopyElements(update, (block * length + step) * inner, call.output(0), (block * capacity + row) * inner, inner);

@@ -20,6 +20,7 @@ upflow_library(upflow_loader
     operator_check.cc
     raw_data.cc
     schemas.cc
+    standard_attention.cc
     tensor_proto.cc
     value_file.cc
   PUBLIC upflow_graph

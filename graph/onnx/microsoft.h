@@ -18,6 +18,7 @@ struct MicrosoftOp {
   void (*translate)(BodyWriter& body);
   std::string_view domain = kMicrosoftDomain;  // ONNX Runtime has put some into ONNX's own.
   int last_opset = INT_MAX;
+  int first_opset = 0;
 };
 
 std::span<const MicrosoftOp> MicrosoftOps();
@@ -31,5 +32,6 @@ std::span<const MicrosoftOp> NormTranslations();
 std::span<const MicrosoftOp> PackedTranslations();
 std::span<const MicrosoftOp> QuantizedTranslations();
 std::span<const MicrosoftOp> RetiredTranslations();
+std::span<const MicrosoftOp> StandardAttentionTranslations();
 
 }  // namespace upflow::onnx

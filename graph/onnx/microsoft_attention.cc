@@ -1,238 +1,342 @@
-// In the shapes here, B is the batch, H the heads, S the new tokens, T all tokens so far, and D the size of a head.
+// ONNX Runtime's attention operators. Shapes are named as in graph/ops/attention/heads.h.
 
+#include <algorithm>
 #include <cmath>
 #include <utility>
 
 #include "graph/onnx/body_writer.h"
 #include "graph/onnx/microsoft.h"
+#include "graph/ops/attention/cached_attention.h"
+#include "graph/ops/attention/heads.h"
+#include "graph/ops/attention/rotary.h"
 
 namespace upflow::onnx {
 namespace {
 
 using Ints = std::vector<int64_t>;
+using ops::SplitHeads;
+using ops::SwapHeadsAndTokens;
 
-Expr SwapMiddleAxes(BodyWriter& b, Expr x) { return b.Op("Transpose", {x}, {{"perm", Ints{0, 2, 1, 3}}}); }
+constexpr float kDefaultPenalty = -10000;
+constexpr float kLowestFloat16 = -65504;
 
-// [B, S, H * D] to [B, H, S, D].
-Expr SplitHeads(BodyWriter& b, Expr x, int64_t heads) {
-  const Expr size = b.Op("Div", {b.Extent(x, 2), b.Int(heads)});
-  return SwapMiddleAxes(b, b.Op("Reshape", {x, b.List({b.Ints({0, 0, heads}), size})}));
+Expr Int64s(BodyWriter& b, Expr x) { return b.Reshape(b.Cast(x, DType::kInt64), {-1}); }
+Expr OneIfEqual(BodyWriter& b, Expr x, Expr y) { return b.Cast(b.Op("Equal", {x, y}), DType::kInt64); }
+
+std::optional<float> ReadScale(BodyWriter& b) {
+  const float scale = b.read().Float("scale", 0);
+  return scale != 0 ? std::optional(scale) : std::nullopt;
 }
 
-Expr MergeHeads(BodyWriter& b, Expr x) {
-  const Expr width = b.Op("Mul", {b.Extent(x, 1), b.Extent(x, 3)});
-  return b.Op("Reshape", {SwapMiddleAxes(b, x), b.List({b.Ints({0, 0}), width})});
-}
+// ---- Attention and MultiHeadAttention ----
 
-// Scores are float32 whatever the operands are.
-Expr Widen(BodyWriter& b, Expr x) { return b.Cast(x, DType::kFloat32); }
-
-Expr Penalty(BodyWriter& b, Expr is_allowed, double amount = -HUGE_VAL) {
-  return b.Op("Where", {is_allowed, b.Real(0), b.Real(amount)});
-}
-
-struct Attention {
-  Expr query;  // [B, H, S, D]
-  Expr key;    // [B, H / group, T, D]
+struct MultiHead {
+  Expr query;  // [B, S, H, D]
+  Expr key;    // The same, unless they are [B, H, T, D] already, as an earlier step's cross attention left them.
   Expr value;
-  Expr mask;          // Added to the scores, [B, H, S, T]. Optional, as all the rest are.
-  int64_t group = 1;  // The query heads that share one key head.
-  float soft_cap = 0;
-  Expr sink;  // A score, or one for each head, that takes part in the softmax and has no value.
+  bool keys_are_heads_inner = true;
+  // The rest are optional.
+  Expr past_key, past_value;
+  Expr used;   // How much of the past is valid. If it is given, the caches keep their size.
+  Expr beams;  // [B / W, W, T]: which of its W beams' caches holds each token of an item.
+  Expr padding, bias;
+  bool wants_scores = false;
 };
 
-Expr Softmax(BodyWriter& b, Expr scores, Expr sink) {
-  if (!sink) return b.Op("Softmax", {scores});
-  const Expr rows = b.Slice(b.Op("Shape", {scores}), 0, b.Ints({0}), b.Ints({3}));
-  const Expr column = b.Op("Expand", {b.Reshape(sink, {-1, 1, 1}), b.List({rows, b.Ints({1})})});
-  const Expr all = b.Op("Softmax", {b.Op("Concat", {scores, column}, {{"axis", 3}})});
-  return b.Slice(all, 3, b.Ints({0}), b.Extent(scores, 3));
-}
+struct Attended {
+  Expr result;  // [B, S, H, E]
+  Expr key, value, scores;
+};
 
-// Gives [B, S, H * D].
-Expr Attend(BodyWriter& b, const Attention& a) {
-  // The heads of a group become more rows of one product, so that no key is copied.
-  const auto product = [&](Expr left, Expr right) {
-    if (a.group == 1) return b.Op("MatMul", {left, right});
-    const Expr rows = b.Op("Mul", {b.Extent(left, 2), b.Int(a.group)});
-    const Expr stacked = b.Op("Reshape", {left, b.List({b.Ints({0}), b.Extent(right, 1), rows, b.Ints({0})})});
-    const Expr shape = b.List({b.Ints({0}), b.Extent(left, 1), b.Extent(left, 2), b.Ints({0})});
-    return b.Op("Reshape", {b.Op("MatMul", {stacked, right}), shape});
-  };
-  const float given_scale = b.read().Float("scale", 0);
-  const Expr scale = given_scale != 0
-                         ? b.Real(given_scale)
-                         : b.Op("Pow", {b.Cast(b.Pick(b.Op("Shape", {a.query}), 0, 3), DType::kFloat32), b.Real(-0.5)});
-  Expr scores = product(Widen(b, a.query), b.Op("Transpose", {Widen(b, a.key)}, {{"perm", Ints{0, 1, 3, 2}}}));
-  scores = b.Op("Mul", {scores, scale});
-  if (a.soft_cap > 0)
-    scores = b.Op("Mul", {b.Op("Tanh", {b.Op("Div", {scores, b.Real(a.soft_cap)})}), b.Real(a.soft_cap)});
-  const Expr result = MergeHeads(b, product(Softmax(b, b.AddIfPresent(scores, a.mask), a.sink), Widen(b, a.value)));
-  return b.Cast(result, b.dtype(b.Input(0)));
-}
-
-// Which keys are not padding. The mask flags them, as [B, T] or [B, S, T]; or it lists where each item's keys end and
-// then, optionally, where they start.
-Expr IsNotPadding(BodyWriter& b, size_t input, const Attention& a) {
-  const int64_t rank = b.RankOf(b.Input(input));
-  const Expr mask = b.Cast(b.Input(input), DType::kInt64);
-  if (rank == 2 || rank == 3)
-    return b.Op("Greater", {b.Op("Unsqueeze", {mask, b.Ints(rank == 2 ? Ints{1, 2} : Ints{1})}), b.Int(0)});
-  if (rank != 1) b.Fail(Unsupported("the mask has rank {}, but must have rank 1 to 3", rank));
-  const Expr lists = b.Op("Reshape", {mask, b.List({b.Ints({-1}), b.Extent(a.query, 0), b.Ints({1, 1, 1})})});
-  const Expr both = b.Op("Expand", {lists, b.Ints({2, 1, 1, 1, 1})});
-  const Expr starts = b.Op("Mul", {b.Pick(both, 0, 1), b.Op("Sub", {b.Extent(lists, 0), b.Int(1)})});
-  const Expr keys = b.Positions(a.key, 2);
-  return b.Op("And", {b.Op("GreaterOrEqual", {keys, starts}), b.Op("Less", {keys, b.Pick(both, 0, 0)})});
-}
-
-// What Attention and MultiHeadAttention share.
-Expr AttendWithMasks(BodyWriter& b, Attention a, size_t padding_input, size_t bias_input) {
-  a.mask = Widen(b, b.OptionalInput(bias_input));
-  const float penalty = b.read().Float("mask_filter_value", -10000);
-  if (b.has_input(padding_input))
-    a.mask = b.AddIfPresent(a.mask, Penalty(b, IsNotPadding(b, padding_input, a), penalty));
-  if (b.read().Int("unidirectional", 0) != 0) {
-    const Expr past = b.Op("Sub", {b.Extent(a.key, 2), b.Extent(a.query, 2)});
-    const Expr own = b.Op("Add", {b.Op("Unsqueeze", {b.Positions(a.query, 2), b.Ints({1})}), past});
-    a.mask = b.AddIfPresent(a.mask, Penalty(b, b.Op("LessOrEqual", {b.Positions(a.key, 2), own})));
+// Which keys are not padding. The mask flags them, as [B, T] or [B, S, T]. Or it lists where each item's keys end; a
+// list of 2 B then says where they start, and the rest of one of 3 B + 2 is for kernels that remove the padding.
+Expr IsNotPadding(BodyWriter& b, Expr mask, Expr query, Expr keys) {
+  const int64_t rank = b.RankOf(mask);
+  if (rank == 2 || rank == 3) {
+    const Expr flags = b.Op("Unsqueeze", {b.Cast(mask, DType::kInt32), b.Ints(rank == 2 ? Ints{1, 2} : Ints{1})});
+    return b.Op("Greater", {flags, b.Cast(b.Int(0), DType::kInt32)});
   }
-  return Attend(b, a);
+  if (rank != 1) b.Fail(Unsupported("the mask has rank {}, but must have rank 1 to 3", rank));
+  const Expr batch = b.Extent(query, 0);
+  const Expr has_starts = OneIfEqual(b, b.Extent(mask, 0), b.Op("Mul", {batch, b.Int(2)}));
+  const Expr items = b.Reshape(b.Positions(query, 0), {-1, 1, 1, 1});
+  const auto entries = [&](Expr at) { return b.Op("Gather", {b.Cast(mask, DType::kInt64), at}); };
+  const Expr starts = b.Op("Mul", {entries(b.Op("Add", {items, b.Op("Mul", {batch, has_starts})})), has_starts});
+  return b.Op("And", {b.Op("GreaterOrEqual", {keys, starts}), b.Op("Less", {keys, entries(items)})});
 }
 
-Expr Append(BodyWriter& b, Expr past, Expr fresh) {
-  return !past ? fresh : b.Op("Concat", {past, fresh}, {{"axis", 2}});
+// ONNX Runtime adds a penalty to the scores of padding, which therefore counts where a query sees nothing else.
+// Elsewhere a large penalty leaves it no weight, and it is hidden, so that it may hold anything.
+void ApplyPadding(BodyWriter& b, const MultiHead& in, const ops::Scoring& scoring, Expr key_count,
+                  ops::Attention::Operands& operands) {
+  const DType dtype = b.dtype(in.query);
+  float penalty = b.read().Float("mask_filter_value", kDefaultPenalty);
+  if (!in.padding) return;
+  if (dtype == DType::kFloat16) penalty = std::max(penalty, kLowestFloat16);
+  const Expr keys = b.Op("Range", {b.Int(0), b.Reshape(key_count, {}), b.Int(1)});
+  Expr is_real = IsNotPadding(b, in.padding, in.query, keys);
+  if (in.used) is_real = ops::Resized(b, is_real, -1, key_count);
+  operands.bias = b.AddIfPresent(operands.bias, b.Op("Where", {is_real, b.Real(0, dtype), b.Real(penalty, dtype)}));
+  if (penalty > kDefaultPenalty || in.wants_scores) return;
+
+  Expr is_seen = is_real;
+  if (operands.lengths) is_seen = b.Op("And", {is_seen, b.Op("Less", {keys, operands.lengths})});
+  if (scoring.has_window()) {
+    const Expr own = b.Reshape(ops::PositionsFrom(b, operands.starts, in.query), {-1, 1});
+    is_seen = b.Op("And", {is_seen, b.Op("LessOrEqual", {keys, own})});
+  }
+  operands.mask = b.Op("Or", {is_real, b.Op("Not", {ops::Any(b, is_seen, 3)})});
 }
 
-// `x` is [B, H, S, D] and `positions` broadcasts to [B, S]. The tables' width says how much of a head is turned.
-Expr Rotate(BodyWriter& b, Expr x, Expr positions, size_t cosines, int64_t interleaved) {
-  const Expr each = b.Op("Expand", {positions, b.List({b.Extent(x, 0), b.Extent(x, 2)})});
-  return b.Expand("RotaryEmbedding", {x, b.Input(cosines), b.Input(cosines + 1), each}, 1,
-                  {{"interleaved", interleaved}, {"rotary_embedding_dim", 2 * b.FixedExtent(b.Input(cosines), -1)}})[0];
+// Each item's tokens, from the caches of the beams that it descends from. That holds only for a step of one token.
+Expr FollowBeams(BodyWriter& b, const MultiHead& in, Expr cache, Expr start) {
+  const Expr width = b.Extent(in.beams, 1);
+  const Expr own = b.Reshape(b.Positions(cache, 0), {-1, 1, 1, 1});
+  const Expr beams = ops::ReshapeTo(b, b.Cast(in.beams, DType::kInt64),
+                                    {b.Extent(cache, 0), b.Ints({1}), b.Extent(cache, 2), b.Ints({1})});
+  const Expr ancestors = b.Op("Add", {b.Op("Mul", {b.Op("Div", {own, width}), width}), beams});
+  const Expr inherited = b.Op("Mul", {start, OneIfEqual(b, b.Extent(in.query, 1), b.Int(1))});
+  const Expr is_inherited = b.Op("Less", {b.Reshape(b.Positions(cache, 2), {-1, 1}), inherited});
+  const Expr sources = b.Op("Expand", {b.Op("Where", {is_inherited, ancestors, own}), b.Op("Shape", {cache})});
+  return b.Op("GatherElements", {cache, sources}, {{"axis", int64_t{0}}});
 }
 
-// Writes `fresh` into a cache at each item's own offset. The cache grows to `length` if it is shorter.
-Expr UpdateCache(BodyWriter& b, Expr cache, Expr fresh, Expr offsets, Expr length) {
-  const Expr past = !cache ? b.Slice(fresh, 2, b.Ints({0}), b.Ints({0})) : cache;
-  const Expr growth = b.Op("Max", {b.Op("Sub", {length, b.Extent(past, 2)}), b.Int(0)});
-  const Expr grown = b.Op("Pad", {past, b.List({b.Ints({0, 0, 0, 0, 0, 0}), growth, b.Ints({0})})});
-  return b.Op("TensorScatter", {grown, fresh, offsets});
+Attended AttendWithFixedCaches(BodyWriter& b, const MultiHead& in, ops::Attention op) {
+  const Expr start = Int64s(b, in.used);
+  const Expr capacity = b.Extent(in.past_key, 2);
+  ops::Attention::Operands operands{.query = in.query,
+                                    .bias = ops::Resized(b, in.bias, -1, capacity),
+                                    .starts = start,
+                                    .lengths = b.Op("Add", {start, b.Extent(in.key, 1)})};
+  ApplyPadding(b, in, op.scoring, capacity, operands);
+  const auto for_each_item = [&](Expr x) { return b.Op("Expand", {x, b.Extent(in.query, 0)}); };
+  if (!in.beams || (b.RankOf(in.beams) == 3 && b.type(in.beams)[1] == 1)) {
+    const ops::CachedAttention cached{.scoring = op.scoring, .key_heads = b.read().Count("num_heads")};
+    const std::vector<Expr> results = cached.Write(b, {.query = in.query,
+                                                       .key = in.key,
+                                                       .value = in.value,
+                                                       .past_key = in.past_key,
+                                                       .past_value = in.past_value,
+                                                       .starts = for_each_item(start),
+                                                       .lengths = for_each_item(operands.lengths),
+                                                       .bias = operands.bias,
+                                                       .mask = operands.mask});
+    return {results[0], results[1], results[2]};
+  }
+  const Expr key = b.Op("TensorScatter", {in.past_key, SwapHeadsAndTokens(b, in.key), for_each_item(start)});
+  const Expr value = b.Op("TensorScatter", {in.past_value, SwapHeadsAndTokens(b, in.value), for_each_item(start)});
+  operands.key = FollowBeams(b, in, key, start);
+  operands.value = FollowBeams(b, in, value, start);
+  return {op.Write(b, operands)[0], key, value};
+}
+
+Attended Attend(BodyWriter& b, const MultiHead& in) {
+  ops::Attention op{.scoring = {.scale = ReadScale(b)},
+                    .query_heads_inner = true,
+                    .result_heads_inner = true,
+                    .scores_after = ops::Attention::Stage::kMasking};
+  if (b.read().Int("unidirectional", 0) == 1) op.scoring.right_window = 0;
+  if (in.used) return AttendWithFixedCaches(b, in, op);
+
+  const auto present = [&](Expr past, Expr fresh) {
+    if (in.keys_are_heads_inner) fresh = SwapHeadsAndTokens(b, fresh);
+    return past ? b.Op("Concat", {past, fresh}, {{"axis", int64_t{2}}}) : fresh;
+  };
+  const Expr key = present(in.past_key, in.key);
+  const Expr value = present(in.past_value, in.value);
+  op.key_heads_inner = op.value_heads_inner = in.keys_are_heads_inner && !in.past_key;
+  ops::Attention::Operands operands{.query = in.query,
+                                    .key = op.key_heads_inner ? in.key : key,
+                                    .value = op.value_heads_inner ? in.value : value,
+                                    .bias = in.bias,
+                                    .starts = in.past_key ? b.Extent(in.past_key, 2) : b.Ints({0})};
+  // A lone query sees every key.
+  const Expr queries = b.Extent(in.query, 1);
+  const Expr new_keys = b.Extent(in.key, in.keys_are_heads_inner ? 1 : 2);
+  if (!b.type(queries).contents || b.type(queries).contents != b.type(new_keys).contents) {
+    operands.starts = b.Op("Add", {operands.starts, b.Op("Mul", {new_keys, OneIfEqual(b, queries, b.Int(1))})});
+  }
+  ApplyPadding(b, in, op.scoring, b.Extent(key, 2), operands);
+  const std::vector<Expr> results = op.Write(b, operands, in.wants_scores ? 2 : 1);
+  return {results[0], key, value, in.wants_scores ? results[1] : Expr()};
 }
 
 void TranslateAttention(BodyWriter& b) {
-  for (const char* name : {"do_rotary", "past_present_share_buffer", "rotary_embedding_dim"}) b.RequireDefault(name, 0);
+  // ONNX Runtime itself rotates here only on CUDA.
+  b.RequireDefault("do_rotary", 0);
+  b.read().Ignore({"rotary_embedding_dim"});
   const int64_t heads = b.read().Count("num_heads");
+  const int64_t all_widths = b.FixedExtent(b.Input(1), -1);
   Ints widths = b.read().Ints("qkv_hidden_sizes");
-  if (widths.empty()) widths.assign(3, b.FixedExtent(b.Input(1), -1) / 3);
-  if (widths.size() != 3 || widths[0] != widths[1] || widths[0] < 1 || widths[0] > INT32_MAX) {
-    b.Fail(InvalidModel("qkv_hidden_sizes is [{}], but must be three sizes, the first two equal", Joined(widths)));
-    return;
+  if (widths.empty()) widths.assign(3, all_widths / 3);
+  const auto is_valid = [&](int64_t width) { return width > 0 && width < all_widths && width % heads == 0; };
+  if (widths.size() != 3 || widths[0] != widths[1] || !std::ranges::all_of(widths, is_valid) ||
+      2 * widths[0] + widths[2] != all_widths) {
+    return b.Fail(
+        InvalidModel("qkv_hidden_sizes is [{}], but must be three multiples of the {} heads, the first two "
+                     "equal, that add up to the weights' {} columns",
+                     Joined(widths), heads, all_widths));
   }
   const Expr all = b.AddIfPresent(b.Op("MatMul", {b.Input(0), b.Input(1)}), b.OptionalInput(2));
   const auto part = [&](int64_t start, int64_t end) {
     return SplitHeads(b, b.Slice(all, 2, b.Ints({start}), b.Ints({end})), heads);
   };
   const auto past = [&](int64_t index) { return b.has_input(4) ? b.Pick(b.Input(4), 0, index) : Expr(); };
-  const Attention a{.query = part(0, widths[0]),
-                    .key = Append(b, past(0), part(widths[0], 2 * widths[0])),
-                    .value = Append(b, past(1), part(2 * widths[0], b.FixedExtent(b.Input(1), -1)))};
-  b.Output(0, AttendWithMasks(b, a, 3, 5));
-  if (b.wants_output(1))
-    b.Output(1, b.List({b.Op("Unsqueeze", {a.key, b.Ints({0})}), b.Op("Unsqueeze", {a.value, b.Ints({0})})}));
+  const bool keeps_size = b.read().Flag("past_present_share_buffer") && b.has_input(4);
+  b.IgnoreInputs({6});
+  const Attended out = Attend(b, {.query = part(0, widths[0]),
+                                  .key = part(widths[0], 2 * widths[0]),
+                                  .value = part(2 * widths[0], all_widths),
+                                  .past_key = past(0),
+                                  .past_value = past(1),
+                                  .used = keeps_size ? b.Input(6) : Expr(),
+                                  .padding = b.OptionalInput(3),
+                                  .bias = b.OptionalInput(5)});
+  b.Output(0, ops::MergeHeads(b, out.result));
+  if (!b.wants_output(1)) return;
+  b.Output(1, b.List({b.Op("Unsqueeze", {out.key, b.Ints({0})}), b.Op("Unsqueeze", {out.value, b.Ints({0})})}));
 }
 
 void TranslateMultiHeadAttention(BodyWriter& b) {
   const int64_t heads = b.read().Count("num_heads");
-  // Operand 0, 1 or 2 as [B, H, S, D], with its share of the bias. It may be packed into an earlier input, as
-  // [B, S, H, 2 or 3, D]; or be in that form already, from a cache, and then it has had its bias.
+  const bool keys_are_heads_inner = !b.has_input(1) || b.RankOf(b.Input(1)) != 4;
+  // Operand 0, 1 or 2, with its share of the bias. It may be packed into an earlier input, as [B, S, H, 2 or 3, D].
+  // If it has its heads first, it has had its bias.
   Expr bias_start = b.Ints({0});
   const auto operand = [&](size_t index) {
     size_t input = index;
     while (input > 0 && !b.has_input(input)) --input;
-    const int64_t rank = b.RankOf(b.Input(input));
-    if (rank != 5) b.Input(index);
-    if (rank == 4) return b.Input(input);
-    Expr x =
-        rank == 5 ? SwapMiddleAxes(b, b.Pick(b.Input(input), 3, index - input)) : SplitHeads(b, b.Input(input), heads);
-    if (!b.has_input(3)) return x;
-    const Expr bias_end = b.Op("Add", {bias_start, b.Op("Mul", {b.Extent(x, 3), b.Int(heads)})});
-    const Expr bias = b.Slice(b.Input(3), 0, std::exchange(bias_start, bias_end), bias_end);
-    return b.Op("Add", {x, b.Reshape(bias, {heads, 1, -1})});
+    const bool is_packed = b.RankOf(b.Input(input)) == 5;
+    Expr x = is_packed ? ops::MergeHeads(b, b.Pick(b.Input(input), 3, index - input)) : b.Input(index);
+    if (index > 0 && !keys_are_heads_inner) return x;
+    if (b.has_input(3)) {
+      const Expr bias_end = b.Op("Add", {bias_start, b.Extent(x, 2)});
+      x = b.Op("Add", {x, b.Slice(b.Input(3), 0, std::exchange(bias_start, bias_end), bias_end)});
+    }
+    return SplitHeads(b, x, heads);
   };
-  const Attention a{.query = operand(0),
-                    .key = Append(b, b.OptionalInput(6), operand(1)),
-                    .value = Append(b, b.OptionalInput(7), operand(2))};
-  b.Output(0, AttendWithMasks(b, a, 4, 5));
-  b.Output(1, a.key);
-  b.Output(2, a.value);
+  b.IgnoreInputs({8, 9});
+  const bool keeps_size = b.has_input(6) && b.has_input(8);
+  const Attended out = Attend(b, {.query = operand(0),
+                                  .key = operand(1),
+                                  .value = operand(2),
+                                  .keys_are_heads_inner = keys_are_heads_inner,
+                                  .past_key = b.OptionalInput(6),
+                                  .past_value = b.has_input(6) ? b.Input(7) : Expr(),
+                                  .used = keeps_size ? b.Input(8) : Expr(),
+                                  .beams = b.OptionalInput(9),
+                                  .padding = b.OptionalInput(4),
+                                  .bias = b.OptionalInput(5),
+                                  .wants_scores = b.wants_output(3) && !keeps_size});
+  b.Output(0, ops::MergeHeads(b, out.result));
+  b.Output(1, out.key);
+  b.Output(2, out.value);
+  if (out.scores) b.Output(3, out.scores);
+}
+
+// ---- GroupQueryAttention ----
+
+// Of a first prompt only the first position is read, and all items count up from it.
+Expr RotaryPositions(BodyWriter& b, Expr given, Expr query, Expr total) {
+  const Expr tokens = b.Extent(query, 1);
+  const Expr is_first = OneIfEqual(b, tokens, total);
+  const Expr places = ops::PositionsFrom(b, b.Op("Mul", {b.Positions(query, 0), tokens}), query);
+  const Expr read = b.Op("Gather", {Int64s(b, given), b.Op("Mul", {places, b.Op("Sub", {b.Int(1), is_first})})});
+  return b.Op("Add", {read, b.Op("Mul", {b.Positions(query, 1), is_first})});
+}
+
+void NormaliseHeads(BodyWriter& b, int64_t key_heads, ops::CachedAttention::Operands& in) {
+  const float epsilon = b.read().Float("qk_norm_epsilon", 1e-6F);
+  const float query_epsilon = b.read().Float("q_norm_epsilon", epsilon);
+  const float key_epsilon = b.read().Float("k_norm_epsilon", epsilon);
+  if (!b.has_input(14) && !b.has_input(15)) return;
+  if (!in.key) {
+    const std::vector<Expr> parts = ops::UnpackHeads(b, in.query, key_heads);
+    in.query = parts[0];
+    in.key = parts[1];
+    in.value = parts[2];
+  }
+  in.query = b.Op("RMSNormalization", {in.query, b.Input(14)}, {{"epsilon", query_epsilon}});
+  in.key = b.Op("RMSNormalization", {in.key, b.Input(15)}, {{"epsilon", key_epsilon}});
 }
 
 void TranslateGroupQueryAttention(BodyWriter& b) {
   for (const char* name : {"kv_cache_bit_width", "qk_output", "sliding_window_cache"}) b.RequireDefault(name, 0);
   for (const char* name : {"k_quant_type", "v_quant_type"}) b.RequireDefault(name, "NONE");
   const int64_t heads = b.read().Count("num_heads");
-  const int64_t key_heads = b.read().Count("kv_num_heads");
-  if (heads % key_heads != 0)
-    b.Fail(InvalidModel("kv_num_heads is {}, but must divide the {} heads", key_heads, heads));
-  Attention a{.group = heads / key_heads, .soft_cap = b.read().Float("softcap", 0)};
+  const int64_t window = b.read().Int("local_window_size", -1);
+  const ops::CachedAttention op{
+      .scoring = {.scale = ReadScale(b),
+                  .soft_cap = b.read().Float("softcap", 0),
+                  .left_window = window > 0 ? window - 1 : ops::Scoring::kUnbounded,
+                  .right_window = b.read().Flag("causal", true) ? 0 : ops::Scoring::kUnbounded},
+      .key_heads = b.read().Count("kv_num_heads"),
+      .interleaved = b.read().Int("rotary_interleaved", 0) == 1};
+  if (heads % op.key_heads != 0) {
+    return b.Fail(InvalidModel("kv_num_heads is {}, but must divide the {} heads", op.key_heads, heads));
+  }
+  const DType dtype = b.dtype(b.Input(0));
+  ops::CachedAttention::Operands in{
+      .query = SplitHeads(b, b.Input(0), b.has_input(1) ? heads : heads + 2 * op.key_heads),
+      .capacity = b.Input(6),
+      .bias = b.OptionalInput(10),
+      .sinks = b.OptionalInput(11)};
   if (b.has_input(1)) {
-    a.query = SplitHeads(b, b.Input(0), heads);
-    a.key = SplitHeads(b, b.Input(1), key_heads);
-    a.value = SplitHeads(b, b.Input(2), key_heads);
-  } else {
-    const Expr all = SplitHeads(b, b.Input(0), heads + 2 * key_heads);
-    const auto part = [&](int64_t first, int64_t count) {
-      return b.Slice(all, 1, b.Ints({first}), b.Ints({first + count}));
-    };
-    a.query = part(0, heads);
-    a.key = part(heads, key_heads);
-    a.value = part(heads + key_heads, key_heads);
+    in.key = SplitHeads(b, b.Input(1), op.key_heads);
+    in.value = SplitHeads(b, b.Input(2), op.key_heads);
   }
+  NormaliseHeads(b, op.key_heads, in);
+  const auto no_past = [&] {
+    const Expr shape = b.List({b.Extent(in.query, 0), b.Ints({op.key_heads, 0}), b.Extent(in.query, 3)});
+    return b.Op("Expand", {b.Real(0, dtype), shape});
+  };
+  in.past_key = b.has_input(3) ? b.Input(3) : no_past();
+  in.past_value = b.has_input(3) ? b.Input(4) : in.past_key;
 
-  // Input 5 has the position of each item's last token. A first prompt may be padded beyond that.
-  const Expr last = b.Reshape(b.Cast(b.Input(5), DType::kInt64), {-1, 1});
-  const Expr first = b.Op("Max", {b.Op("Sub", {b.Op("Add", {last, b.Int(1)}), b.Extent(a.query, 2)}), b.Int(0)});
-  const Expr positions = b.Op("Add", {first, b.Positions(a.query, 2)});
-  const int64_t interleaved = b.read().Int("rotary_interleaved", 0);
-  const Expr rotary_positions = b.has_input(9) ? b.Input(9) : positions;
-  if (b.read().Int("do_rotary", 0) != 0) {
-    for (Expr* x : {&a.query, &a.key}) *x = Rotate(b, *x, rotary_positions, 7, interleaved);
+  // Input 5 has the position of each item's last token. A first prompt may be padded beyond that, and so may any
+  // chunk whose lengths input 16 gives.
+  in.lengths = b.Op("Add", {Int64s(b, b.Input(5)), b.Int(1)});
+  const Expr new_tokens = b.has_input(16) ? Int64s(b, b.Input(16)) : b.Extent(in.query, 1);
+  in.starts = b.Op("Max", {b.Op("Sub", {in.lengths, new_tokens}), b.Int(0)});
+  b.IgnoreInputs({7, 8, 9});
+  if (b.read().Int("do_rotary", 0) == 1) {
+    in.cos = b.Input(7);
+    in.sin = b.Input(8);
+    // With input 16, input 6 is only a bound, and tells no first prompt.
+    const Expr total = b.has_input(16) ? b.Int(-1) : Int64s(b, b.Input(6));
+    if (b.has_input(9)) in.positions = RotaryPositions(b, b.Input(9), in.query, total);
   }
-  const Expr length = b.Reshape(b.Cast(b.Input(6), DType::kInt64), {1});
-  a.key = UpdateCache(b, b.OptionalInput(3), a.key, b.Reshape(first, {-1}), length);
-  a.value = UpdateCache(b, b.OptionalInput(4), a.value, b.Reshape(first, {-1}), length);
-  b.Output(1, a.key);
-  b.Output(2, a.value);
-
-  for (Expr* x : {&a.key, &a.value}) *x = b.Slice(*x, 2, b.Ints({0}), length);
-  const Expr newest = b.read().Int("causal", 1) != 0 ? b.Op("Min", {positions, last}) : last;
-  const Expr age = b.Op("Sub", {b.Op("Unsqueeze", {newest, b.Ints({1, 3})}), b.Positions(a.key, 2)});
-  Expr is_visible = b.Op("GreaterOrEqual", {age, b.Int(0)});
-  if (const int64_t window = b.read().Int("local_window_size", -1); window > 0) {
-    is_visible = b.Op("And", {is_visible, b.Op("Less", {age, b.Int(window)})});
-  }
-  a.mask = b.AddIfPresent(Penalty(b, is_visible), Widen(b, b.OptionalInput(10)));
-  const bool is_smooth = b.read().Int("smooth_softmax", 0) == 1;
-  a.sink = b.has_input(11) ? Widen(b, b.Input(11)) : is_smooth ? b.Real(0) : Expr();
-  b.Output(0, Attend(b, a));
+  if (b.read().Int("smooth_softmax", 0) == 1 && !in.sinks) in.sinks = b.Real(0, dtype);
+  const std::vector<Expr> results = op.Write(b, in);
+  b.Output(0, ops::MergeHeads(b, results[0]));
+  b.Output(1, results[1]);
+  b.Output(2, results[2]);
 }
 
+// ---- RotaryEmbedding ----
+
 void TranslateRotaryEmbedding(BodyWriter& b) {
-  b.RequireDefault("is_packed_batching", 0);
+  // ONNX Runtime never applies the first, and the second only lets a sequence be longer than the tables.
+  b.read().Ignore({"scale", "is_packed_batching"});
   const bool has_head_axis = b.RankOf(b.Input(0)) == 4;
-  int64_t heads = b.read().Int("num_heads", 0);
-  if (heads <= 0 && !has_head_axis) heads = b.FixedExtent(b.Input(0), -1) / (2 * b.FixedExtent(b.Input(2), -1));
+  const int64_t table_width = b.FixedExtent(b.Input(2), -1);
   const int64_t turned = b.read().Int("rotary_embedding_dim", 0);
-  if (turned != 0 && turned != 2 * b.FixedExtent(b.Input(2), -1)) {
+  if (turned != 0 && turned != 2 * table_width) {
     b.Fail(Unsupported("rotary_embedding_dim is {}, so the tables must have {} columns", turned, turned / 2));
   }
-  if (b.read().Float("scale", 1) != 1) b.Fail(Unsupported("scale must be 1"));
+  int64_t heads = b.read().Int("num_heads", 0);
+  if (heads <= 0 && !has_head_axis) heads = b.FixedExtent(b.Input(0), -1) / (2 * table_width);
   const Expr x = has_head_axis ? b.Input(0) : SplitHeads(b, b.Input(0), heads);
+  Expr positions = b.Input(1);
   // A list of one position is that of the first token.
-  const Expr positions =
-      b.RankOf(b.Input(1)) == 2 ? b.Input(1) : b.Op("Add", {b.Reshape(b.Input(1), {1}), b.Positions(x, 2)});
-  const Expr rotated = Rotate(b, x, positions, 2, b.read().Int("interleaved", 0));
-  b.Output(0, has_head_axis ? rotated : MergeHeads(b, rotated));
+  if (b.RankOf(positions) != 2) {
+    positions = b.Op("Add", {b.Reshape(positions, {1, 1}), b.Positions(x, has_head_axis ? 2 : 1)});
+  }
+  const auto rows = [&](size_t table) {
+    return b.Op("Unsqueeze", {b.Op("Gather", {b.Input(table), positions}), b.Ints({has_head_axis ? 1 : 2})});
+  };
+  const Expr y = ops::Rotary{.interleaved = b.read().Int("interleaved", 0) == 1}.Write(b, x, rows(2), rows(3));
+  b.Output(0, has_head_axis ? y : ops::MergeHeads(b, y));
 }
 
 constexpr MicrosoftOp kOps[] = {

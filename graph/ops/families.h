@@ -27,7 +27,6 @@ std::span<const OpDef> ReduceOps();
 std::span<const OpDef> ReshapeOps();
 std::span<const OpDef> ResizeOps();
 std::span<const OpDef> SamplingOps();
-std::span<const OpDef> ScaledDotProductAttentionOps();
 std::span<const OpDef> SequenceOps();
 std::span<const OpDef> SignalOps();
 std::span<const OpDef> SliceOps();

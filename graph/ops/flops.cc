@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "graph/ops/attention.h"
 #include "graph/ops/einsum.h"
 #include "graph/ops/op.h"
 
@@ -50,12 +49,6 @@ double OfPairs(const Job& work) {
   return Count(work.inputs[kInput]) * Count(work.inputs[kInput].last(1));
 }
 
-double OfAttention(const Job& work) {
-  const int64_t keys =
-      work.inputs[1][ops::ScaledDotProductAttention::Parse(work.node.attributes)->key_heads_inner ? 1 : 2];
-  return 2 * Count(work.output.first(3)) * keys * (Count(work.inputs[0].last(1)) + Count(work.output.last(1)));
-}
-
 double OfEinsum(const Job& work) {
   std::vector<size_t> ranks;
   for (const ExtentsView dims : work.inputs) ranks.push_back(dims.size());
@@ -96,37 +89,21 @@ double OfRegions(const Job& work) {
 }
 
 constexpr std::pair<std::string_view, double (*)(const Job&)> kEstimates[] = {
-    {"AveragePool", OfPool},
-    {"Conv", OfConv<1>},
-    {"ConvInteger", OfConv<1>},
-    {"ConvTranspose", OfConvTranspose},
-    {"DFT", OfFourier},
-    {"DeformConv", OfDeformConv},
-    {"Det", OfPairs<0>},
-    {"Einsum", OfEinsum},
-    {"GRU", OfRecurrent},
-    {"Gemm", OfGemm},
-    {"GridSample", OfGridSample},
-    {"LRN", OfLrn},
-    {"LSTM", OfRecurrent},
-    {"LpPool", OfPool},
-    {"MatMul", OfMatMul},
-    {"MatMulInteger", OfMatMul},
-    {"Max", OfVariadic},
-    {"MaxPool", OfPool},
-    {"MaxRoiPool", OfRegions},
-    {"Mean", OfVariadic},
-    {"Min", OfVariadic},
-    {"NonMaxSuppression", OfPairs<1>},
-    {"QLinearConv", OfConv<3>},
-    {"QLinearMatMul", OfMatMul},
-    {"RNN", OfRecurrent},
-    {"Resize", OfResize},
-    {"RoiAlign", OfRegions},
-    {"STFT", OfFourier},
-    {"ScaledDotProductAttention", OfAttention},
-    {"Sum", OfVariadic},
-    {"TfIdfVectorizer", OfPairs<0>},
+    {"AveragePool", OfPool},      {"Conv", OfConv<1>},
+    {"ConvInteger", OfConv<1>},   {"ConvTranspose", OfConvTranspose},
+    {"DFT", OfFourier},           {"DeformConv", OfDeformConv},
+    {"Det", OfPairs<0>},          {"Einsum", OfEinsum},
+    {"GRU", OfRecurrent},         {"Gemm", OfGemm},
+    {"GridSample", OfGridSample}, {"LRN", OfLrn},
+    {"LSTM", OfRecurrent},        {"LpPool", OfPool},
+    {"MatMul", OfMatMul},         {"MatMulInteger", OfMatMul},
+    {"Max", OfVariadic},          {"MaxPool", OfPool},
+    {"MaxRoiPool", OfRegions},    {"Mean", OfVariadic},
+    {"Min", OfVariadic},          {"NonMaxSuppression", OfPairs<1>},
+    {"QLinearConv", OfConv<3>},   {"QLinearMatMul", OfMatMul},
+    {"RNN", OfRecurrent},         {"Resize", OfResize},
+    {"RoiAlign", OfRegions},      {"STFT", OfFourier},
+    {"Sum", OfVariadic},          {"TfIdfVectorizer", OfPairs<0>},
     {"Upsample", OfResize},
 };
 

@@ -102,26 +102,6 @@ Result<Types> InferScatterNd(const InferContext& context) {
   return LikeInput(context);
 }
 
-Result<Types> InferTensorScatter(const InferContext& context) {
-  UF_RETURN_IF_ERROR(RequireSameDType(context, {0, 1}));
-  UF_RETURN_IF_ERROR(RequireDType(context, 2, kIndices));
-  UF_RETURN_IF_ERROR(ChoiceAttribute(context.attributes(), "mode", {"linear", "circular"}).status());
-  if (!AllRanked(context)) return LikeInput(context);
-  const Type& cache = context.input(0);
-  const Type& update = context.input(1);
-  UF_RETURN_IF_ERROR(RequireRank(context, 1, cache.rank()));
-  UF_ASSIGN_OR_RETURN(const size_t axis, AxisAttribute(context.attributes(), cache.rank(), -2));
-  if (axis == 0) return InvalidModel("axis names the batch, but must name a later axis of {}", cache);
-  if (cache[axis].is_static() && update[axis].is_static() && update[axis].value() > cache[axis].value()) {
-    return InvalidModel("the update is {}, but cannot be longer than the cache {} on axis {}", update, cache, axis);
-  }
-  Shape expected = *cache.shape;
-  expected[axis] = update[axis];
-  UF_RETURN_IF_ERROR(RequireShape(context, 1, expected));
-  UF_RETURN_IF_ERROR(RequireShape(context, 2, {cache[0]}));
-  return LikeInput(context);
-}
-
 Result<Types> InferOneHot(const InferContext& context) {
   UF_RETURN_IF_ERROR(RequireDType(context, 0, kNumbers));
   UF_RETURN_IF_ERROR(RequireDType(context, 1, kNumbers));
@@ -165,7 +145,6 @@ constexpr OpDef kOps[] = {
     {.name = "Scatter", .since_opset = 9, .min_inputs = 3, .max_inputs = 3, .infer = InferScatterElements},
     {.name = "ScatterElements", .since_opset = 11, .min_inputs = 3, .max_inputs = 3, .infer = InferScatterElements},
     {.name = "ScatterND", .since_opset = 11, .min_inputs = 3, .max_inputs = 3, .infer = InferScatterNd},
-    {.name = "TensorScatter", .since_opset = 24, .min_inputs = 2, .max_inputs = 3, .infer = InferTensorScatter},
 };
 
 }  // namespace

@@ -10,12 +10,11 @@ namespace upflow {
 namespace {
 
 constexpr std::span<const OpDef> (*kFamilies[])() = {
-    ops::ControlFlowOps, ops::ConvOps,      ops::DimsOps,      ops::ElementwiseOps,
-    ops::FilterOps,      ops::GeneratorOps, ops::IndexingOps,  ops::LinearAlgebraOps,
-    ops::MatMulOps,      ops::MlFeatureOps, ops::MlModelOps,   ops::NormOps,
-    ops::RandomOps,      ops::RearrangeOps, ops::RecurrentOps, ops::ReduceOps,
-    ops::ReshapeOps,     ops::ResizeOps,    ops::SamplingOps,  ops::ScaledDotProductAttentionOps,
-    ops::SequenceOps,    ops::SignalOps,    ops::SliceOps,     ops::TextOps,
+    ops::ControlFlowOps, ops::ConvOps,     ops::DimsOps,          ops::ElementwiseOps, ops::FilterOps,
+    ops::GeneratorOps,   ops::IndexingOps, ops::LinearAlgebraOps, ops::MatMulOps,      ops::MlFeatureOps,
+    ops::MlModelOps,     ops::NormOps,     ops::RandomOps,        ops::RearrangeOps,   ops::RecurrentOps,
+    ops::ReduceOps,      ops::ReshapeOps,  ops::ResizeOps,        ops::SamplingOps,    ops::SequenceOps,
+    ops::SignalOps,      ops::SliceOps,    ops::TextOps,
 };
 
 auto KeyOf(const OpDef* op) { return std::tuple(op->domain, op->name, op->since_opset); }

@@ -4,6 +4,7 @@ upflow_library(upflow_passes
     branches.cc
     conv_rules.cc
     dead_code.cc
+    decoder_rules.cc
     decompose.cc
     einsum_rules.cc
     expand_rules.cc

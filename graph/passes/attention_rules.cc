@@ -1,7 +1,9 @@
 // Recognises Softmax(scale * query key^T + mask) value, looking back from the last product.
 
+#include <algorithm>
 #include <cmath>
 
+#include "graph/ops/attention/attention.h"
 #include "graph/ops/reduce.h"
 #include "graph/passes/match.h"
 #include "graph/passes/rules.h"
@@ -9,13 +11,9 @@
 namespace upflow::passes {
 namespace {
 
-constexpr std::string_view kAttention = "ScaledDotProductAttention";
 constexpr size_t kRank = 4;
 constexpr int kLongestChain = 4;
 constexpr size_t kMostAddends = 2;
-
-// Adding a number below this to a float32 score is the same as putting the number in its place.
-constexpr double kSwampsAnyScore = -1e30;
 
 Permutation HeadSwap() { return {0, 2, 1, 3}; }
 
@@ -23,10 +21,11 @@ Permutation HeadSwap() { return {0, 2, 1, 3}; }
 struct Probabilities {
   const Node* product = nullptr;
   const Node* softmax = nullptr;
-  const Node* selection = nullptr;  // A Where that puts a very negative constant in place of some scores.
+  const Node* selection = nullptr;  // A Where that puts a constant in place of some scores.
   std::vector<ValueId> addends;
   ValueId empty_rows = kNoValue;  // Says which rows of probabilities are replaced by zeros.
   double scale = 1;
+  double soft_cap = 0;
   bool nan_to_zero = false;
 };
 
@@ -35,21 +34,31 @@ const Node* SoleProducer(const Rewriter& graph, ValueId value, std::string_view 
   return graph.uses(value) == 1 ? graph.Producer(value, op) : nullptr;
 }
 
-bool Swamps(const Rewriter& graph, ValueId value) { return graph.Scalar(value).value_or(0) <= kSwampsAnyScore; }
+// Steps back over the constant factors of `value`, and gives their product.
+double PeelScales(const Rewriter& graph, ValueId& value) {
+  double scale = 1;
+  for (int step = 0; step < kLongestChain && graph.uses(value) == 1; ++step) {
+    const std::optional<WithScalar> scaled = MatchScaled(graph, value);
+    if (!scaled) break;
+    scale *= scaled->scalar;
+    value = scaled->value;
+  }
+  return scale;
+}
 
 bool MatchScores(const Rewriter& graph, ValueId scores, Probabilities& found) {
-  found.scale = 1;
   found.selection = SoleProducer(graph, scores, "Where");
   if (found.selection != nullptr) {
-    const bool first_is_fill = Swamps(graph, found.selection->inputs[1]);
-    if (!first_is_fill && !Swamps(graph, found.selection->inputs[2])) return false;
+    const bool first_is_fill = graph.Scalar(found.selection->inputs[1]).has_value();
+    if (!first_is_fill && !graph.Scalar(found.selection->inputs[2])) return false;
     scores = found.selection->inputs[first_is_fill ? 2 : 1];
   }
-  for (int step = 0; step < kLongestChain && graph.uses(scores) == 1; ++step) {
-    const std::optional<WithScalar> scaled = MatchScaled(graph, scores);
-    if (!scaled) break;
-    found.scale *= scaled->scalar;
-    scores = scaled->value;
+  found.scale = PeelScales(graph, scores);
+  found.soft_cap = 0;
+  if (const Node* tanh = SoleProducer(graph, scores, "Tanh"); tanh != nullptr && found.scale > 0) {
+    found.soft_cap = found.scale;
+    scores = tanh->inputs[0];
+    found.scale *= PeelScales(graph, scores);
   }
   found.product = SoleProducer(graph, scores, "MatMul");
   return found.product != nullptr;
@@ -115,8 +124,22 @@ ValueId EmitZero(Rewriter& graph, DType dtype, Extents dims = {}) {
   return graph.AddConstant(Tensor::FromDoubles(dtype, std::move(dims), std::array{0.0}));
 }
 
+// Keys or values without the copies that exporters make of each head, one for each head of the query that it serves.
+ValueId WithoutRepeats(Rewriter& graph, ValueId value) {
+  const Node* expand = graph.Producer(SourceOfView(graph, value), "Expand");
+  if (expand == nullptr || graph.rank(expand->inputs[0]) != kRank + 1) return value;
+  const Shape one = *graph.shape(expand->inputs[0]);
+  const Dim copies = graph.shape(expand->outputs[0]).value_or(one)[2];
+  if (one[2] != 1 || graph.shape(expand->outputs[0]) != Shape{one[0], one[1], copies, one[3], one[4]} ||
+      graph.shape(value) != Shape{one[0], one[1] * copies, one[3], one[4]}) {
+    return value;
+  }
+  const ValueId shared = graph.EmitReshape(expand->inputs[0], {one[0], one[1], one[3], one[4]});
+  return shared != kNoValue ? shared : value;
+}
+
 // A value of rank 4 with the factor's elements. Notes whether its heads are the inner axis.
-ValueId EmitFactor(Rewriter& graph, Factor factor, std::vector<int64_t>& heads_inner) {
+ValueId EmitFactor(Rewriter& graph, Factor factor, bool& heads_inner) {
   if (factor.perm.size() < kRank) {
     Shape shape = *graph.shape(factor.source);
     shape.insert(shape.begin(), 1);
@@ -124,8 +147,8 @@ ValueId EmitFactor(Rewriter& graph, Factor factor, std::vector<int64_t>& heads_i
     for (int64_t& axis : factor.perm) ++axis;
     factor.perm.insert(factor.perm.begin(), 0);
   }
-  heads_inner.push_back(factor.perm == HeadSwap() ? 1 : 0);
-  return heads_inner.back() != 0 ? factor.source : graph.EmitTranspose(factor.source, factor.perm);
+  heads_inner = factor.perm == HeadSwap();
+  return heads_inner ? factor.source : graph.EmitTranspose(factor.source, factor.perm);
 }
 
 // The fused operator does not let a mask widen the result, so the query does that. Where the shapes prove that there is
@@ -139,22 +162,24 @@ ValueId WidenQuery(Rewriter& graph, ValueId query, bool heads_inner, Shape resul
 }
 
 // All that is added to the scores, as one value. Nothing if there is none.
-std::optional<ValueId> EmitMask(Rewriter& graph, const Probabilities& found) {
-  std::optional<ValueId> mask;
-  if (found.selection != nullptr) {
-    Node selection = *found.selection;
-    selection.inputs[Swamps(graph, selection.inputs[1]) ? 2 : 1] = EmitZero(graph, graph.dtype(selection.outputs[0]));
-    mask = graph.Emit(std::move(selection));
-  }
+std::optional<ValueId> EmitBias(Rewriter& graph, const Probabilities& found) {
+  std::optional<ValueId> bias;
   for (const ValueId addend : found.addends) {
     const ValueId narrow = Unexpanded(graph, addend);
-    if (!IsFilledWith(graph, narrow, 0)) mask = mask ? graph.Emit("Add", {*mask, narrow}) : narrow;
+    if (!IsFilledWith(graph, narrow, 0)) bias = bias ? graph.Emit("Add", {*bias, narrow}) : narrow;
   }
-  return mask;
+  return bias;
 }
 
-// The fused operator broadcasts neither heads nor keys. Exporters name the lengths of cached keys and values apart, so
-// those are taken to be equal unless there is plainly one key; the operator's rule checks it on each run.
+// Where the selection keeps a score. Notes what it puts in place of the others.
+ValueId EmitMask(Rewriter& graph, const Node& selection, std::optional<float>& fill) {
+  const bool first_is_fill = graph.Scalar(selection.inputs[1]).has_value();
+  fill = *graph.Scalar(selection.inputs[first_is_fill ? 1 : 2]);
+  const ValueId condition = Unexpanded(graph, selection.inputs[0]);
+  return first_is_fill ? graph.Emit("Not", {condition}) : condition;
+}
+
+// The fused operator does not broadcast the query's heads.
 bool ShapesFit(const Rewriter& graph, const Node& scores, ValueId value, int rank) {
   if (graph.rank(scores.inputs[0]) != rank || graph.rank(scores.inputs[1]) != rank || graph.rank(value) != rank) {
     return false;
@@ -163,8 +188,7 @@ bool ShapesFit(const Rewriter& graph, const Node& scores, ValueId value, int ran
   const Shape keys = *graph.shape(scores.inputs[1]);
   const Shape values = *graph.shape(value);
   const int heads = rank - 3;
-  return queries[heads] == keys[heads] && keys[heads] == values[heads] &&
-         (keys[rank - 1] != 1 || values[rank - 2] == 1);
+  return queries[heads] == keys[heads] && keys[heads] == values[heads];
 }
 
 ValueId RecognizeAttention(Rewriter& graph, const Node& node) {
@@ -179,16 +203,26 @@ ValueId RecognizeAttention(Rewriter& graph, const Node& node) {
   const auto scale = static_cast<float>(found->scale * query.scale * key.scale);
   if (!std::isnormal(scale)) return kNoValue;
 
-  Node fused{
-      .name = found->softmax->name, .domain = std::string(kUpflowDomain), .op = std::string(kAttention), .opset = 1};
-  std::vector<int64_t> heads_inner;
-  for (const Factor& factor : {query, key, value}) fused.inputs.push_back(EmitFactor(graph, factor, heads_inner));
-  heads_inner.push_back(0);
-  fused.inputs[0] = WidenQuery(graph, fused.inputs[0], heads_inner[0] != 0, *graph.shape(node.outputs[0]));
-  if (const std::optional<ValueId> mask = EmitMask(graph, *found)) fused.inputs.push_back(*mask);
-  fused.attributes.Set("scale", scale).Set("heads_inner", std::move(heads_inner));
-  fused.attributes.Set("nan_to_zero", int64_t{found->nan_to_zero});
-  ValueId result = graph.Emit(std::move(fused));
+  using enum ops::Attention::Zeroes;
+  ops::Attention op{.scoring = {.scale = scale, .soft_cap = static_cast<float>(found->soft_cap)},
+                    .zeroes = found->nan_to_zero ? kAllNans : kNone};
+  const auto emit_shared = [&](Factor factor, bool& heads_inner) {
+    if (factor.perm == IdentityPermutation(kRank)) factor.source = WithoutRepeats(graph, factor.source);
+    return EmitFactor(graph, factor, heads_inner);
+  };
+  Node fused{.name = found->softmax->name,
+             .domain = std::string(kUpflowDomain),
+             .op = "Attention",
+             .opset = 1,
+             .inputs = {EmitFactor(graph, query, op.query_heads_inner), emit_shared(key, op.key_heads_inner),
+                        emit_shared(value, op.value_heads_inner)}};
+  fused.inputs[0] = WidenQuery(graph, fused.inputs[0], op.query_heads_inner, *graph.shape(node.outputs[0]));
+  const std::optional<ValueId> bias = EmitBias(graph, *found);
+  const bool has_mask = found->selection != nullptr;
+  if (bias || has_mask) fused.inputs.push_back(bias.value_or(kNoValue));
+  if (has_mask) fused.inputs.push_back(EmitMask(graph, *found->selection, op.mask_fill));
+  fused.attributes = op.ToAttributes();
+  ValueId result = graph.Emit(std::move(fused), /*absent_inputs=*/has_mask && !bias ? 1 : 0);
   if (rank < static_cast<int>(kRank)) result = graph.Emit("Squeeze", {result, EmitZero(graph, DType::kInt64, {1})});
   if (found->empty_rows == kNoValue) return result;
   return graph.Emit("Where", {found->empty_rows, EmitZero(graph, graph.dtype(node.outputs[0])), result});
@@ -196,16 +230,15 @@ ValueId RecognizeAttention(Rewriter& graph, const Node& node) {
 
 ValueId AbsorbResultTranspose(Rewriter& graph, const Node& node) {
   const Node* producer = graph.Producer(node.inputs[0]);
-  if (producer == nullptr || !producer->Is(kAttention, kUpflowDomain) || graph.uses(node.inputs[0]) != 1 ||
-      PermutationOf(graph, node) != HeadSwap()) {
+  if (producer == nullptr || !producer->Is("Attention", kUpflowDomain) || producer->outputs.size() > 1 ||
+      graph.uses(node.inputs[0]) != 1 || PermutationOf(graph, node) != HeadSwap()) {
     return kNoValue;
   }
   Node fused = *producer;
-  std::vector<int64_t> heads_inner = *fused.attributes.Ints("heads_inner");
-  heads_inner.resize(4);
-  heads_inner.back() = heads_inner.back() == 0 ? 1 : 0;
-  fused.attributes.Set("heads_inner", std::move(heads_inner));
-  return graph.Emit(std::move(fused));
+  ops::Attention op = *ops::Parse<ops::Attention>(fused);
+  op.result_heads_inner = !op.result_heads_inner;
+  fused.attributes = op.ToAttributes();
+  return graph.Emit(std::move(fused), std::ranges::count(producer->inputs, kNoValue));
 }
 
 constexpr Rule kRules[] = {{"MatMul", RecognizeAttention}, {"Transpose", AbsorbResultTranspose}};

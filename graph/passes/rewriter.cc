@@ -135,8 +135,8 @@ ValueId Rewriter::EmitContents(const Type& type) {
   return Emit(std::move(node));
 }
 
-ValueId Rewriter::Emit(Node node) {
-  if (std::ranges::count(node.inputs, kNoValue) > 0) return kNoValue;
+ValueId Rewriter::Emit(Node node, int absent_inputs) {
+  if (std::ranges::count(node.inputs, kNoValue) > absent_inputs) return kNoValue;
   if (node.name.empty()) node.name = current_name_;
   if (node.opset == 0) node.opset = kEmittedOpset;
   if (std::ranges::count(options_.declined, FindOp(node)) > 0) return kNoValue;

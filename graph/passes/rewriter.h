@@ -68,7 +68,8 @@ class Rewriter {
   ValueId AddConstant(Tensor tensor);
   // Adds a node with one output, simplified in turn. Gives kNoValue if it is invalid or an input is kNoValue. Unless it
   // has a name and an opset, it gets the name of the node that is being replaced and a recent opset.
-  ValueId Emit(Node node);
+  // `absent_inputs` is how many of them are kNoValue on purpose.
+  ValueId Emit(Node node, int absent_inputs = 0);
   ValueId Emit(std::string_view op, std::initializer_list<ValueId> inputs, Attributes attributes = {});
   // These two give kNoValue if no earlier value has the symbols in `shape`.
   ValueId EmitExpand(ValueId data, const Shape& shape);

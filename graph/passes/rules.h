@@ -10,6 +10,7 @@ namespace upflow::passes {
 
 std::span<const Rule> AttentionRules();
 std::span<const Rule> ConvRules();
+std::span<const Rule> DecoderRules();
 std::span<const Rule> EinsumRules();
 std::span<const Rule> ExpandRules();
 std::span<const Rule> GeluRules();

@@ -22,7 +22,7 @@ std::vector<Rule> AllRules() {
   std::vector<Rule> all;
   for (const auto family :
        {passes::IdentityRules, passes::ViewRules, passes::ExpandRules, passes::MatMulRules, passes::ConvRules,
-        passes::NormRules, passes::GeluRules, passes::AttentionRules, passes::EinsumRules}) {
+        passes::NormRules, passes::GeluRules, passes::AttentionRules, passes::DecoderRules, passes::EinsumRules}) {
     std::ranges::copy(family(), std::back_inserter(all));
   }
   return all;

@@ -31,7 +31,7 @@ Result<Graph> Simplified(const std::string& model, const Evaluator& evaluate = N
 std::string OpsOf(const Graph& graph) {
   std::vector<std::string> ops;
   ops.reserve(graph.nodes.size());
-  for (const Node& node : graph.nodes) ops.push_back(node.op == "ScaledDotProductAttention" ? "Attention" : node.op);
+  for (const Node& node : graph.nodes) ops.push_back(node.op);
   return Joined(ops, " ");
 }
 
@@ -138,7 +138,7 @@ constexpr Case kCases[] = {
        k3 = Reshape(k, merged)  t3 = Transpose<perm = [0, 2, 1]>(k3)  kt = Reshape(t3, split)
        qs = Mul(q, c)  ks = Mul(kt, c)  mask = Where(keep, zero, never)  s = MatMul(qs, ks)  m = Add(s, mask)
        p = Softmax(m)  bad = IsNaN(p)  r = Where(bad, zero, p)  y = MatMul(r, v) })"},
-    {"Rank3AttentionWithSelection", "Reshape Reshape Reshape Where Attention Squeeze",
+    {"Rank3AttentionWithSelection", "Reshape Reshape Reshape Attention Squeeze",
      R"(g (float[2, 3, 4] q, float[2, 5, 4] k, float[2, 5, 4] v, bool[3, 5] keep) => (y) <float low = {-3.4e38}> {
        kt = Transpose<perm = [0, 2, 1]>(k)  s = MatMul(q, kt)  m = Where(keep, s, low)  p = Softmax(m)  y = MatMul(p, v) })"},
     {"ProbabilitiesAreAnOutput", "MatMul Softmax MatMul", R"(g (float[1, 2, 3, 3] q, float[1, 2, 3, 3] k) => (y, p) {

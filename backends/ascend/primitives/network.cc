@@ -1,10 +1,7 @@
 #include "backends/ascend/primitives/network.h"
 
-#include <limits>
-
 #include "backends/ascend/cann/aclnn_math.h"
 #include "backends/ascend/cann/aclnn_nn.h"
-#include "backends/ascend/cann/aclnn_transformer.h"
 #include "backends/ascend/primitives/arithmetic.h"
 #include "backends/ascend/primitives/movement.h"
 #include "backends/ascend/program/builder.h"
@@ -49,56 +46,6 @@ Array Normalized(const AclnnFunction& prebuilt, const char* compiled, const Arra
     x.builder->Call(prebuilt, {x, axis, Out{y}});
   }
   return y;
-}
-
-bool CanFuseAttention(const Array& query, const Array& key, const Array& value, const AttentionOptions& options) {
-  const Builder& builder = *query.builder;
-  const int64_t head_size = query.dims[3];
-  return !builder.compiles() && builder.chip().has_fused_transformer_calls &&
-         builder.Has(UF_ACLNN(PromptFlashAttentionV3)) && (!options.nan_to_zero || builder.Has(UF_ACLNN(NanToNum))) &&
-         Contains(kF16 | kBf16, query.dtype) && key.dims == value.dims && key.dims[0] == query.dims[0] &&
-         key.count() > 0 && query.dims[1] <= 256 && query.dims[2] > 1 && head_size <= 512 && head_size % 16 == 0;
-}
-
-Array FusedAttention(const Array& query, const Array& key, const Array& value, const AttentionOptions& options) {
-  constexpr int64_t kAllTokens = std::numeric_limits<int32_t>::max();  // Anything less would add a causal mask.
-  constexpr int64_t kDenseMask = 0;
-  constexpr int64_t kHighPrecision = 0;
-  Builder& builder = *query.builder;
-  const auto laid_out = [&](const Array& x) { return options.prefers_heads_inner ? SwapAxes(x, 1, 2) : x; };
-  Array shift;
-  if (options.mask) {
-    const Array mask = WithRank(options.mask, 4);
-    shift = Contiguous(Expand(mask, {mask.dims[0], query.dims[1], query.dims[2], key.dims[2]}));
-  }
-  const Array none;
-  Array y = builder.Temporary(query.dtype, laid_out(query).dims);
-  builder.Call(UF_ACLNN(PromptFlashAttentionV3), {Contiguous(laid_out(query)),
-                                                  Contiguous(laid_out(key)),
-                                                  Contiguous(laid_out(value)),
-                                                  shift,
-                                                  none,
-                                                  none,
-                                                  none,
-                                                  none,
-                                                  none,
-                                                  none,
-                                                  none,
-                                                  none,
-                                                  query.dims[1],
-                                                  options.scale,
-                                                  kAllTokens,
-                                                  kAllTokens,
-                                                  options.prefers_heads_inner ? "BSND" : "BNSD",
-                                                  key.dims[1],
-                                                  kDenseMask,
-                                                  kHighPrecision,
-                                                  Out{y}});
-  if (options.nan_to_zero) {
-    constexpr double kInfinity = std::numeric_limits<double>::infinity();
-    y = Apply({UF_ACLNN(NanToNum), kCubeFloats}, {y}, {0.0, kInfinity, -kInfinity});
-  }
-  return laid_out(y);
 }
 
 }  // namespace
@@ -175,21 +122,6 @@ Array LayerNorm(const Array& x, const Array& scale, const Array& bias, float eps
                 {y, builder.Temporary(x.dtype, statistics), builder.Temporary(x.dtype, statistics)},
                 {{"begin_norm_axis", axis}, {"begin_params_axis", axis}, {"epsilon", epsilon}}});
   return y;
-}
-
-Array Attention(const Array& query, const Array& key, const Array& value, const AttentionOptions& options) {
-  if (CanFuseAttention(query, key, value, options)) return FusedAttention(query, key, value, options);
-  // Scores overflow float16 easily, and the fused call does not round them either.
-  const bool widens = query.builder->chip().has_float32_cube;
-  const auto wide = [&](const Array& x) { return widens ? Widened(x) : x; };
-  const auto per_head = [&](const Array& x) {
-    return x.dims[1] > 1 && x.dims[1] < query.dims[1] ? RepeatEach(wide(x), 1, query.dims[1] / x.dims[1]) : wide(x);
-  };
-  Array scores = MatMul(wide(query) * options.scale, per_head(key), {.transpose_b = true});
-  if (options.mask) scores = scores + wide(options.mask);
-  Array weights = Softmax(scores, 3);
-  if (options.nan_to_zero) weights = Where(Equal(weights, weights), weights, Like(weights, 0));
-  return Cast(MatMul(weights, per_head(value)), query.dtype);
 }
 
 }  // namespace upflow::ascend

@@ -33,15 +33,4 @@ Array LogSoftmax(const Array& x, int64_t axis);
 // Over as many trailing axes as `scale` has. The bias is optional. Not for float64.
 Array LayerNorm(const Array& x, const Array& scale, const Array& bias, float epsilon);
 
-struct AttentionOptions {
-  double scale;
-  Array mask;  // Optional. Added to the scores.
-  bool nan_to_zero = false;
-  bool prefers_heads_inner = false;  // The caller will swap axes 1 and 2 of the result.
-};
-
-// Softmax(scale * query key^T + mask) value, over [batch, heads, sequence, size]. Key and value may have fewer heads,
-// each of which then serves several of the query's in a row.
-Array Attention(const Array& query, const Array& key, const Array& value, const AttentionOptions& options);
-
 }  // namespace upflow::ascend

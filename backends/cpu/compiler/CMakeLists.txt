@@ -21,6 +21,7 @@ upflow_library(upflow_cpu_families
     tuned/integer_matrix.cc
     tuned/matrix.cc
     tuned/recurrent_gates.cc
+    tuned/rotation.cc
     tuned/staging.cc
     tuned/winograd.cc
   PUBLIC upflow_cpu_builder upflow_graph)

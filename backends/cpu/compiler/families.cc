@@ -13,6 +13,7 @@
 #include "backends/cpu/compiler/tuned/integer_matrix.h"
 #include "backends/cpu/compiler/tuned/matrix.h"
 #include "backends/cpu/compiler/tuned/recurrent_gates.h"
+#include "backends/cpu/compiler/tuned/rotation.h"
 #include "backends/cpu/compiler/tuned/staging.h"
 #include "backends/cpu/compiler/tuned/winograd.h"
 
@@ -39,7 +40,9 @@ constexpr std::initializer_list<Family> kFamilies = {
     FamilyOf<PanelSoftmaxCode>(),   FamilyOf<DepthwiseCode>(),    FamilyOf<WinogradInputCode>(),
     FamilyOf<WinogradOutputCode>(), FamilyOf<Formula>(),          FamilyOf<RowNorm>(),
     FamilyOf<Transposition>(),      FamilyOf<BlockRowCode>(),     FamilyOf<BlockExpansionCode>(),
-    FamilyOf<IntegerRowsCode>(),    FamilyOf<GatesCode>(),
+    FamilyOf<SoftCapCode>(),        FamilyOf<RowScoresCode>(),    FamilyOf<RowSoftmaxCode>(),
+    FamilyOf<RowValuesCode>(),      FamilyOf<RotationCode>(),     FamilyOf<IntegerRowsCode>(),
+    FamilyOf<GatesCode>(),
 };
 
 }  // namespace

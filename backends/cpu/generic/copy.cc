@@ -75,30 +75,6 @@ Status Repeat(Schedule& s, const Copier& copier) {
   return Ok();
 }
 
-Status TensorScatter(Schedule& s, const Copier& copier) {
-  const View cache = s.Output(0);
-  UF_ASSIGN_OR_RETURN(const size_t axis, ops::AxisAttribute(s.node().attributes, cache.rank(), -2));
-  UF_ASSIGN_OR_RETURN(const std::string mode, s.node().attributes.String("mode", "linear"));
-  const Tensor* starts = s.OnHost(2);
-  const int64_t capacity = cache.dims[axis];
-  const int64_t length = s.Input(1).dims[axis];
-  const int64_t last_start = mode == "linear" ? capacity - length : INT64_MAX;
-  copier.Add(s, s.Input(0), cache);
-  for (int64_t batch = 0; batch < cache.dims[0]; ++batch) {
-    const int64_t start = starts != nullptr ? starts->IntAt(batch) : 0;
-    if (start < 0 || start > last_start) {
-      return OutOfRange("write_indices[{}] is {}, but must be 0 to {}", batch, start, last_start);
-    }
-    const auto part = [&](const View& view, int64_t first, int64_t count) {
-      return view.Narrowed(0, batch, 1).Narrowed(axis, first, count);
-    };
-    const int64_t before_wrap = std::min(length, capacity - start % capacity);
-    copier.Add(s, part(s.Input(1), 0, before_wrap), part(cache, start % capacity, before_wrap));
-    copier.Add(s, part(s.Input(1), before_wrap, length - before_wrap), part(cache, 0, length - before_wrap));
-  }
-  return Ok();
-}
-
 Status Fill(Schedule& s, const Copier& copier) {
   Tensor value = Tensor::FromDoubles(DType::kFloat32, {}, {{0.0}});
   if (s.node().attributes.Has("value")) {
@@ -202,21 +178,15 @@ Result<Script> Lower(Site& site) {
   if (node.Is("Pad")) return Pad(site);
   if (node.Is("Dropout")) return Dropout(site);
   using Rearrangement = Status (*)(Schedule&, const Copier&);
-  static constexpr std::pair<std::string_view, Rearrangement> kRearrangements[] = {{"Concat", Concat},
-                                                                                   {"ConstantOfShape", Fill},
-                                                                                   {"DepthToSpace", ShuffleBlocks},
-                                                                                   {"Slice", Slice},
-                                                                                   {"SpaceToDepth", ShuffleBlocks},
-                                                                                   {"Split", Split},
-                                                                                   {"TensorScatter", TensorScatter},
-                                                                                   {"Tile", Repeat},
-                                                                                   {"Transpose", Transpose}};
+  static constexpr std::pair<std::string_view, Rearrangement> kRearrangements[] = {
+      {"Concat", Concat}, {"ConstantOfShape", Fill},       {"DepthToSpace", ShuffleBlocks},
+      {"Slice", Slice},   {"SpaceToDepth", ShuffleBlocks}, {"Split", Split},
+      {"Tile", Repeat},   {"Transpose", Transpose}};
   Rearrangement rearrange = Broadcast;
   for (const auto& [op, function] : kRearrangements) {
     if (node.op == op) rearrange = function;
   }
   if (rearrange == ShuffleBlocks) site.Require(node.inputs[0], Layout::kRowMajor);
-  if (rearrange == TensorScatter) site.UseOnHost(2);
   const bool has_first_output = site.has_output(0);
   UF_ASSIGN_OR_RETURN(const bool transposes, has_first_output ? MovesInnermostAxis(site) : false);
   const Copier copier(site, has_first_output ? site.output(0).dtype : site.input(0).dtype, transposes);
@@ -239,7 +209,7 @@ Layout LayoutOf(const Planner& planner, const Node& node) {
 // It also makes the Identity kernels between layouts.
 const Family kCopy = LoweredFamily<Lower>("copy",
                                           "BitCast Concat ConstantOfShape DepthToSpace Dropout Expand Pad Slice "
-                                          "SpaceToDepth Split TensorScatter Tile Transpose",
+                                          "SpaceToDepth Split Tile Transpose",
                                           LayoutOf);
 
 }  // namespace upflow::cpu

@@ -10,6 +10,7 @@
 
 #include "backends/cpu/generic/families.h"
 #include "backends/cpu/generic/site.h"
+#include "graph/ops/attention/gated_activation.h"
 #include "graph/ops/cast.h"
 
 namespace upflow::cpu {
@@ -71,6 +72,7 @@ class Fusion {
     const Term x = Stored(node.inputs[0]).Widened();
     if (op == "Clip") return Clip(node, x);
     if (op == "Pow") return Pow(node, x);
+    if (op == "GatedActivation") return Gated(node, x);
     if (IsOneOf(op, {"Max", "Min", "Sum", "Mean"})) return Variadic(node, x);
     return node.inputs.size() == 1 ? Unary(node, x) : Binary(node, x, Stored(node.inputs[1]).Widened());
   }
@@ -120,6 +122,14 @@ class Fusion {
     };
     constexpr double kInfinity = std::numeric_limits<double>::infinity();
     return Apply("Or", {equals(positive, kInfinity), equals(negative, -kInfinity)});
+  }
+
+  Result<Term> Gated(const Node& node, const Term& gate) {
+    using enum ops::GatedActivation::Activation;
+    UF_ASSIGN_OR_RETURN(const auto gated, ops::Parse<ops::GatedActivation>(node));
+    const Term activated = gated.activation == kSilu ? Apply("Swish", {gate}, 1)
+                                                     : Apply(gated.activation == kGelu ? "Gelu" : "GeluTanh", {gate});
+    return activated * Stored(node.inputs[1]).Widened();
   }
 
   Term Variadic(const Node& node, Term total) {
@@ -203,7 +213,7 @@ const Family kElementwise = {
         "CastLike Ceil Celu Clip Cos Cosh Div Elu Equal Erf Exp Floor Gelu Greater GreaterOrEqual HardSigmoid "
         "HardSwish IsInf IsNaN LeakyRelu Less LessOrEqual Log Max Mean Min Mish Mod Mul Neg Not Or PRelu Pow "
         "Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Sub Sum Swish Tan Tanh "
-        "ThresholdedRelu Where Xor",
+        "ThresholdedRelu Where Xor upflow.GatedActivation",
     .layout = FollowInputs,
     .claim = ClaimWithProducers,
     .make = MakeLowered<Lower>,

@@ -117,8 +117,6 @@ Result<kit::Claim> Claim(const Planner& planner, NodeId id) {
   if (dtype != DType::kFloat16 && dtype != DType::kBfloat16) {
     return Unsupported("its type is {}, not a 16-bit float", dtype);
   }
-  if (!node.Is("Conv")) return kit::Claim{.nodes = {id}, .recipe = "attention"};
-
   const ValueId weights = node.inputs[1];
   if (!StaticExtents(*planner.type(weights).shape) || weights == node.inputs[0]) {
     return Unsupported("its weights must have a fixed shape, and differ from its input");
@@ -141,7 +139,6 @@ KernelResult Make(const kit::KernelSpec& spec, Toolbox& toolbox) {
 
 }  // namespace
 
-const Family kWidened = {
-    .name = "widened", .ops = "Conv upflow.ScaledDotProductAttention", .claim = Claim, .make = Make};
+const Family kWidened = {.name = "widened", .ops = "Conv", .claim = Claim, .make = Make};
 
 }  // namespace upflow::cpu

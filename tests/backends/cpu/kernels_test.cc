@@ -129,7 +129,7 @@ std::vector<std::string> Models() {
       "  b = QLinearConv <group = 6, pads = [2, 2, 2, 2], dilations = [2, 1]> (p, scale, p0, depthwise, scale, zero, "
       "coarse, p0, bias) }",
       "g (float16[K, 2, M, N] x, float16[5, 2, 3, 3] w, float16[K, 2, L, N] keys) => (a, b, c) {"
-      "  a = Conv <pads = [1, 1, 1, 1]> (x, w)  b = upflow.ScaledDotProductAttention <scale = 0.25> (x, keys, keys)"
+      "  a = Conv <pads = [1, 1, 1, 1]> (x, w)  b = upflow.Attention <scale = 0.25> (x, keys, keys)"
       "  c = LpNormalization <axis = 2> (x) }",
       "g (float[K, M, N] x, float[K, M, N] s) => (a, b, c) <int64 axis = {1}> {"
       "  a = CumSum <reverse = 1, exclusive = 1> (x, axis)  b = LRN <size = 4, alpha = 0.5> (x)"

@@ -131,7 +131,7 @@ TEST(Compiler, LinksTheTunedFamiliesForEveryTarget) {
     ASSERT_OK_AND_ASSIGN(const Target target, TargetNamed(name));
     for (const CompileRequest& request :
          {RequestFor(target, MatrixCode{2, Activation::kGelu}), RequestFor(target, TransposeToPanelCode{}),
-          RequestFor(target, PanelSoftmaxCode{2, true}),
+          RequestFor(target, PanelSoftmaxCode{2, ZeroWeights::kAllNans}),
           RequestFor(target, DepthwiseCode{3, 2, 1, true, Activation::kSilu}),
           RequestFor(target, WinogradInputCode{4, true}),
           RequestFor(target, WinogradOutputCode{4, true, Activation::kTanh})}) {

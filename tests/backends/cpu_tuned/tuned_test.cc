@@ -56,8 +56,8 @@ std::string ModelOf(const Case& test, std::mt19937& random) {
 }
 
 std::string Attention(std::string_view heads_inner, bool masked, std::string_view more = "") {
-  return fmt::format("y = upflow.ScaledDotProductAttention<scale = 0.7, heads_inner = [{}]{}>(q, k, v{})", heads_inner,
-                     more, masked ? ", mask" : "");
+  return fmt::format("y = upflow.Attention<scale = 0.7, heads_inner = [{}]{}>(q, k, v{})", heads_inner, more,
+                     masked ? ", mask" : "");
 }
 
 // x w + b in the ONNX type `to`, on -1, 0 and 1 alone, with which 16-bit floats are exact.
@@ -290,7 +290,7 @@ std::vector<Case> Cases() {
       {"AttentionWithQueriesMaskedWholly",
        {{"q", {1, 2, 20, 8}}, {"k", {1, 2, 9, 8}}, {"v", {1, 2, 9, 8}}, {"m", {20, 1}}},
        {},
-       "r = Relu(m) mask = Log(r) " + Attention("0, 0, 0, 1", true, ", nan_to_zero = 1")},
+       "r = Relu(m) mask = Log(r) " + Attention("0, 0, 0, 1", true, ", zeroes = \"all_nans\"")},
       {"AttentionWithoutKeys",
        {{"q", {1, 2, 3, 8}}, {"k", {1, 2, 0, 8}}, {"v", {1, 2, 0, 8}}},
        {},

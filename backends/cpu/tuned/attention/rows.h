@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+
+#include "backends/cpu/tuned/attention/operands.h"
+
+namespace upflow::cpu {
+
+// Attention for a few queries, as in a step of generation, where the time goes into fetching keys and values. Those
+// are read where they lie, once for all the heads that share them, and a hidden one is not read into any sum.
+class RowAttention {
+ public:
+  RowAttention(Toolbox& toolbox, const AttentionTraits& traits);
+
+  // The heads share their keys and values.
+  struct Block {
+    int64_t item;
+    Interval heads;
+    Interval queries;
+    int64_t rows() const { return heads.size() * queries.size(); }
+    int64_t head(int64_t row) const { return heads.begin + row / queries.size(); }
+    int64_t query(int64_t row) const { return queries.begin + row % queries.size(); }
+  };
+
+  static int64_t ScratchFloats(const AttentionOperands& in, int64_t rows);
+  void Run(const AttentionOperands& in, const Block& block, float* scratch) const;
+
+ private:
+  struct Row {
+    int64_t item;
+    int64_t head;
+    int64_t query;
+    Interval keys;
+  };
+
+  Row RowOf(const AttentionOperands& in, const Block& block, int64_t index) const;
+  void MakeWeights(const AttentionOperands& in, const Row& row, float* scores, float* spare) const;
+  void AddValues(const AttentionOperands& in, const Row& row, Interval keys, const float* weights, float* sums) const;
+
+  AttentionTraits traits_;
+  FloatConversion conversion_;
+  EntryPoint scores_;
+  EntryPoint soft_cap_;
+  EntryPoint softmax_;
+  EntryPoint values_;
+};
+
+}  // namespace upflow::cpu
