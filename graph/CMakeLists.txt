@@ -1,10 +1,10 @@
 upflow_library(upflow_base
-  SOURCES base/cgroup.cc base/checked_new.cc base/code_digest.cc base/delay_fork.cc base/digest.cc
+  SOURCES base/cgroup.cc base/code_digest.cc base/delay_fork.cc base/digest.cc
           base/file_lease.cc base/input_file.cc base/lasting_statics.cc base/machine_memory.cc base/mapped_file.cc
           base/piecewise_digest.cc base/static_guards.cc base/status.cc
   PUBLIC fmt::fmt PRIVATE upflow_xxhash ${CMAKE_DL_LIBS})
-# For checked_new.cc, lasting_statics.cc and static_guards.cc.
-foreach(symbol _Znwm __cxa_atexit __cxa_guard_acquire __cxa_guard_release __cxa_guard_abort)
+# For lasting_statics.cc and static_guards.cc.
+foreach(symbol __cxa_atexit __cxa_guard_acquire __cxa_guard_release __cxa_guard_abort)
   target_link_options(upflow_base INTERFACE
     "$<$<NOT:$<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>>:LINKER:--wrap=${symbol},--undefined=__wrap_${symbol}>")
 endforeach()

@@ -1,7 +1,8 @@
 upflow_library(upflow_scheduler
   SOURCES model.cc runtime.cc
           build/kernel.cc build/parallel_build.cc
-          cache/disk_cache.cc cache/file_digest.cc cache/plan_cache.cc cache/saved_plan.cc cache/whole_file.cc
+          cache/disk_cache.cc cache/file_digest.cc cache/plan_cache.cc cache/plan_snapshot.cc
+          cache/saved_plan.cc cache/whole_file.cc
           device/backend_error.cc device/backend_library.cc device/device.cc device/encoded_graph.cc
           eager/op.cc
           host/exit_guard.cc host/fork_guard.cc host/log.cc host/stop_token.cc host/threads.cc

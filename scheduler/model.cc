@@ -26,8 +26,9 @@ Result<std::vector<Tensor>> Evaluate(const CompileOptions& on_oracle, const Node
   return outputs;
 }
 
-Result<Evaluator> EvaluatorOf(Runtime& runtime) {
-  UF_ASSIGN_OR_RETURN(const std::shared_ptr<Device> oracle, runtime.OpenOracle());
+Result<Evaluator> EvaluatorFor(const CompileOptions& options) {
+  if (!options.may_fuse) return Evaluator();
+  UF_ASSIGN_OR_RETURN(const std::shared_ptr<Device> oracle, options.device->runtime().OpenOracle());
   return Evaluator(
       [on_oracle = CompileOptions{.device = oracle}](const Node& node, std::span<const Tensor* const> inputs) {
         return Evaluate(on_oracle, node, inputs);
@@ -46,26 +47,28 @@ Result<Graph> ReadGraph(ModelFiles& files, const std::optional<PrecompiledModel>
   return LoadOnnx(in_memory);
 }
 
-Result<std::unique_ptr<const Plan>> SimplifyAndCompile(Graph graph, CompileOptions options, Decisions& decisions) {
+Result<std::unique_ptr<const Plan>> SimplifyAndCompile(Graph graph, const CompileOptions& options,
+                                                       Decisions& decisions) {
   Runtime& runtime = options.device->runtime();
-  if (options.may_fuse) {
-    UF_ASSIGN_OR_RETURN(options.evaluate, EvaluatorOf(runtime));
-    UF_RETURN_IF_ERROR(Simplify(graph, options.evaluate));
-  }
+  if (options.may_fuse) UF_RETURN_IF_ERROR(Simplify(graph, options.evaluate));
   if (runtime.log().Wants(LogLevel::kDebug)) runtime.log().Write(LogLevel::kDebug, ToString(graph));
   return CompilePlan(std::move(graph), options, decisions);
 }
 
 // Where extents with one name are broadcast against each other, the plan takes them as equal. A run in which one of
-// them is 1 needs another plan, and for that the graph must be kept. Null unless its weights are small.
-Program::Maker GeneralMakerFor(const Graph& loaded, CompileOptions options) {
+// them is 1 needs another plan, and for that the graph must be kept, which is done if its weights are small.
+bool IsWorthKeeping(const Graph& loaded) {
   constexpr size_t kMostWeightBytes = size_t{1} << 20;
   size_t bytes = 0;
   for (const Value& value : loaded.values) bytes += value.constant ? value.constant->byte_size() : 0;
-  if (bytes >= kMostWeightBytes || !SharesInputSymbols(loaded)) return nullptr;
+  return bytes < kMostWeightBytes && SharesInputSymbols(loaded);
+}
+
+Program::Maker GeneralMakerFor(std::optional<Graph> kept, CompileOptions options) {
+  if (!kept) return nullptr;
   options.on_progress = nullptr;
   options.bundle = nullptr;
-  return [loaded, options]() -> Result<std::unique_ptr<Program>> {
+  return [loaded = *std::move(kept), options]() -> Result<std::unique_ptr<Program>> {
     Graph graph = loaded;
     SeparateInputSymbols(graph);
     Decisions decisions;
@@ -77,7 +80,7 @@ Program::Maker GeneralMakerFor(const Graph& loaded, CompileOptions options) {
 struct Compiled {
   std::unique_ptr<const Plan> plan;
   Decisions decisions;
-  Program::Maker make_general;
+  std::optional<Graph> kept;
 };
 
 Result<Compiled> Compile(const ModelSource& source, ModelFiles& files,
@@ -86,7 +89,7 @@ Result<Compiled> Compile(const ModelSource& source, ModelFiles& files,
   UF_ASSIGN_OR_RETURN(Graph graph, ReadGraph(files, precompiled));
   UF_RETURN_IF_ERROR(AddOutputs(graph, source.extra_outputs));
   if (source.all_outputs) AddAllResultsAsOutputs(graph);
-  compiled.make_general = GeneralMakerFor(graph, options);
+  if (IsWorthKeeping(graph)) compiled.kept = graph;
   SeparateUnrelatedInputSymbols(graph);
   UF_ASSIGN_OR_RETURN(compiled.plan, SimplifyAndCompile(std::move(graph), options, compiled.decisions));
   options.device->runtime().host_memory().allocator->Trim();  // What folding left behind.
@@ -97,10 +100,12 @@ Result<std::unique_ptr<Program>> ProgramOf(const ModelSource& source, ModelFiles
                                            const std::optional<PrecompiledModel>& precompiled,
                                            const CompileOptions& options) {
   const PlanCache cache(source, files, options);
-  if (std::unique_ptr<const Plan> plan = cache.Load()) return std::make_unique<Program>(std::move(plan));
+  if (std::optional<PlanCache::Hit> hit = cache.Load()) {
+    return std::make_unique<Program>(std::move(hit->plan), GeneralMakerFor(std::move(hit->kept), options));
+  }
   UF_ASSIGN_OR_RETURN(Compiled compiled, Compile(source, files, precompiled, options));
-  if (!compiled.make_general) cache.Save(*compiled.plan, compiled.decisions);
-  return std::make_unique<Program>(std::move(compiled.plan), std::move(compiled.make_general));
+  cache.Save(compiled.decisions, compiled.kept);
+  return std::make_unique<Program>(std::move(compiled.plan), GeneralMakerFor(std::move(compiled.kept), options));
 }
 
 constexpr std::string_view kKernelsAreMissing =
@@ -111,6 +116,7 @@ constexpr std::string_view kKernelsAreMissing =
 
 Result<std::unique_ptr<Program>> LoadModel(const ModelSource& source, CompileOptions options) {
   UF_ASSIGN_OR_RETURN(ModelFiles files, OpenFiles(source));
+  UF_ASSIGN_OR_RETURN(options.evaluate, EvaluatorFor(options));
   UF_ASSIGN_OR_RETURN(const auto precompiled, PrecompiledModel::Open(source, files.model()));
   if (precompiled) {
     UF_ASSIGN_OR_RETURN(options.bundle, precompiled->ReadKernelsFor(*options.device));
@@ -132,6 +138,7 @@ Status PrecompileModel(const ModelSource& source, CompileOptions options, const 
     return InvalidArgument("the name of a precompiled model ends in {}, but \"{}\" does not", kPrecompiledSuffix, path);
   }
   UF_ASSIGN_OR_RETURN(ModelFiles files, OpenFiles(source));
+  UF_ASSIGN_OR_RETURN(options.evaluate, EvaluatorFor(options));
   UF_ASSIGN_OR_RETURN(const auto precompiled, PrecompiledModel::Open(source, files.model()));
   options.bundle = std::make_shared<KernelBundle>();
   UF_ASSIGN_OR_RETURN(const Compiled compiled, Compile(source, files, precompiled, options));

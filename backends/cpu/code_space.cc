@@ -24,18 +24,25 @@ Result<std::string_view> MapCopyOf(std::string_view code) {
 
 }  // namespace
 
-CodeSpace::~CodeSpace() {
-  for (const std::string_view mapping : mappings_) munmap(const_cast<char*>(mapping.data()), mapping.size());
+Result<CodeSpace::Code> CodeSpace::Map(std::string_view code) {
+  Code mapped;  // Before the lock, which its deleter takes.
+  std::unique_lock lock(mutex_);
+  if (const auto known = mappings_.find(code); known != mappings_.end()) mapped = known->second.lock();
+  if (mapped != nullptr) return mapped;
+  lock.unlock();
+  UF_ASSIGN_OR_RETURN(const std::string_view copy, MapCopyOf(code));
+  mapped = Code(copy.data(), [this, copy](const char*) { Unmap(copy); });
+  lock.lock();
+  mappings_.erase(copy);  // Its key is another copy, which may be about to go.
+  mappings_.emplace(copy, mapped);
+  return mapped;
 }
 
-Result<EntryPoint> CodeSpace::Map(std::string_view code) {
-  const std::lock_guard lock(mutex_);
-  auto mapping = mappings_.find(code);
-  if (mapping == mappings_.end()) {
-    UF_ASSIGN_OR_RETURN(const std::string_view copy, MapCopyOf(code));
-    mapping = mappings_.insert(copy).first;
-  }
-  return reinterpret_cast<EntryPoint>(const_cast<char*>(mapping->data()));
+void CodeSpace::Unmap(std::string_view mapping) {
+  const std::scoped_lock lock(mutex_);
+  const auto known = mappings_.find(mapping);
+  if (known != mappings_.end() && known->first.data() == mapping.data()) mappings_.erase(known);
+  munmap(const_cast<char*>(mapping.data()), mapping.size());
 }
 
 }  // namespace upflow::cpu

@@ -8,6 +8,8 @@ namespace upflow::cpu {
 namespace {
 
 constexpr std::chrono::milliseconds kIdleLife(250);
+// Of code that is kept between builds. A server may load different models without end.
+constexpr size_t kMostKeptBytes = size_t{16} << 20;
 
 }  // namespace
 
@@ -21,24 +23,29 @@ CompilerPool::~CompilerPool() {
 }
 
 Result<std::vector<std::string>> CompilerPool::Compile(const std::vector<CompileRequest>& requests) {
+  const Digest kernel = DigestOf(Serialize(requests));
   Lock lock(mutex_);
+  const bool must_wait = put_off_.erase(kernel) != 0;
   std::vector<std::string> pieces;
   for (const CompileRequest& request : requests) {
-    const auto [entry, is_new] = code_.try_emplace(Encode(request));
-    if (is_new) {
+    const std::string encoded = Serialize(request);
+    compiled_.wait(lock, [&] { return !must_wait || !being_compiled_.contains(encoded); });
+    if (const auto known = code_.find(encoded); known != code_.end()) {
+      pieces.push_back(known->second);
+    } else if (being_compiled_.insert(encoded).second) {
       lock.unlock();
-      Result<std::string> code = Guarded([&, &encoded = entry->first] { return AskWorker(encoded); });
+      const Result<std::string> code = Guarded([&] { return AskWorker(encoded); });
       lock.lock();
-      if (!code.ok()) {
-        code_.erase(entry);
-        return code.status();
-      }
-      entry->second = *std::move(code);
+      being_compiled_.erase(encoded);
+      compiled_.notify_all();
+      UF_RETURN_IF_ERROR(code.status());
+      code_bytes_ += code->size();
+      pieces.push_back(code_[encoded] = *code);
     }
-    if (entry->second) pieces.push_back(*entry->second);
   }
-  if (pieces.size() < requests.size()) return Cancelled("another call is compiling a piece of this kernel");
-  return pieces;
+  if (pieces.size() == requests.size()) return pieces;
+  put_off_.insert(kernel);
+  return Cancelled("another call is compiling a piece of this kernel");
 }
 
 Result<std::string> CompilerPool::AskWorker(const std::string& request) {
@@ -73,6 +80,10 @@ void CompilerPool::EndIdleWorkers() {
     closing_.wait_for(lock, kIdleLife, [&] { return is_closing_; });
   }
   idle_.clear();
+  if (code_bytes_ > kMostKeptBytes) {
+    code_.clear();
+    code_bytes_ = 0;
+  }
   reaper_runs_ = false;
 }
 

@@ -4,12 +4,13 @@
 #include <map>
 #include <memory>
 #include <mutex>
-#include <optional>
+#include <set>
 #include <string>
 #include <thread>
 #include <vector>
 
 #include "backends/cpu/worker.h"
+#include "graph/base/digest.h"
 
 namespace upflow::cpu {
 
@@ -21,7 +22,7 @@ class CompilerPool {
   ~CompilerPool();
 
   // The code for each request. Any thread may call this. Rather than wait for a piece that another is compiling, it
-  // compiles the rest and returns kCancelled.
+  // compiles the rest and returns kCancelled, so that its thread can start on other kernels. The second call waits.
   Result<std::vector<std::string>> Compile(const std::vector<CompileRequest>& requests);
 
  private:
@@ -35,7 +36,11 @@ class CompilerPool {
   const double timeout_seconds_;
 
   std::mutex mutex_;
-  std::map<std::string, std::optional<std::string>> code_;  // By request; empty while it is being compiled.
+  std::map<std::string, std::string> code_;  // By request.
+  size_t code_bytes_ = 0;
+  std::set<std::string> being_compiled_;
+  std::condition_variable compiled_;
+  std::set<Digest> put_off_;
   std::vector<std::unique_ptr<Worker>> idle_;
   uint64_t times_parked_ = 0;
   std::thread reaper_;  // Runs only while there are idle workers.

@@ -58,6 +58,22 @@ class DeviceToolbox final : public Toolbox {
   std::vector<CompileRequest> requests_;
 };
 
+// Keeps a kernel's code mapped.
+class LoadedKernel final : public kit::Kernel {
+ public:
+  LoadedKernel(std::vector<CodeSpace::Code> code, std::unique_ptr<kit::Kernel> kernel)
+      : code_(std::move(code)), kernel_(std::move(kernel)) {}
+
+  InstanceResult Resize(kit::Tensors tensors) const override { return kernel_->Resize(tensors); }
+  Status Pack(ValueId value, const Tensor& constant, const kit::Reserve& reserve) const override {
+    return kernel_->Pack(value, constant, reserve);
+  }
+
+ private:
+  const std::vector<CodeSpace::Code> code_;
+  const std::unique_ptr<kit::Kernel> kernel_;
+};
+
 // An artifact is the code for each of a kernel's requests, and then the compiler's build id. That id is no part of the
 // device's identity, so that cached and precompiled kernels still load where there is no compiler.
 class Device final : public kit::Device {
@@ -65,6 +81,7 @@ class Device final : public kit::Device {
   Device(kit::Host host, const Target& target, const Options& options)
       : host_(host),
         target_(target),
+        compiler_path_(options.compiler),
         compiler_id_(BuildIdOf(options.compiler)),
         compilers_(options.compiler, options.compile_timeout) {}
 
@@ -84,9 +101,14 @@ class Device final : public kit::Device {
     UF_ASSIGN_OR_RETURN(const Family* family, FamilyOf(spec));
     DeviceToolbox toolbox(host_, target_, {});
     UF_RETURN_IF_ERROR(family->make(spec, toolbox).status());
+    // Another release's code would not fit this backend, and would be cached under its name.
+    if (const std::string id = BuildIdOf(compiler_path_); !id.empty() && !compiler_id_.empty() && id != compiler_id_) {
+      return BuildFailure("the compiler {} was replaced after the device was opened; restart the process",
+                          compiler_path_);
+    }
     UF_ASSIGN_OR_RETURN(std::vector<std::string> pieces, compilers_->Compile(toolbox.requests()));
     pieces.push_back(compiler_id_);
-    return Encode(pieces);
+    return Serialize(pieces);
   }
 
   KernelResult Load(kit::KernelSpec spec, std::string_view artifact) override {
@@ -96,22 +118,25 @@ class Device final : public kit::Device {
       return NotFound("another compiler built it");
     }
     pieces.pop_back();
+    std::vector<CodeSpace::Code> mappings;
     std::vector<EntryPoint> code;
     for (const std::string& piece : pieces) {
-      UF_ASSIGN_OR_RETURN(code.emplace_back(), code_space_.Map(piece));
+      UF_ASSIGN_OR_RETURN(mappings.emplace_back(), code_space_.Map(piece));
+      code.push_back(reinterpret_cast<EntryPoint>(const_cast<char*>(mappings.back().get())));
     }
     DeviceToolbox toolbox(host_, target_, code);
-    KernelResult kernel = family->make(spec, toolbox);
-    if (kernel.ok() && toolbox.requests().size() != code.size()) {
+    UF_ASSIGN_OR_RETURN(std::unique_ptr<kit::Kernel> kernel, family->make(spec, toolbox));
+    if (toolbox.requests().size() != code.size()) {
       return Internal("the kernel needs {} pieces of code, but was built with {}", toolbox.requests().size(),
                       code.size());
     }
-    return kernel;
+    return std::make_unique<LoadedKernel>(std::move(mappings), std::move(kernel));
   }
 
  private:
   kit::Host host_;
   Target target_;
+  std::string compiler_path_;
   std::string compiler_id_;
   ForkSafeCompilerPool compilers_;
   CodeSpace code_space_;

@@ -13,6 +13,7 @@ namespace upflow {
 struct Digest {
   uint64_t high = 0;
   uint64_t low = 0;
+  void Fields(auto& visit) { visit(high, low); }
   auto operator<=>(const Digest&) const = default;
 };
 

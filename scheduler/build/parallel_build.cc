@@ -1,8 +1,8 @@
 #include "scheduler/build/parallel_build.h"
 
-#include <unistd.h>
-
 #include <algorithm>
+#include <chrono>
+#include <condition_variable>
 #include <deque>
 
 #include "scheduler/host/clock.h"
@@ -10,8 +10,6 @@
 
 namespace upflow {
 namespace {
-
-constexpr useconds_t kRetryMicroseconds = 100;
 
 Result<KernelPtr> Load(const BuildRequest& request, std::string_view artifact) {
   Device& device = *request.device;
@@ -81,22 +79,26 @@ void ParallelBuild::Count() const {
 void ParallelBuild::RunJobs(std::span<Job* const> jobs) {
   std::mutex mutex;
   std::deque<Job*> waiting(jobs.begin(), jobs.end());
+  std::condition_variable job_ended;
   size_t done = 0;
   const auto work = [&](uint32_t worker) {
     for (std::unique_lock lock(mutex); !waiting.empty();) {
       Job& job = *waiting.front();
       waiting.pop_front();
       lock.unlock();
-      if (job.result) usleep(kRetryMicroseconds);
+      const bool is_retry = job.result.has_value();
       const double start = Now() - start_;
       job.result = Guarded([&] { return FindOrMake(job); });
       const double end = Now() - start_;
       lock.lock();
       // The backend has put it off, as it needs code that another call is making.
       if (job.result->status().code() == ErrorCode::kCancelled) {
+        // A backend that will not wait by itself may need a kernel of another load, whose end is not announced here.
+        if (is_retry) job_ended.wait_for(lock, std::chrono::milliseconds(1));
         waiting.push_back(&job);
         continue;
       }
+      job_ended.notify_all();
       if (!job.result->ok()) job.outcome = BuildOutcome::kFailed;
       const BuildOutcome shown = job.outcome == BuildOutcome::kShared ? BuildOutcome::kCached : job.outcome;
       if (on_progress_) on_progress_({++done, jobs.size(), shown, *job.request, worker, start, end});

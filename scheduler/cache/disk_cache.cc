@@ -6,12 +6,13 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <cstring>
 #include <ctime>
 #include <filesystem>
 #include <utility>
 #include <vector>
 
+#include "graph/base/archive.h"
+#include "graph/base/machine_memory.h"
 #include "scheduler/cache/whole_file.h"
 
 namespace upflow {
@@ -22,11 +23,7 @@ namespace fs = std::filesystem;
 constexpr uint64_t kFormat = 0x3130'4548'4341'4655;  // "UFACHE01"
 constexpr time_t kHour = 3600;
 
-struct Header {
-  uint64_t format;
-  Digest key;
-  Digest payload;
-};
+std::string HeaderOf(const Digest& key, std::string_view payload) { return Serialize(kFormat, key, DigestOf(payload)); }
 
 // Entries are code, so whoever can write them can run code in this process.
 bool IsPrivate(const struct stat& facts) {
@@ -82,12 +79,13 @@ std::optional<std::string> DiskCache::Read(const Digest& key) const {
   // The access time tells eviction what is in use, even where the file system does not keep it.
   const timespec times[] = {{.tv_nsec = UTIME_NOW}, {.tv_nsec = UTIME_OMIT}};
   if (facts.st_atime + kHour < time(nullptr)) futimens(file.descriptor(), times);
-  Header header{};
-  if (file.ReadAt(0, &header, sizeof header) && header.format == kFormat && header.key == key &&
-      std::cmp_greater_equal(facts.st_size, sizeof header)) {
-    std::string payload(facts.st_size - sizeof header, '\0');
-    if (file.ReadAt(sizeof header, payload.data(), payload.size()) && DigestOf(payload) == header.payload)
+  std::string header = HeaderOf(key, "");
+  if (std::cmp_greater_equal(facts.st_size, header.size()) && CheckRoomOnMachine(facts.st_size).ok()) {
+    std::string payload(facts.st_size - header.size(), '\0');
+    if (file.ReadAt(0, header.data(), header.size()) && file.ReadAt(header.size(), payload.data(), payload.size()) &&
+        header == HeaderOf(key, payload)) {
       return payload;
+    }
   }
   log_.Write(LogLevel::kInfo, "the cache entry {} is damaged or outdated, and will be rebuilt", PathOf(key));
   return std::nullopt;
@@ -95,8 +93,8 @@ std::optional<std::string> DiskCache::Read(const Digest& key) const {
 
 void DiskCache::Write(const Digest& key, std::string_view payload) const {
   if (!enabled()) return;
-  const Header header{.format = kFormat, .key = key, .payload = DigestOf(payload)};
-  const std::string_view parts[] = {{reinterpret_cast<const char*>(&header), sizeof header}, payload};
+  const std::string header = HeaderOf(key, payload);
+  const std::string_view parts[] = {header, payload};
   WriteFile(key, parts);
 }
 

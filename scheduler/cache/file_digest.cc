@@ -1,7 +1,6 @@
 #include "scheduler/cache/file_digest.h"
 
-#include <cstring>
-
+#include "graph/base/archive.h"
 #include "graph/base/piecewise_digest.h"
 
 namespace upflow {
@@ -17,10 +16,7 @@ Digest KeyOf(const FileStamp& stamp) {
 
 std::optional<Digest> Remembered(const InputFile& file, const DiskCache& cache) {
   const std::optional<std::string> memo = IsWorthRemembering(file) ? cache.Read(KeyOf(file.stamp())) : std::nullopt;
-  if (!memo || memo->size() != sizeof(Digest)) return std::nullopt;
-  Digest digest;
-  std::memcpy(&digest, memo->data(), sizeof digest);
-  return digest;
+  return memo ? Deserialize<Digest>(*memo) : std::nullopt;
 }
 
 }  // namespace
@@ -35,7 +31,7 @@ Result<Digest> RecallDigest(InputFile& file, const DiskCache& cache) {
 Result<Digest> HashAndRemember(InputFile& file, const DiskCache& cache) {
   UF_ASSIGN_OR_RETURN(const Digest digest, file.Hash());
   if (IsWorthRemembering(file) && Remembered(file, cache) != digest) {
-    cache.Write(KeyOf(file.stamp()), {reinterpret_cast<const char*>(&digest), sizeof digest});
+    cache.Write(KeyOf(file.stamp()), Serialize(digest));
   }
   return digest;
 }

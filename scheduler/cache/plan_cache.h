@@ -12,22 +12,27 @@
 namespace upflow {
 
 // The cache's second level: one model's simplified graph, placement and packed weights. A start from it parses no
-// protobuf, runs no pass and copies no weight, and processes share the weights' pages.
+// protobuf, runs no pass and packs no weight. On the host, processes share the weights' pages.
 //
-// It serves models of some size on one host device. Anything amiss is a miss.
+// Anything amiss is a miss.
 class PlanCache {
  public:
+  struct Hit {
+    std::unique_ptr<const Plan> plan;
+    std::optional<Graph> kept;  // The graph as it was loaded, if another plan may have to be made of it.
+  };
+
   PlanCache(const ModelSource& source, ModelFiles& files, const CompileOptions& options);
 
-  std::unique_ptr<const Plan> Load() const;
+  std::optional<Hit> Load() const;
   // Under the digests of the bytes that the load has read.
-  void Save(const Plan& plan, const Decisions& decisions) const;
+  void Save(const Decisions& decisions, const std::optional<Graph>& kept) const;
 
  private:
   std::optional<std::string> DescribeLoad(const ModelSource& source) const;
   Digest KeyOf(const Digest& model) const;
-  Status Store(const Plan& plan, const Decisions& decisions) const;
-  Result<std::unique_ptr<const Plan>> Restore(std::string_view entry) const;
+  Status Store(const Decisions& decisions, const std::optional<Graph>& kept) const;
+  Result<Hit> Restore(std::string_view entry) const;
 
   ModelFiles& files_;
   const CompileOptions& options_;

@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "graph/base/digest.h"
@@ -9,33 +10,42 @@
 
 namespace upflow {
 
-// What is slow to find out about a model. The rest of its plan follows from this in a moment.
+// What is slow to find out about one graph. The rest of its plan follows from this in a moment.
 struct SavedPlan {
+  struct Weight {
+    uint64_t offset;
+    uint64_t size;
+    bool is_original;  // The model's own bytes, neither packed nor uploaded.
+  };
+
+  Graph graph;  // Simplified. A constant that is among the weights has a null data pointer.
+  std::vector<NodeRole> roles;
+  std::vector<Group> groups;            // Without their devices.
+  std::vector<uint32_t> group_devices;  // By group: indices of `devices`.
+  std::vector<std::string> devices;     // Their identities.
+  std::vector<Fallback> fallbacks;
+  Digest kernels;                 // Of all build keys: the weights are packed for exactly those kernels.
+  std::vector<Weight> weights;    // In the order of Lowering::constants.
+  std::vector<SavedPlan> bodies;  // In the order in which they are compiled.
+};
+
+// One entry of the plan cache.
+struct SavedModel {
   struct ExternalFile {
     std::string location;
     Digest digest;
   };
-  struct Extent {
-    uint64_t offset;
-    uint64_t size;
-  };
 
-  Graph graph;  // Simplified. A constant that is in the weights file has a null data pointer.
-  std::vector<NodeRole> roles;
-  std::vector<Group> groups;               // Without their devices.
-  std::vector<std::string> group_devices;  // By group.
-  std::vector<Fallback> fallbacks;
-  Digest kernels;  // Of all build keys: the weights are packed for exactly those kernels.
+  SavedPlan plan;
+  std::optional<Graph> kept;
   std::vector<ExternalFile> external_files;
-  Digest weights_file;
-  std::vector<Extent> weights;  // In the order of Lowering::constants.
-};
+  std::optional<Digest> weights_file;  // The entry that holds the weights, unless they are here.
+  std::string weights;
 
-// Not if it has bodies or string constants.
-bool IsSerializable(const Graph& graph);
-// Nothing unless the graph is serializable.
-std::optional<std::string> Serialize(SavedPlan& plan);
-// Checks the encoding, not the meaning: the cache key and the entry's digest ensure that this very library wrote it.
-Result<SavedPlan> Deserialize(std::string_view bytes);
+  // Empty if it has a custom operator, or a huge constant that is not among the weights.
+  std::string ToBytes() const;
+  // Checks the encoding, not the meaning: the cache key and the entry's digest ensure that this very library wrote it.
+  static Result<SavedModel> FromBytes(std::string_view bytes);
+};
 
 }  // namespace upflow

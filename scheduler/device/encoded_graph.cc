@@ -3,59 +3,46 @@
 #include <memory>
 #include <span>
 
+#include "graph/base/archive.h"
+
 namespace upflow {
 namespace {
 
 ufb_string EncodeString(const std::string& text) { return {text.data(), text.size()}; }
 
-// Each field is written with its length, so that two different specs never give the same bytes.
-class KeyWriter {
- public:
-  void Number(int64_t number) { bytes_.append(reinterpret_cast<const char*>(&number), sizeof number); }
+template <class T>
+std::span<const T> ItemsAt(const void* items, size_t count) {
+  return {static_cast<const T*>(items), count};
+}
 
-  template <class T>
-  void Items(const T* items, size_t count) {
-    Number(static_cast<int64_t>(count));
-    if (count > 0) bytes_.append(reinterpret_cast<const char*>(items), count * sizeof(T));
+void AddStrings(const void* items, size_t count, ArchiveWriter& key) {
+  key(count);
+  for (const ufb_string& text : ItemsAt<ufb_string>(items, count)) key(std::string_view(text.data, text.size));
+}
+
+void AddTensor(const ufb_tensor& tensor, ArchiveWriter& key) {
+  const ExtentsView dims(tensor.dims, tensor.rank);
+  key(tensor.dtype, dims, tensor.host_data != nullptr);
+  if (tensor.host_data == nullptr) return;
+  if (tensor.dtype == UFB_STRING) return AddStrings(tensor.host_data, CountOf(dims), key);
+  key(DigestOf(ItemsAt<std::byte>(tensor.host_data, CountOf(dims) * SizeOf(static_cast<DType>(tensor.dtype)))));
+}
+
+void AddAttributeToKey(const ufb_attribute& attribute, ArchiveWriter& key) {
+  key(std::string_view(attribute.name), attribute.kind);
+  switch (attribute.kind) {
+    case UFB_ATTRIBUTE_FLOAT:
+    case UFB_ATTRIBUTE_FLOATS:
+      return key(ItemsAt<float>(attribute.items, attribute.count));
+    case UFB_ATTRIBUTE_INT:
+    case UFB_ATTRIBUTE_INTS:
+      return key(ItemsAt<int64_t>(attribute.items, attribute.count));
+    case UFB_ATTRIBUTE_TENSOR:
+      return AddTensor(*static_cast<const ufb_tensor*>(attribute.items), key);
+    default:
+      return AddStrings(attribute.items, attribute.count, key);
   }
-
-  void Text(std::string_view text) { Items(text.data(), text.size()); }
-
-  void Strings(const void* items, size_t count) {
-    Number(static_cast<int64_t>(count));
-    for (const ufb_string& text : std::span(static_cast<const ufb_string*>(items), count)) Items(text.data, text.size);
-  }
-
-  void TensorOf(const ufb_tensor& tensor) {
-    Number(tensor.dtype);
-    Items(tensor.dims, tensor.rank);
-    const size_t count = tensor.host_data != nullptr ? CountOf({tensor.dims, static_cast<size_t>(tensor.rank)}) : 0;
-    if (tensor.dtype == UFB_STRING) return Strings(tensor.host_data, count);
-    Items(static_cast<const char*>(tensor.host_data), count * SizeOf(static_cast<DType>(tensor.dtype)));
-  }
-
-  void AttributeOf(const ufb_attribute& attribute) {
-    Text(attribute.name);
-    Number(attribute.kind);
-    switch (attribute.kind) {
-      case UFB_ATTRIBUTE_FLOAT:
-      case UFB_ATTRIBUTE_FLOATS:
-        return Items(static_cast<const float*>(attribute.items), attribute.count);
-      case UFB_ATTRIBUTE_INT:
-      case UFB_ATTRIBUTE_INTS:
-        return Items(static_cast<const int64_t*>(attribute.items), attribute.count);
-      case UFB_ATTRIBUTE_TENSOR:
-        return TensorOf(*static_cast<const ufb_tensor*>(attribute.items));
-      default:
-        return Strings(attribute.items, attribute.count);
-    }
-  }
-
-  Digest Finish() const { return DigestOf(bytes_); }
-
- private:
-  std::string bytes_;
-};
+}
 
 }  // namespace
 
@@ -157,28 +144,20 @@ ufb_graph EncodedGraph::View() const {
 }
 
 Digest BuildKey(const ufb_graph& spec, std::string_view device_kind, std::string_view build_identity) {
-  KeyWriter key;
-  key.Text(device_kind);
-  key.Text(build_identity);
-  key.Text(spec.recipe);
-  key.Number(static_cast<int64_t>(spec.value_count));
+  ArchiveWriter key;
+  key(device_kind, build_identity, std::string_view(spec.recipe), spec.value_count);
   for (const ufb_value* value : std::span(spec.values, spec.value_count)) {
-    key.TensorOf(value->tensor);
-    key.Number(value->flags);
-    key.Number(value->uses);
-    key.Number(value->layout);
+    AddTensor(value->tensor, key);
+    key(value->flags, value->uses, value->layout);
   }
   for (const ufb_node* node : std::span(spec.nodes, spec.node_count)) {
-    key.Text(node->domain);
-    key.Text(node->op);
-    key.Number(node->opset);
-    key.Items(node->inputs, node->input_count);
-    key.Items(node->outputs, node->output_count);
-    key.Number(static_cast<int64_t>(node->attribute_count));
+    key(std::string_view(node->domain), std::string_view(node->op), node->opset,
+        std::span(node->inputs, node->input_count), std::span(node->outputs, node->output_count),
+        node->attribute_count);
     for (const ufb_attribute* attribute : std::span(node->attributes, node->attribute_count))
-      key.AttributeOf(*attribute);
+      AddAttributeToKey(*attribute, key);
   }
-  return key.Finish();
+  return DigestOf(key.bytes());
 }
 
 }  // namespace upflow

@@ -12,6 +12,12 @@
 namespace upflow {
 namespace {
 
+// What a compile and a restore do differently.
+struct PlanSource {
+  std::function<Result<std::unique_ptr<const Plan>>(const Graph& body)> plan_of_body;
+  std::function<Status(const Lowering&, Plan&)> place_weights;
+};
+
 // Lowers and builds until every kernel exists: a fused one that fails is replaced by its nodes.
 Result<Lowering> BuildKernels(const CompileOptions& options, Decisions& decisions, Plan& plan) {
   Placement& placement = decisions.placement;
@@ -44,16 +50,18 @@ Result<Lowering> BuildKernels(const CompileOptions& options, Decisions& decision
   }
 }
 
-Status MakeStructuralOps(const CompileOptions& options, const Placement& placement, Plan& plan) {
+Status MakeStructuralOps(const CompileOptions& options, const Placement& placement, const PlanSource& source,
+                         Plan& plan) {
   const auto compile_body = [&](const Graph& body) -> Result<std::unique_ptr<StructuralOp>> {
-    UF_ASSIGN_OR_RETURN(std::unique_ptr<Program> program, Program::Compile(body, options));
+    UF_ASSIGN_OR_RETURN(std::unique_ptr<const Plan> inner, source.plan_of_body(body));
+    auto program = std::make_unique<Program>(std::move(inner));
     plan.fallbacks.insert(plan.fallbacks.end(), program->plan().fallbacks.begin(), program->plan().fallbacks.end());
     return program;
   };
   const StructuralContext context{plan.graph, plan.MemoryOf(nullptr), compile_body};
   for (Step& step : plan.steps) {
     if (step.kind != StepKind::kStructural) continue;
-    const Node& node = plan.graph.nodes[step.nodes[0]];
+    Node& node = plan.graph.nodes[step.nodes[0]];
     if (placement.roles[step.nodes[0]] == NodeRole::kDeferred) {
       step.structural = std::make_shared<Op>(node, options);
       if (options.bundle == nullptr || !options.bundle->is_collecting()) continue;
@@ -62,6 +70,7 @@ Status MakeStructuralOps(const CompileOptions& options, const Placement& placeme
           "{} cannot be precompiled, as its structure is unknown until it runs; it will need the compiler", node);
     } else {
       UF_ASSIGN_OR_RETURN(step.structural, MakeStructuralOp(node, context).In("{}", node));
+      DropWeightsOfBodies(node);
     }
   }
   return Ok();
@@ -102,8 +111,9 @@ bool IsFixed(const Type& type) {
 
 // All that follows the placement.
 Result<std::unique_ptr<const Plan>> Assemble(Graph graph, Decisions& decisions, const CompileOptions& options,
-                                             const std::function<Status(const Lowering&, Plan&)>& place_weights) {
+                                             const PlanSource& source) {
   auto plan = std::make_unique<Plan>();
+  decisions.plan = plan.get();
   plan->graph = std::move(graph);
   for (const Node& node : plan->graph.nodes) plan->ops.push_back(FindOp(node));
   for (const Value& value : plan->graph.values) plan->has_fixed_type.push_back(IsFixed(value.type));
@@ -112,8 +122,8 @@ Result<std::unique_ptr<const Plan>> Assemble(Graph graph, Decisions& decisions, 
   plan->may_fall_back = options.may_fall_back;
   plan->fallbacks = decisions.placement.fallbacks;
   NoteDevices(options, *plan);
-  UF_RETURN_IF_ERROR(MakeStructuralOps(options, decisions.placement, *plan));
-  UF_RETURN_IF_ERROR(place_weights(lowering, *plan));
+  UF_RETURN_IF_ERROR(MakeStructuralOps(options, decisions.placement, source, *plan));
+  UF_RETURN_IF_ERROR(source.place_weights(lowering, *plan));
   GroupSteps(*plan);
   NoteWhereInputsAreRead(*plan);
   FindSegments(*plan);
@@ -124,30 +134,28 @@ Result<std::unique_ptr<const Plan>> Assemble(Graph graph, Decisions& decisions, 
 
 Result<std::unique_ptr<const Plan>> CompilePlan(Graph graph, const CompileOptions& options, Decisions& decisions) {
   UF_ASSIGN_OR_RETURN(decisions.placement, Place(graph, options));
-  return Assemble(std::move(graph), decisions, options, [&](const Lowering& lowering, Plan& plan) -> Status {
-    for (const ConstantNeed& need : lowering.constants) decisions.weights.push_back(need.slot);
-    for (ValueId value = 0; value < std::ssize(plan.graph.values); ++value) {
-      if (plan.graph.constant(value) != nullptr) decisions.released_constants.push_back(value);
-    }
-    UF_RETURN_IF_ERROR(PlaceWeights(lowering, plan));
-    std::erase_if(decisions.released_constants, [&](ValueId value) { return plan.graph.constant(value) != nullptr; });
+  const auto compile_body = [&](const Graph& body) {
+    return CompilePlan(body, options, decisions.bodies.emplace_back());
+  };
+  const auto place_weights = [&](const Lowering& lowering, Plan& plan) -> Status {
+    UF_ASSIGN_OR_RETURN(decisions.weights, PlaceWeights(lowering, plan));
     return Ok();
-  });
+  };
+  return Assemble(std::move(graph), decisions, options, {compile_body, place_weights});
 }
 
-Result<std::unique_ptr<const Plan>> RestorePlan(Graph graph, Decisions& decisions,
-                                                std::span<const std::shared_ptr<Storage>> weights,
+Result<std::unique_ptr<const Plan>> RestorePlan(PlanRecipe recipe, const std::shared_ptr<const void>& owner_of_weights,
                                                 const CompileOptions& options) {
-  const Digest packed_for = decisions.kernels;
-  return Assemble(std::move(graph), decisions, options, [&](const Lowering& lowering, Plan& plan) -> Status {
-    if (decisions.kernels != packed_for) return NotFound("its weights were packed for other kernels");
-    for (size_t index = 0; index < weights.size(); ++index)
-      plan.slots[lowering.constants.at(index).slot].constant = weights[index];
-    for (Value& value : plan.graph.values) {
-      if (value.constant && value.constant->count() > 0 && value.constant->data() == nullptr) value.constant.reset();
-    }
-    return Ok();
-  });
+  Decisions decisions{.placement = std::move(recipe.placement)};
+  size_t next_body = 0;
+  const auto restore_body = [&](const Graph& /*body*/) {
+    return RestorePlan(std::move(recipe.bodies.at(next_body++)), owner_of_weights, options);
+  };
+  const auto restore_weights = [&](const Lowering& lowering, Plan& plan) -> Status {
+    if (decisions.kernels != recipe.kernels) return NotFound("its weights were packed for other kernels");
+    return RestoreWeights(lowering, recipe.weights, owner_of_weights, plan);
+  };
+  return Assemble(std::move(recipe.graph), decisions, options, {restore_body, restore_weights});
 }
 
 }  // namespace upflow

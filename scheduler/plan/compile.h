@@ -1,26 +1,37 @@
 #pragma once
 
 #include <memory>
+#include <vector>
 
 #include "scheduler/plan/placement.h"
+#include "scheduler/plan/weights.h"
 
 namespace upflow {
 
 // What went into a plan besides its graph.
 struct Decisions {
+  const Plan* plan = nullptr;
   Placement placement;
   Digest kernels;  // Of all build keys.
   bool has_unfused = false;
-  std::vector<SlotId> weights;
-  std::vector<ValueId> released_constants;  // The plan's graph no longer has these.
+  PlacedWeights weights;
+  std::vector<Decisions> bodies;  // In the order in which they are compiled.
+};
+
+// All that it takes to make that plan again, with no pass, partition or packing.
+struct PlanRecipe {
+  Graph graph;  // Released constants have no data.
+  Placement placement;
+  Digest kernels;
+  std::vector<WeightBytes> weights;
+  std::vector<PlanRecipe> bodies;
 };
 
 // Place, lower, build, group. The graph's types must be inferred.
 Result<std::unique_ptr<const Plan>> CompilePlan(Graph graph, const CompileOptions& options, Decisions& decisions);
 
-// The same plan again, given the contents of `decisions.weights`. In `graph`, released constants have no data.
-Result<std::unique_ptr<const Plan>> RestorePlan(Graph graph, Decisions& decisions,
-                                                std::span<const std::shared_ptr<Storage>> weights,
+// See RestoreWeights() for `owner_of_weights`.
+Result<std::unique_ptr<const Plan>> RestorePlan(PlanRecipe recipe, const std::shared_ptr<const void>& owner_of_weights,
                                                 const CompileOptions& options);
 
 }  // namespace upflow

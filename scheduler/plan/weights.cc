@@ -41,6 +41,31 @@ class WeightPool {
   size_t used_ = 0;
 };
 
+bool IsReleasable(const Tensor& constant) {
+  return constant.byte_size() > kLargestKept && constant.dtype() != DType::kString;
+}
+
+// Its elements point to characters elsewhere, so its bytes cannot be saved.
+bool IsText(const ConstantNeed& need, const Plan& plan) {
+  return need.packed_for == kNoStep && plan.graph.type(plan.slots[need.slot].value).dtype == DType::kString;
+}
+
+Result<StoragePtr> StoreIn(WeightPool& pool, const Tensor& tensor, Layout layout) {
+  UF_ASSIGN_OR_RETURN(const size_t size, StoredSize(layout, tensor.dtype(), tensor.dims()));
+  UF_ASSIGN_OR_RETURN(StoragePtr storage, pool.Take(size));
+  UF_RETURN_IF_ERROR(
+      Upload(tensor, {.dtype = tensor.dtype(), .dims = tensor.dims(), .layout = layout, .storage = storage}));
+  return storage;
+}
+
+Result<StoragePtr> AlignedCopy(std::span<const std::byte> bytes) {
+  UF_ASSIGN_OR_RETURN(const Tensor room,
+                      Tensor::Allocate(DType::kUint8, {std::ssize(bytes) + int64_t{kHostAlignment}}));
+  std::byte* data = room.mutable_data() + -reinterpret_cast<uintptr_t>(room.data()) % kHostAlignment;
+  std::ranges::copy(bytes, data);
+  return std::make_shared<Storage>(data, bytes.size(), room.owner());
+}
+
 class WeightPlacer {
  public:
   WeightPlacer(const Lowering& lowering, Plan& plan) : plan_(plan) {
@@ -50,6 +75,7 @@ class WeightPlacer {
       const Slot& slot = plan.slots[need.slot];
       const Tensor& constant = *plan.graph.constant(slot.value);
       by_value[slot.value].push_back(need);
+      if (!IsText(need, plan)) placed_.slots.push_back({need.slot, IsUsableAsIs(need)});
       if (!IsUsableAsIs(need))
         expected[slot.space] += plan.MemoryOf(slot.space).allocator->Padded(constant.byte_size());
     }
@@ -65,7 +91,10 @@ class WeightPlacer {
     }
   }
 
-  Status Run() {
+  Result<PlacedWeights> Run() {
+    for (ValueId value = 0; value < std::ssize(plan_.graph.values); ++value) {
+      if (MayRelease(value)) placed_.released.push_back(value);
+    }
     statuses_.resize(jobs_.size());
     const auto place = [](void* data, int64_t job, uint32_t /*worker*/) {
       auto& self = *static_cast<WeightPlacer*>(data);
@@ -79,7 +108,7 @@ class WeightPlacer {
     }
     for (const Status& status : statuses_) UF_RETURN_IF_ERROR(status);
     for (ValueId value = 0; value < std::ssize(plan_.graph.values); ++value) Release(value);
-    return Ok();
+    return std::move(placed_);
   }
 
  private:
@@ -114,7 +143,7 @@ class WeightPlacer {
   Result<StoragePtr> Arrange(const ConstantNeed& need) {
     const Slot& slot = plan_.slots[need.slot];
     const Tensor& constant = *plan_.graph.constant(slot.value);
-    return IsUsableAsIs(need) ? Buffer::Of(constant).storage : Store(constant, slot.space, slot.layout);
+    return IsUsableAsIs(need) ? Buffer::Of(constant).storage : StoreIn(pools_.at(slot.space), constant, slot.layout);
   }
 
   Result<StoragePtr> Pack(const Step& step, int32_t operand) {
@@ -129,20 +158,17 @@ class WeightPlacer {
       return api.pack_constant(step.kernel->handle.get(), operand, &constant, bytes);
     }));
     if (space == nullptr) return packed;
-    return Store({DType::kUint8, {static_cast<int64_t>(packed->size())}, packed->data()}, space, Layout::kRowMajor);
+    return StoreIn(pools_.at(space), {DType::kUint8, {static_cast<int64_t>(packed->size())}, packed->data()},
+                   Layout::kRowMajor);
   }
 
-  Result<StoragePtr> Store(const Tensor& tensor, Device* space, Layout layout) {
-    UF_ASSIGN_OR_RETURN(const size_t size, StoredSize(layout, tensor.dtype(), tensor.dims()));
-    UF_ASSIGN_OR_RETURN(StoragePtr storage, pools_.at(space).Take(size));
-    UF_RETURN_IF_ERROR(
-        Upload(tensor, {.dtype = tensor.dtype(), .dims = tensor.dims(), .layout = layout, .storage = storage}));
-    return storage;
+  bool MayRelease(ValueId value) const {
+    const Tensor* constant = plan_.graph.constant(value);
+    return constant != nullptr && !is_kept_[value] && IsReleasable(*constant);
   }
 
   void Release(ValueId value) {
-    std::optional<Tensor>& constant = plan_.graph.values[value].constant;
-    if (constant && !is_kept_[value] && constant->byte_size() > kLargestKept) constant.reset();
+    if (MayRelease(value)) plan_.graph.values[value].constant.reset();
   }
 
   Plan& plan_;
@@ -150,10 +176,62 @@ class WeightPlacer {
   std::vector<Status> statuses_;
   std::map<Device*, WeightPool> pools_;
   std::vector<bool> is_kept_;
+  PlacedWeights placed_;
 };
 
 }  // namespace
 
-Status PlaceWeights(const Lowering& lowering, Plan& plan) { return WeightPlacer(lowering, plan).Run(); }
+Result<PlacedWeights> PlaceWeights(const Lowering& lowering, Plan& plan) { return WeightPlacer(lowering, plan).Run(); }
+
+Status RestoreWeights(const Lowering& lowering, std::span<const WeightBytes> weights,
+                      const std::shared_ptr<const void>& owner, Plan& plan) {
+  std::vector<Slot*> slots;
+  for (const ConstantNeed& need : lowering.constants) {
+    Slot& slot = plan.slots[need.slot];
+    if (IsText(need, plan)) slot.constant = Buffer::Of(*plan.graph.constant(slot.value)).storage;
+    if (!IsText(need, plan)) slots.push_back(&slot);
+  }
+  if (slots.size() != weights.size()) return NotFound("it has {} weights, not {}", weights.size(), slots.size());
+
+  std::map<const std::byte*, StoragePtr> restored;  // Slots may share one.
+  std::map<Device*, size_t> expected;
+  for (size_t index = 0; index < slots.size(); ++index) {
+    const auto& [bytes, is_original] = weights[index];
+    if (!restored.try_emplace(bytes.data()).second || is_original) continue;
+    expected[slots[index]->space] += plan.MemoryOf(slots[index]->space).allocator->Padded(bytes.size());
+  }
+  std::map<Device*, WeightPool> pools;
+  for (const auto& [space, size] : expected) pools.try_emplace(space, plan.MemoryOf(space), size);
+  const auto restore = [&](const WeightBytes& weight, Device* space) -> Result<StoragePtr> {
+    auto* data = const_cast<std::byte*>(weight.bytes.data());
+    if (owner != nullptr && space == nullptr) return std::make_shared<Storage>(data, weight.bytes.size(), owner);
+    if (weight.is_original) return AlignedCopy(weight.bytes);
+    return StoreIn(pools.at(space), {DType::kUint8, {std::ssize(weight.bytes)}, data}, Layout::kRowMajor);
+  };
+  for (size_t index = 0; index < slots.size(); ++index) {
+    StoragePtr& storage = restored[weights[index].bytes.data()];
+    if (storage == nullptr) {
+      UF_ASSIGN_OR_RETURN(storage, restore(weights[index], slots[index]->space));
+    }
+    slots[index]->constant = storage;
+  }
+  for (Value& value : plan.graph.values) {
+    if (value.constant && value.constant->count() > 0 && value.constant->data() == nullptr) value.constant.reset();
+  }
+  return Ok();
+}
+
+void DropWeightsOfBodies(Node& node) {
+  for (const auto& [name, attribute] : std::vector(node.attributes.entries())) {
+    const auto* shared = std::get_if<std::shared_ptr<const Graph>>(&attribute);
+    if (shared == nullptr) continue;
+    Graph body = **shared;
+    for (Value& value : body.values) {
+      if (value.constant && IsReleasable(*value.constant)) value.constant.reset();
+    }
+    for (Node& inner : body.nodes) DropWeightsOfBodies(inner);
+    node.attributes.Set(name, std::make_shared<const Graph>(std::move(body)));
+  }
+}
 
 }  // namespace upflow

@@ -1,16 +1,14 @@
 #include "scheduler/precompiled/sections.h"
 
 #include <algorithm>
-#include <bit>
 #include <utility>
 #include <vector>
 
+#include "graph/base/archive.h"
 #include "scheduler/cache/whole_file.h"
 
 namespace upflow {
 namespace {
-
-static_assert(std::endian::native == std::endian::little, "the headers below are stored as they lie in memory");
 
 // As in PNG, the first and last bytes expose a transfer in text mode.
 constexpr std::string_view kMagic = "\x89UPFLOW\n";
@@ -19,21 +17,18 @@ constexpr uint32_t kFormatVersion = 1;
 struct FileHeader {
   uint32_t version;
   uint32_t section_count;
+  void Fields(auto& visit) { visit(version, section_count); }
 };
 
 struct SectionHeader {
   uint64_t name_size;
   uint64_t size;
   Digest digest;
+  void Fields(auto& visit) { visit(name_size, size, digest); }
 };
 
-template <class Header>
-std::string_view BytesOf(const Header& header) {
-  return {reinterpret_cast<const char*>(&header), sizeof header};
-}
-
 Digest DigestOfSection(std::string_view name, std::string_view bytes) {
-  return DigestOf(std::string(name).append(BytesOf(DigestOf(bytes))));
+  return DigestOf(std::string(name).append(Serialize(DigestOf(bytes))));
 }
 
 Status Damage(std::string_view what) {
@@ -48,10 +43,10 @@ Result<uint64_t> Take(const InputFile& file, uint64_t& next, uint64_t size) {
 
 template <class Header>
 Result<Header> TakeHeader(InputFile& file, uint64_t& next) {
-  UF_ASSIGN_OR_RETURN(const uint64_t offset, Take(file, next, sizeof(Header)));
-  Header header;
-  UF_RETURN_IF_ERROR(file.Read(offset, std::as_writable_bytes(std::span(&header, 1))));
-  return header;
+  std::string bytes = Serialize(Header());
+  UF_ASSIGN_OR_RETURN(const uint64_t offset, Take(file, next, bytes.size()));
+  UF_RETURN_IF_ERROR(file.Read(offset, std::as_writable_bytes(std::span(bytes))));
+  return *Deserialize<Header>(bytes);
 }
 
 }  // namespace
@@ -71,13 +66,13 @@ Result<bool> StartsLikeSections(InputFile& file) {
 }
 
 Status WriteSections(const std::string& path, const SectionMap& sections) {
-  const FileHeader file_header{kFormatVersion, static_cast<uint32_t>(sections.size())};
-  std::vector<SectionHeader> headers;
+  const std::string file_header = Serialize(FileHeader{kFormatVersion, static_cast<uint32_t>(sections.size())});
+  std::vector<std::string> headers;
   headers.reserve(sections.size());  // The parts point into it.
-  std::vector<std::string_view> parts{kMagic, BytesOf(file_header)};
+  std::vector<std::string_view> parts{kMagic, file_header};
   for (const auto& [name, bytes] : sections) {
-    headers.push_back({name.size(), bytes.size(), DigestOfSection(name, bytes)});
-    parts.insert(parts.end(), {BytesOf(headers.back()), name, bytes});
+    headers.push_back(Serialize(SectionHeader{name.size(), bytes.size(), DigestOfSection(name, bytes)}));
+    parts.insert(parts.end(), {headers.back(), name, bytes});
   }
   return WriteWholeFile(path, parts, FileUse::kKept).In("cannot write {}", path);
 }

@@ -70,9 +70,8 @@ Status ReadEntry(std::string_view entry) {
 }
 
 Status ReadPlan(std::string_view bytes) {
-  UF_ASSIGN_OR_RETURN(SavedPlan plan, Deserialize(bytes));
-  const std::optional<std::string> written = Serialize(plan);
-  Require(written && Deserialize(*written).ok(), "a plan that was read can be written and read again");
+  UF_ASSIGN_OR_RETURN(const SavedModel model, SavedModel::FromBytes(bytes));
+  Require(SavedModel::FromBytes(model.ToBytes()).ok(), "a plan that was read can be written and read again");
   return Ok();
 }
 

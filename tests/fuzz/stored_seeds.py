@@ -9,7 +9,7 @@ import onnx
 from command_line import ROOT, Upflow
 
 ENTRY_HEADER_SIZE = 40
-WIDTH = 600  # Enough weights for a plan to be cached.
+WIDTH = 600  # Enough weights for a file of their own.
 PLANNED = """<ir_version: 10, opset_import: ["" : 20]>
 g (float[N, 2, 300] x) => (y, n) <int64[1] k = {3}> {
     f = Flatten(x)  p = MatMul(f, w)  e = Elu<alpha = 0.5>(p)  t = Transpose<perm = [1, 0]>(e)

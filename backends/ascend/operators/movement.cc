@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "backends/ascend/operators/operator.h"
+#include "graph/base/checked_allocator.h"
 #include "graph/ops/axes.h"
 #include "graph/ops/rearrange.h"
 #include "graph/ops/slice.h"
@@ -75,7 +76,7 @@ Result<Array> PadOp(const Op& op) {
     const int64_t first = std::max<int64_t>(-pad.before[axis], 0);
     const int64_t kept = x.dims[axis] - first + std::min<int64_t>(pad.after[axis], 0);
     if (kept <= 0) return InvalidArgument("nothing is left of axis {} to pad it with", axis);
-    Extents sources(op.dims()[axis]);
+    CheckedVector<int64_t> sources(op.dims()[axis]);
     for (int64_t i = 0; i < std::ssize(sources); ++i) {
       sources[i] = first + Folded(pad.mode, i - pad.before[axis] - first, kept);
     }

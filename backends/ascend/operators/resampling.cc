@@ -3,6 +3,7 @@
 #include "backends/ascend/cann/aclnn_cv.h"
 #include "backends/ascend/operators/operator.h"
 #include "backends/ascend/primitives/network.h"
+#include "graph/base/checked_allocator.h"
 #include "graph/ops/axes.h"
 #include "graph/ops/resize.h"
 #include "graph/ops/sampling.h"
@@ -10,14 +11,14 @@
 namespace upflow::ascend {
 namespace {
 
-using Taps = std::vector<std::vector<ops::Resize::Tap>>;
+using Taps = CheckedVector<std::vector<ops::Resize::Tap>>;
 
 // The weighted sums of `taps`, one for each position along the axis of the result.
 Array Resample(const Array& x, int64_t axis, const Taps& taps) {
   size_t width = 1;
   for (const auto& some : taps) width = std::max(width, some.size());
-  Extents indices;
-  std::vector<double> weights;
+  CheckedVector<int64_t> indices;
+  CheckedVector<double> weights;
   for (const auto& some : taps) {
     for (size_t i = 0; i < width; ++i) {
       indices.push_back(some.empty() ? 0 : some[std::min(i, some.size() - 1)].index);

@@ -5,6 +5,7 @@
 #include "backends/ascend/cann/aclnn_nn.h"
 #include "backends/ascend/operators/operator.h"
 #include "backends/ascend/primitives/network.h"
+#include "graph/base/checked_allocator.h"
 
 namespace upflow::ascend {
 namespace {
@@ -178,10 +179,10 @@ Result<Array> MaxPool(const Op& op) {
 }
 
 // For each output along an axis, how many taps its average counts.
-Extents TapCounts(const WindowAxis& axis, bool counts_padding) {
+CheckedVector<int64_t> TapCounts(const WindowAxis& axis, bool counts_padding) {
   const int64_t low = counts_padding ? -axis.pad_begin : 0;
   const int64_t high = axis.input + (counts_padding ? axis.pad_end : 0);
-  Extents counts(axis.output);
+  CheckedVector<int64_t> counts(axis.output);
   for (int64_t output = 0; output < axis.output; ++output) {
     for (int64_t tap = 0; tap < axis.kernel; ++tap) {
       const int64_t position = output * axis.stride + tap * axis.dilation - axis.pad_begin;
@@ -212,7 +213,7 @@ Result<Array> AveragePool(const Op& op) {
   const Array sum = ReduceWindows(Reduction::kSum, Widened(x), axes, 0);
   Array divisor;
   for (int64_t i = 0; i < std::ssize(axes); ++i) {
-    const Extents counts = TapCounts(axes[i], pool.count_include_pad);
+    const CheckedVector<int64_t> counts = TapCounts(axes[i], pool.count_include_pad);
     const Array along =
         AlongAxis(builder.Constant(Tensor::FromInts(sum.dtype, {axes[i].output}, counts)), 2 + i, sum.rank());
     divisor = divisor ? divisor * along : along;

@@ -8,6 +8,7 @@
 #include "backends/ascend/primitives/arithmetic.h"
 #include "backends/ascend/primitives/types.h"
 #include "backends/ascend/program/builder.h"
+#include "graph/base/checked_allocator.h"
 
 namespace upflow::ascend {
 namespace {
@@ -252,7 +253,7 @@ Array Full(Builder& builder, DType dtype, const Extents& dims, Number value) {
 
 Array Iota(Builder& builder, int64_t count) {
   if (builder.compiles()) {
-    Extents values(count);
+    CheckedVector<int64_t> values(count);
     std::iota(values.begin(), values.end(), 0);
     return builder.Indices(values);
   }

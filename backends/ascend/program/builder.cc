@@ -60,7 +60,7 @@ Array Builder::Constant(DType dtype, Number value) {
   return Constant(Tensor::FromDoubles(dtype, {}, {&std::get<double>(value), 1}));
 }
 
-Array Builder::Indices(const std::vector<int64_t>& values) {
+Array Builder::Indices(std::span<const int64_t> values) {
   return Constant(Tensor(DType::kInt64, {std::ssize(values)}, values.data()));
 }
 

@@ -26,7 +26,7 @@ class Builder {
   // A small table that the host has worked out from shapes and attributes.
   Array Constant(const Tensor& tensor);
   Array Constant(DType dtype, Number value);
-  Array Indices(const std::vector<int64_t>& values);
+  Array Indices(std::span<const int64_t> values);
 
   // A call whose outputs are all empty is dropped.
   void Call(const AclnnFunction& function, std::vector<AclnnArgument> arguments);

@@ -22,7 +22,7 @@ CompileReply Answer(std::string_view message) {
 Status Serve(int socket) {
   while (true) {
     UF_ASSIGN_OR_RETURN(const std::string message, ReceiveMessage(socket));
-    UF_RETURN_IF_ERROR(SendMessage(socket, Encode(Answer(message))));
+    UF_RETURN_IF_ERROR(SendMessage(socket, Serialize(Answer(message))));
   }
 }
 

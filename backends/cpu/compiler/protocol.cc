@@ -34,7 +34,7 @@ Status ReceiveAll(int socket, void* bytes, size_t size) {
 }  // namespace
 
 Status SendMessage(int socket, std::string_view message) {
-  const std::string frame = Encode(message);
+  const std::string frame = Serialize(message);
   return TransferAll(frame.size(),
                      [&](size_t done) { return send(socket, frame.data() + done, frame.size() - done, MSG_NOSIGNAL); });
 }

@@ -3,7 +3,7 @@
 // How the CPU backend talks to upflow-cpu-compiler.
 //
 // The worker's standard input is one end of a stream socket. It reads a CompileRequest, writes a CompileReply to the
-// same socket, and repeats until the other end closes. Each message is a 32-bit length and then its Encode()d bytes.
+// same socket, and repeats until the other end closes. Each message is a 32-bit length and then its archive.
 //
 // The code in a reply is position-independent and refers to nothing outside itself. Copy it to an executable address
 // that is a multiple of kCodeAlignment; its first byte is an EntryPoint.
@@ -12,8 +12,8 @@
 #include <string>
 #include <string_view>
 
-#include "backends/cpu/compiler/encoding.h"
 #include "backends/cpu/compiler/target.h"
+#include "graph/base/archive.h"
 #include "graph/base/status.h"
 
 namespace upflow::cpu {
@@ -40,7 +40,13 @@ struct CompileReply {
 // `Parameters` is the encodable struct of a kernel family, which names that family in `kFamily`.
 template <class Parameters>
 CompileRequest RequestFor(const Target& target, const Parameters& parameters) {
-  return {std::string(target.name), std::string(Parameters::kFamily), Encode(parameters)};
+  return {std::string(target.name), std::string(Parameters::kFamily), Serialize(parameters)};
+}
+
+template <class T>
+Result<T> Decode(std::string_view bytes) {
+  if (std::optional<T> value = Deserialize<T>(bytes)) return *std::move(value);
+  return Internal("{} bytes do not hold the expected fields", bytes.size());
 }
 
 // Both block, and neither raises SIGPIPE. A peer that has closed its end is kCancelled; an expired SO_RCVTIMEO or

@@ -4,8 +4,8 @@
 
 namespace upflow::cpu {
 
-std::vector<Patch::Side> Patch::SidesAlong(const ops::WindowAxis& axis, bool counts_padding) {
-  std::vector<Side> sides;
+CheckedVector<Patch::Side> Patch::SidesAlong(const ops::WindowAxis& axis, bool counts_padding) {
+  CheckedVector<Side> sides;
   for (int64_t output = 0; output < axis.output; ++output) {
     const auto taps_before = [&](int64_t position) {
       const int64_t distance = std::max<int64_t>(position + axis.pad_begin - output * axis.stride, 0);
@@ -22,10 +22,10 @@ std::vector<Patch::Side> Patch::SidesAlong(const ops::WindowAxis& axis, bool cou
   return sides;
 }
 
-std::vector<Patch> Patch::Cover(std::span<const ops::WindowAxis> axes, bool counts_padding) {
+CheckedVector<Patch> Patch::Cover(std::span<const ops::WindowAxis> axes, bool counts_padding) {
   if (axes.empty()) return {Patch()};
-  const std::vector<Side> sides = SidesAlong(axes.back(), counts_padding);
-  std::vector<Patch> patches;
+  const CheckedVector<Side> sides = SidesAlong(axes.back(), counts_padding);
+  CheckedVector<Patch> patches;
   for (const Patch& outer : Cover(axes.first(axes.size() - 1), counts_padding)) {
     for (const Side& side : sides) patches.emplace_back(outer).sides_.push_back(side);
   }

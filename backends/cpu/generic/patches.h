@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "backends/cpu/generic/view.h"
+#include "graph/base/checked_allocator.h"
 #include "graph/ops/window.h"
 
 namespace upflow::cpu {
@@ -14,7 +15,7 @@ namespace upflow::cpu {
 class Patch {
  public:
   // With `counts_padding`, taps in the padding count towards divisor().
-  static std::vector<Patch> Cover(std::span<const ops::WindowAxis> axes, bool counts_padding = false);
+  static CheckedVector<Patch> Cover(std::span<const ops::WindowAxis> axes, bool counts_padding = false);
 
   // In each view, the window slides along the axes from `first_axis` on.
   View Windows(View input, size_t first_axis) const;   // The taps are new last axes.
@@ -34,7 +35,7 @@ class Patch {
     Range taps;
     int64_t divisor;
   };
-  static std::vector<Side> SidesAlong(const ops::WindowAxis& axis, bool counts_padding);
+  static CheckedVector<Side> SidesAlong(const ops::WindowAxis& axis, bool counts_padding);
 
   std::vector<Side> sides_;
 };

@@ -7,6 +7,7 @@
 
 #include "backends/cpu/generic/families.h"
 #include "backends/cpu/generic/movers.h"
+#include "graph/base/checked_allocator.h"
 
 namespace upflow::cpu {
 namespace {
@@ -94,8 +95,8 @@ class Resampler {
   void Resample(Schedule& s, size_t axis, const ops::ResizeAxis& geometry, const View& from, const View& to,
                 const View& result, std::vector<View>& outside) const {
     const int64_t length = geometry.output;
-    std::vector<int64_t> offsets(length);  // [tap, position], as are the weights.
-    std::vector<double> weights(length);
+    CheckedVector<int64_t> offsets(length);  // [tap, position], as are the weights.
+    CheckedVector<double> weights(length);
     for (int64_t position = 0; position < length; ++position) {
       const std::vector<ops::Resize::Tap> taps = resize_.Taps(geometry, position);
       if (taps.empty()) outside.push_back(result.Narrowed(axis, position, 1));

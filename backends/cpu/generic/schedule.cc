@@ -1,5 +1,7 @@
 #include "backends/cpu/generic/schedule.h"
 
+#include "graph/base/checked_allocator.h"
+
 namespace upflow::cpu {
 
 // Its buffers are the kernel's tensors, by ValueId, and then scratch memory and tables in the order of their making.
@@ -52,8 +54,8 @@ class Schedule::Instance final : public kit::Instance {
   std::vector<const void*> buffers_;
   std::vector<Scratch> scratch_;
   size_t workspace_size_ = 0;
-  std::list<std::vector<std::byte>> tables_;
-  std::vector<Sweep> sweeps_;
+  std::list<CheckedVector<std::byte>> tables_;
+  CheckedVector<Sweep> sweeps_;
 };
 
 Schedule::Schedule(kit::Host host, const kit::KernelSpec& spec, kit::Tensors tensors)

@@ -8,6 +8,7 @@
 #include "backends/cpu/compiler/protocol.h"
 #include "backends/cpu/generic/view.h"
 #include "backends/kit/backend.h"
+#include "graph/base/checked_allocator.h"
 
 namespace upflow::cpu {
 
@@ -56,7 +57,7 @@ class Sweep {
   EntryPoint code_;
   std::vector<int32_t> buffers_;
   Tile tile_;
-  std::vector<Offsets> fold_starts_;
+  CheckedVector<Offsets> fold_starts_;
   std::vector<Loop> outer_loops_;  // Around the tiles, innermost first.
   int64_t tile_rows_ = 1;
   int64_t rows_ = 0;  // Of all tiles together.

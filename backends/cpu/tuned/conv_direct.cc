@@ -62,8 +62,8 @@ class DirectPlan final : public ConvPlan {
   const Product& product_;
   PaddedInput input_;
   int64_t depth_;
-  std::vector<int64_t> row_offsets_;  // Empty if each output pixel lies on the input pixel of the same number.
-  std::vector<int64_t> tap_offsets_ = {0};
+  CheckedVector<int64_t> row_offsets_;  // Empty if each output pixel lies on the input pixel of the same number.
+  CheckedVector<int64_t> tap_offsets_ = {0};
   Tiling tiling_;
 };
 

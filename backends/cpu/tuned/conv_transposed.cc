@@ -19,8 +19,8 @@ struct Phase {
 };
 
 // Phases are numbered by their remainders, in row-major order.
-std::vector<Phase> PhasesOf(const ops::Window& window) {
-  std::vector<Phase> phases(CountOf(window.strides));
+CheckedVector<Phase> PhasesOf(const ops::Window& window) {
+  CheckedVector<Phase> phases(CountOf(window.strides));
   for (int64_t tap = 0; tap < CountOf(window.kernel); ++tap) {
     int64_t phase = 0;
     int64_t weight = 1;
@@ -51,7 +51,7 @@ struct Transposed final : public ConvMethod {
 
   void Pack(size_t /*stage*/, const float* weights, float* packed) const override {
     const int64_t taps = conv.taps();
-    std::vector<float> matrix;
+    CheckedVector<float> matrix;
     for (int64_t group = 0; group < conv.op.group; ++group) {
       for (const Phase& phase : phases) {
         matrix.clear();
@@ -75,7 +75,7 @@ struct Transposed final : public ConvMethod {
   const Convolution& conv;
   int64_t depth;    // Of one tap in one group.
   int64_t columns;  // Of one group.
-  std::vector<Phase> phases;
+  CheckedVector<Phase> phases;
   Product product;
 };
 
@@ -98,7 +98,7 @@ class TransposedPlan final : public ConvPlan {
         padding_(InputPadding(axes_)),
         input_(input, Layout::kNhwc, padding_),
         lines_(input[0]) {
-    std::vector<int64_t> offsets = {0};
+    CheckedVector<int64_t> offsets = {0};
     for (size_t i = 0; i < axes_.size(); ++i) {
       const ops::WindowAxis& axis = axes_[i];
       Spread(offsets, axis.kernel, 0);
@@ -161,7 +161,7 @@ class TransposedPlan final : public ConvPlan {
   std::vector<ops::WindowAxis> padding_;
   PaddedInput input_;
   int64_t lines_;
-  std::vector<int64_t> tap_offsets_;  // Phase after phase.
+  CheckedVector<int64_t> tap_offsets_;  // Phase after phase.
   int64_t threads_;
   int64_t line_parts_;
 };

@@ -56,8 +56,8 @@ void PaddedInput::CopyLine(const float* input, int64_t line, float* padded) cons
   }
 }
 
-void Spread(std::vector<int64_t>& offsets, int64_t count, int64_t step) {
-  std::vector<int64_t> spread;
+void Spread(CheckedVector<int64_t>& offsets, int64_t count, int64_t step) {
+  CheckedVector<int64_t> spread;
   spread.reserve(offsets.size() * count);
   for (const int64_t offset : offsets) {
     for (int64_t i = 0; i < count; ++i) spread.push_back(offset + i * step);

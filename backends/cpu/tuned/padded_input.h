@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "backends/kit/backend.h"
+#include "graph/base/checked_allocator.h"
 #include "graph/ops/window.h"
 
 namespace upflow::cpu {
@@ -35,6 +36,6 @@ class PaddedInput {
 };
 
 // Replaces each offset by `count` that lie `step` apart.
-void Spread(std::vector<int64_t>& offsets, int64_t count, int64_t step);
+void Spread(CheckedVector<int64_t>& offsets, int64_t count, int64_t step);
 
 }  // namespace upflow::cpu
