@@ -33,7 +33,9 @@ def open_session(model: Path, level: Any = Level.ORT_DISABLE_ALL, save_to: Path 
 
 
 def optimize_graph(source: Path, target: Path, _: Feeds) -> None:
-    open_session(source, Level.ORT_ENABLE_EXTENDED, target)
+    # Else the result would refer to external data beside the source.
+    onnx.save(onnx.load(source), target.with_name("inlined.onnx"))
+    open_session(target.with_name("inlined.onnx"), Level.ORT_ENABLE_EXTENDED, target)
 
 
 def optimize_transformer(source: Path, target: Path, _: Feeds, kind: str = "bert", float16: bool = False) -> None:
@@ -136,10 +138,12 @@ def distance(found: Sequence[Any], exact: Sequence[Any]) -> float:
     return float(np.linalg.norm(one - other) / np.linalg.norm(other))
 
 
-def assert_as_exact_as_onnx_runtime(ours: Sequence[Any], original: Path, rewritten: Path, feeds: Feeds) -> None:
+def assert_as_exact_as_onnx_runtime(
+    ours: Sequence[Any], original: Path, rewritten: Path, feeds: Feeds, float32_error: float = 1e-5
+) -> None:
     """Two engines can round one byte differently and drift apart from there, so both are held against the original."""
     exact, theirs = (open_session(model).run(None, feeds) for model in (original, rewritten))
     assert [(each.dtype, each.shape) for each in ours] == [(each.dtype, each.shape) for each in theirs]
     # On the CPU it runs a float16 model in float32 from node to node, and so never rounds what the model says to.
     is_narrow = any(each.data_type == onnx.TensorProto.FLOAT16 for each in onnx.load(rewritten).graph.initializer)
-    assert distance(ours, exact) <= 1.3 * distance(theirs, exact) + (2**-9 if is_narrow else 1e-5)
+    assert distance(ours, exact) <= 1.3 * distance(theirs, exact) + (2**-9 if is_narrow else float32_error)

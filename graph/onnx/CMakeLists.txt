@@ -8,6 +8,7 @@ upflow_library(upflow_loader
     loader.cc
     microsoft.cc
     microsoft_attention.cc
+    microsoft_decoders.cc
     microsoft_fused.cc
     microsoft_norms.cc
     microsoft_packed.cc

@@ -9,8 +9,9 @@ namespace upflow::onnx {
 std::span<const MicrosoftOp> MicrosoftOps() {
   static const std::vector<MicrosoftOp> kSorted = [] {
     std::vector<MicrosoftOp> all;
-    for (const auto family : {AttentionTranslations, FusedTranslations, NormTranslations, PackedTranslations,
-                              QuantizedTranslations, RetiredTranslations, StandardAttentionTranslations}) {
+    for (const auto family :
+         {AttentionTranslations, DecoderTranslations, FusedTranslations, NormTranslations, PackedTranslations,
+          QuantizedTranslations, RetiredTranslations, StandardAttentionTranslations}) {
       std::ranges::copy(family(), std::back_inserter(all));
     }
     std::ranges::sort(all, {}, &MicrosoftOp::name);

@@ -27,6 +27,7 @@ const MicrosoftOp* FindMicrosoftOp(std::string_view domain, std::string_view nam
 
 // Each family is one file with one table, and one line in microsoft.cc.
 std::span<const MicrosoftOp> AttentionTranslations();
+std::span<const MicrosoftOp> DecoderTranslations();
 std::span<const MicrosoftOp> FusedTranslations();
 std::span<const MicrosoftOp> NormTranslations();
 std::span<const MicrosoftOp> PackedTranslations();

@@ -100,11 +100,11 @@ constexpr double kNormalFloat4[] = {
 void TranslateMatMulBnb4(BodyWriter& b) {
   const int64_t depth = b.read().Count("K");
   const int64_t columns = b.read().Count("N");
-  const int64_t block_size = b.read().Count("block_size");
   const int64_t kind = b.read().Int("quant_type");
   if (kind != 0 && kind != 1) b.Fail(InvalidModel("quant_type is {}, but must be 0 (FP4) or 1 (NF4)", kind));
   b.read().Ignore({"training_mode"});
   const int64_t count = depth * columns;
+  const int64_t block_size = std::min(b.read().Count("block_size"), count);
   const int64_t blocks = (count + block_size - 1) / block_size;
   const int64_t bytes = (count + 1) / 2;
 

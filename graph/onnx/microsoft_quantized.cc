@@ -206,7 +206,9 @@ Expr Average(BodyWriter& b, Expr x) {
 
   // Unlike AveragePool, this also counts what overhangs the padding. So that is made part of the image.
   Extents pads(window.rank() + 4);
-  for (const int64_t stride : window.strides) pads.push_back(stride - 1);
+  for (size_t axis = 0; axis < window.rank(); ++axis) {
+    pads.push_back(std::min(window.strides[axis], window.kernel[axis]) - 1);
+  }
   const Expr padded = Pool(b, b.Op("Pad", {x, b.Ints(pads), b.Reshape(Parameters(b, 1, x)[1], {})}), settings);
   return b.Op("Slice", {padded, b.Ints(Extents(window.rank() + 2)), b.Op("Shape", {y})});
 }

@@ -25,8 +25,8 @@ bool NormalizesRowsOf(const Graph& graph, const Node& norm, ValueId sum) {
     const Type& type = graph.type(parameter);
     return graph.constant(parameter) != nullptr && type.dtype == data.dtype && type.shape == Shape{data.shape->back()};
   };
-  return ops::LayerNorm::Parse(norm.attributes, data.rank())->axis + 1 == data.rank() &&
-         std::all_of(norm.inputs.begin() + 1, norm.inputs.end(), is_row);
+  return std::all_of(norm.inputs.begin() + 1, norm.inputs.end(), is_row) &&
+         ops::LayerNorm::Parse(norm.attributes, data.rank())->axis + 1 == data.rank();
 }
 
 Node Fused(const Node& add, const Node& norm, bool gives_sum) {

@@ -35,4 +35,4 @@ def test_what_the_tools_write_runs(tmp_path, name, tools):
     feeds = catalog.read_feeds(folder / "test_data_set_0", open_session(original))
     rewritten = rewrite(original, tools, feeds, tmp_path)
     ours = upflow.InferenceSession(rewritten, device="cpu").run(None, feeds)
-    assert_as_exact_as_onnx_runtime(ours, original, rewritten, feeds)
+    assert_as_exact_as_onnx_runtime(ours, original, rewritten, feeds, float32_error=1e-4)

@@ -1,0 +1,173 @@
+// What the GenAI model builder writes for language models beyond attention: experts, and layers with a recurrent state.
+
+#include <algorithm>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "graph/onnx/body_writer.h"
+#include "graph/onnx/microsoft.h"
+#include "graph/ops/quantized/operands.h"
+
+namespace upflow::onnx {
+namespace {
+
+using Exprs = std::vector<Expr>;
+
+// Input 1 has the router's logits. `layers` are those of upflow.Experts.
+void OutputMixture(BodyWriter& b, const Exprs& layers, bool normalizes) {
+  b.RequireDefault("use_sparse_mixer", 0);
+  b.RequireDefault("swiglu_limit_after_activation", 0);
+  if (b.read().Int("swiglu_fusion", 0) != 1 && b.read().String("activation_type", "") == "swiglu") {
+    b.Fail(Unsupported("swiglu_fusion must be 1, with the gates and values interleaved"));
+  }
+  const Expr logits = b.Widened(b.Input(1));
+  const Exprs best =
+      b.OpWithOutputs("TopK", {normalizes ? logits : b.Op("Softmax", {logits}), b.Ints({b.read().Count("k", 1)})}, 2);
+  const Expr x = b.Widened(b.Input(0));
+  Exprs inputs = {b.Op("Flatten", {x}, {{"axis", -1}}), best[1], normalizes ? b.Op("Softmax", {best[0]}) : best[0]};
+  for (const Expr operand : layers) inputs.push_back(b.Widened(operand));
+  const Expr y = b.Op("upflow.Experts", inputs,
+                      b.PassOn({"activation_alpha", "activation_beta", "activation_type", "swiglu_limit"}));
+  if (b.FixedExtent(b.Input(2), 0) != b.FixedExtent(logits, -1))
+    b.Fail(InvalidModel("the router needs a logit for each expert"));
+  b.OutputLikeInput(b.Op("Reshape", {y, b.Op("Shape", {x})}, {{"allowzero", 1}}));
+}
+
+void TranslateMixtureOfExperts(BodyWriter& b) {
+  OutputMixture(b, {b.Input(2), {}, {}, b.OptionalInput(3), b.Input(4), {}, {}, b.OptionalInput(5)},
+                b.read().Flag("normalize_routing_weights"));
+}
+
+// Weights, scales and a bias in a row, with the packed zero points elsewhere. Without blocks, those lack their last
+// axis.
+Exprs QuantizedLayer(BodyWriter& b, size_t first, size_t zero_points_input, std::string_view bits_attribute) {
+  const int64_t bits = b.read().Int(bits_attribute, b.read().Int("expert_weight_bits", 4));
+  if (bits != 2 && bits != 4 && bits != 8) {
+    b.Fail(Unsupported("the weights have {} bits, but must have 2, 4 or 8", bits));
+    return {};
+  }
+  const Expr scales = b.Input(first + 1);
+  const auto by_block = [&](Expr x) { return b.Reshape(b.Cast(x, DType::kFloat32), {0, 0, -1}); };
+  Expr zero_points = b.OptionalInput(zero_points_input);
+  if (zero_points) zero_points = by_block(ops::UnpackFields(b, zero_points, bits, b.FixedExtent(scales, -1)));
+  return {b.Input(first), by_block(scales), zero_points, b.OptionalInput(first + 2)};
+}
+
+// On the CPU, its routing weights always sum to 1.
+void TranslateQuantizedMixtureOfExperts(BodyWriter& b) {
+  b.RequireDefault("quant_type", "int");
+  if (b.read().Int("weights_prepacked", -1) > 0)
+    b.Fail(Unsupported("weights that are packed for a GPU are not supported"));
+  // The scales' shape gives the size of a block, and an accuracy level only permits less accuracy.
+  b.read().Ignore({"accuracy_level", "block_size", "fc3_expert_weight_bits", "normalize_routing_weights"});
+  Exprs layers = QuantizedLayer(b, 2, 11, "fc1_expert_weight_bits");
+  for (const Expr operand : QuantizedLayer(b, 5, 12, "fc2_expert_weight_bits")) layers.push_back(operand);
+  OutputMixture(b, layers, /*normalizes=*/true);
+}
+
+// The result and the new state of ONNX's operator of the same name, which has the same inputs.
+void OutputStandard(BodyWriter& b, size_t input_count, const BodyWriter::Settings& settings) {
+  b.RequireDefault("state_window", 0);
+  Exprs inputs;
+  for (size_t input = 0; input < input_count; ++input) inputs.push_back(b.OptionalInput(input));
+  const Exprs results = b.Expand(b.node().op, inputs, 2, settings);
+  b.Output(0, results[0]);
+  b.Output(1, results[1]);
+}
+
+void TranslateCausalConvWithState(BodyWriter& b) {
+  for (const char* name : {"dilation", "ndim"}) b.RequireDefault(name, 1);
+  for (const char* name :
+       {"channels_last", "input_channel_offset", "input_channels", "state_length", "state_update_capacity"}) {
+    b.RequireDefault(name, 0);
+  }
+  b.RequireDefault("state_channels_last", -1);
+  OutputStandard(b, 4, b.PassOn({"activation"}));
+}
+
+void TranslateLinearAttention(BodyWriter& b) {
+  OutputStandard(b, 6, b.PassOn({"chunk_size", "kv_num_heads", "q_num_heads", "scale", "update_rule"}));
+}
+
+void TranslateLinearAttentionGate(BodyWriter& b) {
+  const Expr rate = b.Op("Softplus", {b.Op("Add", {b.Widened(b.Input(0)), b.Input(1)})});
+  b.OutputLikeInput(b.Op("Mul", {b.Input(2), rate}));
+  if (b.has_input(3)) b.Output(1, b.Op("Sigmoid", {b.Input(3)}));
+}
+
+// The last axis holds several rows, each as long as the scale.
+void TranslateGatedRmsNorm(BodyWriter& b) {
+  enum class Gate : uint8_t { kSilu, kSwish, kSigmoid };
+  const Expr x = b.Widened(b.Input(0));
+  const Expr rows = b.Op("RMSNormalization", {b.Reshape(x, {-1, b.FixedExtent(b.Input(1), 0)}), b.Widened(b.Input(1))},
+                         {{"epsilon", b.read().Float("epsilon", 1e-5F)}});
+  const Expr z = b.Widened(b.Input(2));
+  Expr gate = b.Op("Sigmoid", {z});
+  if (b.read().Choice<Gate>("activation", {"silu", "swish", "sigmoid"}) != Gate::kSigmoid)
+    gate = b.Op("Mul", {z, gate});
+  b.OutputLikeInput(b.Op("Mul", {b.Op("Reshape", {rows, b.Op("Shape", {x})}, {{"allowzero", 1}}), gate}));
+}
+
+// Its definition rounds the product.
+void TranslateGatedAdd(BodyWriter& b) { b.Output(0, b.Op("Add", {b.Input(0), b.Op("Mul", {b.Input(1), b.Input(2)})})); }
+
+// Which of a token's three positions (time, height, width) turns each pair of a head.
+Extents PositionOfEachPair(BodyWriter& b, int64_t pairs) {
+  constexpr int64_t kMostPairs = 1 << 16;
+  const Extents sections = b.read().Ints("mrope_section");
+  const bool alternates = b.read().Flag("mrope_layout");
+  const auto fits = [&](int64_t size) { return size >= 0 && size <= pairs; };
+  if (sections.size() != 3 || !std::ranges::all_of(sections, fits) ||
+      sections[0] + sections[1] + sections[2] != pairs) {
+    b.Fail(InvalidModel("mrope_section is [{}], but must be three sizes whose sum is {}", Joined(sections), pairs));
+    return {};
+  }
+  if (pairs > kMostPairs) {
+    b.Fail(Unsupported("a head has {} pairs, but the limit is {}", pairs, kMostPairs));
+    return {};
+  }
+  Extents streams;
+  for (int64_t pair = 0; pair < pairs; ++pair) {
+    if (alternates) {
+      streams.push_back(pair / 3 < sections[pair % 3] ? pair % 3 : 0);
+    } else {
+      streams.push_back(pair < sections[0] ? 0 : pair < sections[0] + sections[1] ? 1 : 2);
+    }
+  }
+  return streams;
+}
+
+void TranslateMultimodalRotaryEmbedding(BodyWriter& b) {
+  b.RequireDefault("is_packed_batching", 0);
+  const int64_t pairs = b.FixedExtent(b.Input(2), 1);
+  const int64_t turned = b.read().Int("rotary_embedding_dim", 0);
+  const int64_t heads = b.read().Int("num_heads", 0);
+  const Expr streams = b.Ints(PositionOfEachPair(b, pairs));
+  const Expr positions = b.Op("Gather", {b.Transpose(b.Input(1), {1, 2, 0}), streams}, {{"axis", 2}});
+  const auto rows = [&](size_t table) {
+    const Expr picked = b.Op("GatherElements", {b.Input(table), b.Reshape(positions, {-1, pairs})});
+    return b.Times(b.Op("Reshape", {picked, b.Op("Shape", {positions})}), b.read().Float("scale", 1));
+  };
+  b.Output(0, b.Expand("RotaryEmbedding", {b.Input(0), rows(2), rows(3)}, 1,
+                       {{"interleaved", b.read().Int("interleaved", 0)},
+                        {"num_heads", heads},
+                        {"rotary_embedding_dim", turned}})[0]);
+}
+
+constexpr MicrosoftOp kOps[] = {
+    {"CausalConvWithState", TranslateCausalConvWithState},
+    {"GatedAdd", TranslateGatedAdd},
+    {"GatedRMSNorm", TranslateGatedRmsNorm},
+    {"LinearAttention", TranslateLinearAttention},
+    {"LinearAttentionGate", TranslateLinearAttentionGate},
+    {"MRotaryEmbedding", TranslateMultimodalRotaryEmbedding},
+    {"MoE", TranslateMixtureOfExperts},
+    {"QMoE", TranslateQuantizedMixtureOfExperts},
+};
+
+}  // namespace
+
+std::span<const MicrosoftOp> DecoderTranslations() { return kOps; }
+
+}  // namespace upflow::onnx
