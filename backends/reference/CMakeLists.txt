@@ -36,8 +36,5 @@ upflow_backend(reference
     text.cc
     unary.cc
   PRIVATE upflow_kit upflow_ops upflow_re2)
-# For scratch.cc, which must be told the size of what is deleted.
-target_compile_options(upflow_backend_reference PRIVATE $<$<CXX_COMPILER_ID:Clang>:-fsized-deallocation>)
-target_link_options(upflow_backend_reference PRIVATE LINKER:--wrap=_Znwm,--wrap=_ZdlPvm)
 # Products spend their time in AddScaled(), which -O2 leaves scalar.
 set_source_files_properties(numerics.cc PROPERTIES COMPILE_OPTIONS -O3)

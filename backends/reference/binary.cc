@@ -12,7 +12,7 @@ namespace upflow::reference {
 namespace {
 
 template <class T>
-void Accumulate(T (*operation)(T, T), const std::vector<T>& operand, std::vector<T>& result) {
+void Accumulate(T (*operation)(T, T), const Scratch<T>& operand, Scratch<T>& result) {
   for (size_t i = 0; i < result.size(); ++i) result[i] = operation(result[i], operand[i]);
 }
 
@@ -156,7 +156,7 @@ Status Clip(Call& call) {
     if (op.max) Accumulate(kMinimum.on_floats, Doubles(values.size(), op.max->DoubleAt(0)), values);
     call.StoreOutput(0, values);
   } else {
-    Ints values = data.ToInts();
+    Ints values = ToInts(data);
     if (op.min) Accumulate(kMaximum.For(data.dtype()), Ints(values.size(), op.min->IntAt(0)), values);
     if (op.max) Accumulate(kMinimum.For(data.dtype()), Ints(values.size(), op.max->IntAt(0)), values);
     call.StoreOutput(0, values);

@@ -30,6 +30,7 @@ void Call::StoreOutput(size_t index, std::span<const int64_t> values) const {
 }
 
 StringRef Call::Keep(std::string text) {
+  ScratchMeter::Take(sizeof(std::string) + text.size());
   const std::string& kept = strings_.emplace_back(std::move(text));
   return {kept.data(), kept.size()};
 }

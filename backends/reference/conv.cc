@@ -173,7 +173,7 @@ Status LpPool(Call& call) {
 // window implies, which misplaces the maxima of an input that the windows did not cover.
 Status MaxUnpool(Call& call) {
   const Tensor& out = call.output(0);
-  const Ints indices = call.input(1).ToInts();
+  const Ints indices = ToInts(call.input(1));
   FillWithZeros(out);
   for (size_t i = 0; i < indices.size(); ++i) {
     if (indices[i] < 0 || indices[i] >= out.count()) {

@@ -10,9 +10,9 @@ namespace upflow::reference {
 namespace {
 
 template <class T>
-std::vector<T> Broadcasted(std::vector<T> values, ExtentsView from, ExtentsView to) {
+Scratch<T> Broadcasted(Scratch<T> values, ExtentsView from, ExtentsView to) {
   if (CountOf(from) == CountOf(to)) return values;
-  std::vector<T> repeated;
+  Scratch<T> repeated;
   repeated.reserve(CountOf(to));
   for (const int64_t offset : BroadcastOffsets(from, to)) repeated.push_back(values[offset]);
   return repeated;
@@ -31,7 +31,13 @@ Doubles ToDoubles(const Tensor& tensor, ExtentsView dims) {
   return Broadcasted(ToDoubles(tensor), tensor.dims(), dims);
 }
 
-Ints ToInts(const Tensor& tensor, ExtentsView dims) { return Broadcasted(tensor.ToInts(), tensor.dims(), dims); }
+Ints ToInts(const Tensor& tensor) {
+  Ints values(tensor.count());
+  for (int64_t i = 0; i < std::ssize(values); ++i) values[i] = tensor.IntAt(i);
+  return values;
+}
+
+Ints ToInts(const Tensor& tensor, ExtentsView dims) { return Broadcasted(ToInts(tensor), tensor.dims(), dims); }
 
 void Store(std::span<const double> values, const Tensor& out) {
   for (size_t i = 0; i < values.size(); ++i) StoreDouble(out.dtype(), out.mutable_data(), i, values[i]);

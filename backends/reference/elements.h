@@ -5,17 +5,18 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
-#include <vector>
 
+#include "backends/reference/scratch.h"
 #include "graph/base/status.h"
 #include "graph/tensor/tensor.h"
 
 namespace upflow::reference {
 
-using Doubles = std::vector<double>;
-using Ints = std::vector<int64_t>;
+using Doubles = Scratch<double>;
+using Ints = Scratch<int64_t>;
 
 Doubles ToDoubles(const Tensor& tensor);
+Ints ToInts(const Tensor& tensor);
 // After broadcasting to `dims`.
 Doubles ToDoubles(const Tensor& tensor, ExtentsView dims);
 Ints ToInts(const Tensor& tensor, ExtentsView dims);

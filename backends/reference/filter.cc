@@ -80,7 +80,8 @@ Status Unique(Call& call) {
     return false;
   };
   // By the first occurrence of each distinct slice, its position in the result.
-  std::map<int64_t, int64_t, decltype(precedes)> positions(precedes);
+  std::map<int64_t, int64_t, decltype(precedes), ScratchAllocator<std::pair<const int64_t, int64_t>>> positions(
+      precedes);
   for (int64_t slice = 0; slice < slices.split.extent; ++slice) positions.emplace(slice, std::ssize(positions));
   Ints firsts(positions.size());
   int64_t rank = 0;
@@ -154,7 +155,7 @@ Status NonMaxSuppression(Call& call) {
   for (int64_t batch = 0; batch < batches && boxes != 0; ++batch) {
     for (int64_t category = 0; category < classes; ++category) {
       const std::span row(scores.data<float>() + (batch * classes + category) * boxes, boxes);
-      std::vector<Box> kept;
+      Scratch<Box> kept;
       for (const int64_t index : Candidates(row, setting(4))) {
         if (static_cast<double>(kept.size()) >= most_per_class) break;
         const Box box = Box::From(call.input(0).data<float>() + (batch * boxes + index) * 4, is_centre_and_size);

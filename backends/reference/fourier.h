@@ -6,10 +6,12 @@
 #include <mutex>
 #include <vector>
 
+#include "backends/reference/scratch.h"
+
 namespace upflow::reference {
 
 using Complex = std::complex<double>;
-using Signal = std::vector<Complex>;
+using Signal = Scratch<Complex>;
 
 // The discrete Fourier transform of one length, in O(n log n): by Stockham's algorithm if the length has only small
 // prime factors, and otherwise by Bluestein's, as a convolution of a length that has.

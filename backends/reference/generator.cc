@@ -19,8 +19,8 @@ Status ConstantOfShape(Call& call) {
 }
 
 template <class T>
-std::vector<T> Progression(T start, T delta, int64_t count) {
-  std::vector<T> values(count);
+Scratch<T> Progression(T start, T delta, int64_t count) {
+  Scratch<T> values(count);
   for (int64_t i = 0; i < count; ++i) values[i] = start + i * delta;
   return values;
 }

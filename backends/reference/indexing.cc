@@ -75,7 +75,7 @@ Status GatherNd(Call& call) {
 }
 
 template <class T>
-std::vector<T> Merged(T (*merge)(T, T), std::vector<T> data, const Ints& offsets, const std::vector<T>& updates) {
+Scratch<T> Merged(T (*merge)(T, T), Scratch<T> data, const Ints& offsets, const Scratch<T>& updates) {
   for (size_t i = 0; i < offsets.size(); ++i) data[offsets[i]] = merge(data[offsets[i]], updates[i]);
   return data;
 }
@@ -92,7 +92,7 @@ Status Scatter(const Call& call, const Ints& offsets) {
   } else if (IsFloat(data.dtype())) {
     call.StoreOutput(0, Merged(merge->on_floats, ToDoubles(data), offsets, ToDoubles(updates)));
   } else {
-    call.StoreOutput(0, Merged(merge->For(data.dtype()), data.ToInts(), offsets, updates.ToInts()));
+    call.StoreOutput(0, Merged(merge->For(data.dtype()), ToInts(data), offsets, ToInts(updates)));
   }
   return Ok();
 }

@@ -3,7 +3,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
-#include <vector>
 
 #include "backends/reference/elements.h"
 #include "backends/reference/stop.h"
@@ -23,18 +22,18 @@ class Lanes {
   int64_t Offset(int64_t lane, int64_t position) const { return starts_[lane] + steps_[position]; }
 
   template <class T>
-  std::vector<T> Read(int64_t lane, const std::vector<T>& tensor) const {
+  Scratch<T> Read(int64_t lane, const Scratch<T>& tensor) const {
     CountWork(length());
-    std::vector<T> values(length());
+    Scratch<T> values(length());
     for (int64_t i = 0; i < length(); ++i) values[i] = tensor[Offset(lane, i)];
     return values;
   }
 
   // Calls rewrite(values) on each lane of `tensor`, in order.
   template <class T, class Rewrite>
-  void RewriteEach(std::vector<T>& tensor, const Rewrite& rewrite) const {
+  void RewriteEach(Scratch<T>& tensor, const Rewrite& rewrite) const {
     for (int64_t lane = 0; lane < count(); ++lane) {
-      std::vector<T> values = Read(lane, tensor);
+      Scratch<T> values = Read(lane, tensor);
       rewrite(values);
       for (int64_t i = 0; i < length(); ++i) tensor[Offset(lane, i)] = values[i];
     }

@@ -19,7 +19,7 @@ Extents StridesByLabel(const ops::Einsum::Labels& labels, ExtentsView dims, size
 template <class Number>
 struct Operand {
   Extents dims;
-  std::vector<Number> values;
+  Scratch<Number> values;
 };
 
 // An extent of 1 broadcasts.
@@ -60,7 +60,7 @@ Result<Operand<Number>> SumOfProducts(const ops::Einsum& op, const std::vector<O
 }
 
 template <class Number, class Load>
-Result<std::vector<Number>> Contract(const Call& call, const Load& load) {
+Result<Scratch<Number>> Contract(const Call& call, const Load& load) {
   std::vector<size_t> ranks;
   std::vector<ExtentsView> dims;
   std::vector<Operand<Number>> values;
@@ -69,7 +69,7 @@ Result<std::vector<Number>> Contract(const Call& call, const Load& load) {
     const auto elements = load(input);
     ranks.push_back(input.rank());
     dims.emplace_back(input.dims());
-    values.push_back({input.dims(), std::vector<Number>(elements.begin(), elements.end())});
+    values.push_back({input.dims(), Scratch<Number>(elements.begin(), elements.end())});
   }
   UF_ASSIGN_OR_RETURN(const ops::Einsum op, ops::Einsum::Parse(call.attributes(), ranks));
   for (const ops::EinsumStep& step : ops::PlanContraction(op, ExtentsByLabel(op, dims))) {
@@ -87,7 +87,7 @@ Status Einsum(Call& call) {
     call.StoreOutput(0, sums);
   } else {
     // Unsigned, so that they wrap.
-    UF_ASSIGN_OR_RETURN(const auto sums, Contract<uint64_t>(call, [](const Tensor& x) { return x.ToInts(); }));
+    UF_ASSIGN_OR_RETURN(const auto sums, Contract<uint64_t>(call, [](const Tensor& x) { return ToInts(x); }));
     call.StoreOutput(0, Ints(sums.begin(), sums.end()));
   }
   return Ok();

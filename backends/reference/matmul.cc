@@ -18,11 +18,11 @@ void AddScaled(int64_t factor, const int64_t* values, int64_t* sums, int64_t cou
 }
 
 template <class T>
-std::vector<T> Multiply(const ops::MatMulGeometry& geometry, const std::vector<T>& a, const std::vector<T>& b) {
+Scratch<T> Multiply(const ops::MatMulGeometry& geometry, const Scratch<T>& a, const Scratch<T>& b) {
   const auto& [batch, a_strides, b_strides, m, k, n] = geometry;
   const Ints a_starts = StridedOffsets(batch, a_strides);
   const Ints b_starts = StridedOffsets(batch, b_strides);
-  std::vector<T> product(a_starts.size() * m * n);
+  Scratch<T> product(a_starts.size() * m * n);
   for (size_t matrix = 0; matrix < a_starts.size(); ++matrix) {
     for (int64_t row = 0; row < m; ++row) {
       T* sums = product.data() + (matrix * m + row) * n;
@@ -40,7 +40,7 @@ Status MatMul(Call& call) {
   if (IsFloat(a.dtype())) {
     call.StoreOutput(0, Multiply(geometry, ToDoubles(a), ToDoubles(b)));
   } else {
-    call.StoreOutput(0, Multiply(geometry, a.ToInts(), b.ToInts()));
+    call.StoreOutput(0, Multiply(geometry, ToInts(a), ToInts(b)));
   }
   return Ok();
 }
@@ -54,13 +54,13 @@ Result<Tensor> TransposedIf(bool transpose, const Tensor& matrix) {
 
 template <class T>
 Status StoreGemm(const Call& call, const ops::Gemm& op, const Tensor& a, const Tensor& b,
-                 std::vector<T> (*load)(const Tensor&, ExtentsView)) {
-  const std::vector<T> product =
+                 Scratch<T> (*load)(const Tensor&, ExtentsView)) {
+  const Scratch<T> product =
       Multiply(ops::MatMulGeometry::Of(a.dims(), b.dims()), load(a, a.dims()), load(b, b.dims()));
-  std::vector<T> result(product.size());
+  Scratch<T> result(product.size());
   AddScaled(static_cast<T>(op.alpha), product.data(), result.data(), std::ssize(result));
   if (call.has_input(2) && op.beta != 0) {
-    const std::vector<T> c = load(call.input(2), call.output(0).dims());
+    const Scratch<T> c = load(call.input(2), call.output(0).dims());
     AddScaled(static_cast<T>(op.beta), c.data(), result.data(), std::ssize(result));
   }
   call.StoreOutput(0, result);

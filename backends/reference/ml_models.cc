@@ -4,6 +4,7 @@
 #include <numbers>
 #include <optional>
 #include <utility>
+#include <vector>
 
 #include "backends/reference/families.h"
 #include "backends/reference/numerics.h"
@@ -117,7 +118,7 @@ bool Passes(const Forest& forest, const Forest::Branch& branch, double x) {
 }
 
 // Nothing for a target that has neither a vote nor a base value.
-using Tallies = std::vector<std::optional<double>>;
+using Tallies = Scratch<std::optional<double>>;
 
 Tallies TallyVotes(const Forest& forest, Row row) {
   using enum Forest::Aggregate;
@@ -137,7 +138,7 @@ Tallies TallyVotes(const Forest& forest, Row row) {
     }
   }
   CountWork(steps + std::ssize(forest.roots));
-  const Doubles& bases = forest.base_values;
+  const std::vector<double>& bases = forest.base_values;
   for (size_t target = 0; target < tallies.size(); ++target) {
     std::optional<double>& tally = tallies[target];
     if (tally && forest.aggregate == kAverage) *tally /= forest.roots.size();
@@ -188,7 +189,8 @@ Result<Run> PrepareTreeClassifier(const Node& node, DType /*input*/) {
   return PredictEachRow(node, std::move(model));
 }
 
-Doubles AffineScores(const Doubles& coefficients, Doubles scores, Row row) {
+Doubles AffineScores(std::span<const double> coefficients, std::span<const double> intercepts, Row row) {
+  Doubles scores(intercepts.begin(), intercepts.end());
   for (size_t index = 0; index < scores.size(); ++index)
     scores[index] += Dot(coefficients.data() + index * row.size(), row.data(), row.size());
   return scores;
@@ -226,9 +228,9 @@ Doubles Similarities(const Svm& svm, Row row) {
 
 // Class probabilities from wins[i][j], the chance that i beats j: the second method of Wu, Lin and Weng (2004), which
 // minimises p Q p. It stops as early as LIBSVM does, because that shows in the third digit of what the model predicts.
-Doubles CouplePairs(const std::vector<Doubles>& wins) {
+Doubles CouplePairs(const Scratch<Doubles>& wins) {
   const size_t count = wins.size();
-  std::vector<Doubles> q(count, Doubles(count));
+  Scratch<Doubles> q(count, Doubles(count));
   for (size_t i = 0; i < count; ++i) {
     for (size_t j = 0; j < count; ++j) {
       q[i][j] -= wins[j][i] * wins[i][j];
@@ -262,7 +264,7 @@ Prediction Duel(const Svm& svm, PostTransform transform, Row row) {
   };
   Doubles margins;
   Ints votes(svm.classes);
-  std::vector<Doubles> wins(svm.classes, Doubles(svm.classes));
+  Scratch<Doubles> wins(svm.classes, Doubles(svm.classes));
   for (int64_t i = 0; i < svm.classes; ++i) {
     for (int64_t j = i + 1; j < svm.classes; ++j) {
       const size_t pair = margins.size();

@@ -140,7 +140,7 @@ Status Trilu(Call& call) {
 Status ReverseSequence(Call& call) {
   UF_ASSIGN_OR_RETURN(const int64_t time_axis, call.attributes().Int("time_axis", 0));
   const int64_t steps = call.input(0).dims()[time_axis];
-  const Ints lengths = call.input(1).ToInts();
+  const Ints lengths = ToInts(call.input(1));
   for (size_t i = 0; i < lengths.size(); ++i) {
     if (lengths[i] < 0 || lengths[i] > steps) {
       return OutOfRange("sequence_lens[{}] is {}, but must be 0 to {}", i, lengths[i], steps);

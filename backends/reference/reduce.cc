@@ -18,7 +18,7 @@ namespace {
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 template <class T>
-T Fold(const std::vector<T>& lane, T (*operation)(T, T), std::type_identity_t<T> initial) {
+T Fold(const Scratch<T>& lane, T (*operation)(T, T), std::type_identity_t<T> initial) {
   return std::accumulate(lane.begin(), lane.end(), initial, operation);
 }
 
@@ -65,8 +65,8 @@ int64_t SumOfSquares(DType /*dtype*/, const Ints& lane) {
 }
 
 template <class T, class Reduce>
-Status StoreReduced(const Call& call, const Lanes& lanes, const std::vector<T>& data, const Reduce& reduce) {
-  std::vector<T> results(lanes.count());
+Status StoreReduced(const Call& call, const Lanes& lanes, const Scratch<T>& data, const Reduce& reduce) {
+  Scratch<T> results(lanes.count());
   for (int64_t lane = 0; lane < lanes.count(); ++lane) results[lane] = reduce(lanes.Read(lane, data));
   call.StoreOutput(0, results);
   return Ok();
@@ -81,7 +81,7 @@ Status ReduceWith(const Call& call, OnFloats on_floats, OnInts on_ints) {
   UF_ASSIGN_OR_RETURN(const auto op, ops::Reduce::Parse(call.node(), data.rank(), call.optional_input(1)));
   const Lanes lanes(data.dims(), op.axes);
   if (IsFloat(data.dtype()) || on_ints == nullptr) return StoreReduced(call, lanes, ToDoubles(data), on_floats);
-  return StoreReduced(call, lanes, data.ToInts(), [&](const Ints& lane) { return on_ints(data.dtype(), lane); });
+  return StoreReduced(call, lanes, ToInts(data), [&](const Ints& lane) { return on_ints(data.dtype(), lane); });
 }
 
 template <OnFloats kOnFloats, OnInts kOnInts = nullptr>
@@ -125,7 +125,7 @@ Status TopK(Call& call) {
   Ints indices(to.count() * to.length());
   Ints offsets(indices.size());
   for (int64_t lane = 0; lane < from.count(); ++lane) {
-    std::vector<std::pair<int64_t, int64_t>> ranked(from.length());
+    Scratch<std::pair<int64_t, int64_t>> ranked(from.length());
     for (int64_t i = 0; i < from.length(); ++i) {
       const int64_t key = keys[from.Offset(lane, i)];
       ranked[i] = {op.largest ? ~key : key, i};
@@ -170,11 +170,11 @@ Status AlongSoftmaxAxes(Call& call) {
 }
 
 template <class T>
-Status Scan(const Call& call, std::vector<T> values, T (*operation)(T, T), std::type_identity_t<T> initial) {
+Status Scan(const Call& call, Scratch<T> values, T (*operation)(T, T), std::type_identity_t<T> initial) {
   UF_ASSIGN_OR_RETURN(const bool exclusive, call.attributes().Flag("exclusive", false));
   UF_ASSIGN_OR_RETURN(const bool reverse, call.attributes().Flag("reverse", false));
   UF_ASSIGN_OR_RETURN(const size_t axis, ops::ResolveAxis(call.input(1).IntAt(0), call.input(0).rank()));
-  Lanes(call.input(0).dims(), axis, axis + 1).RewriteEach(values, [&](std::vector<T>& lane) {
+  Lanes(call.input(0).dims(), axis, axis + 1).RewriteEach(values, [&](Scratch<T>& lane) {
     T total = initial;
     for (size_t i = 0; i < lane.size(); ++i) {
       T& element = lane[reverse ? lane.size() - 1 - i : i];
@@ -190,7 +190,7 @@ template <const Arithmetic& kOperation, int kInitial>
 Status Cumulative(Call& call) {
   const Tensor& data = call.input(0);
   return IsFloat(data.dtype()) ? Scan(call, ToDoubles(data), kOperation.on_floats, kInitial)
-                               : Scan(call, data.ToInts(), kOperation.on_ints, kInitial);
+                               : Scan(call, ToInts(data), kOperation.on_ints, kInitial);
 }
 
 constexpr KernelDef kKernels[] = {

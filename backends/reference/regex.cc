@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "backends/reference/families.h"
+#include "backends/reference/scratch.h"
 #include "backends/reference/stop.h"
 #include "graph/ops/text.h"
 #include "graph/ops/utf8.h"
@@ -16,7 +17,7 @@ namespace upflow::reference {
 namespace {
 
 using Regex = std::shared_ptr<const RE2>;
-using Tokens = std::vector<std::string_view>;
+using Tokens = Scratch<std::string_view>;
 
 // Of the matches that start first, the longest wins, as in ONNX Runtime's Tokenizer.
 Result<Regex> Compile(const std::string& pattern) {
@@ -106,7 +107,7 @@ struct Tokenizer {
 
   Status operator()(Call& call) const {
     const Tensor& input = call.input(0);
-    std::vector<Tokens> rows(input.count());
+    Scratch<Tokens> rows(input.count());
     size_t width = 0;
     for (size_t index = 0; index < rows.size(); ++index) {
       const std::string_view text = input.data<StringRef>()[index].view();

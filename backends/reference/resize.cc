@@ -13,8 +13,7 @@ namespace {
 using Taps = std::vector<ops::Resize::Tap>;
 
 // Moves elements, so that it is exact for every type.
-void PickNearest(const ops::Resize& op, const std::vector<std::vector<Taps>>& taps, const Tensor& data,
-                 const Tensor& out) {
+void PickNearest(const ops::Resize& op, const Scratch<Scratch<Taps>>& taps, const Tensor& data, const Tensor& out) {
   const Extents strides = RowMajorStrides(data.dims());
   Ints offsets;
   Extents position(out.rank());
@@ -31,7 +30,7 @@ void PickNearest(const ops::Resize& op, const std::vector<std::vector<Taps>>& ta
   GatherElements(data, offsets, out);
 }
 
-Doubles Resample(const Doubles& values, const ops::AxisSplit& split, const std::vector<Taps>& taps, double outside) {
+Doubles Resample(const Doubles& values, const ops::AxisSplit& split, const Scratch<Taps>& taps, double outside) {
   Doubles result(split.outer * taps.size() * split.inner);
   double* row = result.data();
   for (int64_t outer = 0; outer < split.outer; ++outer) {
@@ -53,7 +52,7 @@ Status Resize(Call& call) {
   UF_ASSIGN_OR_RETURN(const std::vector<ops::ResizeAxis> axes,
                       op.Resolve(data.dims(), call.optional_input(op.roi_input), call.optional_input(op.scales_input),
                                  call.optional_input(op.sizes_input)));
-  std::vector<std::vector<Taps>> taps(axes.size());
+  Scratch<Scratch<Taps>> taps(axes.size());
   for (size_t axis = 0; axis < axes.size(); ++axis) {
     for (int64_t position = 0; position < axes[axis].output; ++position)
       taps[axis].push_back(op.Taps(axes[axis], position));

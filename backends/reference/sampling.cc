@@ -12,7 +12,7 @@ namespace upflow::reference {
 namespace {
 
 using Tap = ops::Resize::Tap;
-using Taps = std::vector<Tap>;
+using Taps = Scratch<Tap>;
 using Mode = ops::GridSample::Mode;
 using Padding = ops::GridSample::Padding;
 
@@ -156,12 +156,12 @@ struct Bin {
   Taps taps;  // Of all the samples. Those beyond the image, which may be thousands, share one of no weight.
 };
 
-std::vector<Bin> BinsOf(const ops::RoiAlign& op, double start, double end, int64_t bin_count, int64_t extent) {
+Scratch<Bin> BinsOf(const ops::RoiAlign& op, double start, double end, int64_t bin_count, int64_t extent) {
   // In float32, because the number of samples jumps where a bin is a whole number of pixels.
   const float length = static_cast<float>(end) - static_cast<float>(start);
   const float bin_size = (op.half_pixel ? length : std::max(length, 1.0F)) / bin_count;
   const int64_t count = op.sampling_ratio > 0 ? op.sampling_ratio : static_cast<int64_t>(std::ceil(bin_size));
-  std::vector<Bin> bins(bin_count, {.samples = count});
+  Scratch<Bin> bins(bin_count, {.samples = count});
   for (int64_t bin = 0; bin < bin_count; ++bin) {
     Taps& taps = bins[bin].taps;
     // A region may reach any distance beyond the image, so only the samples near that are visited.
@@ -194,8 +194,8 @@ Status RoiAlign(Call& call) {
     const int64_t item = call.input(2).IntAt(region);
     const std::span box(&corners[region * 4], 4);
     UF_RETURN_IF_ERROR(CheckRegion(region, item, box, call.input(0)));
-    const std::vector<Bin> row_bins = BinsOf(op, box[1], box[3], op.height, extents[0]);
-    const std::vector<Bin> column_bins = BinsOf(op, box[0], box[2], op.width, extents[1]);
+    const Scratch<Bin> row_bins = BinsOf(op, box[1], box[3], op.height, extents[0]);
+    const Scratch<Bin> column_bins = BinsOf(op, box[0], box[2], op.width, extents[1]);
     // As ONNX defines it, the maximum is over the weighted pixels, not over the interpolated samples.
     const auto pool = [&](int64_t channel, const Bin& rows, const Bin& columns) {
       if (rows.taps.empty() || columns.taps.empty()) return 0.0;

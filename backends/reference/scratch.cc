@@ -21,6 +21,14 @@ ScratchMeter::~ScratchMeter() {
 }
 
 void ScratchMeter::Take(size_t size) {
+  if (current != nullptr) current->Charge(size);
+}
+
+void ScratchMeter::Give(size_t size) {
+  if (current != nullptr) current->used_ -= std::min(size, current->used_);
+}
+
+void ScratchMeter::Charge(size_t size) {
   if (const size_t room = charged_ + kStep - used_; size > room) {
     const size_t more = std::max(size - room, kStep);
     if (const char* reason = budget_.charge(budget_.context, more)) {
@@ -32,24 +40,5 @@ void ScratchMeter::Take(size_t size) {
   }
   used_ += size;
 }
-
-// operator new(size_t) and operator delete(void*, size_t), by the names that the linker gives them.
-// NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming)
-extern "C" {
-
-void* __real__Znwm(size_t size);
-void __real__ZdlPvm(void* data, size_t size);
-
-void* __wrap__Znwm(size_t size) {
-  if (current != nullptr) current->Take(size);
-  return __real__Znwm(size);
-}
-
-void __wrap__ZdlPvm(void* data, size_t size) {
-  if (current != nullptr) current->Give(size);
-  __real__ZdlPvm(data, size);
-}
-}
-// NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming)
 
 }  // namespace upflow::reference

@@ -17,7 +17,7 @@
 namespace upflow::reference {
 namespace {
 
-using Strings = std::vector<std::string>;
+using Strings = Scratch<std::string>;
 
 std::string_view TextAt(const Tensor& tensor, int64_t index) { return tensor.data<StringRef>()[index].view(); }
 
@@ -54,7 +54,7 @@ Strings Split(std::string_view text, std::string_view delimiter, int64_t most_sp
 Status StringSplit(Call& call) {
   UF_ASSIGN_OR_RETURN(const std::string delimiter, call.attributes().String("delimiter", ""));
   UF_ASSIGN_OR_RETURN(const int64_t most_splits, call.attributes().Int("maxsplit", -1));
-  std::vector<Strings> rows;
+  Scratch<Strings> rows;
   Ints counts;
   for (int64_t index = 0; index < call.input(0).count(); ++index) {
     counts.push_back(std::ssize(rows.emplace_back(Split(TextAt(call.input(0), index), delimiter, most_splits))));

@@ -12,7 +12,7 @@ namespace {
 using ops::Activation;
 
 template <class T, class Function>
-Status StoreEach(const Call& call, std::vector<T> values, const Function& function) {
+Status StoreEach(const Call& call, Scratch<T> values, const Function& function) {
   for (T& value : values) value = function(value);
   call.StoreOutput(0, values);
   return Ok();
@@ -22,7 +22,7 @@ Status Map(const Call& call, double (*function)(double)) { return StoreEach(call
 
 Status MapInts(const Call& call, int64_t (*function)(DType, int64_t)) {
   const DType dtype = call.input(0).dtype();
-  return StoreEach(call, call.input(0).ToInts(), [&](int64_t x) { return function(dtype, x); });
+  return StoreEach(call, ToInts(call.input(0)), [&](int64_t x) { return function(dtype, x); });
 }
 
 Status MapActivation(const Call& call, double (*function)(double, const Activation&)) {
