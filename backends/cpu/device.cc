@@ -101,20 +101,18 @@ class Device final : public kit::Device {
     UF_ASSIGN_OR_RETURN(const Family* family, FamilyOf(spec));
     DeviceToolbox toolbox(host_, target_, {});
     UF_RETURN_IF_ERROR(family->make(spec, toolbox).status());
-    // Another release's code would not fit this backend, and would be cached under its name.
-    if (const std::string id = BuildIdOf(compiler_path_); !id.empty() && !compiler_id_.empty() && id != compiler_id_) {
-      return BuildFailure("the compiler {} was replaced after the device was opened; restart the process",
-                          compiler_path_);
-    }
     UF_ASSIGN_OR_RETURN(std::vector<std::string> pieces, compilers_->Compile(toolbox.requests()));
-    pieces.push_back(compiler_id_);
+    // The compiler may have been upgraded since the device was opened, and its code must not pass for the old one's.
+    const std::string installed = BuildIdOf(compiler_path_);
+    pieces.push_back(installed.empty() ? compiler_id_ : installed);
     return Serialize(pieces);
   }
 
   KernelResult Load(kit::KernelSpec spec, std::string_view artifact) override {
     UF_ASSIGN_OR_RETURN(const Family* family, FamilyOf(spec));
     UF_ASSIGN_OR_RETURN(std::vector<std::string> pieces, Decode<std::vector<std::string>>(artifact));
-    if (pieces.empty() || (!compiler_id_.empty() && pieces.back() != compiler_id_)) {
+    if (pieces.empty() ||
+        (!compiler_id_.empty() && pieces.back() != compiler_id_ && pieces.back() != BuildIdOf(compiler_path_))) {
       return NotFound("another compiler built it");
     }
     pieces.pop_back();
