@@ -178,7 +178,9 @@ void DescribeCache(CLI::App& command, Request& request) {
 void DescribeInspect(CLI::App& command, Request& request) {
   AddOneInputSet(command, request);
   command.add_flag("--tensors", request.list_tensors, "Also list the intermediate tensors");
-  command.add_option("--picture", request.picture, "Draw the flow graph into a .svg or .dot file")->type_name("FILE");
+  command
+      .add_option("--picture", request.picture, "Draw the flow graph into a .dot file, or with Graphviz into a .svg")
+      ->type_name("FILE");
   AddJson(command, request);
   AddModelFlags(command, request);
 }

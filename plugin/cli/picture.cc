@@ -1,18 +1,25 @@
 #include "plugin/cli/picture.h"
 
-#include <algorithm>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstring>
+#include <fstream>
 #include <map>
 
+#include "plugin/cli/files.h"
+#include "plugin/cli/refuse.h"
+#include "plugin/cli/subprocess.h"
 #include "plugin/cli/text.h"
 
 namespace upflow::cli {
 namespace {
 
-constexpr int kCharacterWidth = 8, kLineHeight = 18, kPadding = 10, kGap = 36;
+constexpr double kPatienceSeconds = 600;
 
-using Escapes = std::map<char, std::string_view>;
-
-std::string Escaped(std::string_view line, const Escapes& escapes) {
+std::string Escaped(std::string_view line) {
+  const std::map<char, std::string_view> escapes{{'"', "\\\""}, {'\\', "\\\\"}, {'&', "&amp;"}, {'\n', " "}};
   std::string escaped;
   for (const char character : Printable(line)) {
     const auto found = escapes.find(character);
@@ -33,60 +40,30 @@ std::vector<std::string_view> ColoursOf(const std::vector<Box>& boxes) {
   return colours;
 }
 
-struct Frame {
-  size_t row = 0;
-  int x = 0, y = 0, width = 0, height = 0;
-};
-
-struct Layout {
-  std::vector<Frame> frames;
-  int width = 0, height = kGap;
-};
-
-// Each box is one row below the lowest that it follows, and each row is centred.
-Layout LayOut(const std::vector<Box>& boxes) {
-  Layout layout;
-  std::vector<Frame> rows;
-  for (const Box& box : boxes) {
-    Frame frame{.height = static_cast<int>(box.lines.size()) * kLineHeight + 2 * kPadding};
-    for (const std::string& line : box.lines) {
-      frame.width = std::max(frame.width, static_cast<int>(Printable(line).size()) * kCharacterWidth + 2 * kPadding);
-    }
-    for (const size_t earlier : box.after) frame.row = std::max(frame.row, layout.frames.at(earlier).row + 1);
-    rows.resize(std::max(rows.size(), frame.row + 1), {.width = kGap});
-    Frame& row = rows[frame.row];
-    frame.x = std::exchange(row.width, row.width + frame.width + kGap);
-    row.height = std::max(row.height, frame.height);
-    layout.width = std::max(layout.width, row.width);
-    layout.frames.push_back(frame);
+// A file in memory, which a child process can open by its path.
+class MemoryFile {
+ public:
+  MemoryFile() : descriptor_(memfd_create("upflow-picture", 0)) {
+    if (descriptor_ < 0) Refuse("cannot make a temporary file: {}", std::strerror(errno));
   }
-  for (Frame& row : rows) row.y = std::exchange(layout.height, layout.height + row.height + kGap);
-  for (Frame& frame : layout.frames) {
-    frame.x += (layout.width - rows[frame.row].width) / 2;
-    frame.y = rows[frame.row].y;
-  }
-  return layout;
-}
+  MemoryFile(const MemoryFile&) = delete;
+  MemoryFile& operator=(const MemoryFile&) = delete;
+  ~MemoryFile() { close(descriptor_); }
 
-// One that passes a row takes a lane of its own, to the right of all boxes.
-std::string ArrowPath(const Frame& from, const Frame& to, const Frame& lowest_in_row, int& lane) {
-  const int from_x = from.x + from.width / 2, to_x = to.x + to.width / 2;
-  const int below = lowest_in_row.y + lowest_in_row.height;
-  const std::string start = fmt::format("M{} {} V{}", from_x, from.y + from.height, below);
-  if (to.row == from.row + 1) return fmt::format("{} L{} {}", start, to_x, to.y);
-  lane += kPadding;
-  return fmt::format("{} L{} {} V{} L{} {}", start, lane, below + kGap, to.y - kGap, to.x + to.width - kPadding, to.y);
-}
+  std::string path() const { return fmt::format("/proc/self/fd/{}", descriptor_); }
+
+ private:
+  int descriptor_;
+};
 
 }  // namespace
 
 std::string DrawDot(const std::vector<Box>& boxes) {
-  const Escapes escapes{{'"', "\\\""}, {'\\', "\\\\"}, {'&', "&amp;"}, {'\n', " "}};
   const std::vector<std::string_view> colours = ColoursOf(boxes);
   std::string dot = "digraph flow {\n  node [shape=box, style=\"rounded,filled\", fontname=monospace];\n";
   for (size_t index = 0; index < boxes.size(); ++index) {
     std::string label;
-    for (const std::string& line : boxes[index].lines) label += Escaped(line, escapes) + "\\l";
+    for (const std::string& line : boxes[index].lines) label += Escaped(line) + "\\l";
     dot += fmt::format("  n{} [label=\"{}\", fillcolor=\"{}\"];\n", index, label, colours[index]);
     for (const size_t earlier : boxes[index].after) dot += fmt::format("  n{} -> n{};\n", earlier, index);
   }
@@ -94,36 +71,13 @@ std::string DrawDot(const std::vector<Box>& boxes) {
 }
 
 std::string DrawSvg(const std::vector<Box>& boxes) {
-  const Escapes escapes{{'<', "&lt;"}, {'>', "&gt;"}, {'&', "&amp;"}, {'\n', " "}};
-  const std::vector<std::string_view> colours = ColoursOf(boxes);
-  const Layout layout = LayOut(boxes);
-  std::map<size_t, Frame> lowest;
-  for (const Frame& frame : layout.frames) {
-    if (frame.height > lowest[frame.row].height) lowest[frame.row] = frame;
+  const MemoryFile dot, svg;
+  if (!(std::ofstream(dot.path()) << DrawDot(boxes) << std::flush)) Refuse("cannot write a temporary file");
+  const auto [output, fault] = Execute({"dot", "-Tsvg", "-o" + svg.path(), dot.path()}, kPatienceSeconds);
+  if (!fault.empty()) {
+    Refuse("Graphviz's dot {}; install the package graphviz, or ask for a .dot file\n{}", fault, output);
   }
-  int lane = layout.width - kGap;
-  std::string body;
-  for (size_t index = 0; index < boxes.size(); ++index) {
-    const Frame& frame = layout.frames[index];
-    for (const size_t earlier : boxes[index].after) {
-      const Frame& from = layout.frames[earlier];
-      body += fmt::format("<path d='{}' fill='none' stroke='#555' marker-end='url(#head)'/>\n",
-                          ArrowPath(from, frame, lowest[from.row], lane));
-    }
-    body += fmt::format("<rect x='{}' y='{}' width='{}' height='{}' rx='6' fill='{}' stroke='#555'/>\n", frame.x,
-                        frame.y, frame.width, frame.height, colours[index]);
-    int baseline = frame.y + kPadding / 2;
-    for (const std::string& line : boxes[index].lines) {
-      body += fmt::format("<text x='{}' y='{}'{}>{}</text>\n", frame.x + kPadding, baseline += kLineHeight,
-                          &line == boxes[index].lines.data() ? " font-weight='bold'" : "", Escaped(line, escapes));
-    }
-  }
-  return fmt::format(
-      "<svg xmlns='http://www.w3.org/2000/svg' width='{}' height='{}' font-family='monospace' font-size='13' "
-      "xml:space='preserve'>\n<rect width='100%' height='100%' fill='white'/>\n"
-      "<marker id='head' markerWidth='8' markerHeight='8' refX='8' refY='4' orient='auto'>"
-      "<path d='M0 0 L8 4 L0 8 z' fill='#555'/></marker>\n{}</svg>\n",
-      lane + kGap, layout.height, body);
+  return ReadFile(svg.path());
 }
 
 }  // namespace upflow::cli

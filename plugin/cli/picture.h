@@ -14,7 +14,7 @@ struct Box {
 };
 
 std::string DrawDot(const std::vector<Box>& boxes);
-// Lays the boxes out in rows itself, so that Graphviz is not needed.
+// Has Graphviz's dot lay that out.
 std::string DrawSvg(const std::vector<Box>& boxes);
 
 }  // namespace upflow::cli

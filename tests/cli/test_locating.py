@@ -80,12 +80,19 @@ def test_inspect_draws_the_flow_graph(upflow, tmp_path):
     dot = (tmp_path / "flow.dot").read_text()
     assert all(f"n{earlier + 1} -> n{i + 1};" in dot for i, graph in enumerate(graphs) for earlier in graph["after"])
     upflow(*arguments, "--picture", tmp_path / "flow.svg")
-    titles = [text.text for text in ET.parse(tmp_path / "flow.svg").iterfind("{*}text[@font-weight]")]
+    titles = [text.text for text in ET.parse(tmp_path / "flow.svg").iterfind(".//{*}g/{*}text[1]")]
     assert titles == [
         "Inputs",
         *(f"Kernel graph {i} on {graph['device']}" for i, graph in enumerate(graphs)),
         "Outputs",
     ]
+
+
+def test_without_graphviz_only_a_dot_file_is_drawn(upflow, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert "install the package graphviz" in upflow.refusal("inspect", MODEL, "--picture", tmp_path / "flow.svg")
+    upflow("inspect", MODEL, "--picture", tmp_path / "flow.dot")
+    assert [path.name for path in tmp_path.iterdir()] == ["flow.dot"]
 
 
 def test_cache_shows_and_clears_only_its_own_files(upflow, tmp_path):

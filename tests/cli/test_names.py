@@ -46,13 +46,12 @@ def test_in_json_and_traces(upflow, named, tmp_path):
 
 def test_in_pictures(upflow, named, tmp_path):
     _, model = named
-    upflow("inspect", model, "--picture", tmp_path / "ours.svg")
-    upflow("inspect", model, "--picture", tmp_path / "flow.dot")
-    subprocess.run(["dot", "-Tsvg", tmp_path / "flow.dot", "-o", tmp_path / "graphviz.svg"], check=True)
-    ours, theirs = (ET.parse(tmp_path / name) for name in ("ours.svg", "graphviz.svg"))
-    assert {element.tag.split("}")[1] for element in ours.iter()} == {"svg", "rect", "marker", "path", "text"}
-    lines = [[text.text.split() for text in tree.iterfind(".//{*}text")] for tree in (ours, theirs)]
-    assert lines[0] == lines[1]
+    upflow("inspect", model, "--picture", tmp_path / "flow.svg")
+    tree = ET.parse(tmp_path / "flow.svg")
+    assert {element.tag.split("}")[1] for element in tree.iter()} == {"svg", "g", "title", "polygon", "path", "text"}
+    title, port = (text.text.split() for text in list(tree.iterfind(".//{*}text"))[:2])
+    listing = upflow("inspect", model).stdout.split()
+    assert title == ["Inputs"] and " ".join(port) in " ".join(listing)
 
 
 def test_on_a_terminal(upflow, named):
