@@ -75,7 +75,9 @@ class Direct final : public ConvMethod {
         layout_(layout),
         columns_(conv.output_channels() / conv.op.group),
         depth_(conv.taps() * conv.weight_dims[1]),
-        product_(toolbox, Product::VectorsFor(toolbox.target(), columns_), conv.fusion.activation) {}
+        product_(toolbox, Product::VectorsFor(toolbox.target(), columns_), conv.fusion.activation) {
+    if (conv.op.window.kernel.size() == 1) product_.ShortenPasses();
+  }
 
   int64_t PackedFloats(size_t /*stage*/) const override {
     return conv_.op.group * product_.PackedFloats(depth_, columns_);

@@ -42,7 +42,9 @@ struct Transposed final : public ConvMethod {
         depth(conv.input_channels() / conv.op.group),
         columns(conv.weight_dims[1]),
         phases(PhasesOf(conv.op.window)),
-        product(toolbox, Product::VectorsFor(toolbox.target(), columns), conv.fusion.activation) {}
+        product(toolbox, Product::VectorsFor(toolbox.target(), columns), conv.fusion.activation) {
+    if (conv.op.window.kernel.size() == 1) product.ShortenPasses();
+  }
 
   int64_t WeightsAt(int64_t group, const Phase& phase) const {
     return product.PackedFloats((group * conv.taps() + phase.taps_before) * depth, columns);

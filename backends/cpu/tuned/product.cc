@@ -7,6 +7,7 @@ namespace {
 
 // Longer sums are made in several passes, so that two panels of B and a block of A fit in L2 together.
 constexpr int64_t kLongestPass = 768;
+constexpr int64_t kShortPass = 96;
 // Cores seldom run at one speed, and all wait for the last task, so tasks are short.
 constexpr int64_t kTasksPerThread = 16;
 constexpr double kLeastTaskWork = 250e3;  // Multiply-adds.
@@ -76,12 +77,15 @@ Product::Product(Toolbox& toolbox, int vectors, Activation activation, Rows rows
     : width_(vectors * toolbox.target().float_lanes()),
       tile_rows_(TileRows(toolbox.target(), vectors)),
       element_size_(SizeOf(b)),
-      rows_(rows) {
+      rows_(rows),
+      longest_pass_(kLongestPass) {
   if (rows != Rows::kMany) single_row_ = toolbox.Code(MatrixRowCode{vectors, activation, b});
   if (rows == Rows::kOne) return;
   partial_sums_ = toolbox.Code(MatrixCode{vectors, Activation::kClamp, b});
   final_sums_ = activation == Activation::kClamp ? partial_sums_ : toolbox.Code(MatrixCode{vectors, activation, b});
 }
+
+void Product::ShortenPasses() { longest_pass_ = kShortPass; }
 
 void Product::Pack(const UnpackedMatrix& b, float* packed) const {
   if (element_size_ == sizeof(float)) return PackPanels(b, width_, packed);
@@ -105,13 +109,13 @@ void Product::Run(const MatrixArguments& whole, Interval rows, Interval columns)
   pass.prefetch_step = PiecesOf(width_ * element_size_, tiles);
   const float* panels = pass.b;
   const float* following_panel = panels + PackedFloats(total_depth, columns.size());
-  if (total_depth <= kLongestPass) {
+  if (total_depth <= longest_pass_) {
     pass.after_last_panel = following_panel;
     return final_sums_(&pass, rows.begin, rows.end);
   }
 
-  const int64_t depth_per_pass = EvenPiece(whole.depth, kLongestPass);
-  const int64_t taps_per_pass = EvenPiece(whole.taps, std::max<int64_t>(kLongestPass / whole.depth, 1));
+  const int64_t depth_per_pass = EvenPiece(whole.depth, longest_pass_);
+  const int64_t taps_per_pass = EvenPiece(whole.taps, std::max<int64_t>(longest_pass_ / whole.depth, 1));
   for (int64_t done = 0; done < total_depth;) {
     const int64_t tap = done / whole.depth;
     const int64_t k = done % whole.depth;
@@ -165,7 +169,7 @@ Tiling Product::Tile(const kit::Host& host, int64_t batch, int64_t rows, int64_t
     tiling.column_parts = std::min(PiecesOf(panels, kRowStreams), wanted);
     return tiling;
   }
-  const int64_t pass_depth = std::clamp<int64_t>(EvenPiece(depth, kLongestPass), 1, kLongestPass);
+  const int64_t pass_depth = std::clamp<int64_t>(EvenPiece(depth, longest_pass_), 1, longest_pass_);
   const int64_t fewest_row_parts = PiecesOf(rows * pass_depth, kCachedFloats);
   if (!tiling.threads_own_rows) {
     tiling.column_parts = std::min(panels, wanted);

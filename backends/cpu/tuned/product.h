@@ -67,6 +67,10 @@ class Product {
   // A product that may have one row must have one tap.
   Product(Toolbox& toolbox, int vectors, Activation activation, Rows rows = Rows::kMany, Scalar b = Scalar::kF32);
 
+  // Rounding errors grow with the root of a pass's length. Speech models amplify them a hundredfold, so convolutions
+  // along one axis give up a little speed for shorter passes.
+  void ShortenPasses();
+
   int64_t width() const { return width_; }
   int64_t tile_rows() const { return tile_rows_; }
   int64_t element_size() const { return element_size_; }
@@ -100,6 +104,7 @@ class Product {
   int64_t tile_rows_;
   int64_t element_size_;  // Of B.
   Rows rows_;
+  int64_t longest_pass_;
   EntryPoint partial_sums_ = nullptr;
   EntryPoint final_sums_ = nullptr;  // With the activation.
   EntryPoint single_row_ = nullptr;
