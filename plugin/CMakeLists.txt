@@ -1,6 +1,6 @@
 add_library(upflow SHARED
-  api/dlpack.cc api/eager.cc api/errors.cc api/handles.cc api/model.cc api/reports.cc api/run.cc api/runtime.cc
-  api/tensor.cc api/value_file.cc)
+  api/custom_op.cc api/dlpack.cc api/eager.cc api/errors.cc api/handles.cc api/model.cc api/ports.cc api/reports.cc
+  api/run.cc api/runtime.cc api/tensor.cc api/value_file.cc)
 add_library(upflow::upflow ALIAS upflow)
 upflow_own_code(upflow)
 upflow_export_only(upflow "uf_*")

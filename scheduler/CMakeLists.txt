@@ -3,7 +3,7 @@ upflow_library(upflow_scheduler
           build/kernel.cc build/parallel_build.cc
           cache/disk_cache.cc cache/file_digest.cc cache/plan_cache.cc cache/plan_snapshot.cc
           cache/saved_plan.cc cache/whole_file.cc
-          device/backend_error.cc device/backend_library.cc device/device.cc device/encoded_graph.cc
+          device/backend_error.cc device/backend_library.cc device/custom_op.cc device/device.cc device/encoded_graph.cc
           eager/op.cc
           host/exit_guard.cc host/fork_guard.cc host/log.cc host/stop_token.cc host/threads.cc
           memory/allocator.cc memory/buffer.cc memory/host_memory.cc memory/sequence.cc memory/strings.cc
@@ -15,7 +15,8 @@ upflow_library(upflow_scheduler
           run/arena_bounds.cc run/arena_lease.cc run/arena_plan.cc run/execution.cc run/execution_pool.cc
           run/flow_graph.cc run/frame.cc run/input_check.cc run/launch.cc run/pipeline.cc run/program.cc run/record.cc
           run/record_cache.cc run/replay.cc run/routing.cc run/run_options.cc run/stages.cc run/substitute.cc
-          structural/containers.cc structural/control_flow.cc structural/pieces.cc structural/structural_op.cc
+          structural/containers.cc structural/control_flow.cc structural/host_op.cc structural/pieces.cc
+          structural/structural_op.cc
   PUBLIC upflow_backend_header upflow_graph upflow_ops upflow_loader
   PRIVATE upflow_passes TBB::tbb spdlog::spdlog Threads::Threads ${CMAKE_DL_LIBS})
 

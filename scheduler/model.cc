@@ -40,11 +40,12 @@ Result<ModelFiles> OpenFiles(const ModelSource& source) {
   return ModelFiles::Open(source.path, source.external_data_dir);
 }
 
-Result<Graph> ReadGraph(ModelFiles& files, const std::optional<PrecompiledModel>& precompiled) {
-  if (!precompiled) return LoadOnnx(files);
+Result<Graph> ReadGraph(ModelFiles& files, const std::optional<PrecompiledModel>& precompiled,
+                        const ImportOptions& options) {
+  if (!precompiled) return LoadOnnx(files, options);
   UF_ASSIGN_OR_RETURN(const OnnxFiles stored, precompiled->ReadFiles());
   ModelFiles in_memory(stored.model, stored.external);
-  return LoadOnnx(in_memory);
+  return LoadOnnx(in_memory, options);
 }
 
 Result<std::unique_ptr<const Plan>> SimplifyAndCompile(Graph graph, const CompileOptions& options,
@@ -86,7 +87,7 @@ struct Compiled {
 Result<Compiled> Compile(const ModelSource& source, ModelFiles& files,
                          const std::optional<PrecompiledModel>& precompiled, const CompileOptions& options) {
   Compiled compiled;
-  UF_ASSIGN_OR_RETURN(Graph graph, ReadGraph(files, precompiled));
+  UF_ASSIGN_OR_RETURN(Graph graph, ReadGraph(files, precompiled, source.import));
   UF_RETURN_IF_ERROR(AddOutputs(graph, source.extra_outputs));
   if (source.all_outputs) AddAllResultsAsOutputs(graph);
   if (IsWorthKeeping(graph)) compiled.kept = graph;

@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "graph/onnx/import_options.h"
+
 namespace upflow {
 
 // Where a model comes from, and which of its values are wanted besides its outputs.
@@ -15,6 +17,7 @@ struct ModelSource {
   bool may_be_precompiled = false;
   std::vector<std::string> extra_outputs;
   bool all_outputs = false;
+  ImportOptions import;
 };
 
 }  // namespace upflow

@@ -1,5 +1,7 @@
 """Small models for the tests of the Python package, as bytes."""
 
+import json
+
 import onnx.parser
 
 
@@ -33,3 +35,12 @@ COUNT = model(
     }"""
 )
 FOREVER = {"count": 2**62, "x": 0.0}
+
+
+def zip_map(labels: list[int] | list[str], inputs: str = "(float[] x)", scoring: str = "s = Abs(x)") -> bytes:
+    """A classifier's end: `scoring` computes the scores `s`, and `y` has a map for each of their rows."""
+    key, attribute = ("string", "strings") if isinstance(labels[0], str) else ("int64", "int64s")
+    zipping = f"y = ai.onnx.ml.ZipMap<classlabels_{attribute} = {json.dumps(labels, ensure_ascii=False)}>(s)"
+    header = '<ir_version: 10, opset_import: ["" : 21, "ai.onnx.ml" : 1]>'
+    text = f"{header} g {inputs} => (seq(map({key}, float)) y) {{ {scoring}  {zipping} }}"
+    return onnx.parser.parse_model(text).SerializeToString()

@@ -14,10 +14,10 @@ LAYERS = [
     (r"backends/(\w+)/", r"upflow/backend\.h|backends/(kit|\1)/(?!emulator/).*|graph/(?!onnx/|passes/).*"),
 ]
 
-# Dependencies that only one folder sees.
+# Dependencies that only some folders see.
 CONFINED = [
-    (r"(onnx|google/protobuf)/", "graph/onnx/"),
-    (r"llvm/", "backends/cpu/compiler/"),
+    (r"(onnx|google/protobuf)/", ("graph/onnx/", "plugin/onnxruntime/")),
+    (r"llvm/", ("backends/cpu/compiler/",)),
 ]
 
 PROJECT_HEADER = re.compile(r"(upflow|plugin|scheduler|graph|backends|tests)/|\.\./")
@@ -28,9 +28,9 @@ def objection(path: str, header: str) -> str | None:
     """Say why the file at `path` may not include `header`."""
     if path.startswith("tests/"):
         return None
-    for pattern, folder in CONFINED:
-        if re.match(pattern, header) and not path.startswith(folder):
-            return f"only {folder} may include {header}"
+    for pattern, folders in CONFINED:
+        if re.match(pattern, header) and not path.startswith(folders):
+            return f"only {' and '.join(folders)} may include {header}"
     if PROJECT_HEADER.match(header):
         for pattern, allowed in LAYERS:
             if layer := re.match(pattern, path):

@@ -1,5 +1,5 @@
-/* A whole backend in C99: float32 Add, Mul and Relu, in host memory. Other nodes of a model fall back to `cpu`.
- * docs/writing-a-backend.md walks through it.
+/* A whole backend in C99: float32 Add, Mul, Relu and one operator of its own, in host memory. Other nodes of a model
+ * fall back to `cpu`. docs/writing-a-backend.md walks through it.
  *
  *   cc -std=c99 -shared -fPIC -I backends/include backends/example/example.c -o libupflow_backend_example.so */
 
@@ -12,6 +12,7 @@
 enum { kElementsPerTask = 16384 };
 
 typedef struct Operator {
+  const char* domain;
   const char* name;
   float (*apply)(float a, float b);
 } Operator;
@@ -19,8 +20,10 @@ typedef struct Operator {
 static float Add(float a, float b) { return a + b; }
 static float Mul(float a, float b) { return a * b; }
 static float Relu(float a, float b) { return a < 0 ? 0 : b; } /* A unary operator gets its input twice. */
+static float Gap(float a, float b) { return a < b ? b - a : a - b; }
 
-static const Operator kOperators[] = {{"Add", Add}, {"Mul", Mul}, {"Relu", Relu}};
+static const Operator kOperators[] = {
+    {"", "Add", Add}, {"", "Mul", Mul}, {"", "Relu", Relu}, {"org.example", "Gap", Gap}};
 
 struct ufb_device {
   const ufb_host* host;
@@ -67,13 +70,36 @@ static const ufb_device_info* DescribeDevice(ufb_device* device) {
 
 static void CloseDevice(ufb_device* device) { free(device); }
 
+/* ---- An operator that the runtime lacks ---- */
+
+/* Kernels trust the rule, so it refuses all that they cannot take. A negative extent or rank is not known yet. */
+static ufb_error* InferGap(const ufb_host* host, const ufb_node* node, const ufb_type* inputs, ufb_type* outputs) {
+  int fits = node->input_count == 2 && node->output_count == 1 && node->attribute_count == 0 &&
+             inputs[0].dtype == UFB_FLOAT32 && inputs[1].dtype == UFB_FLOAT32;
+  if (fits && inputs[0].rank >= 0 && inputs[1].rank >= 0) {
+    fits = inputs[0].rank == inputs[1].rank;
+    for (int32_t axis = 0; fits && axis < inputs[0].rank; ++axis) {
+      const int64_t a = inputs[0].dims[axis], b = inputs[1].dims[axis];
+      fits = a == b || a < 0 || b < 0;
+    }
+  }
+  if (!fits) return host->make_error(UFB_INVALID_MODEL, "it takes two float32 tensors of one shape, and no attribute");
+  outputs[0] = inputs[0];
+  return NULL;
+}
+
+static const ufb_operator kGap = {
+    .struct_size = sizeof(ufb_operator), .domain = "org.example", .name = "Gap", .infer = InferGap};
+static const ufb_operator* const kOwnOperators[] = {&kGap};
+
 /* ---- From nodes to kernels ---- */
 
 static const Operator* FindOperator(const ufb_node* node) {
   /* Before opset 7, attributes controlled broadcasting. */
-  if (node->domain[0] != '\0' || node->attribute_count > 0) return NULL;
+  if (node->attribute_count > 0) return NULL;
   for (size_t i = 0; i < sizeof kOperators / sizeof kOperators[0]; ++i) {
-    if (strcmp(node->op, kOperators[i].name) == 0) return &kOperators[i];
+    if (strcmp(node->domain, kOperators[i].domain) == 0 && strcmp(node->op, kOperators[i].name) == 0)
+      return &kOperators[i];
   }
   return NULL;
 }
@@ -184,7 +210,9 @@ static const ufb_backend kBackend = {.struct_size = sizeof(ufb_backend),
                                      .release_kernel = ReleaseKernel,
                                      .resize = Resize,
                                      .launch = Launch,
-                                     .release_instance = ReleaseInstance};
+                                     .release_instance = ReleaseInstance,
+                                     .operators = kOwnOperators,
+                                     .operator_count = 1};
 
 const ufb_backend* uf_backend_query(uint32_t runtime_abi_major) {
   return runtime_abi_major == UFB_ABI_MAJOR ? &kBackend : NULL;

@@ -5,6 +5,7 @@ upflow_library(upflow_loader
     body_writer.cc
     functions.cc
     importer.cc
+    interface.cc
     loader.cc
     microsoft.cc
     microsoft_attention.cc
@@ -19,6 +20,7 @@ upflow_library(upflow_loader
     node_order.cc
     old_opsets.cc
     operator_check.cc
+    overrides.cc
     raw_data.cc
     schemas.cc
     standard_attention.cc

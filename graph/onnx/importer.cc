@@ -9,10 +9,12 @@
 #include "graph/onnx/body_types.h"
 #include "graph/onnx/body_writer.h"
 #include "graph/onnx/functions.h"
+#include "graph/onnx/interface.h"
 #include "graph/onnx/microsoft.h"
 #include "graph/onnx/node_order.h"
 #include "graph/onnx/old_opsets.h"
 #include "graph/onnx/operator_check.h"
+#include "graph/onnx/overrides.h"
 #include "graph/onnx/schemas.h"
 #include "graph/onnx/tensor_proto.h"
 #include "graph/ops/control_flow.h"
@@ -32,6 +34,7 @@ struct Model {
   const FunctionLibrary& functions;
   // Before IR version 4 every initializer had to be listed as an input, so the listing did not mean "overridable".
   bool inputs_list_constants = false;
+  ImportOptions options;
 };
 
 // The names of one graph, body or function call. The keys point into messages that outlive it.
@@ -242,7 +245,9 @@ class Importer {
   Status AddInitializers(const proto::GraphProto& message, Scope& scope) {
     for (const proto::TensorProto& dense : message.initializer()) {
       const std::string& name = dense.name();
-      Result<Tensor> tensor = ReadTensor(dense, model_.source);
+      const auto given = model_.options.initializers.find(name);
+      Result<Tensor> tensor =
+          given != model_.options.initializers.end() ? given->second.Clone() : ReadTensor(dense, model_.source);
       // Tools that merge models repeat shared weights.
       const auto earlier = scope.names.find(name);
       if (tensor.ok() && earlier != scope.names.end() && Identical(*tensor, *graph_.constant(earlier->second)))
@@ -278,8 +283,9 @@ class Importer {
     const auto import = scope.opsets.find(node.domain);
     const int model_opset = import != scope.opsets.end() ? import->second : 0;
     node.opset = WorkingOpset(node.domain, model_opset);
-    const bool is_call =
-        model_.functions.FindLocal(message) != nullptr || FindTranslation(message, node.opset) != nullptr;
+    node.custom_op = FindCustomOp(model_.options.operators, message);
+    const bool is_call = node.custom_op == nullptr && (model_.functions.FindLocal(message) != nullptr ||
+                                                       FindTranslation(message, node.opset) != nullptr);
     const OpDef* op = is_call ? nullptr : FindOp(node);
 
     if (node.Is("Constant")) {
@@ -298,7 +304,8 @@ class Importer {
     }
     const bool has_bodies = node.Is("If") || node.Is("Loop") || node.Is("Scan");
     UF_ASSIGN_OR_RETURN(node.attributes, ReadAttributes(message, /*skip_graphs=*/has_bodies, model_.source));
-    if (node.opset != model_opset) UF_RETURN_IF_ERROR(UpgradeOldNode(graph_, node, model_opset));
+    if (node.opset != model_opset && node.custom_op == nullptr)
+      UF_RETURN_IF_ERROR(UpgradeOldNode(graph_, node, model_opset));
     if (has_bodies) UF_RETURN_IF_ERROR(AddBodies(message, node, scope));
     UF_RETURN_IF_ERROR(AddResults(message, *op, node, scope));
     graph_.nodes.push_back(std::move(node));
@@ -436,7 +443,8 @@ class Importer {
 
 }  // namespace
 
-Result<Graph> ImportModel(const proto::ModelProto& message, RawDataSource& source) {
+Result<Graph> ImportModel(proto::ModelProto& message, RawDataSource& source, const ImportOptions& options) {
+  UF_RETURN_IF_ERROR(ApplyOverrides(options, message));
   Opsets opsets = ReadOpsets(message.opset_import());
   // Imports came with IR version 3. They follow the graph in a file.
   if (opsets.empty() && message.ir_version() < 3) opsets[""] = 1;
@@ -446,11 +454,13 @@ Result<Graph> ImportModel(const proto::ModelProto& message, RawDataSource& sourc
   const std::string ml_domain(ops::kMlDomain);
   opsets.try_emplace(ml_domain, NewestOpset(ml_domain.c_str()));
   const FunctionLibrary functions(message.functions());
-  UF_RETURN_IF_ERROR(CheckOperators(message.graph(), opsets, functions));
-  Model model{source, functions, /*inputs_list_constants=*/message.ir_version() < 4};
+  UF_RETURN_IF_ERROR(CheckOperators(message.graph(), opsets, functions, options.operators));
+  Model model{source, functions, /*inputs_list_constants=*/message.ir_version() < 4, options};
   Graph graph;
   Scope scope{opsets};
   UF_RETURN_IF_ERROR(Importer(model, graph).ImportMain(message.graph(), scope));
+  UF_ASSIGN_OR_RETURN(ModelInterface interface, ReadInterface(message, graph));
+  graph.interface = std::make_shared<const ModelInterface>(std::move(interface));
   return graph;
 }
 

@@ -18,11 +18,11 @@ struct ParsedModel {
 
 }  // namespace
 
-Result<Graph> LoadOnnx(ModelFiles& files) {
+Result<Graph> LoadOnnx(ModelFiles& files, const ImportOptions& options) {
   const ParsedModel model;
   UF_RETURN_IF_ERROR(onnx::ParseModel(files.model(), model.message));
   onnx::RawDataSource source(files);
-  Result<Graph> graph = onnx::ImportModel(model.message, source);
+  Result<Graph> graph = onnx::ImportModel(model.message, source, options);
   UF_RETURN_IF_ERROR(files.CheckUnchanged());  // Which would also explain any other error.
   return graph;
 }

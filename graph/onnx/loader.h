@@ -6,6 +6,7 @@
 
 #include "graph/base/status.h"
 #include "graph/ir/graph.h"
+#include "graph/onnx/import_options.h"
 
 namespace upflow {
 
@@ -13,7 +14,7 @@ class ModelFiles;
 
 // These give a sorted graph of known operators with every type inferred, which does not refer to the model's bytes. If
 // operators are unknown, the error lists all. Errors do not name the model; the caller does.
-Result<Graph> LoadOnnx(ModelFiles& files);
+Result<Graph> LoadOnnx(ModelFiles& files, const ImportOptions& options = {});
 // An empty `external_data_dir` means the model's folder.
 Result<Graph> LoadOnnxFile(const std::string& path, const std::string& external_data_dir = "");
 // An empty `external_data_dir` refuses external data.

@@ -20,7 +20,8 @@ Status CheckLossReduction(const std::string& word) {
 
 class OperatorCheck {
  public:
-  OperatorCheck(const Opsets& opsets, const FunctionLibrary& functions) : opsets_(opsets), functions_(functions) {}
+  OperatorCheck(const Opsets& opsets, const FunctionLibrary& functions, const CustomOps& custom)
+      : opsets_(opsets), functions_(functions), custom_(custom) {}
 
   Status Run(const proto::GraphProto& graph) {
     Visit(graph.node(), opsets_);
@@ -35,8 +36,10 @@ class OperatorCheck {
       list += fmt::format("\n  {}: node \"{}\"", name, uses.first_node);
       if (uses.count > 1) list += fmt::format(" and {} more", uses.count - 1);
     }
-    return Unsupported("the model needs {} unsupported operator{} (docs/operators.md lists the supported ones):{}",
-                       missing_.size(), missing_.size() == 1 ? "" : "s", list);
+    return Unsupported(
+        "the model needs {} unsupported operator{} (docs/operators.md lists the supported ones, and "
+        "docs/custom-operators.md says how to bring your own):{}",
+        missing_.size(), missing_.size() == 1 ? "" : "s", list);
   }
 
  private:
@@ -50,6 +53,7 @@ class OperatorCheck {
       for (const proto::AttributeProto& attribute : node.attribute()) {
         if (attribute.has_g()) Visit(attribute.g().node(), opsets);
       }
+      if (FindCustomOp(custom_, node) != nullptr) continue;
       if (const proto::FunctionProto* function = functions_.FindLocal(node)) {
         if (seen_.insert(function).second) pending_.push_back(function);
       } else if (const std::optional<std::string> lack = Lack(node, opsets)) {
@@ -94,6 +98,7 @@ class OperatorCheck {
 
   const Opsets& opsets_;
   const FunctionLibrary& functions_;
+  const CustomOps& custom_;
   std::set<const proto::FunctionProto*> seen_;
   std::vector<const proto::FunctionProto*> pending_;
   std::map<std::string, Uses> missing_;
@@ -102,8 +107,15 @@ class OperatorCheck {
 
 }  // namespace
 
-Status CheckOperators(const proto::GraphProto& graph, const Opsets& opsets, const FunctionLibrary& functions) {
-  return OperatorCheck(opsets, functions).Run(graph);
+Status CheckOperators(const proto::GraphProto& graph, const Opsets& opsets, const FunctionLibrary& functions,
+                      const CustomOps& custom) {
+  return OperatorCheck(opsets, functions, custom).Run(graph);
+}
+
+std::shared_ptr<const OpDef> FindCustomOp(const CustomOps& custom, const proto::NodeProto& node) {
+  if (custom.empty()) return nullptr;
+  const auto found = custom.find({DomainName(node.domain()), node.op_type()});
+  return found != custom.end() ? found->second : nullptr;
 }
 
 }  // namespace upflow::onnx

@@ -109,9 +109,18 @@ Result<Types> InferFeatureVectorizer(const InferContext& context) {
   return Single(DType::kFloat32, Shape{rows, columns});
 }
 
-// There are no map values here. The scores pass through, with one column for each label, in the labels' order.
+// The scores pass through, with one column for each label. A host makes the maps, from the keys in ModelInterface.
 Result<Types> InferZipMap(const InferContext& context) {
   UF_RETURN_IF_ERROR(RequireDType(context, 0, DTypes(DType::kFloat32)));
+  const int64_t strings = AttributeTensor(context.attributes(), {"classlabels_strings"}).count();
+  const int64_t integers = AttributeTensor(context.attributes(), {"classlabels_int64s"}).count();
+  if ((strings == 0) == (integers == 0)) return InvalidModel("it needs classlabels_strings or classlabels_int64s");
+  const Type& scores = context.input(0);
+  if (scores.shape) {
+    if (scores.rank() != 1 && scores.rank() != 2)
+      return InvalidModel("its input is {}, but must have rank 1 or 2", scores);
+    UF_RETURN_IF_ERROR(context.Unify(scores.shape->back(), strings + integers, "its scores and labels").status());
+  }
   return LikeInput(context);
 }
 

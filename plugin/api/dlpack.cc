@@ -1,6 +1,7 @@
 #include <dlpack/dlpack.h>
 
 #include <algorithm>
+#include <charconv>
 
 #include "plugin/api/handles.h"
 
@@ -61,6 +62,39 @@ struct Exported {
   std::shared_ptr<Runtime> runtime;  // May be null.
 };
 
+void DeleteExported(DLManagedTensorVersioned* managed) {
+  auto* exported = static_cast<Exported*>(managed->manager_ctx);
+  Release(exported, exported->runtime.get());
+}
+
+// The number in a name such as "ascend:1". A device without one is the first of its kind.
+int32_t IndexOf(const Device& device) {
+  const std::string_view selector = std::string_view(device.name()).substr(device.name().find(':') + 1);
+  int32_t index = 0;
+  return std::from_chars(selector.begin(), selector.end(), index).ptr == selector.end() ? index : 0;
+}
+
+Status CheckLiesOn(const DLManagedTensorVersioned& managed, const uf_device* claimed) {
+  const auto [type, index] = managed.dl_tensor.device;
+  if (type != kDLExtDev) {
+    return Unsupported("the tensor lies on DLPack's device type {}, which Upflow cannot read; move it to the CPU",
+                       static_cast<int>(type));
+  }
+  if (claimed == nullptr || claimed->device->is_host()) {
+    return InvalidArgument("the tensor is not in host memory; pass the device that it lies on");
+  }
+  const Device& device = *claimed->device;
+  // DLPack does not tell one kind of card from another, but our own exports do. One card may go by several names.
+  if (managed.deleter == DeleteExported) {
+    const Device* owner = static_cast<const Exported*>(managed.manager_ctx)->buffer.device();
+    if (owner != nullptr && TextOf(owner->info().description) != TextOf(device.info().description)) {
+      return InvalidArgument("the tensor lies on {}, not on {}; copy it there", owner->name(), device.name());
+    }
+  }
+  if (index == IndexOf(device)) return Ok();
+  return InvalidArgument("the tensor lies on card {}, not on {}; copy it there", index, device.name());
+}
+
 Result<Buffer> Wrap(const DLTensor& tensor, Memory memory, std::shared_ptr<const void> owner) {
   UF_ASSIGN_OR_RETURN(const DType dtype, Decode(tensor.dtype));
   if (tensor.ndim < 0) return InvalidArgument("the rank is {}", tensor.ndim);
@@ -94,9 +128,7 @@ uf_error* uf_tensor_from_dlpack(uf_device* device, DLManagedTensorVersioned* man
                          DLPACK_MAJOR_VERSION);
     }
     const bool is_on_host = managed->dl_tensor.device.device_type == kDLCPU;
-    if (!is_on_host && (device == nullptr || device->device->is_host())) {
-      return InvalidArgument("the tensor is not in host memory; pass the device that it lies on");
-    }
+    if (!is_on_host) UF_RETURN_IF_ERROR(CheckLiesOn(*managed, device));
     const auto imported = std::make_shared<Imported>();
     UF_ASSIGN_OR_RETURN(Buffer buffer,
                         Wrap(managed->dl_tensor, is_on_host ? Memory() : device->device->memory(), imported));
@@ -117,15 +149,13 @@ uf_error* uf_tensor_to_dlpack(uf_tensor* tensor, DLManagedTensorVersioned** out_
     exported->runtime = tensor->runtime;
     Buffer& buffer = exported->buffer = *source;
     if (!buffer.strides) buffer.strides = RowMajorStrides(buffer.dims);
+    const DLDevice place =
+        buffer.device() != nullptr ? DLDevice{kDLExtDev, IndexOf(*buffer.device())} : DLDevice{kDLCPU, 0};
     exported->managed = {.version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION},
                          .manager_ctx = exported.get(),
-                         .deleter =
-                             [](DLManagedTensorVersioned* self) {
-                               auto* doomed = static_cast<Exported*>(self->manager_ctx);
-                               Release(doomed, doomed->runtime.get());
-                             },
+                         .deleter = DeleteExported,
                          .dl_tensor = {.data = buffer.data(),
-                                       .device = {buffer.device() != nullptr ? kDLExtDev : kDLCPU, 0},
+                                       .device = place,
                                        .ndim = static_cast<int32_t>(buffer.dims.size()),
                                        .dtype = type,
                                        .shape = buffer.dims.data(),

@@ -1,6 +1,8 @@
 #include "plugin/api/model.h"
 
+#include "plugin/api/custom_op.h"
 #include "plugin/api/reports.h"
+#include "scheduler/memory/transfer.h"
 #include "scheduler/model.h"
 
 using namespace upflow;
@@ -36,15 +38,26 @@ Result<CompileOptions> Decode(const uf_device& device, const uf_model_options& g
   return options;
 }
 
-std::vector<uf_model::Port> PortsOf(const Graph& graph, const std::vector<Port>& ports) {
-  std::vector<uf_model::Port> described(ports.size());
-  for (size_t index = 0; index < ports.size(); ++index) {
-    for (const Dim& dim : graph.type(ports[index].value).shape.value_or(Shape())) {
-      described[index].dims.push_back(dim.is_static() ? dim.value() : -1);
-      described[index].dim_names.push_back(dim.AsSymbol() ? graph.symbol_names[*dim.AsSymbol()].c_str() : "");
+Result<ImportOptions> DecodeOverrides(const uf_model_options& given) {
+  ImportOptions options;
+  UF_ASSIGN_OR_RETURN(const auto initializers, ArrayOf("initializers", given.initializers, given.initializer_count));
+  for (const uf_initializer& initializer : initializers) {
+    UF_REQUIRE(initializer.name);
+    UF_ASSIGN_OR_RETURN(const Buffer* value, Await(initializer.value).In("initializer \"{}\"", initializer.name));
+    if (value->is_sequence()) return InvalidArgument("initializer \"{}\" must be a tensor", initializer.name);
+    UF_ASSIGN_OR_RETURN(Tensor tensor, OnHost(*value));
+    if (!options.initializers.emplace(initializer.name, std::move(tensor)).second) {
+      return InvalidArgument("initializer \"{}\" is given twice", initializer.name);
     }
   }
-  return described;
+  UF_ASSIGN_OR_RETURN(const auto extents, ArrayOf("fixed_extents", given.fixed_extents, given.fixed_extent_count));
+  for (const uf_fixed_extent& fixed : extents) {
+    const std::string axis = TextOf(fixed.name != nullptr ? fixed.name : fixed.denotation);
+    if (axis.empty()) return InvalidArgument("a fixed extent needs a name or a denotation");
+    if (fixed.extent < 0) return InvalidArgument("\"{}\" cannot be fixed at {}, below 0", axis, fixed.extent);
+    (fixed.name != nullptr ? options.extents_by_name : options.extents_by_denotation)[axis] = fixed.extent;
+  }
+  return options;
 }
 
 // Completes `source` too.
@@ -59,6 +72,9 @@ Result<CompileOptions> Prepare(const uf_device* device, const uf_model_options& 
     UF_REQUIRE(extra_output);
     source.extra_outputs.emplace_back(extra_output);
   }
+  UF_ASSIGN_OR_RETURN(source.import, DecodeOverrides(given));
+  UF_ASSIGN_OR_RETURN(const auto custom_ops, ArrayOf("custom_ops", given.custom_ops, given.custom_op_count));
+  UF_RETURN_IF_ERROR(AddCustomOps(*device->device, custom_ops, source.import));
   return Decode(*device, given);
 }
 
@@ -68,23 +84,18 @@ Result<uf_model*> Load(const uf_device* device, ModelSource source, const uf_mod
   const std::string name = source.path.empty() ? "the model" : source.path;
   UF_ASSIGN_OR_RETURN(const std::shared_ptr<const Program> program, LoadModel(source, options).In("{}", name));
   const Graph& graph = program->plan().graph;
-  return new uf_model{runtime.shared_from_this(),   program, options.stats, name, PortsOf(graph, graph.inputs),
-                      PortsOf(graph, graph.outputs)};
+  return new uf_model{.runtime = runtime.shared_from_this(),
+                      .program = program,
+                      .stats = options.stats,
+                      .name = name,
+                      .inputs = DescribePorts(graph, graph.inputs, graph.interface->inputs),
+                      .outputs = DescribePorts(graph, graph.outputs, graph.interface->outputs)};
 }
 
-Status Describe(const Graph& graph, const std::vector<Port>& ports, const std::vector<uf_model::Port>& arrays,
-                size_t index, uf_port_info* info) {
+Status Describe(const std::vector<PortInfo>& ports, size_t index, uf_port_info* info) {
   UF_REQUIRE(info);
   if (index >= ports.size()) return OutOfRange("the index is {}, but there are {}", index, ports.size());
-  const Type& type = graph.type(ports[index].value);
-  return Narrow<uf_port_info>({.name = ports[index].name.c_str(),
-                               .kind = static_cast<int32_t>(type.kind),
-                               .dtype = static_cast<int32_t>(type.dtype),
-                               .rank = type.shape ? std::ssize(*type.shape) : -1,
-                               .dims = arrays[index].dims.data(),
-                               .dim_names = arrays[index].dim_names.data(),
-                               .has_default = ports[index].default_value ? 1 : 0},
-                              info);
+  return Narrow(ports[index].View(), info);
 }
 
 }  // namespace
@@ -110,6 +121,9 @@ uf_error* uf_model_compile(uf_device* device, const char* path, const uf_model_o
     if (source.path.empty()) return InvalidArgument("the model's path is empty");
     UF_REQUIRE(out_path);
     UF_ASSIGN_OR_RETURN(const CompileOptions decoded, Prepare(device, Widened(options), source));
+    if (!source.import.initializers.empty()) {
+      return InvalidArgument("a precompiled file holds the model's own initializers; replace them when you load it");
+    }
     return PrecompileModel(source, decoded, out_path).In("{}", source.path);
   });
 }
@@ -124,16 +138,21 @@ size_t uf_model_output_count(const uf_model* model) { return model != nullptr ? 
 uf_error* uf_model_input(const uf_model* model, size_t index, uf_port_info* info) {
   return Call([&]() -> Status {
     UF_REQUIRE(model);
-    const Graph& graph = model->program->plan().graph;
-    return Describe(graph, graph.inputs, model->inputs, index, info);
+    return Describe(model->inputs, index, info);
   });
 }
 
 uf_error* uf_model_output(const uf_model* model, size_t index, uf_port_info* info) {
   return Call([&]() -> Status {
     UF_REQUIRE(model);
-    const Graph& graph = model->program->plan().graph;
-    return Describe(graph, graph.outputs, model->outputs, index, info);
+    return Describe(model->outputs, index, info);
+  });
+}
+
+uf_error* uf_model_metadata(const uf_model* model, uf_bytes** out_json) {
+  return Create(out_json, [&]() -> Result<uf_bytes*> {
+    UF_REQUIRE(model);
+    return new uf_bytes{MetadataReport(*model->program->plan().graph.interface)};
   });
 }
 

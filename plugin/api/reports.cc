@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "graph/ir/model_interface.h"
 #include "scheduler/runtime.h"
 
 namespace upflow::api {
@@ -69,6 +70,18 @@ std::string DevicesReport(Runtime& runtime) {
                       {"detail", device.ok() ? (*device)->info().description : device.status().message()}});
   }
   return Spell(report);
+}
+
+std::string MetadataReport(const ModelInterface& interface) {
+  Json properties = Json::object();
+  for (const auto& [key, value] : interface.properties) properties[key] = value;
+  return Spell({{"producer_name", interface.producer_name},
+                {"domain", interface.domain},
+                {"version", interface.version},
+                {"description", interface.description},
+                {"graph_name", interface.graph_name},
+                {"graph_description", interface.graph_description},
+                {"custom_metadata_map", std::move(properties)}});
 }
 
 std::string PlanReport(const Plan& plan) {

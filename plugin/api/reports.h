@@ -11,6 +11,7 @@ namespace upflow::api {
 
 std::string DevicesReport(Runtime& runtime);
 std::string CacheReport(const Runtime& runtime);
+std::string MetadataReport(const ModelInterface& interface);
 std::string PlanReport(const Plan& plan);
 std::string ProfileReport(const std::vector<ProfileEntry>& profile);
 

@@ -1,11 +1,14 @@
 #include "plugin/cli/inputs.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cstdio>
+#include <functional>
+#include <set>
 
 #include "plugin/cli/files.h"
 #include "plugin/cli/npy.h"
-#include "plugin/cli/npz.h"
 #include "plugin/cli/refuse.h"
 #include "plugin/cli/text.h"
 
@@ -22,19 +25,14 @@ NamedValue ParsePb(int32_t kind, std::string_view bytes) {
   return parsed;
 }
 
-std::vector<NamedValue> ArraysOf(const std::string& path) {
-  const std::string bytes = ReadFile(path);
-  return Within(path, [&] { return ParseNpz(bytes); });
+NpzArchive OpenArchive(const std::string& path) {
+  std::string bytes = ReadFile(path);
+  return Within(path, [&] { return NpzArchive(std::move(bytes)); });
 }
 
-NamedValue OneArrayOf(const std::string& path, std::string_view name) {
-  const std::vector<NamedValue> arrays = ArraysOf(path);
-  std::string names;
-  for (const NamedValue& array : arrays) {
-    if (array.name == name || arrays.size() == 1) return array;
-    names += fmt::format(" \"{}\"", array.name);
-  }
-  Refuse("{} has no array \"{}\", only:{}", path, name, names);
+uf::Tensor OneArrayOf(const std::string& path, std::string_view name) {
+  const NpzArchive archive = OpenArchive(path);
+  return Within(path, [&] { return archive.Read(archive.names().size() == 1 ? archive.names()[0] : name); });
 }
 
 // The port that the file's own name selects.
@@ -58,6 +56,31 @@ size_t PortByPosition(size_t number, size_t file_count, const Ports& ports) {
   order.insert(order.end(), skipped.begin(), skipped.end());
   if (number >= order.size()) Refuse("it names no input, and the model has only {}", ports.size());
   return order[number];
+}
+
+// Each input that is not given yet takes the array of its name, or else that of its position. Other arrays are left.
+void FillFromArchive(const NpzArchive& archive, const Ports& ports, uf::Tensors& inputs) {
+  std::set<std::string> unused(archive.names().begin(), archive.names().end());
+  const auto take = [&](const std::string& name, size_t port) {
+    unused.erase(name);
+    if (!inputs[port]) inputs[port] = archive.Read(name);
+  };
+  for (size_t i = 0; i < ports.size(); ++i) {
+    if (archive.Has(ports[i].name)) take(ports[i].name, i);
+  }
+  const auto is_missing = [&](const uf_port_info& port) { return IsRequired(port) && !inputs[&port - ports.data()]; };
+  if (unused.size() == archive.names().size() || std::ranges::any_of(ports, is_missing)) {
+    const auto positional = [](size_t number) { return fmt::format("arr_{}", number); };  // As numpy.savez names them.
+    size_t count = 0;
+    while (unused.contains(positional(count))) ++count;
+    for (size_t number = 0; number < count; ++number) {
+      take(positional(number), Within(positional(number), [&] { return PortByPosition(number, count, ports); }));
+    }
+  }
+  // One of them may be a misspelt input, whose default would then pass unnoticed.
+  if (!unused.empty() && std::ranges::any_of(inputs, std::logical_not())) {
+    Print(stderr, "upflow: note: these arrays name no input: \"{}\"\n", fmt::join(unused, "\" \""));
+  }
 }
 
 uf::Dims SmallestShape(const uf_port_info& port) {
@@ -85,7 +108,7 @@ uf::Tensor MakeUp(const uf_port_info& port, const uf::Dims& dims) {
 
 ValueFile::ValueFile(std::string path, std::string_view array_name) : path_(std::move(path)) {
   if (path_.ends_with(".npz")) {
-    as_tensor_ = OneArrayOf(path_, array_name);
+    as_tensor_ = NamedValue{.value = OneArrayOf(path_, array_name)};
     return;
   }
   const bool is_npy = path_.ends_with(".npy");
@@ -108,16 +131,9 @@ NamedValue ValueFile::Read(int32_t kind) const {
   return Within(path_, [&] { return ParsePb(kind, bytes); });
 }
 
-InputSet::InputSet(const std::string& source, const std::vector<Assignment>& named) {
+InputSet::InputSet(const std::string& source, const std::vector<Assignment>& named) : source_(source) {
   if (source.ends_with(".npz")) {
-    for (const NamedValue& array : ArraysOf(source)) {
-      // numpy.savez names positional arguments so.
-      if (array.name == fmt::format("arr_{}", numbered_.size())) {
-        numbered_.emplace_back(numbered_.size(), ValueFile(source, array));
-      } else {
-        named_.emplace_back(array.name, ValueFile(source, array));
-      }
-    }
+    archive_ = OpenArchive(source);
   } else if (!source.empty()) {
     for (const auto& [number, path] : ListNumbered(source, "input_", ".pb")) numbered_.emplace_back(number, path);
   }
@@ -139,6 +155,7 @@ uf::Tensors InputSet::Given(const Ports& ports) const {
   for (size_t i = 0; i < ports.size(); ++i) {
     if (files[i] != nullptr) inputs[i] = files[i]->Read(ports[i].kind).value;
   }
+  if (archive_) Within(source_, [&] { FillFromArchive(*archive_, ports, inputs); });
   return inputs;
 }
 

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "plugin/cli/commands.h"
+#include "plugin/cli/npz.h"
 #include "plugin/cli/values.h"
 #include "upflow/upflow.hpp"
 
@@ -16,8 +17,6 @@ class ValueFile {
  public:
   // Of a .npz file it takes the array of that name, or the only one.
   explicit ValueFile(std::string path, std::string_view array_name = "");
-  // An array that has been read from the .npz file at `path`.
-  ValueFile(std::string path, NamedValue array) : path_(std::move(path)), as_tensor_(std::move(array)) {}
   NamedValue Read(int32_t kind) const;
   const std::string& path() const { return path_; }
 
@@ -40,6 +39,8 @@ class InputSet {
  private:
   uf::Tensors Given(const Ports& ports) const;
 
+  std::string source_;
+  std::optional<NpzArchive> archive_;
   std::vector<std::pair<size_t, ValueFile>> numbered_;
   std::vector<std::pair<std::string, ValueFile>> named_;
 };

@@ -1,7 +1,9 @@
 #include "plugin/cli/npz.h"
 
+#include <fmt/format.h>
 #include <minizip/unzip.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <memory>
 
@@ -24,7 +26,9 @@ Archive OpenInMemory(std::string_view bytes) {
     const auto& memory = *static_cast<const std::string_view*>(view);
     return fmemopen(const_cast<char*>(memory.data()), memory.size(), "rb");
   };
-  return Archive(unzOpen2_64(&bytes, &access));
+  Archive archive(unzOpen2_64(&bytes, &access));
+  if (!archive) Refuse("the archive is cut short or damaged");
+  return archive;
 }
 
 void Check(int result) {
@@ -54,21 +58,27 @@ std::string ReadMember(const Archive& archive) {
 
 }  // namespace
 
-std::vector<NamedValue> ParseNpz(std::string_view file) {
-  if (!file.starts_with("PK")) Refuse("not a .npz file; write one with numpy.savez");
-  const Archive archive = OpenInMemory(file);
-  if (!archive) Refuse("the archive is cut short or damaged");
+NpzArchive::NpzArchive(std::string file) : file_(std::move(file)) {
+  if (!file_.starts_with("PK")) Refuse("not a .npz file; write one with numpy.savez");
+  const Archive archive = OpenInMemory(file_);
   unz_global_info64 facts{};
   Check(unzGetGlobalInfo64(archive.get(), &facts));
-  std::vector<NamedValue> arrays;
   for (uint64_t index = 0; index < facts.number_entry; ++index) {
     if (index > 0) Check(unzGoToNextFile(archive.get()));
-    std::string name = NameOfMember(archive);
-    uf::Tensor value = Within(name, [&] { return ParseNpy(ReadMember(archive)); });
+    std::string& name = names_.emplace_back(NameOfMember(archive));
     if (name.ends_with(".npy")) name.erase(name.rfind('.'));
-    arrays.push_back({std::move(name), std::move(value)});
   }
-  return arrays;
+}
+
+bool NpzArchive::Has(std::string_view name) const { return std::ranges::find(names_, name) != names_.end(); }
+
+uf::Tensor NpzArchive::Read(std::string_view name) const {
+  // Of a member that was appended again, the last counts.
+  const auto found = std::find(names_.rbegin(), names_.rend(), name);
+  if (found == names_.rend()) Refuse("it has no array \"{}\", only: \"{}\"", name, fmt::join(names_, "\" \""));
+  const Archive archive = OpenInMemory(file_);
+  for (auto earlier = found + 1; earlier != names_.rend(); ++earlier) Check(unzGoToNextFile(archive.get()));
+  return Within(name, [&] { return ParseNpy(ReadMember(archive)); });
 }
 
 }  // namespace upflow::cli

@@ -72,7 +72,11 @@ int Run(const Request& request) {
     for (size_t i = 0; i < ports.size(); ++i) {
       described.push_back({{"name", ports[i].name}, {"type", TypeText(outputs[i])}});
       if (summarize && request.json) described.back()["value"] = ElementsJson(outputs[i]);
-      if (summarize) summary += fmt::format("{}: {}\n", ports[i].name, Summary(outputs[i]));
+      const uf::Tensor keys = KeysOf(ports[i]);
+      if (keys) described.back()["keys"] = ElementsJson(keys).at("elements");
+      if (summarize) {
+        summary += fmt::format("{}: {}\n", ports[i].name, keys ? SummaryOfMaps(keys, outputs[i]) : Summary(outputs[i]));
+      }
       if (request.output_folders.empty()) continue;
       Stage(files, fmt::format("{}/output_{}.pb", request.output_folders[set], i), ports[i], outputs[i]);
     }

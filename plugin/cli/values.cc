@@ -85,6 +85,11 @@ size_t FindPort(const Ports& ports, std::string_view role, std::string_view name
          List(ports.size(), 32, [&](size_t i) { return fmt::format("\"{}\"", ports[i].name); }));
 }
 
+uf::Tensor KeysOf(const uf_port_info& port) {
+  if (port.map_keys != nullptr) uf_tensor_retain(port.map_keys);
+  return uf::Tensor(port.map_keys);
+}
+
 bool IsFloat(int32_t dtype) { return std::string_view(uf_dtype_name(dtype)).find("float") != std::string_view::npos; }
 
 bool IsSequence(const uf::Tensor& value) { return value.Describe().kind == UF_KIND_SEQUENCE; }
@@ -121,6 +126,9 @@ std::string ShapeText(const uf::Dims& dims) {
 }
 
 std::string TypeText(const uf_port_info& port) {
+  if (port.map_keys != nullptr) {
+    return fmt::format("sequence of maps from {} to float32", uf_dtype_name(KeysOf(port).Describe().dtype));
+  }
   constexpr const char* kKinds[] = {"", "sequence of ", "optional ", "optional sequence of "};
   std::string text = fmt::format("{}{}", kKinds[port.kind], uf_dtype_name(port.dtype));
   if (port.rank < 0) return text;
@@ -143,6 +151,23 @@ std::string Summary(const uf::Tensor& value) {
   const size_t length = value.dims()[0];
   for (size_t i = 0; i < std::min(length, kShownElements); ++i) {
     text += fmt::format("\n  item {}: {}", i, Summary(value.SequenceAt(i)));
+  }
+  return text;
+}
+
+std::string SummaryOfMaps(const uf::Tensor& keys, const uf::Tensor& rows) {
+  std::vector<std::string> labels;
+  if (keys.Describe().dtype == UF_STRING) {
+    for (const std::string& key : Strings(keys)) labels.push_back('"' + key + '"');
+  } else {
+    for (const int64_t key : keys.Download<int64_t>()) labels.push_back(std::to_string(key));
+  }
+  const std::vector<double> scores = rows.Download<double>();
+  const size_t width = labels.size(), count = scores.size() / width;
+  std::string text = fmt::format("sequence of {} maps", count);
+  for (size_t row = 0; row < std::min(count, kShownElements); ++row) {
+    const auto entry = [&](size_t i) { return fmt::format("{}: {:g}", labels[i], scores[row * width + i]); };
+    text += fmt::format("\n  item {}: {}", row, List(width, kShownElements, entry));
   }
   return text;
 }

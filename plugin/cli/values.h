@@ -21,6 +21,8 @@ Ports InputsOf(const uf::Model& model);
 Ports OutputsOf(const uf::Model& model);
 // `role` is "input" or "output". A wrong name is refused with the right ones.
 size_t FindPort(const Ports& ports, std::string_view role, std::string_view name);
+// Empty unless the port is a sequence of maps.
+uf::Tensor KeysOf(const uf_port_info& port);
 
 bool IsFloat(int32_t dtype);
 bool IsSequence(const uf::Tensor& value);
@@ -35,5 +37,6 @@ std::string TypeText(const uf_port_info& port);
 std::string TypeText(const uf::Tensor& value);
 // The type, the first elements and their range.
 std::string Summary(const uf::Tensor& value);
+std::string SummaryOfMaps(const uf::Tensor& keys, const uf::Tensor& rows);
 
 }  // namespace upflow::cli

@@ -8,6 +8,7 @@ function(upflow_example name)
 endfunction()
 
 upflow_example(average SOURCES average.c PRIVATE upflow)
+upflow_example(custom_op SOURCES custom_op.c PRIVATE upflow)
 upflow_example(generate SOURCES generate.cc PRIVATE upflow)
 
 upflow_example(dlopen SOURCES dlopen.c PRIVATE ${CMAKE_DL_LIBS})

@@ -80,7 +80,8 @@ bool IsBody(const OrtGraph* graph) {
   return false;
 }
 
-Cutter::Cutter(const OrtGraph* graph) : graph_(graph), is_body_(IsBody(graph)) {
+Cutter::Cutter(const OrtGraph* graph, const AddedInitializers& added)
+    : graph_(graph), added_(added), is_body_(IsBody(graph)) {
   for (const OrtNode* node : NodesOf(graph)) {
     for (const OrtValueInfo* value : ReadsOf(node)) ++uses_[NameOf(value)];
   }
@@ -90,14 +91,14 @@ Cutter::Cutter(const OrtGraph* graph) : graph_(graph), is_body_(IsBody(graph)) {
 }
 
 Fragment Cutter::Cut(const Nodes& nodes) const {
-  Fragment fragment{.graph = graph_, .is_in_body = is_body_, .nodes = nodes};
+  Fragment fragment{.graph = graph_, .added = &added_, .is_in_body = is_body_, .nodes = nodes};
   std::unordered_map<std::string_view, int> inner_uses;
   std::unordered_set<std::string_view> known;
   for (const OrtNode* node : nodes) {
     for (const OrtValueInfo* value : ReadsOf(node)) {
       ++inner_uses[NameOf(value)];
-      if (known.insert(NameOf(value)).second)
-        (IsConstant(value) ? fragment.constants : fragment.inputs).push_back(value);
+      if (!known.insert(NameOf(value)).second) continue;
+      (IsConstant(value) && !added_.Has(NameOf(value)) ? fragment.constants : fragment.inputs).push_back(value);
     }
     for (const OrtValueInfo* value : WritesOf(node)) known.insert(NameOf(value));
   }

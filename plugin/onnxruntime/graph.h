@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "plugin/onnxruntime/added_initializers.h"
 #include "plugin/onnxruntime/ort.h"
 
 namespace upflow::ort {
@@ -43,6 +44,7 @@ bool IsBody(const OrtGraph* graph);
 // Some nodes of a graph, with the values that would be the inputs, initializers and outputs of a model of them.
 struct Fragment {
   const OrtGraph* graph;
+  const AddedInitializers* added;
   bool is_in_body;
   Nodes nodes;
   Values inputs, constants, outputs;
@@ -50,11 +52,12 @@ struct Fragment {
 
 class Cutter {
  public:
-  explicit Cutter(const OrtGraph* graph);
+  Cutter(const OrtGraph* graph, const AddedInitializers& added);
   Fragment Cut(const Nodes& nodes) const;
 
  private:
   const OrtGraph* graph_;
+  const AddedInitializers& added_;
   bool is_body_;
   std::unordered_map<std::string_view, int> uses_;  // By nodes, and as outputs of the graph.
 };

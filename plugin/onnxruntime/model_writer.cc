@@ -1,102 +1,68 @@
 #include "plugin/onnxruntime/model_writer.h"
 
 #include <fmt/format.h>
+#include <onnx/onnx_pb.h>
 
+#include <climits>
 #include <filesystem>
-
-#include "plugin/onnxruntime/message.h"
+#include <unordered_set>
 
 namespace upflow::ort {
 namespace {
 
-// Field numbers of onnx.proto.
-struct ModelProto {
-  enum { kIrVersion = 1, kGraph = 7, kOpsetImport = 8 };
-};
-struct OperatorSetIdProto {
-  enum { kDomain = 1, kVersion = 2 };
-};
-struct GraphProto {
-  enum { kNode = 1, kInitializer = 5, kInput = 11, kOutput = 12 };
-};
-struct NodeProto {
-  enum { kInput = 1, kOutput = 2, kName = 3, kOpType = 4, kAttribute = 5, kDomain = 7 };
-};
-struct AttributeProto {
-  enum { kName = 1, kF = 2, kI = 3, kS = 4, kT = 5, kG = 6, kFloats = 7, kInts = 8, kStrings = 9, kType = 20 };
-  enum { kGraphType = 5 };  // upflow.h has the other values of kType.
-};
-struct TensorProto {
-  enum { kDims = 1, kDataType = 2, kStringData = 6, kName = 8, kRawData = 9, kExternalData = 13, kDataLocation = 14 };
-  enum { kKey = 1, kValue = 2 };  // Of an entry of kExternalData.
-};
-struct ValueInfoProto {
-  enum { kName = 1, kType = 2 };
-};
-struct TypeProto {
-  enum { kTensor = 1, kSequence = 4, kOptional = 9 };
-  enum { kElement = 1, kShape = 2 };  // Of each of those.
-};
-struct TensorShapeProto {
-  enum { kDim = 1 };
-  enum { kValue = 1, kParam = 2 };  // Of a kDim.
-};
+namespace proto = ::upflow_onnx;
 
 constexpr int kIrVersion = 10;
+// A larger weight is lent to the loader beside the message, which would copy it twice more and cannot pass 2 GB.
+constexpr size_t kLargestEmbedded = 1024;
 
 // How much of a declared shape holds in every run.
 enum class Trust { kRank, kExtents, kNames };
 
-Message WriteTensorType(const OrtTensorTypeAndShapeInfo* info, Trust trust) {
+void WriteTensorType(const OrtTensorTypeAndShapeInfo* info, Trust trust, proto::TypeProto::Tensor& type) {
   const auto [dtype, dims] = TypeOf(info);
-  Message type;
-  type.Number(TypeProto::kElement, dtype);
-  if (release >= kShowsRanks ? !api->TensorTypeAndShape_HasShape(info) : dims.empty()) return type;
+  type.set_elem_type(dtype);
+  if (release >= kShowsRanks ? !api->TensorTypeAndShape_HasShape(info) : dims.empty()) return;
   const auto names = List<const char*>(api->GetDimensionsCount, api->GetSymbolicDimensions, info);
-  Message shape;
+  proto::TensorShapeProto& shape = *type.mutable_shape();
   for (size_t axis = 0; axis < dims.size(); ++axis) {
-    Message dim;
-    if (dims[axis] >= 0 && trust != Trust::kRank) dim.Number(TensorShapeProto::kValue, dims[axis]);
-    if (dims[axis] < 0 && trust == Trust::kNames) dim.Text(TensorShapeProto::kParam, names[axis]);
-    shape.Take(TensorShapeProto::kDim, dim);
+    proto::TensorShapeProto::Dimension& dim = *shape.add_dim();
+    if (dims[axis] >= 0 && trust != Trust::kRank) dim.set_dim_value(dims[axis]);
+    if (dims[axis] < 0 && trust == Trust::kNames) dim.set_dim_param(names[axis]);
   }
-  type.Take(TypeProto::kShape, shape);
-  return type;
 }
 
-// Empty for a type that Upflow does not have, so that the loader refuses it where it matters.
-Message WriteType(const OrtTypeInfo* info, Trust trust) {
-  Message type;
-  const auto contain = [&](int field, const OrtTypeInfo* element) {
-    type.Take(field, Message().Take(TypeProto::kElement, WriteType(element, trust)));
-  };
+// Writes nothing for a type that Upflow does not have, so that the loader refuses it where it matters.
+void WriteType(const OrtTypeInfo* info, Trust trust, proto::TypeProto& type) {
   const auto kind = info != nullptr ? Ask<ONNXType>(api->GetOnnxTypeFromTypeInfo, info) : ONNX_TYPE_UNKNOWN;
   if (kind == ONNX_TYPE_TENSOR) {
-    type.Take(TypeProto::kTensor,
-              WriteTensorType(Ask<const OrtTensorTypeAndShapeInfo*>(api->CastTypeInfoToTensorInfo, info), trust));
+    WriteTensorType(Ask<const OrtTensorTypeAndShapeInfo*>(api->CastTypeInfoToTensorInfo, info), trust,
+                    *type.mutable_tensor_type());
   } else if (kind == ONNX_TYPE_SEQUENCE) {
     const auto* sequence = Ask<const OrtSequenceTypeInfo*>(api->CastTypeInfoToSequenceTypeInfo, info);
     const Owned<OrtTypeInfo> element(Ask<OrtTypeInfo*>(api->GetSequenceElementType, sequence), api->ReleaseTypeInfo);
-    contain(TypeProto::kSequence, element.get());
+    WriteType(element.get(), trust, *type.mutable_sequence_type()->mutable_elem_type());
   } else if (kind == ONNX_TYPE_OPTIONAL) {
     const auto* optional = Ask<const OrtOptionalTypeInfo*>(api->CastTypeInfoToOptionalTypeInfo, info);
     const Owned<OrtTypeInfo> element(Ask<OrtTypeInfo*>(api->GetOptionalContainedTypeInfo, optional),
                                      api->ReleaseTypeInfo);
-    contain(TypeProto::kOptional, element.get());
+    WriteType(element.get(), trust, *type.mutable_optional_type()->mutable_elem_type());
   }
-  return type;
 }
 
-Message WriteInput(const OrtValueInfo* value, Trust trust) {
-  Message input;
-  input.Text(ValueInfoProto::kName, NameOf(value)).Take(ValueInfoProto::kType, WriteType(TypeInfoOf(value), trust));
-  return input;
+void WriteInput(const OrtValueInfo* value, Trust trust, proto::GraphProto& graph) {
+  proto::ValueInfoProto& input = *graph.add_input();
+  input.set_name(std::string(NameOf(value)));
+  WriteType(TypeInfoOf(value), trust, *input.mutable_type());
 }
 
-// Names on inner values are the exporter's guesses, and what a loop carries may outgrow its declaration.
+// ONNX Runtime checks only a model's inputs. An inner value's `value_info` may date from before they were made dynamic,
+// and what a loop carries may outgrow its declaration.
 Trust TrustIn(const OrtValueInfo* value, const Fragment& fragment) {
-  if (!Ask<bool>(api->ValueInfo_IsRequiredGraphInput, value)) return Trust::kExtents;
-  return fragment.is_in_body ? Trust::kRank : Trust::kNames;
+  if (IsConstant(value)) return Trust::kExtents;
+  if (fragment.is_in_body) return Trust::kRank;
+  if (Ask<bool>(api->ValueInfo_IsRequiredGraphInput, value)) return Trust::kNames;
+  return Ask<bool>(api->ValueInfo_IsOptionalGraphInput, value) ? Trust::kExtents : Trust::kRank;
 }
 
 template <class T>
@@ -108,23 +74,55 @@ std::vector<T> ReadAttribute(const OrtOpAttr* attribute, OrtOpAttrType type) {
   return items;
 }
 
-Message WriteShape(const TensorType& type) {
-  Message tensor;
-  for (const int64_t extent : type.dims) tensor.Number(TensorProto::kDims, extent);
-  tensor.Number(TensorProto::kDataType, type.dtype);
-  return tensor;
+void WriteShape(const TensorType& type, proto::TensorProto& tensor) {
+  tensor.mutable_dims()->Assign(type.dims.begin(), type.dims.end());
+  tensor.set_data_type(type.dtype);
 }
 
-// Borrows the elements.
-Message WriteTensor(const OrtValue* value) {
+void WriteTensor(const OrtValue* value, proto::TensorProto& tensor) {
   const TensorType type = TypeOf(value);
-  Message tensor = WriteShape(type);
-  if (type.dtype == UF_STRING) {
-    for (const std::string& text : StringsOf(value)) tensor.Text(TensorProto::kStringData, text);
-  } else {
-    tensor.Borrow(TensorProto::kRawData, BytesOf(value));
+  WriteShape(type, tensor);
+  if (type.dtype != UF_STRING) return tensor.set_raw_data(std::string(BytesOf(value)));
+  for (std::string& text : StringsOf(value)) tensor.add_string_data(std::move(text));
+}
+
+void WriteAttribute(const OrtOpAttr* attribute, OrtOpAttrType type, proto::AttributeProto& message) {
+  message.set_name(Ask<const char*>(api->OpAttr_GetName, attribute));
+  switch (type) {
+    case ORT_OP_ATTR_INT:
+      message.set_i(ReadAttribute<int64_t>(attribute, type).at(0));
+      return message.set_type(proto::AttributeProto::INT);
+    case ORT_OP_ATTR_INTS:
+      for (const int64_t item : ReadAttribute<int64_t>(attribute, type)) message.add_ints(item);
+      return message.set_type(proto::AttributeProto::INTS);
+    case ORT_OP_ATTR_FLOAT:
+      message.set_f(ReadAttribute<float>(attribute, type).at(0));
+      return message.set_type(proto::AttributeProto::FLOAT);
+    case ORT_OP_ATTR_FLOATS:
+      for (const float item : ReadAttribute<float>(attribute, type)) message.add_floats(item);
+      return message.set_type(proto::AttributeProto::FLOATS);
+    case ORT_OP_ATTR_STRING: {
+      const std::vector<char> text = ReadAttribute<char>(attribute, type);
+      message.set_s(std::string(text.begin(), text.end()));
+      return message.set_type(proto::AttributeProto::STRING);
+    }
+    case ORT_OP_ATTR_STRINGS: {
+      const std::vector<char> terminated = ReadAttribute<char>(attribute, type);
+      for (size_t start = 0; start < terminated.size(); start += message.strings().rbegin()->size() + 1) {
+        message.add_strings(&terminated[start]);
+      }
+      return message.set_type(proto::AttributeProto::STRINGS);
+    }
+    case ORT_OP_ATTR_TENSOR: {
+      const Owned<OrtValue> value(Ask<OrtValue*>(api->OpAttr_GetTensorAttributeAsOrtValue, attribute),
+                                  api->ReleaseValue);
+      WriteTensor(value.get(), *message.mutable_t());
+      return message.set_type(proto::AttributeProto::TENSOR);
+    }
+    default:
+      throw uf::Error(UF_UNSUPPORTED,
+                      fmt::format("ONNX Runtime does not show a provider the attribute {}", message.name()));
   }
-  return tensor;
 }
 
 class ModelWriter {
@@ -136,151 +134,129 @@ class ModelWriter {
 
   // Of the external data; empty for a model from memory.
   const std::filesystem::path& folder() const { return folder_; }
+  // The weights that Write() has left out.
+  const std::vector<uf_initializer>& lent() const { return lent_; }
 
   std::string Write() {
-    Message graph = WriteGraph(fragment_);
-    for (const OrtValueInfo* value : fragment_.inputs) {
-      graph.Take(GraphProto::kInput, WriteInput(value, TrustIn(value, fragment_)));
-    }
-    Message model;
-    model.Number(ModelProto::kIrVersion, kIrVersion).Take(ModelProto::kGraph, graph);
+    proto::ModelProto model;
+    model.set_ir_version(kIrVersion);
+    proto::GraphProto& graph = *model.mutable_graph();
+    WriteNodesAndOutputs(fragment_.nodes, fragment_.outputs, graph);
+    for (const OrtValueInfo* value : fragment_.inputs) WriteInput(value, TrustIn(value, fragment_), graph);
+    for (const OrtValueInfo* value : fragment_.constants) WriteConstant(value, *graph.add_initializer());
+
     const auto count = Ask<size_t>(api->Graph_GetNumOperatorSets, fragment_.graph);
     std::vector<const char*> domains(count);
     std::vector<int64_t> versions(count);
     Check(api->Graph_GetOperatorSets(fragment_.graph, domains.data(), versions.data(), count));
     for (size_t i = 0; i < count; ++i) {
-      model.Take(
-          ModelProto::kOpsetImport,
-          Message().Text(OperatorSetIdProto::kDomain, domains[i]).Number(OperatorSetIdProto::kVersion, versions[i]));
+      proto::OperatorSetIdProto& opset = *model.add_opset_import();
+      opset.set_domain(domains[i]);
+      opset.set_version(versions[i]);
     }
-    return model.Serialize();
+    if (model.ByteSizeLong() > INT_MAX) {
+      throw uf::Error(UF_UNSUPPORTED, "over 2 GB of its weights are strings, narrower than a byte, or inside bodies");
+    }
+    return model.SerializeAsString();
   }
 
  private:
-  // All but the inputs. Upflow infers the types of outputs.
-  Message WriteGraph(const Fragment& fragment) {
-    Message graph;
-    for (const OrtNode* node : fragment.nodes) graph.Take(GraphProto::kNode, WriteNode(node));
-    for (const OrtValueInfo* value : fragment.constants) {
-      graph.Take(GraphProto::kInitializer, WriteConstant(value).Text(TensorProto::kName, NameOf(value)));
-    }
-    for (const OrtValueInfo* value : fragment.outputs) {
-      graph.Take(GraphProto::kOutput, Message().Text(ValueInfoProto::kName, NameOf(value)));
-    }
-    return graph;
+  // Upflow infers the types of outputs.
+  void WriteNodesAndOutputs(const Nodes& nodes, const Values& outputs, proto::GraphProto& graph) {
+    for (const OrtNode* node : nodes) WriteNode(node, *graph.add_node());
+    for (const OrtValueInfo* value : outputs) graph.add_output()->set_name(std::string(NameOf(value)));
   }
 
-  Message WriteBody(const OrtGraph* body) {
-    Message graph = WriteGraph(
-        {.nodes = NodesOf(body),
-         .constants = List<const OrtValueInfo*>(api->Graph_GetNumInitializers, api->Graph_GetInitializers, body),
-         .outputs = List<const OrtValueInfo*>(api->Graph_GetNumOutputs, api->Graph_GetOutputs, body)});
+  void WriteBody(const OrtGraph* body, proto::GraphProto& graph) {
+    WriteNodesAndOutputs(NodesOf(body),
+                         List<const OrtValueInfo*>(api->Graph_GetNumOutputs, api->Graph_GetOutputs, body), graph);
     for (const auto* value : List<const OrtValueInfo*>(api->Graph_GetNumInputs, api->Graph_GetInputs, body)) {
-      if (!IsConstant(value)) graph.Take(GraphProto::kInput, WriteInput(value, Trust::kExtents));
+      if (!IsConstant(value)) WriteInput(value, Trust::kExtents, graph);
     }
-    return graph;
+    for (const auto* value :
+         List<const OrtValueInfo*>(api->Graph_GetNumInitializers, api->Graph_GetInitializers, body)) {
+      if (fragment_.added->Has(NameOf(value))) {
+        throw uf::Error(UF_UNSUPPORTED, fmt::format("\"{}\" is replaced inside a body", NameOf(value)));
+      }
+      names_in_bodies_.insert(NameOf(value));
+      WriteConstant(value, *graph.add_initializer());
+    }
   }
 
-  Message WriteNode(const OrtNode* node) {
-    Message message;
-    message.Text(NodeProto::kName, NameOf(node)).Text(NodeProto::kOpType, OpOf(node));
-    message.Text(NodeProto::kDomain, Ask<const char*>(api->Node_GetDomain, node));
-    for (const OrtValueInfo* value : InputsOf(node)) message.Text(NodeProto::kInput, NameOf(value));
-    for (const OrtValueInfo* value : OutputsOf(node)) message.Text(NodeProto::kOutput, NameOf(value));
+  void WriteNode(const OrtNode* node, proto::NodeProto& message) {
+    message.set_name(std::string(NameOf(node)));
+    message.set_op_type(std::string(OpOf(node)));
+    message.set_domain(Ask<const char*>(api->Node_GetDomain, node));
+    for (const OrtValueInfo* value : InputsOf(node)) message.add_input(std::string(NameOf(value)));
+    for (const OrtValueInfo* value : OutputsOf(node)) message.add_output(std::string(NameOf(value)));
 
     for (const auto* attribute : List<const OrtOpAttr*>(api->Node_GetNumAttributes, api->Node_GetAttributes, node)) {
       OrtOpAttrType type = ORT_OP_ATTR_UNDEFINED;
       const Owned<OrtStatus> unknown(api->OpAttr_GetType(attribute, &type), api->ReleaseStatus);
-      if (type != ORT_OP_ATTR_GRAPH) message.Take(NodeProto::kAttribute, WriteAttribute(attribute, type));
+      if (type != ORT_OP_ATTR_GRAPH) WriteAttribute(attribute, type, *message.add_attribute());
     }
     for (const auto& [name, body] : BodiesOf(node)) {
-      message.Take(NodeProto::kAttribute, Message()
-                                              .Text(AttributeProto::kName, name)
-                                              .Number(AttributeProto::kType, AttributeProto::kGraphType)
-                                              .Take(AttributeProto::kG, WriteBody(body)));
+      proto::AttributeProto& attribute = *message.add_attribute();
+      attribute.set_name(std::string(name));
+      attribute.set_type(proto::AttributeProto::GRAPH);
+      WriteBody(body, *attribute.mutable_g());
     }
-    return message;
   }
 
-  Message WriteAttribute(const OrtOpAttr* attribute, OrtOpAttrType type) {
-    const char* name = Ask<const char*>(api->OpAttr_GetName, attribute);
-    Message message;
-    message.Text(AttributeProto::kName, name);
-    switch (type) {
-      case ORT_OP_ATTR_INT:
-      case ORT_OP_ATTR_INTS: {
-        const bool is_list = type == ORT_OP_ATTR_INTS;
-        message.Number(AttributeProto::kType, is_list ? UF_ATTRIBUTE_INTS : UF_ATTRIBUTE_INT);
-        for (const int64_t item : ReadAttribute<int64_t>(attribute, type)) {
-          message.Number(is_list ? AttributeProto::kInts : AttributeProto::kI, item);
-        }
-        return message;
-      }
-      case ORT_OP_ATTR_FLOAT:
-      case ORT_OP_ATTR_FLOATS: {
-        const bool is_list = type == ORT_OP_ATTR_FLOATS;
-        message.Number(AttributeProto::kType, is_list ? UF_ATTRIBUTE_FLOATS : UF_ATTRIBUTE_FLOAT);
-        for (const float item : ReadAttribute<float>(attribute, type)) {
-          message.Float(is_list ? AttributeProto::kFloats : AttributeProto::kF, item);
-        }
-        return message;
-      }
-      case ORT_OP_ATTR_STRING: {
-        const std::vector<char> text = ReadAttribute<char>(attribute, type);
-        message.Number(AttributeProto::kType, UF_ATTRIBUTE_STRING).Text(AttributeProto::kS, {text.data(), text.size()});
-        return message;
-      }
-      case ORT_OP_ATTR_STRINGS: {
-        const std::vector<char> terminated = ReadAttribute<char>(attribute, type);
-        message.Number(AttributeProto::kType, UF_ATTRIBUTE_STRINGS);
-        for (size_t start = 0; start < terminated.size();) {
-          const std::string_view text = &terminated[start];
-          message.Text(AttributeProto::kStrings, text);
-          start += text.size() + 1;
-        }
-        return message;
-      }
-      case ORT_OP_ATTR_TENSOR:
-        tensors_.emplace_back(Ask<OrtValue*>(api->OpAttr_GetTensorAttributeAsOrtValue, attribute), api->ReleaseValue);
-        message.Number(AttributeProto::kType, UF_ATTRIBUTE_TENSOR)
-            .Take(AttributeProto::kT, WriteTensor(tensors_.back().get()));
-        return message;
-      default:
-        throw uf::Error(UF_UNSUPPORTED, fmt::format("ONNX Runtime does not show a provider the attribute {}", name));
+  void WriteConstant(const OrtValueInfo* value, proto::TensorProto& tensor) {
+    const std::string_view name = NameOf(value);
+    tensor.set_name(std::string(name));
+    if (ReferToFile(value, tensor)) return;
+    const auto* contents = Ask<const OrtValue*>(api->ValueInfo_GetInitializerValue, value);
+    if (contents == nullptr) {
+      throw uf::Error(UF_UNSUPPORTED, fmt::format("ONNX Runtime does not show a provider \"{}\"", name));
     }
+    const TensorType type = TypeOf(contents);
+    // Weights are lent by name, and bodies may repeat one.
+    const bool may_lend = HasWholeBytes(type.dtype) && type.dtype != UF_STRING && !names_in_bodies_.contains(name);
+    const std::string_view bytes = may_lend ? BytesOf(contents) : "";
+    if (bytes.size() <= kLargestEmbedded) return WriteTensor(contents, tensor);
+    WriteShape(type, tensor);
+    views_.push_back(uf::Tensor::Wrap(type.dtype, type.dims, const_cast<char*>(bytes.data()), bytes.size()));
+    lent_.push_back({Ask<const char*>(api->GetValueInfoName, value), views_.back().get()});
   }
 
   // A weight in a file beside the model is passed by reference, for Upflow to map.
-  Message WriteConstant(const OrtValueInfo* value) const {
+  bool ReferToFile(const OrtValueInfo* value, proto::TensorProto& tensor) const {
     const Owned<OrtExternalInitializerInfo> file(
         Ask<OrtExternalInitializerInfo*>(api->ValueInfo_GetExternalInitializerInfo, value),
         api->ReleaseExternalInitializerInfo);
     const char* location = file ? api->ExternalInitializerInfo_GetFilePath(file.get()) : "";
-    if (!file || folder_.empty() || !std::filesystem::is_regular_file(folder_ / location)) {
-      const auto* tensor = Ask<const OrtValue*>(api->ValueInfo_GetInitializerValue, value);
-      if (tensor != nullptr) return WriteTensor(tensor);
-      throw uf::Error(UF_UNSUPPORTED, fmt::format("ONNX Runtime does not show a provider \"{}\"", NameOf(value)));
-    }
-    Message tensor = WriteShape(TypeOf(TensorInfoOf(value)));
-    const auto add = [&](std::string_view key, std::string_view text) {
-      tensor.Take(TensorProto::kExternalData, Message().Text(TensorProto::kKey, key).Text(TensorProto::kValue, text));
+    if (!file || folder_.empty() || !std::filesystem::is_regular_file(folder_ / location)) return false;
+    WriteShape(TypeOf(TensorInfoOf(value)), tensor);
+    const auto add = [&](const std::string& key, const std::string& text) {
+      proto::StringStringEntryProto& entry = *tensor.add_external_data();
+      entry.set_key(key);
+      entry.set_value(text);
     };
     add("location", location);
     add("offset", std::to_string(api->ExternalInitializerInfo_GetFileOffset(file.get())));
-    tensor.Number(TensorProto::kDataLocation, 1);
-    return tensor;
+    tensor.set_data_location(proto::TensorProto::EXTERNAL);
+    return true;
   }
 
   const Fragment& fragment_;
   std::filesystem::path folder_;
-  std::vector<Owned<OrtValue>> tensors_;  // That messages borrow.
+  std::unordered_set<std::string_view> names_in_bodies_;
+  uf::Tensors views_;
+  std::vector<uf_initializer> lent_;
 };
 
 }  // namespace
 
 uf::Model Load(const uf::Device& device, const Fragment& fragment, uint32_t flags) {
   ModelWriter writer(fragment);
-  return uf::Model::FromMemory(device, writer.Write(), {.flags = flags, .external_data_dir = writer.folder().c_str()});
+  const std::string model = writer.Write();
+  return uf::Model::FromMemory(device, model,
+                               {.flags = flags,
+                                .external_data_dir = writer.folder().c_str(),
+                                .initializers = writer.lent().data(),
+                                .initializer_count = writer.lent().size()});
 }
 
 }  // namespace upflow::ort

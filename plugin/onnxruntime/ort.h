@@ -57,6 +57,11 @@ struct TensorType {
   uf::Dims dims;
 };
 
+// The two runtimes store the other types differently.
+inline bool HasWholeBytes(int32_t dtype) {
+  return (dtype >= UF_FLOAT32 && dtype <= UF_FLOAT8_E5M2FNUZ) || dtype == UF_FLOAT8_E8M0;
+}
+
 inline TensorType TypeOf(const OrtTensorTypeAndShapeInfo* info) {
   return {Ask<ONNXTensorElementDataType>(api->GetTensorElementType, info),
           List<int64_t>(api->GetDimensionsCount, api->GetDimensions, info)};

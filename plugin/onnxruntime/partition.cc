@@ -34,11 +34,10 @@ bool IsRefusal(const uf::Error& error) {
          error.code() == UF_OUT_OF_RANGE;
 }
 
-// A fused node can only return tensors, and the two runtimes store types narrower than a byte differently.
+// A fused node can only return tensors.
 bool CanCross(const OrtValueInfo* value) {
   const OrtTensorTypeAndShapeInfo* info = TensorInfoOf(value);
-  const int32_t dtype = info != nullptr ? TypeOf(info).dtype : 0;
-  return (dtype >= UF_FLOAT32 && dtype <= UF_FLOAT8_E5M2FNUZ) || dtype == UF_FLOAT8_E8M0;
+  return info != nullptr && HasWholeBytes(TypeOf(info).dtype);
 }
 
 // No rule reads the contents of so large a constant.
@@ -49,8 +48,9 @@ bool IsWeight(const OrtValueInfo* constant) {
 
 class Divider {
  public:
-  Divider(const OrtGraph* graph, const uf::Runtime& runtime, const uf::Device& device, Claim claim)
-      : runtime_(runtime), device_(device), claim_(claim), nodes_(NodesOf(graph)), cutter_(graph) {}
+  Divider(const OrtGraph* graph, const AddedInitializers& added, const uf::Runtime& runtime, const uf::Device& device,
+          Claim claim)
+      : runtime_(runtime), device_(device), claim_(claim), nodes_(NodesOf(graph)), cutter_(graph, added) {}
 
   // Starts from the whole graph, which usually loads. Each further round has fewer nodes.
   Partition Run() {
@@ -136,7 +136,7 @@ class Divider {
   }
 
   Part Try(const Fragment& fragment) {
-    Part part{.nodes = fragment.nodes};
+    Part part{.nodes = fragment.nodes, .takes_initializers = std::ranges::any_of(fragment.inputs, IsConstant)};
     for (const OrtValueInfo* value : fragment.outputs) part.outputs.emplace_back(NameOf(value));
     try {
       part.model = Load(device_, fragment);
@@ -195,9 +195,10 @@ class Divider {
 
 }  // namespace
 
-Partition Divide(const OrtGraph* graph, const uf::Runtime& runtime, const uf::Device& device, Claim claim) {
+Partition Divide(const OrtGraph* graph, const AddedInitializers& added, const uf::Runtime& runtime,
+                 const uf::Device& device, Claim claim) {
   if (IsBody(graph) && (TakesBodiesWhole(claim) || release < kFusesManyGraphs || AwaitsInlining(graph))) return {};
-  Partition partition = Divider(graph, runtime, device, claim).Run();
+  Partition partition = Divider(graph, added, runtime, device, claim).Run();
   if (release < kSharesGraphs && !partition.parts.empty() && partition.parts[0].nodes != NodesOf(graph)) {
     partition.parts.clear();
     partition.warnings.emplace_back("the whole graph is left to ONNX Runtime, which needs 1.23.1 to share one");

@@ -19,6 +19,7 @@ enum class Claim {
 struct Part {
   Nodes nodes;
   std::vector<std::string> outputs;
+  bool takes_initializers = false;  // As inputs, so that ONNX Runtime must keep them.
   uf::Model model;
   // In place of `model`. ONNX Runtime would only log a failure at this stage, and run the graph itself.
   std::exception_ptr failure;
@@ -29,6 +30,7 @@ struct Partition {
   std::vector<std::string> warnings;  // What is left to ONNX Runtime, and why.
 };
 
-Partition Divide(const OrtGraph* graph, const uf::Runtime& runtime, const uf::Device& device, Claim claim);
+Partition Divide(const OrtGraph* graph, const AddedInitializers& added, const uf::Runtime& runtime,
+                 const uf::Device& device, Claim claim);
 
 }  // namespace upflow::ort

@@ -20,12 +20,27 @@ class Options {
     size_t count = 0;
     api->GetKeyValuePairs(pairs.get(), &keys, &values, &count);
     constexpr std::string_view kPrefix = "ep.upflowexecutionprovider.";
+    std::optional<std::string> session_threads;
     for (size_t index = 0; index < count; ++index) {
       const std::string_view key = keys[index];
       if (key.starts_with(kPrefix)) own_.emplace(key.substr(kPrefix.size()), values[index]);
       if (key == "session.disable_cpu_ep_fallback") stands_alone_ = std::string_view(values[index]) == "1";
+      if (key == "session.intra_op_num_threads") session_threads = values[index];
+      const bool is_on = *values[index] != '\0' && std::string_view(values[index]) != "0";
+      if (is_on && (key == "session.set_denormal_as_zero" || key == "session.intra_op_thread_affinities")) {
+        warnings_.push_back(fmt::format("{} has no effect on the nodes that Upflow runs", key));
+      }
+    }
+    if (session_threads) own_.try_emplace("threads", *session_threads);
+    if (!own_.contains("threads")) {
+      warnings_.emplace_back(
+          "Upflow uses all cores, as a provider cannot read intra_op_num_threads; set its option threads to choose, "
+          "0 for all");
     }
   }
+
+  // About the session's settings that do not reach Upflow.
+  const std::vector<std::string>& warnings() const { return warnings_; }
 
   std::optional<std::string> Take(const std::string& key) {
     const auto entry = own_.extract(key);
@@ -61,6 +76,7 @@ class Options {
  private:
   std::map<std::string, std::string> own_;
   bool stands_alone_ = false;
+  std::vector<std::string> warnings_;
 };
 
 // Upflow's levels are ONNX Runtime's plus one.
@@ -73,8 +89,9 @@ void Forward(void* logger, int32_t level, const char* message) {
 }  // namespace
 
 Provider::Provider(const OrtSessionOptions* options, const OrtLogger* logger)
-    : OrtEp{.ort_version_supported = kApiVersion}, logger_(logger) {
+    : OrtEp{.ort_version_supported = kApiVersion}, logger_(logger), added_(options) {
   Options given(options);
+  for (const std::string& warning : given.warnings()) Log(logger, ORT_LOGGING_LEVEL_WARNING, warning.c_str());
   claim_ = given.TakeClaim();
   timeout_seconds_ = given.TakeNumber<double>("timeout");
   const std::optional<std::string> cache_dir = given.Take("cache_dir");
@@ -110,9 +127,10 @@ Provider::Provider(const OrtSessionOptions* options, const OrtLogger* logger)
 void Provider::Offer(const OrtGraph* graph, OrtEpGraphSupportInfo* support) {
   partition_ = {};
   if (has_fused_ && release < kFusesManyGraphs) return;
-  partition_ = Divide(graph, runtime_, device_, claim_);
-  const OrtNodeFusionOptions options{.ort_version_supported = kApiVersion, .drop_constant_initializers = true};
+  partition_ = Divide(graph, added_, runtime_, device_, claim_);
   for (const Part& part : partition_.parts) {
+    const OrtNodeFusionOptions options{.ort_version_supported = kApiVersion,
+                                       .drop_constant_initializers = !part.takes_initializers};
     Check(api->GetEpApi()->EpGraphSupportInfo_AddNodesToFuse(support, part.nodes.data(), part.nodes.size(), &options));
   }
   // Otherwise Compile warns. An offer without one is a question about functions, which ONNX Runtime then inlines.

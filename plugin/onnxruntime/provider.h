@@ -18,6 +18,7 @@ class Provider : public OrtEp {
   void Warn();
 
   const OrtLogger* logger_;
+  const AddedInitializers added_;
   uf::Runtime runtime_;
   uf::Device device_;
   Claim claim_ = Claim::kFast;

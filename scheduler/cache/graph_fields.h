@@ -8,6 +8,7 @@
 
 #include "graph/base/archive.h"
 #include "graph/ir/graph.h"
+#include "graph/ir/model_interface.h"
 
 namespace upflow {
 
@@ -86,9 +87,30 @@ void Fields(auto& visit, Port& port) {
   visit(name, value, default_value);
 }
 
+void Fields(auto& visit, ModelInterface::Extent& extent) {
+  auto& [value, name] = extent;
+  visit(value, name);
+}
+
+void Fields(auto& visit, ModelInterface::Port& port) {
+  auto& [name, shape, integer_keys, string_keys] = port;
+  visit(name, shape, integer_keys, string_keys);
+}
+
+void Fields(auto& visit, ModelInterface::Property& property) {
+  auto& [key, value] = property;
+  visit(key, value);
+}
+
+void Fields(auto& visit, ModelInterface& model) {
+  auto& [inputs, outputs, producer_name, domain, description, graph_name, graph_description, version, properties] =
+      model;
+  visit(inputs, outputs, producer_name, domain, description, graph_name, graph_description, version, properties);
+}
+
 void Fields(auto& visit, Graph& graph) {
   auto& [values, nodes, inputs, outputs, symbol_names, interface] = graph;
-  visit(values, nodes, inputs, outputs, symbol_names);
+  visit(values, nodes, inputs, outputs, symbol_names, interface);
 }
 
 }  // namespace upflow

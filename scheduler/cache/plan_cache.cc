@@ -45,10 +45,11 @@ PlanCache::PlanCache(const ModelSource& source, ModelFiles& files, const Compile
 std::optional<std::string> PlanCache::DescribeLoad(const ModelSource& source) const {
   Runtime& runtime = options_.device->runtime();
   const std::optional<Digest> code = cache_.enabled() ? runtime.DigestOfCode() : std::nullopt;
-  if (!code) return std::nullopt;
-  std::string load = Serialize(*code, runtime.threads().count(), Describe(*options_.device), options_.may_fall_back,
-                               options_.may_fall_back_at_load, options_.may_fuse, source.all_outputs,
-                               source.extra_outputs, options_.rules.size());
+  const std::optional<Digest> changes = code ? source.import.digest() : std::nullopt;
+  if (!changes) return std::nullopt;
+  std::string load = Serialize(*code, *changes, runtime.threads().count(), Describe(*options_.device),
+                               options_.may_fall_back, options_.may_fall_back_at_load, options_.may_fuse,
+                               source.all_outputs, source.extra_outputs, options_.rules.size());
   for (const CompileOptions::Rule& rule : options_.rules) load += Serialize(rule.node_prefix, Describe(*rule.device));
   return load;
 }

@@ -31,6 +31,12 @@ Result<std::vector<DeviceKind>> KindsOf(const ufb_backend* table, const std::str
                                    {"resize", api.resize != nullptr},
                                    {"launch", api.launch != nullptr},
                                    {"release_instance", api.release_instance != nullptr}}));
+  for (const ufb_operator* theirs : std::span(api.operators, api.operator_count)) {
+    const ufb_operator op = Widened(theirs);
+    if (op.domain == nullptr || op.name == nullptr || op.infer == nullptr) {
+      return InvalidArgument("one of its operators lacks a domain, a name or a shape rule");
+    }
+  }
   std::vector<DeviceKind> kinds;
   for (const ufb_device_kind* kind : std::span(api.kinds, api.kind_count)) {
     kinds.push_back({.api = api, .facts = Widened(kind), .path = path});

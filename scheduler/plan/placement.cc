@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graph/passes/decompose.h"
+#include "scheduler/device/custom_op.h"
 #include "scheduler/device/versioned.h"
 #include "scheduler/runtime.h"
 
@@ -167,7 +168,13 @@ class Placer {
 
   // Offers the nodes that `chosen` has left to its fallbacks.
   Status FallBack(const std::shared_ptr<Device>& chosen, std::vector<NodeId> nodes, bool may_fuse) {
-    for (const std::string& name : chosen->runtime().FallbacksOf(*chosen)) {
+    std::vector<std::string> names = chosen->runtime().FallbacksOf(*chosen);
+    for (const NodeId id : nodes) {
+      const CustomOp* custom = CustomOp::Of(graph_.nodes[id]);
+      if (custom == nullptr || custom->home() == chosen->kind().name) continue;
+      if (std::ranges::count(names, custom->home()) == 0) names.push_back(custom->home());
+    }
+    for (const std::string& name : names) {
       if (nodes.empty() || !options_.may_fall_back || !options_.may_fall_back_at_load) break;
       UF_ASSIGN_OR_RETURN(const std::shared_ptr<Device> fallback, chosen->runtime().OpenDevice(name));
       const std::vector<NodeId> offered = nodes;
@@ -221,8 +228,13 @@ Result<std::vector<Assignment>> Assign(const Graph& graph, const CompileOptions&
     const Node& node = graph.nodes[id];
     const NodeRole role = placement.roles.emplace_back(RoleOf(graph, node));
     if (role == NodeRole::kDeferred && !options.may_defer) return Unsupported("the rank of its result is unknown");
-    if (!CanBeOffered(graph, node, role)) continue;
     const std::shared_ptr<Device>& device = options.DeviceFor(node);
+    if (role == NodeRole::kStructural && node.custom_op != nullptr && !device->is_host()) {
+      constexpr std::string_view kReason = "its kernel is the host's; give it a function to run on the device";
+      if (!options.may_fall_back) return Unsupported("fallback is forbidden, and {} needs it: {}", node, kReason);
+      placement.fallbacks.push_back({node.name, node.op, "host", std::string(kReason)});
+    }
+    if (!CanBeOffered(graph, node, role)) continue;
     auto assignment = std::ranges::find(assignments, device, &Assignment::device);
     if (assignment == assignments.end()) assignment = assignments.insert(assignment, {device, {}});
     assignment->nodes.push_back(id);

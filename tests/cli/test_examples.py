@@ -1,6 +1,7 @@
 import re
 import subprocess
 
+import numpy as np
 import pytest
 from command_line import BUILD, DIGITS, ROOT, execute
 
@@ -34,6 +35,17 @@ def test_generation_feeds_back_tokens_and_the_cache(write_model, device):
     assert execute(BUILD / "bin/upflow-generate", model, device, 4, 1, 2).stdout.split() == ["3", "6", "5", "3"]
 
 
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_c_host_brings_an_operator(write_model, device):
+    text = "(float[n] x) => (float[m] y) {{ a = Neg(x)  b = org.example.Repeat<times = {}>(a)  y = Add(b, b) }}"
+    program = BUILD / "bin/upflow-custom_op"
+    assert execute(program, write_model(text.format(2)), device).stdout.split() == ["-2", "-2", "-4", "-4", "-6", "-6"]
+    assert (
+        "(Repeat): it takes the attribute times"
+        in execute(program, write_model(text.format(0)), device, status=1).stderr
+    )
+
+
 @pytest.mark.parametrize(
     ("library", "prefix"), [("libupflow.so", "uf_"), ("upflow/libupflow_backend_cpu.so", "uf_backend_query")]
 )
@@ -63,3 +75,18 @@ def test_the_example_backend_shares_a_model_with_cpu(upflow, example_device):
 def test_no_fallback_names_what_the_device_leaves(upflow, example_device):
     message = upflow.refusal("inspect", DIGITS / "model.onnx", *example_device, "--no-fallback")
     assert all(op in message for op in ("Conv", "MaxPool", "Softmax"))
+
+
+@pytest.mark.parametrize("device", ["example", "reference", *DEVICES])
+def test_a_backend_brings_an_operator_to_every_device(upflow, write_model, tmp_path, example_device, device):
+    model = write_model("""(float[n] x, float[m] z) => (float[n] y) {
+        a = Exp(x)  b = org.example.Gap(a, z)  y = Sqrt(b) }""")
+    flags = (*example_device[:2], "--device", device)
+    np.savez(tmp_path / "fit.npz", x=np.zeros(2, np.float32), z=np.array([5, -8], np.float32))
+    np.savez(tmp_path / "unfit.npz", x=np.zeros(2, np.float32), z=np.zeros(3, np.float32))
+    upflow("compile", model, "-o", tmp_path / "model.upflow", *flags)
+    for source in (model, tmp_path / "model.upflow"):
+        assert upflow.json("run", source, "--inputs", tmp_path / "fit.npz", *flags)[0][0]["value"]["elements"] == [2, 3]
+    assert "of one shape" in upflow.refusal("run", model, "--inputs", tmp_path / "unfit.npz", *flags)
+    if device != "example":
+        assert "org.example.Gap" in upflow.refusal("inspect", tmp_path / "model.upflow", "--device", device)

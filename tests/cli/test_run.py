@@ -1,8 +1,11 @@
+import zipfile
+
 import numpy as np
 import onnx
 import pytest
 from numpy.lib import format as npy
 from onnx import numpy_helper
+from python_models import zip_map
 
 SUBTRACT = "(float[N] a, float[N] b) => (float[N] y) { y = Sub(a, b) }"
 
@@ -126,6 +129,39 @@ def test_npz_arrays_are_matched_by_name_or_by_position(upflow, write_model, tmp_
     assert '"arr_0" "arr_1"' in upflow.refusal("run", model, "--input", f"a={path}")
     save(path, only=a)
     assert difference("--input", f"a={path}", "--input", f"b={path}") == [0, 0]
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_an_npz_may_hold_anything_else(upflow, write_model, tmp_path, save):
+    model, path = write_model(SUBTRACT), tmp_path / "x.npz"
+    a, b = np.array([5, 7], np.float32), np.array([1, 2], np.float32)
+    others = {"notes": np.array({"split": "test"}), "days": np.zeros(1, "M8[D]"), "rows": np.zeros(1, "i4,f4")}
+    for positional, named in [((), {"a": a, "b": b}), ((a, b), {}), ((a,), {"b": b}), ((b, b, b), {"a": a, "b": b})]:
+        save(path, *positional, **others, **named)
+        with zipfile.ZipFile(path, "a") as archive:
+            archive.writestr("__MACOSX/._a.npy", "no array")
+        assert upflow.json("run", model, "--inputs", path)[0][0]["value"]["elements"] == [4, 5]
+    assert upflow.json("run", model, "--input", f"a={path}", "--input", f"b={path}")[0][0]["value"]["elements"] == [
+        4,
+        5,
+    ]
+    save(path, a=a, labels=b)
+    assert "missing" in upflow.refusal("run", model, "--inputs", path)
+
+
+def test_an_array_that_may_be_a_misspelt_input_is_pointed_out(upflow, write_model, tmp_path):
+    model = write_model("(float[1] gain) => (float[1] y) <float[1] gain = {1}> { y = Neg(gain) }")
+    np.savez(tmp_path / "x.npz", gian=np.ones(1, np.float32))
+    assert 'name no input: "gian"' in upflow("run", model, "--inputs", tmp_path / "x.npz").stderr
+
+
+def test_maps_are_shown_with_their_keys(upflow, tmp_path):
+    (tmp_path / "model.onnx").write_bytes(zip_map(["dog", "cat"]))
+    np.save(tmp_path / "x.npy", np.array([[0.25, 0.75]], np.float32))
+    arguments = ("run", tmp_path / "model.onnx", "--input", f"x={tmp_path}/x.npy")
+    assert 'item 0: ["dog": 0.25, "cat": 0.75]' in upflow(*arguments).stdout
+    [[output]] = upflow.json(*arguments)
+    assert (output["keys"], output["value"]["elements"]) == (["dog", "cat"], [0.25, 0.75])
 
 
 def test_a_damaged_npz_is_refused(upflow, write_model, tmp_path):

@@ -2,6 +2,7 @@
 
 #include "plugin/cli/npy.h"
 #include "plugin/cli/npz.h"
+#include "plugin/cli/values.h"
 #include "tests/fuzz/require.h"
 
 namespace upflow::cli {
@@ -16,7 +17,11 @@ void WriteBack(const uf::Tensor& array) {
 
 std::vector<NamedValue> ArraysOf(std::string_view file) {
   try {
-    return file.starts_with("PK") ? ParseNpz(file) : std::vector<NamedValue>{{"", ParseNpy(file)}};
+    if (!file.starts_with("PK")) return {{"", ParseNpy(file)}};
+    const NpzArchive archive{std::string(file)};
+    std::vector<NamedValue> arrays;
+    for (const std::string& name : archive.names()) arrays.push_back({name, archive.Read(name)});
+    return arrays;
   } catch (const uf::Error& error) {
     Require(error.code() != UF_INTERNAL, std::string("an error names its cause, unlike: ") + error.what());
   } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): an archive may unpack past this host's memory.

@@ -146,3 +146,26 @@ def test_a_forked_child_loads_and_runs_while_its_parent_is_busy(python, prelude)
             print(os.wait()[1])
     """
     assert python(prelude, script) == "2.0\n0\n"
+
+
+def test_a_run_that_was_wrongly_taken_to_be_brief_calls_handlers_that_may_run_too(python, prelude):
+    script = """
+        import signal
+        for _ in range(50):
+            session.run(None, {"count": 1, "x": 0})
+        answers = []
+
+        def handler(number, frame):
+            answers.append(float(session.run(None, {"count": 2, "x": len(answers)})[0]))
+            if len(answers) == 3:
+                raise LookupError
+            signal.setitimer(signal.ITIMER_REAL, 0.05)
+
+        signal.signal(signal.SIGALRM, handler)
+        signal.setitimer(signal.ITIMER_REAL, 0.05)
+        try:
+            session.run(None, FOREVER)
+        except LookupError:
+            print(answers)
+    """
+    assert python(prelude, script) == "[2.0, 3.0, 4.0]\n"

@@ -200,8 +200,7 @@ def test_a_precompiled_file_builds_nothing(tmp_path):
     with pytest.raises(upflow.Error, match="precompiled"):
         upflow.InferenceSession(path.read_bytes())
     assert_array_equal(upflow.InferenceSession(path.read_bytes(), allow_precompiled=True).run(None, IMAGE), expected)
-    with pytest.raises(upflow.UnsupportedError, match="metadata"):
-        session.get_modelmeta()
+    assert session.get_modelmeta() == upflow.InferenceSession(DIGITS / "model.onnx").get_modelmeta()
 
 
 def test_external_data_of_bytes_needs_its_folder(tmp_path):
@@ -219,6 +218,7 @@ def kernels(session) -> list[dict]:
 
 
 @pytest.mark.parametrize("module", [upflow, onnxruntime])
+@pytest.mark.filterwarnings("ignore:ONNX Runtime's SessionOptions")
 class TestOptionsOfEitherPackage:
     def test_threads_and_optimization(self, module):
         options = module.SessionOptions()

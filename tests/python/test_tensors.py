@@ -6,6 +6,7 @@ import weakref
 import ml_dtypes
 import numpy as np
 import pytest
+from command_line import BUILD
 from numpy.testing import assert_allclose, assert_array_equal
 from python_models import ADD, model
 
@@ -90,6 +91,24 @@ def test_device_memory_crosses_dlpack_in_place_or_as_a_requested_copy():
         upflow.from_dlpack(Foreign(tensor))
     with pytest.raises(ValueError, match="needs a copy"):
         np.asarray(tensor, copy=False)
+
+
+@pytest.mark.parametrize("library", [Foreign, Legacy])
+def test_dlpack_names_the_card(library, monkeypatch):
+    monkeypatch.setenv("ASCEND_HOME_PATH", str(BUILD / "lib/upflow/ascend-emu/910B4"))
+    for index in range(2):
+        tensor = upflow.tensor(X, f"ascend:{index}")
+        assert tensor.__dlpack_device__() == (12, index)
+        assert_array_equal(upflow.from_dlpack(library(tensor), f"ascend:{index}"), X)
+        with pytest.raises(upflow.InvalidArgumentError, match=f"not on ascend:{1 - index}"):
+            upflow.from_dlpack(library(tensor), f"ascend:{1 - index}")
+
+
+def test_memory_of_one_kind_of_card_does_not_pass_for_anothers():
+    tensor = upflow.tensor(X, "ascend-emu")
+    assert_array_equal(upflow.from_dlpack(Foreign(tensor), "ascend-emu:910B4"), X)
+    with pytest.raises(upflow.InvalidArgumentError, match="lies on ascend-emu, not on ascend-emu:310P3"):
+        upflow.from_dlpack(Foreign(tensor), "ascend-emu:310P3")
 
 
 def test_a_tensor_is_a_copy_on_its_device(device):

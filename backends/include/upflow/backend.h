@@ -295,6 +295,30 @@ typedef struct ufb_partition_args {
   void (*decline)(void* context, int32_t node, const char* reason);
 } ufb_partition_args;
 
+/* ---- Operators of a backend's own. Since 1.1 ---- */
+
+enum { UFB_MAX_RANK = 64 };
+#define UFB_UNKNOWN_EXTENT INT64_MIN
+
+/* `dtype` is 0 for an absent input, and `rank` -1 if it is unknown. Extents are as in a ufb_value. */
+typedef struct ufb_type {
+  int32_t dtype;
+  int32_t rank;
+  int64_t dims[UFB_MAX_RANK];
+} ufb_type;
+
+/* An operator that the runtime lacks. Its nodes are offered like any others, and fall back on this backend's first
+ * kind from a device that leaves them. */
+typedef struct ufb_operator {
+  size_t struct_size;
+  const char* domain;
+  const char* name;
+  /* The shape rule: checks the node, and fills in one type for each output. It is called at load, and again for each
+   * new set of real shapes. Copy an unknown extent, or give UFB_UNKNOWN_EXTENT; never compute with one. With real
+   * shapes every extent must be known. `node->inputs` index `inputs`. */
+  ufb_error* (*infer)(const ufb_host* host, const ufb_node* node, const ufb_type* inputs, ufb_type* outputs);
+} ufb_operator;
+
 /* ---- Running ---- */
 
 typedef struct ufb_launch_args {
@@ -368,6 +392,10 @@ typedef struct ufb_backend {
   ufb_error* (*end_capture)(ufb_stream* stream, ufb_capture** out_capture);
   ufb_error* (*replay)(ufb_stream* stream, ufb_capture* capture);
   void (*release_capture)(ufb_capture* capture);
+
+  /* Since 1.1. Optional. */
+  const ufb_operator* const* operators;
+  size_t operator_count;
 } ufb_backend;
 
 /* The only export. The table lives until the process ends. Returns NULL if the backend cannot serve that runtime. */

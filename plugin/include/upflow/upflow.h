@@ -19,7 +19,7 @@ extern "C" {
 #endif
 
 #define UF_ABI_MAJOR 1
-#define UF_ABI_MINOR 0
+#define UF_ABI_MINOR 1
 #define UF_API __attribute__((visibility("default")))
 
 typedef struct uf_error uf_error;
@@ -30,6 +30,7 @@ typedef struct uf_tensor uf_tensor;
 typedef struct uf_model uf_model;
 typedef struct uf_run uf_run;
 typedef struct uf_op uf_op;
+typedef struct uf_custom_op uf_custom_op;
 typedef struct uf_queue uf_queue;
 typedef struct uf_task uf_task;
 struct DLManagedTensorVersioned;
@@ -232,7 +233,8 @@ UF_API uf_error* uf_tensor_download_storage(uf_tensor* tensor, void* data, size_
 UF_API uf_error* uf_tensor_set_user_data(uf_tensor* tensor, const void* key, void* value, uf_release_fn release);
 UF_API void* uf_tensor_user_data(uf_tensor* tensor, const void* key); /* NULL if there is none. */
 
-/* Takes over `managed` on success, without a copy. `device` is where memory other than the host's lies, else NULL. */
+/* Takes over `managed` on success, without a copy. Memory other than the host's is kDLExtDev with the index of its
+ * card, such as 1 for ascend:1. `device` must be that card; for host memory it may be NULL. */
 UF_API uf_error* uf_tensor_from_dlpack(uf_device* device, struct DLManagedTensorVersioned* managed,
                                        uf_tensor** out_tensor);
 /* Waits for writers and shares the memory. The caller calls the result's deleter. */
@@ -275,6 +277,19 @@ typedef struct uf_placement {
   uf_device* device;
 } uf_placement;
 
+/* Takes the place of the model's initializer of that name, type and shape, whose stored data is then not read. */
+typedef struct uf_initializer {
+  const char* name;
+  uf_tensor* value;
+} uf_initializer;
+
+/* Fixes the inputs' axes that have this name or, if that is NULL, this denotation, such as "DATA_BATCH". */
+typedef struct uf_fixed_extent {
+  const char* name;
+  const char* denotation;
+  int64_t extent;
+} uf_fixed_extent;
+
 typedef struct uf_model_options {
   size_t struct_size;
   uint32_t flags;
@@ -288,6 +303,15 @@ typedef struct uf_model_options {
    * hides them. Those inside the bodies of If, Loop and Scan cannot be named. */
   const char* const* extra_outputs;
   size_t extra_output_count;
+  /* Since 1.1. A precompiled file holds the model as it was: uf_model_compile() refuses initializers, and a load of its
+   * file needs the same extents again. */
+  const uf_initializer* initializers;
+  size_t initializer_count;
+  const uf_fixed_extent* fixed_extents;
+  size_t fixed_extent_count;
+  /* Since 1.1. The model keeps them alive. A precompiled file holds none, so its load needs them too. */
+  uf_custom_op* const* custom_ops;
+  size_t custom_op_count;
 } uf_model_options;
 
 /* Loads, simplifies and builds a model. A refusal lists every operator that is not supported.
@@ -309,15 +333,26 @@ typedef struct uf_port_info {
   int32_t kind;
   int32_t dtype;
   int64_t rank;                 /* -1 if unknown. */
-  const int64_t* dims;          /* -1 where an extent varies. */
+  const int64_t* dims;          /* What holds in every run; -1 where an extent varies. */
   const char* const* dim_names; /* "" where it has no name. */
   int32_t has_default;          /* An input that may be passed as NULL. */
+  /* Since 1.1. The shape as the file declares it, in the same form. An output need not keep to it. */
+  int64_t declared_rank;
+  const int64_t* declared_dims;
+  const char* const* declared_dim_names;
+  /* Since 1.1. NULL, unless the output is a sequence of maps, as ZipMap gives. That comes as a float32 tensor with a
+   * row for each map, and these are the keys of its columns: int64 or strings. Borrowed, and only to be read. */
+  uf_tensor* map_keys;
 } uf_port_info;
 
 UF_API size_t uf_model_input_count(const uf_model* model);
 UF_API size_t uf_model_output_count(const uf_model* model);
 UF_API uf_error* uf_model_input(const uf_model* model, size_t index, uf_port_info* info);
 UF_API uf_error* uf_model_output(const uf_model* model, size_t index, uf_port_info* info);
+
+/* JSON: {"producer_name", "domain", "version", "description", "graph_name", "graph_description",
+ *        "custom_metadata_map": {key: value}}. Since 1.1. */
+UF_API uf_error* uf_model_metadata(const uf_model* model, uf_bytes** out_json);
 
 /* Counts so far: the few kernels whose structure depends on an input's contents are built when they first run. */
 typedef struct uf_build_stats {
@@ -429,6 +464,53 @@ UF_API void uf_queue_release(uf_queue* queue); /* Finishes the submitted tasks f
 UF_API uf_error* uf_task_wait(uf_task* task);
 UF_API int32_t uf_task_is_done(const uf_task* task);
 UF_API void uf_task_release(uf_task* task);
+
+/* ---- Custom operators. Since 1.1 ---- */
+
+enum { UF_MAX_RANK = 64 };
+#define UF_UNKNOWN_EXTENT INT64_MIN
+
+/* `dtype` is 0 for an absent input, and `rank` -1 if it is unknown. A negative extent is unknown until run time, and
+ * equal numbers among a node's inputs are equal extents. */
+typedef struct uf_type {
+  int32_t dtype;
+  int32_t rank;
+  int64_t dims[UF_MAX_RANK];
+} uf_type;
+
+typedef struct uf_custom_node {
+  size_t struct_size;
+  int32_t opset; /* The version of the operator's domain that the model imports. */
+  const uf_attribute* attributes;
+  size_t attribute_count;
+  size_t input_count;
+  size_t output_count;
+} uf_custom_node;
+
+/* Give `infer` with `compute`, or `function`, or all three: then the kernel serves devices that compute in host memory,
+ * and the function the others. The callbacks run on several threads at once, and report errors by uf_error_create(). */
+typedef struct uf_custom_op_spec {
+  size_t struct_size;
+  const char* domain;
+  const char* name;
+  /* The shape rule: checks the node, and fills in one type for each output. It is called at load, and before each call
+   * of `compute`. Copy an unknown extent, or give UF_UNKNOWN_EXTENT; never compute with one. An extent that depends on
+   * the inputs' elements stays unknown. */
+  uf_error* (*infer)(void* user_data, const uf_custom_node* node, const uf_type* inputs, uf_type* outputs);
+  /* The kernel, whose results may depend only on the node and the inputs. Those are dense, in host memory, NULL if
+   * absent, and only to be read, during the call. Each output is a dense host tensor to fill; or NULL if it holds
+   * strings or its shape is still unknown, and then the kernel stores one there, which Upflow copies and releases. */
+  uf_error* (*compute)(void* user_data, const uf_custom_node* node, uf_tensor* const* inputs, uf_tensor** outputs);
+  /* A serialised ONNX FunctionProto that writes the operator in others. Its own name and domain do not matter. */
+  const void* function;
+  size_t function_size;
+  void* user_data;
+  uf_release_fn release; /* May be NULL. Called once no handle or model uses the operator, but not on failure. */
+} uf_custom_op_spec;
+
+/* For uf_model_options.custom_ops. An operator that Upflow has itself cannot be defined again. */
+UF_API uf_error* uf_custom_op_create(const uf_custom_op_spec* spec, uf_custom_op** out_op);
+UF_API void uf_custom_op_release(uf_custom_op* op);
 
 #ifdef __cplusplus
 }

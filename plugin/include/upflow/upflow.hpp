@@ -249,6 +249,7 @@ class Model : public Handle<uf_model, uf_model_release> {
   size_t output_count() const { return uf_model_output_count(get()); }
   uf_port_info Input(size_t index) const { return detail::Query<uf_port_info>(uf_model_input, get(), index); }
   uf_port_info Output(size_t index) const { return detail::Query<uf_port_info>(uf_model_output, get(), index); }
+  std::string Metadata() const { return std::string(detail::Create<Bytes>(uf_model_metadata, get()).view()); }
   uf_build_stats BuildStats() const { return detail::Query<uf_build_stats>(uf_model_build_stats, get()); }
   std::string Describe() const { return std::string(detail::Create<Bytes>(uf_model_describe, get()).view()); }
 
@@ -270,6 +271,13 @@ class Op : public Handle<uf_op, uf_op_release> {
     return detail::Create<Op>(uf_op_create, device.get(), detail::Sized(spec));
   }
   uf_build_stats BuildStats() const { return detail::Query<uf_build_stats>(uf_op_build_stats, get()); }
+};
+
+class CustomOp : public Handle<uf_custom_op, uf_custom_op_release> {
+ public:
+  static CustomOp Create(uf_custom_op_spec spec) {
+    return detail::Create<CustomOp>(uf_custom_op_create, detail::Sized(spec));
+  }
 };
 
 class Task : public Handle<uf_task, uf_task_release> {

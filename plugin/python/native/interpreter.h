@@ -1,7 +1,8 @@
 #pragma once
 
-// The meeting of the interpreter and Upflow's threads. Those threads never take the GIL, so they can neither deadlock
-// with a Python thread nor be caught by finalisation. What they have for Python waits until a Python thread comes by.
+// The meeting of the interpreter and Upflow's threads. But for custom_op.cc, those threads never take the GIL, so they
+// can neither deadlock with a Python thread nor be caught by finalisation. What they have for Python waits until a
+// Python thread comes by.
 
 #include <nanobind/nanobind.h>
 

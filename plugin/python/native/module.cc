@@ -5,6 +5,7 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include "plugin/python/native/custom_op.h"
 #include "plugin/python/native/run.h"
 
 namespace upflow::python {
@@ -60,27 +61,48 @@ uf::Device OpenDevice(const uf::Runtime& runtime, const std::string& name,
   return MadeWithoutGil([&] { return uf::Device::Open(runtime, Terminated(name), options); });
 }
 
-// Flags, the folder of external data, extra outputs, and placements.
-using LoadOptions =
-    std::tuple<uint32_t, nb::bytes, std::vector<std::string>, std::vector<std::pair<std::string, uf::Device*>>>;
+template <class Value>
+using Named = std::vector<std::pair<std::string, Value>>;
+
+// Flags, the folder of external data, extra outputs, placements, initializers, extents by name and by denotation, and
+// custom operators.
+using LoadOptions = std::tuple<uint32_t, nb::bytes, std::vector<std::string>, Named<uf::Device*>, Named<Tensor*>,
+                               Named<int64_t>, Named<int64_t>, std::vector<uf::CustomOp*>>;
 
 // Calls `use` without the GIL.
 template <class Use>
 void WithOptions(const LoadOptions& given, const Use& use) {
-  const auto& [flags, data_folder, extra_outputs, rules] = given;
+  const auto& [flags, data_folder, extra_outputs, rules, replacements, by_name, by_denotation, operators] = given;
   std::vector<const char*> names;
   names.reserve(extra_outputs.size());
   for (const std::string& name : extra_outputs) names.push_back(Terminated(name));
   std::vector<uf_placement> placements;
   placements.reserve(rules.size());
   for (const auto& [prefix, device] : rules) placements.push_back({Terminated(prefix), device->get()});
+  std::vector<uf_initializer> initializers;
+  initializers.reserve(replacements.size());
+  for (const auto& [name, tensor] : replacements) initializers.push_back({Terminated(name), tensor->handle.get()});
+  std::vector<uf_fixed_extent> extents;
+  extents.reserve(by_name.size() + by_denotation.size());
+  for (const auto& [name, extent] : by_name) extents.push_back({.name = Terminated(name), .extent = extent});
+  for (const auto& [name, extent] : by_denotation)
+    extents.push_back({.denotation = Terminated(name), .extent = extent});
+  std::vector<uf_custom_op*> custom_ops;
+  custom_ops.reserve(operators.size());
+  for (const uf::CustomOp* op : operators) custom_ops.push_back(op->get());
   const uf_model_options options{.struct_size = sizeof options,
                                  .flags = flags,
                                  .external_data_dir = data_folder.size() > 0 ? PathOrNull(data_folder) : nullptr,
                                  .placements = placements.data(),
                                  .placement_count = placements.size(),
                                  .extra_outputs = names.data(),
-                                 .extra_output_count = names.size()};
+                                 .extra_output_count = names.size(),
+                                 .initializers = initializers.data(),
+                                 .initializer_count = initializers.size(),
+                                 .fixed_extents = extents.data(),
+                                 .fixed_extent_count = extents.size(),
+                                 .custom_ops = custom_ops.data(),
+                                 .custom_op_count = custom_ops.size()};
   WithoutGil([&] { use(options); });
 }
 
@@ -91,7 +113,7 @@ Model Load(const uf::Device& device, const nb::bytes& source, bool is_path, cons
     model =
         is_path ? uf::Model::Load(device, Terminated(bytes), options) : uf::Model::FromMemory(device, bytes, options);
   });
-  return {std::move(model)};
+  return {.handle = std::move(model), .is_on_host = device.name() == "cpu" && std::get<3>(given).empty()};
 }
 
 void Compile(const uf::Device& device, const nb::bytes& source, const nb::bytes& destination,
@@ -103,15 +125,20 @@ void Compile(const uf::Device& device, const nb::bytes& source, const nb::bytes&
   });
 }
 
+nb::object ShapeOf(int64_t rank, const int64_t* dims, const char* const* names) {
+  if (rank < 0) return nb::none();
+  nb::list shape;
+  for (int64_t axis = 0; axis < rank; ++axis) shape.append(dims[axis] >= 0 ? nb::cast(dims[axis]) : Text(names[axis]));
+  return {std::move(shape)};
+}
+
 nb::list Ports(const uf::Model& model, bool are_inputs) {
   nb::list ports;
   for (size_t index = 0; index < (are_inputs ? model.input_count() : model.output_count()); ++index) {
     const uf_port_info port = are_inputs ? model.Input(index) : model.Output(index);
-    nb::list shape;
-    for (int64_t axis = 0; axis < port.rank; ++axis) {
-      shape.append(port.dims[axis] >= 0 ? nb::cast(port.dims[axis]) : Text(port.dim_names[axis]));
-    }
-    ports.append(nb::make_tuple(Text(port.name), port.kind, port.dtype, shape, port.has_default != 0));
+    ports.append(nb::make_tuple(Text(port.name), port.kind, port.dtype, ShapeOf(port.rank, port.dims, port.dim_names),
+                                ShapeOf(port.declared_rank, port.declared_dims, port.declared_dim_names),
+                                port.has_default != 0, Shared(port.map_keys)));
   }
   return ports;
 }
@@ -191,7 +218,7 @@ void BindRuntime(nb::module_& module) {
 }
 
 void BindModel(nb::module_& module) {
-  nb::class_<Flag>(module, "Flag")
+  nb::class_<Flag>(module, "Flag", nb::is_weak_referenceable())
       .def(nb::init<>())
       .def("get", [](const Flag& self) { return self.value->load(); })
       .def("set", [](const Flag& self, bool value) { self.value->store(value); });
@@ -201,6 +228,7 @@ void BindModel(nb::module_& module) {
       .def("profile", &Run::Profile);
   nb::class_<Model>(module, "Model")
       .def("ports", [](const Model& self, bool are_inputs) { return Ports(self.handle, are_inputs); })
+      .def("metadata", [](const Model& self) { return Report(uf_model_metadata, self.handle); })
       .def("describe", [](const Model& self) { return Report(uf_model_describe, self.handle); })
       .def("build_stats", [](const Model& self) { return Counts(self.handle.BuildStats()); })
       .def("run",
@@ -234,4 +262,5 @@ NB_MODULE(_native, module) {
   BindTensor(module);
   BindModel(module);
   BindOps(module);
+  BindCustomOp(module);
 }

@@ -6,7 +6,8 @@
 #include <algorithm>
 #include <cerrno>
 #include <chrono>
-#include <optional>
+#include <exception>
+#include <thread>
 
 namespace upflow::python {
 
@@ -18,8 +19,6 @@ struct Run::Watch {
   explicit Watch(const Request& request) : terminate(request.terminate) { sem_init(&ended, 0, 0); }
   ~Watch() { sem_destroy(&ended); }
 
-  bool IsOverdue() const { return deadline && Clock::now() > *deadline; }
-
   // A signal ends the wait early, as it would not a condition variable's.
   void WaitAtMost(std::chrono::nanoseconds span) {
     const auto end = Clock::now().time_since_epoch() + span;
@@ -29,7 +28,11 @@ struct Run::Watch {
 
   std::shared_ptr<std::atomic<bool>> terminate;
   std::atomic<bool> is_cancelled;
-  std::optional<Clock::time_point> deadline;
+  // For a run that the main thread keeps, and used only there.
+  std::thread::id main_thread;
+  Clock::time_point next_signal_check;
+  std::exception_ptr interruption;
+
   sem_t ended{};
   int pipe = -1;
   uint64_t ticket = 0;
@@ -39,17 +42,33 @@ namespace {
 
 // Beyond this, two wake-ups are well under a hundredth of a run.
 constexpr auto kBrief = 30ms;
-// The longest that a wrong guess keeps a signal waiting.
-constexpr auto kPatience = 500ms;
-// For signals that the kernel hands to another thread.
+// For signals that the kernel hands to another thread, and for a run that was wrongly taken to be brief.
 constexpr auto kSignalInterval = 50ms;
 // An interrupted run gets this long to leave its kernel, and so the caller's arrays.
 constexpr auto kGrace = 1s;
 
+// Only the main thread uses it.
+bool is_handler_inside_run = false;
+
+void RunSignalHandlers(Run::Watch& watch) {
+  const nb::gil_scoped_acquire gil;
+  is_handler_inside_run = true;
+  if (PyErr_CheckSignals() != 0) {
+    watch.interruption = std::make_exception_ptr(nb::python_error());
+    watch.is_cancelled = true;
+  }
+  is_handler_inside_run = false;
+  watch.next_signal_check = Clock::now() + kSignalInterval;
+}
+
 int32_t ShouldCancel(void* data) {
-  const auto& watch = *static_cast<const Run::Watch*>(data);
+  auto& watch = *static_cast<Run::Watch*>(data);
+  if (watch.main_thread == std::this_thread::get_id() && !watch.is_cancelled &&
+      Clock::now() > watch.next_signal_check) {
+    RunSignalHandlers(watch);
+  }
   const bool is_terminated = watch.terminate != nullptr && *watch.terminate;
-  return watch.is_cancelled || is_terminated || watch.IsOverdue() || IsExiting() ? 1 : 0;
+  return watch.is_cancelled || is_terminated || IsExiting() ? 1 : 0;
 }
 
 void OnDone(void* data, const uf_error* /*error*/) {
@@ -74,46 +93,42 @@ void WithOptions(const Request& request, Run::Watch& watch, const Use& use) {
                      .cancel_user_data = &watch});
 }
 
-uf::Tensors RunWatched(const uf::Model& model, const Request& request, Run::Watch& watch) {
+nb::list RunWatched(const uf::Model& model, const Request& request, Run::Watch& watch) {
   uf::Tensors outputs;
-  WithOptions(request, watch, [&](const uf_run_options& options) { outputs = model.Run(request.inputs, options); });
-  return outputs;
+  try {
+    WithoutGil([&] {
+      WithOptions(request, watch, [&](const uf_run_options& options) { outputs = model.Run(request.inputs, options); });
+    });
+  } catch (const uf::Error&) {
+    if (!watch.interruption) throw;
+  }
+  if (watch.interruption) std::rethrow_exception(watch.interruption);
+  return ListOf(std::move(outputs));
 }
 
-// Nothing if the run passes `deadline`.
-std::optional<uf::Tensors> RunUntil(Clock::time_point deadline, const uf::Model& model, const Request& request) {
+nb::list RunOnMainThread(const uf::Model& model, const Request& request) {
   Run::Watch watch(request);
-  watch.deadline = deadline;
-  try {
-    return RunWatched(model, request, watch);
-  } catch (const uf::Error& error) {
-    if (error.code() != UF_CANCELLED || !watch.IsOverdue()) throw;
-    return std::nullopt;
-  }
+  watch.main_thread = std::this_thread::get_id();
+  watch.next_signal_check = Clock::now() + kSignalInterval;
+  return RunWatched(model, request, watch);
 }
 
 }  // namespace
 
 nb::list Model::RunHere(const Request& request) const {
   Run::Watch watch(request);
-  uf::Tensors outputs;
-  WithoutGil([&] { outputs = RunWatched(handle, request, watch); });
-  return ListOf(std::move(outputs));
+  return RunWatched(handle, request, watch);
 }
 
 nb::list Model::RunInterruptibly(const Request& request) {
   int64_t bytes = 0;
-  Clock::time_point start;
-  std::optional<uf::Tensors> kept;
   WithoutGil([&] {
     for (const uf::Tensor& input : request.inputs) bytes += input ? input.Describe().size : 0;
-    start = Clock::now();
-    // A second start would also restart the timeout.
-    if (!is_predictable || bytes > brief_up_to_bytes || request.timeout_seconds > 0) return;
-    kept = RunUntil(start + kPatience, handle, request);
-    is_predictable = kept.has_value();
   });
-  nb::list outputs = kept ? ListOf(std::move(*kept)) : Run(handle, request).Outputs();
+  const Clock::time_point start = Clock::now();
+  // A handler's own run must not share the thread, and so the scratch memory, of the kernel that it interrupts.
+  const bool stays = is_on_host && bytes <= brief_up_to_bytes && !is_handler_inside_run;
+  nb::list outputs = stays ? RunOnMainThread(handle, request) : Run(handle, request).Outputs();
   const bool was_brief = Clock::now() - start < kBrief;
   brief_up_to_bytes = was_brief ? std::max(brief_up_to_bytes, 2 * bytes) : std::min(brief_up_to_bytes, bytes - 1);
   return outputs;

@@ -25,12 +25,12 @@ struct Model {
   // On the calling thread, which handles no signal meanwhile.
   nb::list RunHere(const Request& request) const;
   // For the main thread. It has to leave a run to another thread to answer signals, which costs two wake-ups; so it
-  // keeps those runs that earlier ones show to be brief. One that drags on after all is stopped and started again.
+  // keeps those runs that earlier ones show to be brief. One that drags on after all calls the handlers itself.
   nb::list RunInterruptibly(const Request& request);
 
   uf::Model handle;
+  bool is_on_host = false;         // Otherwise a device's thread does the work, and the caller could call no handler.
   int64_t brief_up_to_bytes = -1;  // Of all inputs together.
-  bool is_predictable = true;
 };
 
 // A started run. It is cancelled if nothing refers to it any more.

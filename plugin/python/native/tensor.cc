@@ -9,6 +9,7 @@ namespace upflow::python {
 namespace {
 
 constexpr const char* kVersionedCapsule = "dltensor_versioned";
+constexpr const char* kUsedCapsule = "used_dltensor_versioned";
 constexpr const char* kLegacyCapsule = "dltensor";
 
 // A dense array's memory. It asks for no format, which NumPy cannot spell for the types of ml_dtypes.
@@ -105,6 +106,9 @@ void Delete(void* pointer) noexcept {
   if (managed->deleter != nullptr) managed->deleter(managed);
 }
 
+// That of the tensors which Upflow exports, once there has been one. Guarded by the GIL.
+void (*own_deleter)(DLManagedTensorVersioned*) = nullptr;
+
 // A producer's deleter may need the GIL, so it is left to a capsule, which is dropped like any object.
 template <class Managed>
 Tensor Import(nb::handle capsule, const char* name, const char* used_name, const uf::Device* device) {
@@ -123,11 +127,6 @@ Tensor Import(nb::handle capsule, const char* name, const char* used_name, const
                                                                                   .manager_ctx = owner.ptr(),
                                                                                   .deleter = drop,
                                                                                   .dl_tensor = theirs->dl_tensor});
-  const DLDeviceType place = ours->dl_tensor.device.device_type;
-  if (place != kDLCPU && place != kDLExtDev) {
-    throw uf::Error(UF_UNSUPPORTED, "the tensor lies on DLPack's device type " + std::to_string(place) +
-                                        ", which Upflow cannot read; move it to the CPU");
-  }
   uf::Tensor tensor;
   uf::Check(uf_tensor_from_dlpack(device != nullptr ? device->get() : nullptr, ours.get(), tensor.put()));
   std::ignore = ours.release();
@@ -139,10 +138,17 @@ nb::tuple FromDlpack(nb::handle capsule, const uf::Device* device) {
   if (PyCapsule_IsValid(capsule.ptr(), kVersionedCapsule) == 0) {
     return nb::make_tuple(Import<DLManagedTensor>(capsule, kLegacyCapsule, "used_dltensor", device), true);
   }
-  const auto* managed = static_cast<DLManagedTensorVersioned*>(PyCapsule_GetPointer(capsule.ptr(), kVersionedCapsule));
+  auto* managed = static_cast<DLManagedTensorVersioned*>(PyCapsule_GetPointer(capsule.ptr(), kVersionedCapsule));
   const bool is_writable = (managed->flags & DLPACK_FLAG_BITMASK_READ_ONLY) == 0;
-  return nb::make_tuple(Import<DLManagedTensorVersioned>(capsule, kVersionedCapsule, "used_dltensor_versioned", device),
-                        is_writable);
+  if (own_deleter == nullptr || managed->deleter != own_deleter) {
+    return nb::make_tuple(Import<DLManagedTensorVersioned>(capsule, kVersionedCapsule, kUsedCapsule, device),
+                          is_writable);
+  }
+  // Passed on as it is, so that Upflow recognises its own memory.
+  uf::Tensor tensor;
+  uf::Check(uf_tensor_from_dlpack(device != nullptr ? device->get() : nullptr, managed, tensor.put()));
+  PyCapsule_SetName(capsule.ptr(), kUsedCapsule);
+  return nb::make_tuple(Tensor(std::move(tensor)), is_writable);
 }
 
 // A consumer renames the capsule, and then deletes the tensor itself.
@@ -157,6 +163,7 @@ void DeleteUnconsumed(PyObject* capsule) {
 nb::object ToDlpack(const Tensor& tensor, bool is_versioned, bool is_writable, bool is_copy) {
   DLManagedTensorVersioned* managed = nullptr;
   uf::Check(uf_tensor_to_dlpack(tensor.handle.get(), &managed));
+  own_deleter = managed->deleter;
   managed->flags = (is_writable ? 0 : DLPACK_FLAG_BITMASK_READ_ONLY) | (is_copy ? DLPACK_FLAG_BITMASK_IS_COPIED : 0);
   if (is_versioned) return nb::steal(PyCapsule_New(managed, kVersionedCapsule, DeleteUnconsumed));
   auto* legacy = new DLManagedTensor{managed->dl_tensor, managed, [](DLManagedTensor* self) {
@@ -174,6 +181,12 @@ uf::Tensors HandlesOf(const nb::list& tensors) {
   for (const nb::handle item : tensors)
     handles.push_back(item.is_none() ? uf::Tensor() : nb::cast<Tensor&>(item).handle);
   return handles;
+}
+
+nb::object Shared(uf_tensor* borrowed) {
+  if (borrowed == nullptr) return nb::none();
+  uf_tensor_retain(borrowed);
+  return nb::cast(Tensor(uf::Tensor(borrowed)));
 }
 
 nb::list ListOf(uf::Tensors handles) {

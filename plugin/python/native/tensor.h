@@ -18,6 +18,7 @@ struct Tensor {
 // Between lists of `Tensor | None` and handles.
 uf::Tensors HandlesOf(const nb::list& tensors);
 nb::list ListOf(uf::Tensors handles);
+nb::object Shared(uf_tensor* borrowed);
 
 // Valid while the list holds its `bytes`.
 std::vector<uf_string> StringsOf(const nb::list& texts);

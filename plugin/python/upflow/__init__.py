@@ -1,6 +1,7 @@
 """Runs ONNX models on CPUs and Ascend NPUs. `InferenceSession` takes the place of ONNX Runtime's."""
 
 from upflow import _native
+from upflow._custom_ops import CustomOp, TensorType, UnknownExtent
 from upflow._errors import (
     BuildError,
     CancelledError,
@@ -16,19 +17,19 @@ from upflow._errors import (
     UnsupportedError,
 )
 from upflow._futures import RunFuture
-from upflow._metadata import ModelMetadata
 from upflow._ops import Op
 from upflow._options import (
     ExecutionMode,
+    ExecutionOrder,
     GraphOptimizationLevel,
-    RunOptions,
     SessionOptions,
-    get_available_providers,
-    get_device,
     set_default_logger_severity,
 )
+from upflow._ports import ModelMetadata, NodeArg
+from upflow._providers import get_available_providers, get_device
+from upflow._run_options import RunOptions
 from upflow._runtime import BuildStats, Device, MemoryStats, Runtime
-from upflow._session import InferenceSession, NodeArg, compile
+from upflow._session import InferenceSession, compile
 from upflow._tensor import Tensor, from_dlpack, tensor, zeros
 
 __version__ = _native.version()
@@ -36,10 +37,12 @@ __all__ = [
     "BuildError",
     "BuildStats",
     "CancelledError",
+    "CustomOp",
     "Device",
     "DeviceError",
     "Error",
     "ExecutionMode",
+    "ExecutionOrder",
     "GraphOptimizationLevel",
     "InferenceSession",
     "InternalError",
@@ -57,7 +60,9 @@ __all__ = [
     "Runtime",
     "SessionOptions",
     "Tensor",
+    "TensorType",
     "TimedOutError",
+    "UnknownExtent",
     "UnsupportedError",
     "compile",
     "from_dlpack",

@@ -23,7 +23,7 @@ class RunFuture(Future[list[Any]]):
 
     def __init__(self, convert: _Convert) -> None:
         super().__init__()
-        self._convert = convert
+        self._convert: _Convert | None = convert
         self._run: _native.Run | None = None
 
     def cancel(self) -> bool:
@@ -38,11 +38,12 @@ class RunFuture(Future[list[Any]]):
         return asyncio.wrap_future(self).__await__()
 
     def _finish(self) -> None:
-        run, self._run = self._run, None
-        if run is None or not self.set_running_or_notify_cancel():
+        # A finished future keeps neither the run nor the session.
+        run, convert, self._run, self._convert = self._run, self._convert, None, None
+        if run is None or convert is None or not self.set_running_or_notify_cancel():
             return
         try:
-            outputs = self._convert(run.outputs())
+            outputs = convert(run.outputs())
         except Exception as error:
             self.set_exception(error)
         else:

@@ -3,8 +3,13 @@ from typing import Any, TypeAlias, final
 import numpy.typing as npt
 
 _BuildStats: TypeAlias = tuple[int, int, int, float]
-# Flags, the folder of external data or b"", extra outputs, placements.
-_LoadOptions: TypeAlias = tuple[int, bytes, list[str], list[tuple[str, Device]]]
+_Extents: TypeAlias = list[tuple[str, int]]
+# Flags, the folder of external data or b"", extra outputs, placements, initializers, extents by name and by denotation,
+# custom operators.
+_LoadOptions: TypeAlias = tuple[
+    int, bytes, list[str], list[tuple[str, Device]], list[tuple[str, Tensor]], _Extents, _Extents, list[CustomOp]
+]
+_Shape: TypeAlias = list[int | str] | None
 # Inputs, output buffers or [], flags, timeout, the flag that terminates the run.
 _RunArguments: TypeAlias = tuple[list[Tensor | None], list[Tensor | None], int, float, Flag | None]
 
@@ -23,6 +28,12 @@ def zeros(dtype: int, shape: tuple[int, ...], device: Device | None, /) -> Tenso
 def sequence(dtype: int, items: list[Tensor], /) -> Tensor: ...
 def from_dlpack(capsule: object, device: Device | None, /) -> tuple[Tensor, bool]:
     """The tensor, and whether it may be written."""
+
+def create_custom_op(domain: str, name: str, callbacks: object, function: bytes, /) -> CustomOp:
+    """`callbacks` is None, or has the methods of _custom_ops._Callbacks."""
+
+@final
+class CustomOp: ...
 
 @final
 class Runtime:
@@ -77,9 +88,10 @@ class Run:
 
 @final
 class Model:
-    def ports(self, are_inputs: bool, /) -> list[tuple[str, int, int, list[int | str], bool]]:
-        """Name, kind, type, shape, and whether it has a default."""
+    def ports(self, are_inputs: bool, /) -> list[tuple[str, int, int, _Shape, _Shape, bool, Tensor | None]]:
+        """Name, kind, type, inferred and declared shape, whether it has a default, and the keys of its maps."""
 
+    def metadata(self) -> bytes: ...
     def describe(self) -> bytes: ...
     def build_stats(self) -> _BuildStats: ...
     def run(self, arguments: _RunArguments, is_interruptible: bool, /) -> list[Tensor | None]: ...

@@ -56,6 +56,7 @@ class Runtime:
     ) -> None:
         if isinstance(backends, str):
             raise TypeError("backends must be a list of paths, not one path")
+        self._threads = threads
         self._handle = _native.create_runtime(
             checked_count("threads", threads, bits=31),
             None if cache_dir is None else os.fsencode(cache_dir),
@@ -109,17 +110,18 @@ class Device:
 
 # Weak, so that threads and cached memory go with their last user.
 _runtimes: WeakValueDictionary[tuple[object, ...], Runtime] = WeakValueDictionary()
-_devices: WeakValueDictionary[tuple[str, Runtime], Device] = WeakValueDictionary()
+_devices: WeakValueDictionary[tuple[object, ...], Device] = WeakValueDictionary()
 os.register_at_fork(after_in_child=_runtimes.clear)
 
 
-def shared_runtime(threads: int = 0) -> Runtime:
-    key = (threads, _log_level(), os.environ.get("UPFLOW_CACHE_DIR"))
-    return _runtimes.get(key) or _runtimes.setdefault(key, Runtime(threads=threads))
+def shared_runtime(threads: int = 0, memory_limit: int = 0) -> Runtime:
+    key = (threads, memory_limit, _log_level(), os.environ.get("UPFLOW_CACHE_DIR"))
+    return _runtimes.get(key) or _runtimes.setdefault(key, Runtime(threads=threads, memory_limit=memory_limit))
 
 
-def as_device(device: Device | str, runtime: Runtime | None = None) -> Device:
+def as_device(device: Device | str, runtime: Runtime | None = None, options: Mapping[str, str] | None = None) -> Device:
     if isinstance(device, Device):
         return device
-    key = (device, runtime or shared_runtime())
-    return _devices.get(key) or _devices.setdefault(key, Device(device, runtime=key[1]))
+    runtime = runtime or shared_runtime()
+    key = (device, runtime, *sorted((options or {}).items()))
+    return _devices.get(key) or _devices.setdefault(key, Device(device, options, runtime=runtime))

@@ -3,18 +3,21 @@
 import json
 import os
 import threading
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from upflow import _arrays, _dtypes, _futures, _metadata, _native, _options
-from upflow._errors import Error, InvalidArgumentError, UnsupportedError
-from upflow._metadata import ModelMetadata
-from upflow._options import Providers, SessionOptions
-from upflow._runtime import BuildStats, Device, StrPath, as_device, shared_runtime
+from upflow import _arrays, _futures, _native, _options, _providers
+from upflow._custom_ops import CustomOp
+from upflow._errors import InvalidArgumentError
+from upflow._options import Overrides, SessionOptions
+from upflow._ports import ModelMetadata, NodeArg, Port
+from upflow._providers import ProviderOptions, Providers
+from upflow._run_options import Limits, RunOptions, limits_of
+from upflow._runtime import BuildStats, Device, StrPath, as_device
 from upflow._tensor import Tensor, from_dlpack, handle_of
 
 if TYPE_CHECKING:
@@ -26,40 +29,8 @@ Feed: TypeAlias = Mapping[str, Any]
 # From upflow.h.
 _NO_FALLBACK, _NO_OPTIMIZE, _ALL_OUTPUTS, _ALLOW_PRECOMPILED = 1, 2, 4, 8
 _KEEP_ON_DEVICE, _PROFILE = 1, 2
-_KIND_SPELLINGS = ("tensor({})", "seq(tensor({}))", "optional(tensor({}))", "optional(seq(tensor({})))")
-_SEQUENCE = 1  # A bit of the kind.
 
-
-@dataclass(frozen=True)
-class NodeArg:
-    """An input or output. Each extent of `shape` is a number, a name, or None."""
-
-    name: str
-    type: str
-    shape: list[int | str | None]
-
-
-class _Port(NamedTuple):
-    name: str
-    kind: int
-    number: int
-    shape: list[int | str]
-    has_default: bool
-
-    def node_arg(self) -> NodeArg:
-        spelling = _KIND_SPELLINGS[self.kind].format(_dtypes.onnx_name(self.number))
-        extents = [] if self.kind & _SEQUENCE else self.shape
-        return NodeArg(self.name, spelling, [None if extent == "" else extent for extent in extents])
-
-    def handle(self, value: Any) -> _native.Tensor | None:
-        if value is None:
-            return None
-        try:
-            if self.kind & _SEQUENCE and isinstance(value, list | tuple):
-                return _native.sequence(self.number, [handle_of(item, self.number) for item in value])
-            return handle_of(value, self.number)
-        except Error as error:
-            raise type(error)(f'input "{self.name}": {error}') from None
+_NO_LIMITS = Limits()
 
 
 def _load_options(
@@ -70,15 +41,27 @@ def _load_options(
     all_outputs: bool = False,
     allow_precompiled: bool = False,
     extra_outputs: Iterable[str],
+    custom_ops: Iterable[CustomOp],
     external_data_dir: StrPath | None,
     placements: Mapping[str, Device | str] | None = None,
+    overrides: Overrides | None = None,
 ) -> "_LoadOptions":
     if isinstance(extra_outputs, str):
         raise TypeError(f'extra_outputs must be a list, such as ["{extra_outputs}"]')
     flags = (not fallback) * _NO_FALLBACK | (not optimize) * _NO_OPTIMIZE
     flags |= bool(all_outputs) * _ALL_OUTPUTS | bool(allow_precompiled) * _ALLOW_PRECOMPILED
     rules = [(prefix, as_device(place, device.runtime)._handle) for prefix, place in (placements or {}).items()]
-    return flags, os.fsencode(external_data_dir or ""), list(extra_outputs), rules
+    overrides = overrides or Overrides()
+    return (
+        flags,
+        os.fsencode(external_data_dir or ""),
+        list(extra_outputs),
+        rules,
+        [(name, handle_of(value)) for name, value in overrides.initializers.items()],
+        list(overrides.extents_by_name.items()),
+        list(overrides.extents_by_denotation.items()),
+        [op._create() for op in custom_ops],
+    )
 
 
 def compile(
@@ -90,11 +73,17 @@ def compile(
     optimize: bool = True,
     extra_outputs: Iterable[str] = (),
     external_data_dir: StrPath | None = None,
+    custom_ops: Iterable[CustomOp] = (),
 ) -> None:
     """Writes one file with the model and its kernels. Named *.upflow, it loads like a model, with no compiler."""
     opened = as_device(device)
     options = _load_options(
-        opened, fallback=fallback, optimize=optimize, extra_outputs=extra_outputs, external_data_dir=external_data_dir
+        opened,
+        fallback=fallback,
+        optimize=optimize,
+        extra_outputs=extra_outputs,
+        external_data_dir=external_data_dir,
+        custom_ops=custom_ops,
     )
     opened._handle.compile(os.fsencode(path), os.fsencode(out_path), options)
 
@@ -111,7 +100,7 @@ class InferenceSession:
         path_or_bytes: Any,
         sess_options: Any = None,
         providers: Providers | None = None,
-        provider_options: Sequence[Mapping[Any, Any]] | None = None,
+        provider_options: ProviderOptions | None = None,
         *,
         device: Device | str | None = None,
         fallback: bool = True,
@@ -121,6 +110,7 @@ class InferenceSession:
         external_data_dir: StrPath | None = None,
         placements: Mapping[str, Device | str] | None = None,
         allow_precompiled: bool = False,
+        custom_ops: Iterable[CustomOp] = (),
         disabled_optimizers: object = None,
         enable_fallback: object = None,
         read_config_from_model: object = None,
@@ -134,12 +124,17 @@ class InferenceSession:
 
         self._options = SessionOptions() if sess_options is None else sess_options
         settings = _options.settings_of(self._options)
-        if isinstance(device, Device):
-            self.device = device
-        elif device is None and providers:
-            self.device = _options.device_for(providers, provider_options, shared_runtime(settings.threads))
+        if read_config_from_model or (
+            read_config_from_model is None and os.getenv("ORT_LOAD_CONFIG_FROM_MODEL") == "1"
+        ):
+            warnings.warn("read_config_from_model has no effect; pass the settings in sess_options", stacklevel=2)
+        listed = _providers.listed(providers, provider_options)
+        if device is None and listed:
+            self.device, self._provider_options = _providers.open_first(listed, settings.threads)
         else:
-            self.device = as_device("auto" if device is None else device, shared_runtime(settings.threads))
+            self.device = _providers.open_named("auto" if device is None else device, listed, settings.threads)
+            self._provider_options = {}
+        self._keeps_memory = settings.keeps_memory
 
         options = _load_options(
             self.device,
@@ -150,45 +145,42 @@ class InferenceSession:
             extra_outputs=extra_outputs,
             external_data_dir=external_data_dir or settings.external_data_dir,
             placements=placements,
+            custom_ops=custom_ops,
+            overrides=settings.overrides,
         )
         self._model = self.device._handle.load(source, is_path, options)
-        # A file is read again only on request. Bytes are not kept.
-        self._metadata = os.path.abspath(os.fsdecode(source)) if is_path else _metadata.parse(source)
-        self._inputs = [_Port(*port) for port in self._model.ports(True)]
-        self._outputs = [_Port(*port) for port in self._model.ports(False)]
+        self._inputs = [Port(*port) for port in self._model.ports(True)]
+        self._outputs = [Port(*port) for port in self._model.ports(False)]
         self._input_names = frozenset(port.name for port in self._inputs)
         self._output_indices = {port.name: index for index, port in enumerate(self._outputs)}
 
     def get_inputs(self) -> list[NodeArg]:
-        return [port.node_arg() for port in self._inputs if not port.has_default]
+        return [port.as_input() for port in self._inputs if not port.has_default]
 
     def get_overridable_initializers(self) -> list[NodeArg]:
-        return [port.node_arg() for port in self._inputs if port.has_default]
+        return [port.as_input() for port in self._inputs if port.has_default]
 
     def get_outputs(self) -> list[NodeArg]:
-        return [port.node_arg() for port in self._outputs]
+        return [port.as_output() for port in self._outputs]
 
     def get_providers(self) -> list[str]:
         is_npu = self.device.name.startswith("ascend")
-        return [_options.ASCEND_PROVIDER, _options.CPU_PROVIDER] if is_npu else [_options.CPU_PROVIDER]
+        return [_providers.ASCEND, _providers.CPU] if is_npu else [_providers.CPU]
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
-        return {name: {} for name in self.get_providers()}
+        return {name: dict(self._provider_options.get(name, {})) for name in self.get_providers()}
 
     def get_session_options(self) -> Any:
         return self._options
 
     def get_modelmeta(self) -> ModelMetadata:
-        if isinstance(self._metadata, str):
-            self._metadata = _metadata.read(self._metadata)
-        if self._metadata is None:
-            raise UnsupportedError("only a model that was loaded from ONNX's format has metadata")
-        return self._metadata
+        return ModelMetadata(**json.loads(self._model.metadata()))
 
     def run(self, output_names: Names, input_feed: Feed, run_options: Any = None) -> list[Any]:
-        """The named outputs, or all: an array for a tensor, a list for a sequence, None for an empty optional."""
+        """The named outputs, or all: an array for a tensor, a list of arrays or dicts for a sequence, or None."""
         wanted = self._indices(output_names)
-        return _as_arrays(self._model.run(self._arguments(input_feed, run_options), _handles_signals()), wanted)
+        limits = self._limits(run_options)
+        return self._values(self._model.run(self._arguments(input_feed, limits), _handles_signals()), wanted, limits)
 
     def run_on_device(
         self, output_names: Names, input_feed: Feed, run_options: Any = None, *, out: Feed | None = None
@@ -199,17 +191,19 @@ class InferenceSession:
         """
         wanted = self._indices(output_names)
         buffers = self._buffers(out) if out else []
-        handles = self._model.run(
-            self._arguments(input_feed, run_options, _KEEP_ON_DEVICE, buffers), _handles_signals()
-        )
+        limits = self._limits(run_options)
+        handles = self._model.run(self._arguments(input_feed, limits, _KEEP_ON_DEVICE, buffers), _handles_signals())
+        self._after_run(limits)
         return [self._as_tensors(handles[index]) for index in wanted]
 
     def submit(self, output_names: Names, input_feed: Feed, run_options: Any = None) -> _futures.RunFuture:
         """Starts a run, and returns a future of run()'s result. The inputs must not change until it ends."""
         wanted = self._indices(output_names)
-        arguments = self._arguments(input_feed, run_options)
+        limits = self._limits(run_options)
+        arguments = self._arguments(input_feed, limits)
         return _futures.submit(
-            lambda pipe, ticket: self._model.start(arguments, pipe, ticket), lambda handles: _as_arrays(handles, wanted)
+            lambda pipe, ticket: self._model.start(arguments, pipe, ticket),
+            lambda handles: self._values(handles, wanted, limits),
         )
 
     def run_async(
@@ -231,7 +225,8 @@ class InferenceSession:
 
     def profile(self, input_feed: Feed, run_options: Any = None) -> list[dict[str, Any]]:
         """Runs once, and returns the timing of each kernel."""
-        return json.loads(self._model.start(self._arguments(input_feed, run_options, _PROFILE), -1, 0).profile())
+        limits = self._limits(run_options)
+        return json.loads(self._model.start(self._arguments(input_feed, limits, _PROFILE), -1, 0).profile())
 
     def describe(self) -> dict[str, Any]:
         """The kernels, the device of each, and the reason for each fallback."""
@@ -256,16 +251,36 @@ class InferenceSession:
                 "to fetch an intermediate tensor, name it in the session's extra_outputs"
             ) from None
 
+    def _limits(self, run_options: Any) -> Limits:
+        if run_options is None:
+            return _NO_LIMITS
+        limits = limits_of(run_options)
+        if not isinstance(run_options, RunOptions) and any(port.may_be_absent for port in self._inputs):
+            warnings.warn(
+                "ONNX Runtime's RunOptions does not show its LoRA adapters, so any such have no effect; "
+                "feed their weights as inputs, and use upflow.RunOptions",
+                stacklevel=3,
+            )
+        return limits
+
+    def _after_run(self, limits: Limits) -> None:
+        if not (self._keeps_memory and limits.keeps_memory):
+            self.device.trim()
+
+    def _values(self, handles: list[_native.Tensor | None], wanted: Sequence[int], limits: Limits) -> list[Any]:
+        self._after_run(limits)
+        return [self._outputs[index].value(handles[index]) for index in wanted]
+
     def _arguments(
-        self, feed: Feed, run_options: Any, flags: int = 0, buffers: Iterable[_native.Tensor | None] = ()
+        self, feed: Feed, limits: Limits, flags: int = 0, buffers: Iterable[_native.Tensor | None] = ()
     ) -> "_RunArguments":
         if not hasattr(feed, "keys"):
             raise TypeError(f"input_feed must map the inputs' names to values, but is a {type(feed).__name__}")
         if not self._input_names.issuperset(feed.keys()):
             unknown = next(name for name in feed if name not in self._input_names)
             raise InvalidArgumentError(f'the model has no input "{unknown}", only {_listed(self._inputs)}')
-        timeout, terminate = (0.0, None) if run_options is None else _options.limits_of(run_options)
-        return [port.handle(feed.get(port.name)) for port in self._inputs], list(buffers), flags, timeout, terminate
+        inputs = [port.handle(feed.get(port.name)) for port in self._inputs]
+        return inputs, list(buffers), flags, limits.timeout, limits.terminate
 
     def _buffers(self, out: Feed) -> list[_native.Tensor | None]:
         buffers: list[_native.Tensor | None] = [None] * len(self._outputs)
@@ -291,10 +306,6 @@ def _handles_signals() -> bool:
     return threading.get_ident() == threading.main_thread().ident
 
 
-def _as_arrays(handles: list[_native.Tensor | None], wanted: Sequence[int]) -> list[Any]:
-    return [None if (handle := handles[index]) is None else _arrays.unwrap(handle) for index in wanted]
-
-
-def _listed(ports: list[_Port]) -> str:
+def _listed(ports: list[Port]) -> str:
     shown = 20
     return ", ".join(port.name for port in ports[:shown]) + (", ..." if len(ports) > shown else "") or "none"

@@ -12,7 +12,7 @@ from upflow._arrays import Array
 from upflow._errors import InvalidArgumentError, UnsupportedError
 from upflow._runtime import Device, as_device
 
-_DLPACK_HOST, _DLPACK_DEVICE = (1, 0), (12, 0)
+_DLPACK_HOST, _DLPACK_EXTENSION = (1, 0), 12
 
 
 class Tensor:
@@ -95,7 +95,10 @@ class Tensor:
         return np.array(array, dtype) if copy else np.asarray(array, dtype)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return _DLPACK_HOST if self.device == "host" else _DLPACK_DEVICE
+        if self.device == "host":
+            return _DLPACK_HOST
+        selector = self.device.partition(":")[2]
+        return _DLPACK_EXTENSION, int(selector) if selector.isdecimal() else 0
 
     def __dlpack__(
         self,
@@ -113,7 +116,7 @@ class Tensor:
                 raise BufferError(f"a tensor on {self.device} cannot be shared with DLPack's device {dl_device}")
             source = self.to(None)
         elif copy:
-            source = self.to(self._device)
+            source = self.to(self._place())
         if not is_versioned and not source._is_writable:
             raise BufferError("a read-only tensor needs a consumer that speaks DLPack 1")
         handle = source._ready()
@@ -121,6 +124,14 @@ class Tensor:
             return handle.to_dlpack(is_versioned, source._is_writable, source is not self)
         except UnsupportedError as error:
             raise BufferError(str(error)) from None
+
+    def _place(self) -> Device | str | None:
+        """A session's output may lie on the host, or on a device of its placements."""
+        if self.device == "host":
+            return None
+        if self._device is None or self._device.name == self.device:
+            return self._device or self.device
+        return as_device(self.device, self._device.runtime)
 
     def __repr__(self) -> str:
         if self._is_pending:
@@ -145,7 +156,7 @@ def tensor(data: npt.ArrayLike, device: Device | str | None = None, dtype: npt.D
 
 
 def from_dlpack(source: Any, device: Device | str | None = None) -> Tensor:
-    """Shares the memory of any object with `__dlpack__`. If that is not the host's, `device` says where it lies."""
+    """Shares the memory of any object with `__dlpack__`. If that is not the host's, `device` must be its card."""
     if isinstance(source, Tensor):
         return source
     if not hasattr(source, "__dlpack__"):

@@ -121,6 +121,12 @@ def test_concurrent_requests_become_one_run(deploy, expected):
     assert handle.stats.remote().result() == {"device": "cpu", "requests": 8, "runs": 1}
 
 
+def test_requests_run_apart_by_default(deploy):
+    handle = deploy(model("(float[n] x) => (float[n] y) { total = ReduceSum(x)  y = Div(x, total) }"))
+    responses = [handle.run.remote({"x": [1, 3]}) for _ in range(8)]
+    assert [response.result()["y"].tolist() for response in responses] == [[0.25, 0.75]] * 8
+
+
 def test_shapes_are_batched_apart_and_a_bad_request_fails_alone(deploy):
     handle = deploy(LOOKUP, max_batch_size=4, **UNTIL_FULL)
     good, bad, long, longer = (handle.run.remote({"ids": ids}) for ids in ([[1]], [[9]], [[2, 3]], [[0, 1], [1, 0]]))

@@ -29,8 +29,11 @@ def load(model: Any, options: Mapping[str, Any]) -> InferenceSession:
     if not in_worker:
         return InferenceSession(model, **options)
     cores = max(1, math.floor(context.get_assigned_resources().get("CPU", 1)))
-    defaults = {"device": _assigned_device(), "sess_options": SessionOptions(intra_op_num_threads=cores)}
-    return InferenceSession(model, **{**defaults, **options})
+    settings = options.get("sess_options") or SessionOptions()
+    if not settings.intra_op_num_threads:
+        settings.intra_op_num_threads = cores  # On the actor's own copy.
+    place = {} if options.get("providers") else {"device": _assigned_device()}
+    return InferenceSession(model, **{**place, **options, "sess_options": settings})
 
 
 def feed_for(session: InferenceSession, values: Mapping[str, Any]) -> dict[str, Array]:

@@ -1,6 +1,8 @@
-"""A Ray Serve deployment that joins concurrent requests into one run."""
+"""A Ray Serve deployment that can join concurrent requests into one run."""
 
 import asyncio
+import math
+import warnings
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
@@ -15,11 +17,19 @@ from upflow._arrays import Array
 from upflow.ray import _worker
 
 _Arrays: TypeAlias = dict[str, Array]
+_BATCH_WAIT_S = 0.005
 
 
-def _rows(feed: _Arrays) -> int | None:
-    """The length of axis 0, if all the arrays agree on one."""
-    lengths = {len(array) if array.ndim else None for array in feed.values()}
+def _has_rows(value: Any) -> bool:
+    """An array with an axis 0, or ZipMap's list of dicts."""
+    if isinstance(value, list):
+        return bool(value) and isinstance(value[0], dict)
+    return value is not None and value.ndim > 0
+
+
+def _rows(values: _Arrays) -> int | None:
+    """The length of axis 0, if all the values agree on one."""
+    lengths = {len(value) if _has_rows(value) else None for value in values.values()}
     return lengths.pop() if len(lengths) == 1 else None
 
 
@@ -28,8 +38,8 @@ def _rows(feed: _Arrays) -> int | None:
 class Deployment:
     """For `serve.run(Deployment.bind(model))`. `model`, `outputs` and `options` are as for the Predictor.
 
-    Requests that agree in all but axis 0 are joined along it, so the model must treat its rows independently.
-    `max_batch_size=1` turns that off.
+    Each request runs alone, unless `max_batch_size` is above 1. Then those that agree in all but axis 0 are joined along
+    it, which changes the answers of a model whose rows interact, as they do under dynamic quantisation.
     """
 
     def __init__(
@@ -37,8 +47,8 @@ class Deployment:
         model: Any,
         outputs: Sequence[str] | None = None,
         *,
-        max_batch_size: int = 16,
-        batch_wait_timeout_s: float = 0.005,
+        max_batch_size: int = 1,
+        batch_wait_timeout_s: float | None = None,
         **options: Any,
     ) -> None:
         self._session = _worker.load(model, options)
@@ -46,8 +56,11 @@ class Deployment:
         self._session._indices(self._outputs)  # A wrong name fails the deployment, not each request.
         self._may_join = all(port.shape and not isinstance(port.shape[0], int) for port in self._session.get_inputs())
         self._counts = {"requests": 0, "runs": 0}
+        self._batches = max_batch_size != 1
+        if batch_wait_timeout_s is not None and not self._batches:
+            warnings.warn("batch_wait_timeout_s has no effect unless max_batch_size is above 1", stacklevel=2)
         self._answer.set_max_batch_size(max_batch_size)
-        self._answer.set_batch_wait_timeout_s(batch_wait_timeout_s)
+        self._answer.set_batch_wait_timeout_s(_BATCH_WAIT_S if batch_wait_timeout_s is None else batch_wait_timeout_s)
 
     async def run(self, inputs: Mapping[str, Any]) -> _Arrays:
         """For a handle: arrays or lists by name, to arrays by name."""
@@ -57,7 +70,7 @@ class Deployment:
         if unknown := inputs.keys() - feed.keys():
             raise InvalidArgumentError(f'the model has no input "{unknown.pop()}"')
         self._counts["requests"] += 1
-        answer = await self._answer(feed)
+        answer = await (self._answer(feed) if self._batches else self._run_one(feed))
         if isinstance(answer, Error):
             raise answer
         return answer
@@ -91,9 +104,9 @@ class Deployment:
             ends = np.cumsum([_rows(feed) or 0 for feed in feeds])
             joined = await self._run_one({name: np.concatenate([feed[name] for feed in feeds]) for name in feeds[0]})
             if not isinstance(joined, Error):
-                if all(isinstance(value, np.ndarray) for value in joined.values()) and _rows(joined) == ends[-1]:
-                    pieces = zip(*(np.split(array, ends[:-1]) for array in joined.values()))
-                    return [dict(zip(joined, piece)) for piece in pieces]
+                if _rows(joined) == ends[-1]:
+                    spans = map(slice, [0, *ends], ends)
+                    return [{name: value[span] for name, value in joined.items()} for span in spans]
                 self._may_join = False
         # Also after a failure, which must reach only the request that caused it.
         return await asyncio.gather(*map(self._run_one, feeds))
@@ -108,6 +121,8 @@ class Deployment:
 
 def _as_json(value: Any) -> Any:
     """JSON has no NaN or infinity, so those become null."""
+    if isinstance(value, dict):
+        return {key: score if math.isfinite(score) else None for key, score in value.items()}
     if not isinstance(value, np.ndarray):
         return None if value is None else [_as_json(item) for item in value]
     if "float" in value.dtype.name:

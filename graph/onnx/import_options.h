@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "graph/base/digest.h"
+#include "graph/ir/graph.h"
+#include "graph/tensor/tensor.h"
+
+namespace upflow {
+
+using OperatorName = std::pair<std::string, std::string>;  // The domain first.
+using CustomOps = std::map<OperatorName, std::shared_ptr<const OpDef>>;
+
+// What a host changes in a model as it is loaded.
+struct ImportOptions {
+  // In place of the stored ones, whose data need not exist. The loader copies them.
+  std::map<std::string, Tensor> initializers;
+  // For the inputs' axes of that name or denotation.
+  std::map<std::string, int64_t> extents_by_name;
+  std::map<std::string, int64_t> extents_by_denotation;
+  // Custom operators: those that stay whole, and those that a serialised FunctionProto defines. Either takes the place
+  // of a model's own function of that name.
+  CustomOps operators;
+  std::map<OperatorName, std::string> functions;
+
+  // For a cache's key. Nothing if a load depends on the host's code, which no digest covers.
+  std::optional<Digest> digest() const;
+};
+
+}  // namespace upflow

@@ -1,0 +1,96 @@
+"""What a model tells of itself, and how values go into its inputs and come out of its outputs."""
+
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from upflow import _arrays, _dtypes, _native
+from upflow._errors import Error
+from upflow._tensor import handle_of
+
+# An extent is a number, a name, or "". None is an unknown rank.
+_Shape: TypeAlias = list[int | str] | None
+
+# By upflow.h's kinds.
+_KIND_SPELLINGS = ("tensor({})", "seq(tensor({}))", "optional(tensor({}))", "optional(seq(tensor({})))")
+_SEQUENCE, _OPTIONAL = 1, 2  # Bits of the kind.
+
+
+@dataclass
+class ModelMetadata:
+    producer_name: str = ""
+    graph_name: str = ""
+    domain: str = ""
+    description: str = ""
+    graph_description: str = ""
+    version: int = 0
+    custom_metadata_map: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class NodeArg:
+    """An input or output. Each extent of `shape` is a number, a name, or None."""
+
+    name: str
+    type: str
+    shape: list[int | str | None]
+
+
+class Port:
+    def __init__(
+        self,
+        name: str,
+        kind: int,
+        number: int,
+        inferred: _Shape,
+        declared: _Shape,
+        has_default: bool,
+        map_keys: _native.Tensor | None,
+    ) -> None:
+        self.name = name
+        self.number = number
+        self.has_default = has_default
+        self.may_be_absent = has_default or bool(kind & _OPTIONAL)
+        self._kind = kind
+        self._inferred = inferred
+        self._declared = declared
+        self._map_keys: list[int] | list[str] | None = None if map_keys is None else _arrays.unwrap(map_keys).tolist()
+
+    def as_input(self) -> NodeArg:
+        return self._node_arg(self._declared or [])
+
+    def as_output(self) -> NodeArg:
+        """As ONNX Runtime merges them: a number that is inferred, else what is declared, else an inferred name."""
+        inferred, declared = self._inferred, self._declared
+        if inferred is None or declared is None or len(inferred) != len(declared):
+            return self._node_arg((declared or []) if inferred is None else inferred)
+        pairs = zip(inferred, declared)
+        return self._node_arg([found if isinstance(found, int) or said == "" else said for found, said in pairs])
+
+    def _node_arg(self, shape: list[int | str]) -> NodeArg:
+        if self._map_keys is not None:
+            key = "string" if isinstance(self._map_keys[0], str) else "int64"
+            return NodeArg(self.name, f"seq(map({key},tensor(float)))", [])
+        spelling = _KIND_SPELLINGS[self._kind].format(_dtypes.onnx_name(self.number))
+        extents = [] if self._kind & _SEQUENCE else shape
+        return NodeArg(self.name, spelling, [None if extent == "" else extent for extent in extents])
+
+    def handle(self, value: Any) -> _native.Tensor | None:
+        if value is None:
+            return None
+        try:
+            if self._kind & _SEQUENCE and isinstance(value, list | tuple):
+                return _native.sequence(self.number, [handle_of(item, self.number) for item in value])
+            return handle_of(value, self.number)
+        except Error as error:
+            raise type(error)(f'input "{self.name}": {error}') from None
+
+    def value(self, handle: _native.Tensor | None) -> Any:
+        if handle is None:
+            return None
+        value = _arrays.unwrap(handle)
+        if self._map_keys is None:
+            return value
+        # ONNX Runtime's maps are sorted by key.
+        return [dict(sorted(dict(zip(self._map_keys, row)).items())) for row in np.atleast_2d(value).tolist()]

@@ -1,0 +1,188 @@
+"""No option that could change a result or a limit is dropped in silence."""
+
+import threading
+import warnings
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from command_line import BUILD
+from numpy.testing import assert_allclose, assert_array_equal
+from python_models import ADD, COUNT, FOREVER, model
+
+import upflow
+
+RANDOM = np.random.default_rng(0)
+# Large enough for its plan to be cached.
+W = RANDOM.standard_normal((512, 1024), np.float32)
+X = RANDOM.standard_normal((2, 512), np.float32)
+EXACT = X.astype(np.float64) @ W
+
+
+def product() -> onnx.ModelProto:
+    proto = onnx.load_from_string(model("(float[batch, 512] x) => (float[batch, 1024] y) { y = MatMul(x, w) }"))
+    proto.graph.initializer.append(onnx.numpy_helper.from_array(W, "w"))
+    proto.graph.input[0].type.tensor_type.shape.dim[0].denotation = "DATA_BATCH"
+    return proto
+
+
+def options_after(method: str, *arguments) -> upflow.SessionOptions:
+    options = upflow.SessionOptions()
+    getattr(options, method)(*arguments)
+    return options
+
+
+@pytest.mark.parametrize("wrap", [np.asarray, np.asfortranarray, onnxruntime.OrtValue.ortvalue_from_numpy])
+def test_an_added_initializer_is_used_whatever_the_cache_holds(wrap):
+    for factor in (1, 2, 3, 1):
+        options = None if factor == 1 else options_after("add_initializer", "w", wrap(factor * W))
+        assert_allclose(upflow.InferenceSession(product(), options).run(None, {"x": X})[0], factor * EXACT, atol=1e-3)
+
+
+def test_external_initializers_need_no_file_and_are_read_once(tmp_path):
+    onnx.save(product(), tmp_path / "model.onnx", save_as_external_data=True, location="weights")
+    (tmp_path / "weights").unlink()
+    given = -W
+    session = upflow.InferenceSession(
+        tmp_path / "model.onnx", options_after("add_external_initializers", ["w"], [given])
+    )
+    given[:] = 0
+    assert_allclose(session.run(None, {"x": X})[0], -EXACT, atol=1e-3)
+
+
+def test_an_initializer_is_replaced_in_a_body_and_as_a_default():
+    source = model("""(bool c, float[1] d) => (float[1] y) <float[1] d = {1}> {
+        y = If(c) <then_branch = t () => (float[1] a) <float[1] k = {10}> { a = Add(d, k) },
+                   else_branch = e () => (float[1] b) { b = Neg(d) }> }""")
+    options = options_after("add_external_initializers", ["d", "k"], [np.float32([2]), np.float32([20])])
+    assert upflow.InferenceSession(source, options).run(None, {"c": True}) == [22]
+
+
+@pytest.mark.parametrize(
+    ("method", "arguments", "message"),
+    [
+        ("add_initializer", ("v", W), 'no dense initializer "v"'),
+        ("add_initializer", ("w", W[:1]), r"float32\[512, 1024\], but its replacement is float32\[1, 1024\]"),
+        ("add_initializer", ("w", W.astype(np.float16)), "its replacement is float16"),
+        ("add_free_dimension_override_by_name", ("batch", -1), "below 0"),
+        ("add_external_initializers_from_files_in_memory", ([], [], []), "add_external_initializers"),
+        ("register_custom_ops_library", ("libops.so",), "execution provider"),
+        ("add_session_config_entry", ("session.gqa_value_layout", "BNHS"), "gqa_value_layout"),
+        ("add_session_config_entry", ("session.disable_cpu_ep_fallback", "true"), 'takes "0" or "1"'),
+    ],
+)
+def test_what_cannot_be_honoured_is_refused(method, arguments, message):
+    with pytest.raises(upflow.Error, match=message):
+        upflow.InferenceSession(product(), options_after(method, *arguments))
+
+
+@pytest.mark.parametrize(("kind", "axis"), [("name", "batch"), ("denotation", "data_batch")])
+def test_a_fixed_extent_is_shown_and_enforced(kind, axis):
+    upflow.InferenceSession(product())
+    session = upflow.InferenceSession(product(), options_after(f"add_free_dimension_override_by_{kind}", axis, 2))
+    assert [port.shape for port in session.get_inputs() + session.get_outputs()] == [[2, 512], [2, 1024]]
+    with pytest.raises(upflow.InvalidArgumentError, match=r"takes float32\[2, 512\]"):
+        session.run(None, {"x": X[:1]})
+
+
+@pytest.mark.parametrize("module", [upflow, onnxruntime])
+@pytest.mark.parametrize("key", ["session.set_denormal_as_zero", "session.intra_op_thread_affinities"])
+def test_an_entry_without_effect_is_named(module, key):
+    options = module.SessionOptions()
+    options.add_session_config_entry(key, "1")
+    with pytest.warns(UserWarning) as caught:
+        upflow.InferenceSession(ADD, options)
+    assert key in str(caught[0].message)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "word"),
+    [
+        ({"sess_options": options_after("add_session_config_entry", "session.invented", "1")}, "session.invented"),
+        ({"sess_options": options_after("__setattr__", "intra_op_threads", 1)}, "intra_op_threads"),
+        ({"sess_options": onnxruntime.SessionOptions()}, "initializers"),
+        ({"providers": [("CPUExecutionProvider", {"use_arena": 0})]}, "use_arena"),
+        ({"providers": [("CANNExecutionProvider", {"device_id": 1})], "device": "cpu"}, "device_id"),
+        ({"read_config_from_model": True}, "read_config_from_model"),
+    ],
+)
+def test_a_setting_without_effect_is_named_at_the_callers_line(arguments, word):
+    with pytest.warns(UserWarning, match=word) as caught:
+        upflow.InferenceSession(ADD, **arguments)
+    assert caught[0].filename == __file__
+
+
+def test_threads_that_a_device_overrides_are_named():
+    with pytest.warns(UserWarning, match="intra_op_num_threads"):
+        upflow.InferenceSession(ADD, upflow.SessionOptions(intra_op_num_threads=1), device=upflow.Device("cpu"))
+
+
+def test_what_only_tunes_onnx_runtime_passes_quietly():
+    options = options_after("add_session_config_entry", "session.intra_op.allow_spinning", "0")
+    options.enable_mem_reuse, options.logid = False, "mine"
+    with warnings.catch_warnings(action="error"):
+        upflow.InferenceSession(ADD, options, ["CPUExecutionProvider"])
+
+
+def test_a_misspelt_run_option_is_noticed():
+    with pytest.raises(AttributeError, match="time_out"):
+        upflow.RunOptions().time_out = 1
+    with pytest.warns(UserWarning, match="memory.shrink"):
+        upflow.RunOptions().add_run_config_entry("memory.shrink", "cpu:0")
+
+
+@pytest.mark.parametrize("way", ["session", "run"])
+def test_memory_goes_back_after_a_run_if_asked(way):
+    device, run_options = upflow.Device("cpu", runtime=upflow.Runtime()), upflow.RunOptions()
+    if way == "run":
+        run_options.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
+    source = model("(float[n] x) => (float[1] y) { s = Softmax(x)  y = ReduceMax(s) }")
+    session = upflow.InferenceSession(source, upflow.SessionOptions(enable_cpu_mem_arena=way == "run"), device=device)
+    session.run(None, {"x": W.ravel()}, run_options)
+    assert device.memory().cached_bytes < W.nbytes <= device.memory().peak_bytes
+
+
+def test_onnx_runtimes_run_options_terminate_a_run_that_has_begun():
+    session, options = upflow.InferenceSession(COUNT), onnxruntime.RunOptions()
+    future = session.submit(None, FOREVER, options)
+    threading.Timer(0.05, setattr, [options, "terminate", True]).start()
+    with pytest.raises(upflow.CancelledError):
+        session.run(None, FOREVER, options)
+    assert isinstance(future.exception(), upflow.CancelledError)
+
+
+def test_adapters_that_onnx_runtimes_run_options_may_hide_are_named():
+    session = upflow.InferenceSession(model("(float[1] lora) => (float[1] y) <float[1] lora = {0}> { y = Neg(lora) }"))
+    with pytest.warns(UserWarning, match="adapters"):
+        session.run(None, {}, onnxruntime.RunOptions())
+
+
+@pytest.fixture
+def on_cann(monkeypatch):
+    monkeypatch.setenv("ASCEND_HOME_PATH", str(BUILD / "lib/upflow/ascend-emu/910B4"))
+    return lambda **options: upflow.InferenceSession(product(), providers=[("CANNExecutionProvider", options)])
+
+
+@pytest.mark.parametrize(("mode", "least", "most"), [("must_keep_origin_dtype", 0, 1e-5), ("force_fp16", 2e-5, 4e-3)])
+def test_canns_precision_mode_applies(on_cann, mode, least, most):
+    session = on_cann(precision_mode=mode, npu_mem_limit=2**64 - 1)
+    assert least < np.abs(session.run(None, {"x": X})[0] - EXACT).max() / np.abs(EXACT).max() < most
+    assert session.get_provider_options()["CANNExecutionProvider"]["precision_mode"] == mode
+
+
+def test_canns_memory_limit_applies(on_cann):
+    with pytest.raises(MemoryError, match="limit"):
+        on_cann(npu_mem_limit=W.nbytes // 4)
+
+
+@pytest.mark.parametrize("options", [{"hue": "red"}, {"precision_mode": "some"}, {"npu_mem_limit": "2GB"}], ids=str)
+def test_a_wrong_option_of_cann_is_refused(on_cann, options):
+    with pytest.raises(upflow.InvalidArgumentError, match=next(iter(options))):
+        on_cann(**options)
+
+
+def test_an_option_of_canns_graph_engine_is_named(on_cann):
+    with pytest.warns(UserWarning, match="dump_graphs") as caught:
+        assert_array_equal(on_cann(dump_graphs=True).run(None, {"x": 0 * X})[0], 0)
+    assert caught[0].filename == __file__
