@@ -42,8 +42,8 @@ export UPFLOW_MODELS_DIR ?= $(abspath $(CACHE)/models)
 export ORT_DISABLE_TELEMETRY := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: all packages configure demo onnxruntime deb wheel test test-packages test-neon test-ray abi-baselines test-models \
-    sanitize soak fuzz bench lint format clean
+.PHONY: all packages configure demo onnxruntime deb wheel test test-packages test-neon test-ray abi-baselines test-minilm \
+    test-models sanitize soak fuzz bench lint format clean
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
 
@@ -61,7 +61,7 @@ demo: configure
 	$(BUILD)/bin/upflow-demo
 
 # The execution provider's headers are one more download, which the other targets do without.
-onnxruntime deb test test-packages test-models lint: COMPONENTS := -DUPFLOW_BUILD_ONNXRUNTIME=ON
+onnxruntime deb test test-packages test-minilm test-models lint: COMPONENTS := -DUPFLOW_BUILD_ONNXRUNTIME=ON
 
 onnxruntime: configure
 	$(BUILD_TARGET) upflow_onnxruntime
@@ -97,6 +97,10 @@ test-neon: configure $(LIGHT_ENVIRONMENT)
 abi-baselines: packages
 	@tools/install-packages $(TEST_PACKAGES)
 	python3 tests/abi/baselines.py
+
+# The part of test-models that needs no PyTorch and no export.
+test-minilm: all $(LIGHT_ENVIRONMENT)
+	$(LIGHT_PYTHON) -m pytest tests/models -k 'minilm and not workloads and not float16' $(PYTEST_FLAGS)
 
 test-models: all $(HEAVY_ENVIRONMENT)
 	$(HEAVY_PYTHON) -m pytest tests/models tests/python/test_hosts.py $(PYTEST_FLAGS)

@@ -182,7 +182,7 @@ def published(scratch: Path) -> bool:
             "ms",
             ("ONNX Runtime", latency_of("onnxruntime", folder, scratch)),
             ("Upflow", latency_of("upflow", folder, scratch)),
-            0 if folder.name in catalog.NARROW_TOLERANCES else 0.5,
+            0 if folder.name in catalog.NARROW else 0.5,
         )
         for folder in find_cases([catalog.MODELS_DIR])
     ]

@@ -20,15 +20,20 @@ from huggingface_hub import hf_hub_download
 
 MODELS_DIR = Path(os.environ.get("UPFLOW_MODELS_DIR") or Path(__file__).resolve().parents[2] / ".cache/models")
 PIPER_VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
-SPOKEN_PHONEMES = "ðə wˈɛðɚ ɪz vˈɛɹi nˈaɪs tədˈeɪ."  # noqa: RUF001  "The weather is very nice today."
+SPOKEN_PHONEMES = [
+    "ðə wˈɛðɚ ɪz vˈɛɹi nˈaɪs tədˈeɪ.",  # noqa: RUF001  "The weather is very nice today."
+    "ɐ kˈæt slˈiːps ˌɔn ðə sˈoʊfə.",  # noqa: RUF001  "A cat sleeps on the sofa."
+    "ˈɪntɹəst ɹˈeɪts ɹˈoʊz ɐɡˈɛn ɪn mˈɑːɹtʃ.",  # noqa: RUF001  "Interest rates rose again in March."
+    "plˈiːz bɹˈɪŋ jʊɹ ˈoʊn bˈʊks, dʒˈuːn.",  # noqa: RUF001  "Please bring your own books, June."
+]
 SENTENCES = [
     "A cat sleeps on the sofa.",
     "The kitten is napping on the couch.",
     "Interest rates rose again in March, which surprised most of the economists who had been asked the week before.",
 ]
 
-# As a fraction of the largest output. Narrow types round at other places in each runtime.
-NARROW_TOLERANCES = {"minilm_float16": 1e-2, "minilm_int8": 5e-2}
+# Narrow types round at other places in each runtime.
+NARROW = ("minilm_float16", "minilm_int8")
 
 Feeds = dict[str, Any]
 
@@ -73,10 +78,13 @@ def minilm(file: str, model: Path) -> list[Feeds]:
 def piper(model: Path) -> list[Feeds]:
     model.symlink_to(hf_hub_download("rhasspy/piper-voices", PIPER_VOICE))
     numbers = json.loads(Path(hf_hub_download("rhasspy/piper-voices", PIPER_VOICE + ".json")).read_bytes())
-    symbols = "_".join(f"^{SPOKEN_PHONEMES}$")
-    ids = np.array([[numbers["phoneme_id_map"][symbol][0] for symbol in symbols]], np.int64)
     scales = np.array([0, 1, 0], np.float32)  # Noise, length, and noise in the durations.
-    return [{"input": ids, "input_lengths": np.array([ids.size], np.int64), "scales": scales}]
+
+    def feeds(phonemes: str) -> Feeds:
+        ids = np.array([[numbers["phoneme_id_map"][symbol][0] for symbol in "_".join(f"^{phonemes}$")]], np.int64)
+        return {"input": ids, "input_lengths": np.array([ids.size], np.int64), "scales": scales}
+
+    return [feeds(phonemes) for phonemes in SPOKEN_PHONEMES]
 
 
 def exported(name: str, model: Path) -> list[Feeds]:
@@ -105,7 +113,7 @@ def case(name: str) -> Path:
     draft.mkdir(parents=True)
     data_sets = MAKERS[name](draft / "model.onnx")
     # On the int8 model's padded batch, ONNX Runtime's own fusions move its answer by 13% of the largest output.
-    session = open_session(draft / "model.onnx", optimize=name not in NARROW_TOLERANCES)
+    session = open_session(draft / "model.onnx", optimize=name not in NARROW)
     for number, feeds in enumerate(data_sets):
         inputs = {port.name: feeds[port.name] for port in session.get_inputs()}
         outputs = dict(zip((port.name for port in session.get_outputs()), session.run(None, inputs)))

@@ -1,6 +1,7 @@
 """Published models on real inputs, against ONNX Runtime."""
 
 import catalog
+import exact
 import numpy as np
 import pytest
 from check_cases import check
@@ -9,16 +10,25 @@ from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
 from workloads import workload
 
 DEVICES = ["cpu", "ascend-emu"]
-FLOAT32_TOLERANCE = 1e-4  # As a fraction of the largest output.
+FLOAT32_TOLERANCE, FLOAT16_TOLERANCE = 1e-4, 1e-2  # As fractions of the largest output.
 
 
 def published(name):
     try:
         return catalog.case(name)
     except (HfHubHTTPError, LocalEntryNotFoundError) as error:
-        if name not in catalog.NARROW_TOLERANCES:
+        if name not in catalog.NARROW:
             raise
         pytest.skip(f"the hub does not serve this variant: {error}")
+
+
+def compare(name, results):
+    if name in exact.EXACT:
+        return exact.judge(name, results)
+    tolerance = FLOAT16_TOLERANCE if name == "minilm_float16" else FLOAT32_TOLERANCE
+    for got, expected in zip(results, exact.stored(name), strict=True):
+        for ours, theirs in zip(got, expected, strict=True):
+            np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance * np.abs(theirs).max(), strict=True)
 
 
 def run_and_compare(upflow, name, scratch, *flags):
@@ -27,12 +37,9 @@ def run_and_compare(upflow, name, scratch, *flags):
     data_sets = sorted(folder.glob("test_data_set_*"))
     pairs = [word for data in data_sets for word in ("--inputs", data, "--outputs", scratch / data.name)]
     upflow("run", folder / "model.onnx", *pairs, *flags)
-    for data in data_sets:
-        got, expected = catalog.read_tensors(scratch / data.name, "output"), catalog.read_tensors(data, "output")
-        for ours, theirs in zip(got, expected, strict=True):
-            bound = catalog.NARROW_TOLERANCES.get(name, FLOAT32_TOLERANCE) * np.abs(theirs).max()
-            np.testing.assert_allclose(ours, theirs, rtol=0, atol=bound, strict=True, err_msg=data.name)
-    return catalog.read_tensors(scratch / data_sets[0].name, "output")
+    results = [catalog.read_tensors(scratch / data.name, "output") for data in data_sets]
+    compare(name, results)
+    return results[0]
 
 
 @pytest.mark.parametrize("device", DEVICES)
