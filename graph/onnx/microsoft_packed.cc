@@ -22,7 +22,7 @@ using Product = ops::BlockQuantizedMatMul;
 std::optional<Extents> OrderOfGroups(const Product& op, const Extents& groups) {
   Extents order(op.depth);
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, {}, [&](int64_t k) { return groups[k]; });
+  std::ranges::sort(order, {}, [&](int64_t k) { return std::pair(groups[k], k); });
   for (int64_t k = 0; k < op.depth; ++k) {
     if (groups[order[k]] != k / op.block_size) return std::nullopt;
   }
