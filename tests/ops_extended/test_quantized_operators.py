@@ -171,6 +171,13 @@ def test_matches_onnx_runtime_on_cpu(upflow, tmp_path, case):
     assert_same(found, run_onnxruntime(case.model(), case.inputs))
 
 
+@pytest.mark.parametrize("case", [case for case in CASES if str(case) in ("QGemm", "MatMulIntegerToFloat")], ids=str)
+def test_ascend_takes_an_integer_product_whole(upflow, tmp_path, case):
+    found = run_upflow(upflow, tmp_path, case.model(symbolic=True), case.inputs, "ascend-emu")
+    assert_same(found, run_onnxruntime(case.model(), case.inputs))
+    assert "QuantizedMatMul" in upflow("inspect", tmp_path / "model.onnx", "--device", "ascend-emu", "--json").stdout
+
+
 @pytest.mark.parametrize("case", NARROW_TABLES, ids=str)
 def test_gathers_from_tables_of_narrow_types(upflow, tmp_path, case):
     model = case.model(symbolic=True)

@@ -6,6 +6,7 @@
 #include "backends/ascend/primitives/network.h"
 #include "graph/ops/quantized/block_matmul.h"
 #include "graph/ops/quantized/linear.h"
+#include "graph/ops/quantized/product.h"
 
 namespace upflow::ascend {
 namespace {
@@ -89,6 +90,20 @@ Result<Array> QLinearMatMul(const Op& op) {
   return Saturate(Real(product) * scale, PerRow(op[7]), op.dtype());
 }
 
+Result<Array> QuantizedMatMul(const Op& op) {
+  using enum ops::QuantizedProduct::Input;
+  UF_ASSIGN_OR_RETURN(const auto matmul, ops::Parse<ops::QuantizedMatMul>(op.node()));
+  if (!matmul.exact_sums) return Unsupported("the matrix unit is faster on the real numbers");
+  if (op[kA].rank() < 2 || op[kB].rank() < 2) return Unsupported("the scales line up only with a product of matrices");
+  UF_ASSIGN_OR_RETURN(const Array product, IntegerProduct(op[kA], op[kAZero], op[kB], op[kBZero]));
+  const bool biases_sums = op[kBias] && op[kBias].dtype == DType::kInt32;
+  const Array sums = Real(biases_sums ? product + op[kBias] : product);
+  const auto in_steps = [&](const Array& x) { return op[kResultScale] ? x / op[kResultScale] : x; };
+  Array y = sums * in_steps(Real(op[kAScale]) * Real(op[kBScale]));
+  if (op[kBias] && !biases_sums) y = y + in_steps(Real(op[kBias]));
+  return op[kResultScale] ? Saturate(y, op[kResultZero], op.dtype()) : y;
+}
+
 // The fields of each byte, from the low bits up, along a new last axis. No prebuilt call shifts bits.
 Array FieldsOf(const Array& bytes, int64_t bits) {
   const double radix = 1 << bits;
@@ -121,6 +136,7 @@ constexpr Operator kOperators[] = {
     {"DynamicQuantizeLinear", DynamicQuantizeLinear},
     {"MatMulInteger", MatMulInteger},
     {"QLinearMatMul", QLinearMatMul},
+    {.name = ops::QuantizedMatMul::kName, .lower = QuantizedMatMul, .domain = kUpflowDomain},
     {.name = ops::BlockQuantizedMatMul::kName, .lower = BlockQuantizedMatMul, .domain = kUpflowDomain},
 };
 
