@@ -31,7 +31,7 @@ Result<CodeSpace::Code> CodeSpace::Map(std::string_view code) {
   if (mapped != nullptr) return mapped;
   lock.unlock();
   UF_ASSIGN_OR_RETURN(const std::string_view copy, MapCopyOf(code));
-  mapped = Code(copy.data(), [this, copy](const char*) { Unmap(copy); });
+  mapped = Code(&copy.front(), [this, copy](const char*) { Unmap(copy); });
   lock.lock();
   mappings_.erase(copy);  // Its key is another copy, which may be about to go.
   mappings_.emplace(copy, mapped);

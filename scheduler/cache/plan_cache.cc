@@ -19,7 +19,7 @@ constexpr size_t kLeastInFile = size_t{1} << 20;
 Result<SharedBytes> WeightsOf(const SavedModel& saved, const DiskCache& cache) {
   if (!saved.weights_file) return SharedBytes{.bytes = std::as_bytes(std::span(saved.weights))};
   UF_ASSIGN_OR_RETURN(InputFile file, cache.OpenFile(*saved.weights_file));
-  UF_ASSIGN_OR_RETURN(const SharedBytes mapping, file.Map(0, file.size()));
+  UF_ASSIGN_OR_RETURN(SharedBytes mapping, file.Map(0, file.size()));
   UF_ASSIGN_OR_RETURN(const Digest digest, RecallDigest(file, cache));
   if (digest != saved.weights_file) return NotFound("its weights are damaged");
   madvise(const_cast<std::byte*>(mapping.bytes.data()), file.size(), MADV_HUGEPAGE);

@@ -59,7 +59,8 @@ def test_bodies_keep_their_own_weights(loader, device, width):
     text = f"""(float[1, {width}] x, int64 n, bool flag) => (y) {{
         a = MatMul(x, w1)
         b = Loop(n, "", a) <body = turn (i, go, v) => (go, next) {{ next = MatMul(v, w2) }}>
-        y = If(flag) <then_branch = t () => (p) {{ p = MatMul(b, w3) }}, else_branch = e () => (q) {{ q = MatMul(b, w4) }}>
+        y = If(flag) <then_branch = t () => (p) {{ p = MatMul(b, w3) }},
+                      else_branch = e () => (q) {{ q = MatMul(b, w4) }}>
     }}"""
     loader.write(text, **{f"w{steps}": shifted(width, steps) for steps in range(1, 5)})
     x = np.arange(width, dtype=np.float32)[None]
