@@ -100,7 +100,8 @@ abi-baselines: packages
 
 # The part of test-models that needs no PyTorch and no export.
 test-minilm: all $(LIGHT_ENVIRONMENT)
-	$(LIGHT_PYTHON) -m pytest tests/models -k 'minilm and not workloads and not float16' $(PYTEST_FLAGS)
+	$(LIGHT_PYTHON) -m pytest tests/models/test_models.py tests/models/test_provider_models.py \
+	    -k 'minilm and not workloads and not float16' $(PYTEST_FLAGS)
 
 test-models: all $(HEAVY_ENVIRONMENT)
 	$(HEAVY_PYTHON) -m pytest tests/models tests/python/test_hosts.py $(PYTEST_FLAGS)

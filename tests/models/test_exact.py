@@ -10,21 +10,20 @@ from onnx import numpy_helper
 import upflow
 
 
-def run_with_changed_weight(name, op, position, change):
-    """`change` is applied to one weight of the model's middle node of that operator."""
+def run_with_changed_weights(name, op, which, change):
+    """`which` is a slice of the model's nodes of that operator."""
     folder = catalog.case(name)
     model = onnx.load(folder / "model.onnx")
     weights = {tensor.name: tensor for tensor in model.graph.initializer}
-    nodes = [node for node in model.graph.node if node.op_type == op and node.input[position] in weights]
-    weight = weights[nodes[len(nodes) // 2].input[position]]
     options = upflow.SessionOptions()
-    options.add_initializer(weight.name, change(numpy_helper.to_array(weight)))
+    for node in [node for node in model.graph.node if node.op_type == op][which]:
+        options.add_initializer(node.input[1], change(numpy_helper.to_array(weights[node.input[1]])))
     session = upflow.InferenceSession(folder / "model.onnx", options, device="cpu")
     return [session.run(None, catalog.read_feeds(data, session)) for data in sorted(folder.glob("test_data_set_*"))]
 
 
 def test_one_layer_of_piper_in_half_precision_is_caught():
-    results = run_with_changed_weight("piper", "ConvTranspose", 1, lambda w: w.astype(np.float16).astype(np.float32))
+    results = run_with_changed_weights("piper", "ConvTranspose", np.s_[1:2], lambda w: w.astype("f2").astype("f4"))
     with pytest.raises(AssertionError, match="distance"):
         exact.judge("piper", results)
 
@@ -37,7 +36,8 @@ def test_one_click_in_pipers_speech_is_caught():
         exact.judge("piper", results)
 
 
-def test_one_layer_of_int8_minilm_with_three_bits_lost_is_caught():
-    results = run_with_changed_weight("minilm_int8", "MatMulInteger", 1, lambda w: w >> 3 << 3)
+def test_integer_products_that_lose_two_bits_are_caught():
+    """Quantisation's own noise hides smaller faults from this judge. test_quantized_layers.py is there for those."""
+    results = run_with_changed_weights("minilm_int8", "MatMulInteger", np.s_[:], lambda w: w >> 2 << 2)
     with pytest.raises(AssertionError, match="distance"):
         exact.judge("minilm_int8", results)

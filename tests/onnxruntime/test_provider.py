@@ -99,6 +99,25 @@ def test_weights_narrower_than_a_byte_arrive():
     check(session(source), source, {"x": floats(3, 3)})
 
 
+@pytest.mark.parametrize(
+    ("attributes", "tables"), [("", ""), (", local_window_size = 3", ""), (", do_rotary = 1", ", c, s")]
+)
+def test_attention_is_taken_with_the_attributes_that_onnx_runtime_adds(attributes, tables):
+    text = f"""g (float[1, 1, 64] q, float[1, 1, 32] k, float[1, 1, 32] v, float[1, 2, n, 16] pk, float[1, 2, n, 16] pv,
+                  int32[1] last, int32 total) => (float[] y, float[] nk, float[] nv) {{
+        y, nk, nv = com.microsoft.GroupQueryAttention<num_heads = 4, kv_num_heads = 2{attributes}>(
+            q, k, v, pk, pv, last, total{tables}) }}"""
+    source = model(text, **({"c": floats(16, 8), "s": floats(16, 8)} if tables else {}))
+    feeds = {"q": floats(1, 1, 64), "k": floats(1, 1, 32), "v": floats(1, 1, 32)}
+    feeds |= {
+        "pk": floats(1, 2, 5, 16),
+        "pv": floats(1, 2, 5, 16),
+        "last": np.int32([5]),
+        "total": np.array(6, np.int32),
+    }
+    check(session(source), source, feeds)
+
+
 def test_the_cases_of_known_traps_pass():
     cases = sorted((ROOT / "tests/cases").glob("*/model.onnx"))
     assert cases

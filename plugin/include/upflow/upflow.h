@@ -377,14 +377,14 @@ enum {
 typedef struct uf_run_options {
   size_t struct_size;
   uint32_t flags;
-  double timeout_seconds; /* Checked between kernels. Default: none. */
+  double timeout_seconds; /* Counts from the call. Stops a host kernel, but not a device's. Default: none. */
   /* NULL, or one entry for each output: NULL, or a dense row-major tensor of exactly its type and shape, which is
    * written and becomes that output. It must not overlap an input. */
   uf_tensor* const* output_buffers;
   /* For uf_model_start(): called once, when uf_run_wait() would no longer block. `error` is borrowed. */
   void (*on_done)(void* user_data, const uf_error* error);
   void* done_user_data;
-  /* Asked between kernels, perhaps on several threads at once, so it must be quick. Non-zero cancels the run. */
+  /* Asked between kernels and within long ones, on several threads at once, so it must be quick. Non-zero cancels. */
   int32_t (*should_cancel)(void* user_data);
   void* cancel_user_data;
 } uf_run_options;
@@ -399,7 +399,7 @@ UF_API uf_error* uf_model_start(uf_model* model, uf_tensor* const* inputs, size_
                                 const uf_run_options* options, uf_run** out_run);
 UF_API uf_error* uf_run_wait(uf_run* run);
 UF_API int32_t uf_run_is_done(const uf_run* run);
-/* The run ends with UF_CANCELLED before its next kernel, unless it finishes first. */
+/* The run ends with UF_CANCELLED as soon as it can, unless it finishes first. */
 UF_API void uf_run_cancel(uf_run* run);
 /* These two wait for the run.
  * JSON: [{"node", "ops", "recipe", "device", "kernel_graph", "start_us", "duration_us", "flops", "bytes"}]. */

@@ -19,7 +19,7 @@ _STOP = 0
 
 
 class RunFuture(Future[list[Any]]):
-    """Can also be awaited. cancel() works until the run has ended: it stops before its next kernel."""
+    """Can also be awaited. cancel() works until the run has ended, and stops it."""
 
     def __init__(self, convert: _Convert) -> None:
         super().__init__()
