@@ -116,9 +116,9 @@ class _Callbacks:
 class CustomOp:
     """For a session's `custom_ops`: `infer` with `kernel`, or `function`, or all three.
 
-    `infer` maps TensorTypes to TensorTypes, and `kernel` arrays to arrays. Both get a node's inputs by position, None for
-    an absent one, and its attributes as keywords, and give one result or a tuple. `function` is an onnx.FunctionProto,
-    or its bytes. Beside a kernel, it serves the devices that have memory of their own.
+    `infer` maps TensorTypes to TensorTypes, and `kernel` arrays to arrays. Both get a node's inputs by position, None
+    for an absent one, and its attributes as keywords, and give one result or a tuple. `function` is an
+    onnx.FunctionProto, or its bytes. Beside a kernel, it serves the devices that have memory of their own.
     """
 
     def __init__(

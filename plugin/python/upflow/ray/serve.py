@@ -38,8 +38,8 @@ def _rows(values: _Arrays) -> int | None:
 class Deployment:
     """For `serve.run(Deployment.bind(model))`. `model`, `outputs` and `options` are as for the Predictor.
 
-    Each request runs alone, unless `max_batch_size` is above 1. Then those that agree in all but axis 0 are joined along
-    it, which changes the answers of a model whose rows interact, as they do under dynamic quantisation.
+    Each request runs alone, unless `max_batch_size` is above 1. Then those that agree in all but axis 0 are joined
+    along it, which changes the answers of a model whose rows interact, as they do under dynamic quantisation.
     """
 
     def __init__(
