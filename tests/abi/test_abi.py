@@ -67,7 +67,7 @@ BREAKS = {
     "constant": ("upflow", "UF_RUN_PROFILE = 2", "UF_RUN_PROFILE = 1", "UF_RUN_PROFILE"),
     "inserted field": ("upflow", "  double timeout_seconds;", "  void* added; double timeout_seconds;", "added"),
     "swapped fields": ("upflow", "size_t done, total;", "size_t total, done;", "uf_build_progress"),
-    "field in the padding": ("upflow", "} uf_port_info;", "  int32_t added;\n} uf_port_info;", "added"),
+    "field in the padding": ("upflow", "int32_t has_default;", "int32_t has_default, added;", "added"),
     "struct without a size": ("backend", "} ufb_tensor;", "  void* added;\n} ufb_tensor;", "ufb_tensor"),
     "slot": ("backend", "(*deallocate)(ufb_device* device, ", "(*deallocate)(", "deallocate"),
     "struct behind two slots": ("backend", "  int32_t auto_priority;", "  float auto_priority;", "auto_priority"),
