@@ -74,7 +74,8 @@ Program::Maker GeneralMakerFor(std::optional<Graph> kept, CompileOptions options
     SeparateInputSymbols(graph);
     Decisions decisions;
     UF_ASSIGN_OR_RETURN(std::unique_ptr<const Plan> plan, SimplifyAndCompile(std::move(graph), options, decisions));
-    return std::make_unique<Program>(std::move(plan));
+    const OpCompiler compiler(options);
+    return Program::Of(std::move(plan), &compiler);
   };
 }
 
@@ -101,12 +102,13 @@ Result<std::unique_ptr<Program>> ProgramOf(const ModelSource& source, ModelFiles
                                            const std::optional<PrecompiledModel>& precompiled,
                                            const CompileOptions& options) {
   const PlanCache cache(source, files, options);
+  const OpCompiler compiler(options);
   if (std::optional<PlanCache::Hit> hit = cache.Load()) {
-    return std::make_unique<Program>(std::move(hit->plan), GeneralMakerFor(std::move(hit->kept), options));
+    return Program::Of(std::move(hit->plan), &compiler, GeneralMakerFor(std::move(hit->kept), options));
   }
   UF_ASSIGN_OR_RETURN(Compiled compiled, Compile(source, files, precompiled, options));
   cache.Save(compiled.decisions, compiled.kept);
-  return std::make_unique<Program>(std::move(compiled.plan), GeneralMakerFor(std::move(compiled.kept), options));
+  return Program::Of(std::move(compiled.plan), &compiler, GeneralMakerFor(std::move(compiled.kept), options));
 }
 
 constexpr std::string_view kKernelsAreMissing =

@@ -3,6 +3,7 @@
 #include "graph/ops/attribute_names.h"
 #include "plugin/api/handles.h"
 #include "scheduler/eager/op.h"
+#include "scheduler/eager/op_batch.h"
 #include "scheduler/memory/transfer.h"
 
 using namespace upflow;
@@ -15,6 +16,7 @@ struct uf_op {
 
 struct uf_queue {
   std::shared_ptr<Device> device;
+  std::shared_ptr<OpBatch> batch;  // Null on a host device.
   TaskQueue tasks;
 };
 
@@ -117,15 +119,27 @@ struct OpCall {
     std::vector<Buffer> results(outputs.size());
     const RunOptions options{
         .control = control, .on_this_thread = true, .keep_on_device = true, .output_buffers = given};
-    UF_RETURN_IF_ERROR(op->Run(BuffersOf(inputs), options, results));
+    return Publish(op->Run(BuffersOf(inputs), options, results), results);
+  }
+
+  std::optional<Status> LaunchIn(OpBatch& batch) const {
+    std::vector<Buffer> results(outputs.size());
+    const std::optional<Status> status =
+        batch.Launch(*op, BuffersOf(inputs), makes_outputs ? std::vector<Buffer>() : CopiesOf(outputs), results);
+    return status ? std::optional(Publish(*status, results)) : std::nullopt;
+  }
+
+  Status Publish(Status status, std::vector<Buffer>& results) const {
     for (size_t index = 0; makes_outputs && index < results.size(); ++index)
-      outputs[index]->buffer() = std::move(results[index]);
-    return Ok();
+      outputs[index]->buffer() = status.ok() ? std::move(results[index]) : Buffer();
+    return status;
   }
 };
 
-Status Submit(uf_queue& queue, Task::Work work, const Accesses& accesses, uf_task** out_task) {
+Status Submit(uf_queue& queue, Task::Work work, const Accesses& accesses, uf_task** out_task,
+              Task::Launch launch = nullptr) {
   const auto task = std::make_shared<Task>(std::move(work));
+  task->MayLaunch(std::move(launch));
   std::unique_ptr<uf_task> handle;
   if (out_task != nullptr)
     handle = std::make_unique<uf_task>(uf_task{queue.device->runtime().shared_from_this(), task});
@@ -138,7 +152,11 @@ Status Submit(uf_queue& queue, OpCall call, uf_task** out_task) {
   // Moving the call leaves its vectors' elements where they are.
   Accesses accesses{.reads = call.inputs};
   (call.makes_outputs ? accesses.makes : accesses.writes) = call.outputs;
-  return Submit(queue, std::move(call), accesses, out_task);
+  if (queue.batch == nullptr) return Submit(queue, std::move(call), accesses, out_task);
+  const auto shared = std::make_shared<const OpCall>(std::move(call));
+  return Submit(
+      queue, [shared] { return (*shared)(); }, accesses, out_task,
+      [shared, batch = queue.batch] { return shared->LaunchIn(*batch); });
 }
 
 }  // namespace
@@ -171,8 +189,11 @@ uf_error* uf_queue_create(uf_device* device, size_t capacity, uf_queue** out_que
     UF_REQUIRE(device);
     const Runtime& runtime = device->device->runtime();
     UF_RETURN_IF_ERROR(runtime.fork_guard().Check());
-    return new uf_queue{device->device, TaskQueue({.capacity = capacity != 0 ? capacity : kDefaultCapacity,
-                                                   .run_inline = runtime.options().inline_tasks})};
+    const auto batch = device->device->is_host() ? nullptr : std::make_shared<OpBatch>(device->device);
+    return new uf_queue{device->device, batch,
+                        TaskQueue({.capacity = capacity != 0 ? capacity : kDefaultCapacity,
+                                   .run_inline = runtime.options().inline_tasks,
+                                   .batch = batch})};
   });
 }
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "scheduler/plan/plan.h"
+#include "scheduler/queue/run_control.h"
 
 namespace upflow::api {
 

@@ -52,6 +52,17 @@ Result<std::vector<Buffer>> Op::Run(std::span<const Buffer> inputs, RunControl& 
   return status.message().starts_with(label) ? Status(status.code(), status.message().substr(label.size())) : status;
 }
 
+std::shared_ptr<const Program> Op::PlainProgramFor(std::span<const Buffer* const> inputs) const {
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    if (!IsPresent(inputs[index]) || (definition_ != nullptr && definition_->IsShapedBy(index))) return nullptr;
+  }
+  Result<std::shared_ptr<const Program>> program = ProgramFor(inputs, Extent::kAny);
+  if (program.ok() && *program == nullptr) program = ProgramFor(inputs, Extent::kExact);
+  const bool is_plain = program.ok() && (*program)->plan().inputs.size() == inputs.size() &&
+                        (*program)->plan().outputs.size() == node_.outputs.size();
+  return is_plain ? *program : nullptr;
+}
+
 Result<std::shared_ptr<const Program>> Op::ProgramFor(std::span<const Buffer* const> inputs, Extent extent) const {
   UF_ASSIGN_OR_RETURN(Extents key, KeyOf(inputs, extent));
   std::unique_lock lock(mutex_);
@@ -67,8 +78,9 @@ Result<std::shared_ptr<const Program>> Op::ProgramFor(std::span<const Buffer* co
   CompileOptions options = options_;
   options.may_fall_back_at_load = extent == Extent::kExact;
   Result<Graph> graph = GraphFor(inputs, extent);
+  const OpCompiler compiler(options);
   Result<std::unique_ptr<Program>> compiled =
-      graph.ok() ? Program::Compile(*std::move(graph), options) : graph.status();
+      graph.ok() ? Program::Compile(*std::move(graph), options, &compiler) : graph.status();
   const ErrorCode code = compiled.status().code();
   const bool needs_extents =
       extent == Extent::kAny && (code == ErrorCode::kUnsupported || code == ErrorCode::kInvalidModel);

@@ -22,6 +22,10 @@ class Op final : public StructuralOp {
   Status Run(std::span<const Buffer* const> inputs, const RunOptions& options, std::span<Buffer> outputs) const;
   Result<std::vector<Buffer>> Run(std::span<const Buffer> inputs, RunControl& control) const override;
 
+  // The program that takes the inputs and outputs as they are. Null if there is none, or only their elements could
+  // tell.
+  std::shared_ptr<const Program> PlainProgramFor(std::span<const Buffer* const> inputs) const;
+
  private:
   enum class Extent : bool { kAny, kExact };
 
@@ -39,6 +43,16 @@ class Op final : public StructuralOp {
   CompileOptions options_;
   mutable std::mutex mutex_;
   mutable std::list<Entry> entries_;  // The most recently used comes first.
+};
+
+// Makes an Op of each deferred kernel.
+class OpCompiler final : public Compiler {
+ public:
+  explicit OpCompiler(const CompileOptions& options) : options_(options) {}
+  std::unique_ptr<StructuralOp> Defer(const Node& node) const override { return std::make_unique<Op>(node, options_); }
+
+ private:
+  const CompileOptions& options_;
 };
 
 }  // namespace upflow

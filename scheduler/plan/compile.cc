@@ -2,11 +2,10 @@
 
 #include <algorithm>
 
-#include "scheduler/eager/op.h"
+#include "scheduler/plan/bodies.h"
 #include "scheduler/plan/grouping.h"
 #include "scheduler/plan/segments.h"
 #include "scheduler/plan/weights.h"
-#include "scheduler/run/program.h"
 #include "scheduler/runtime.h"
 
 namespace upflow {
@@ -14,7 +13,7 @@ namespace {
 
 // What a compile and a restore do differently.
 struct PlanSource {
-  std::function<Result<std::unique_ptr<const Plan>>(const Graph& body)> plan_of_body;
+  BodyCompiler plan_of_body;
   std::function<Status(const Lowering&, Plan&)> place_weights;
 };
 
@@ -50,30 +49,33 @@ Result<Lowering> BuildKernels(const CompileOptions& options, Decisions& decision
   }
 }
 
-Status MakeStructuralOps(const CompileOptions& options, const Placement& placement, const PlanSource& source,
-                         Plan& plan) {
-  const auto compile_body = [&](const Graph& body) -> Result<std::unique_ptr<StructuralOp>> {
-    UF_ASSIGN_OR_RETURN(std::unique_ptr<const Plan> inner, source.plan_of_body(body));
-    auto program = std::make_unique<Program>(std::move(inner));
-    plan.fallbacks.insert(plan.fallbacks.end(), program->plan().fallbacks.begin(), program->plan().fallbacks.end());
-    return program;
-  };
-  const StructuralContext context{plan.graph, plan.MemoryOf(nullptr), compile_body};
-  for (Step& step : plan.steps) {
-    if (step.kind != StepKind::kStructural) continue;
-    Node& node = plan.graph.nodes[step.nodes[0]];
-    if (placement.roles[step.nodes[0]] == NodeRole::kDeferred) {
-      step.structural = std::make_shared<Op>(node, options);
-      if (options.bundle == nullptr || !options.bundle->is_collecting()) continue;
-      options.device->runtime().log().Write(
-          LogLevel::kWarning,
-          "{} cannot be precompiled, as its structure is unknown until it runs; it will need the compiler", node);
-    } else {
-      UF_ASSIGN_OR_RETURN(step.structural, MakeStructuralOp(node, context).In("{}", node));
-      DropWeightsOfBodies(node);
-    }
+// Before the lowering, which keeps a value in the memory where a body wants it.
+Status AddBodies(const PlanSource& source, Plan& plan) {
+  for (NodeId id = 0; id < std::ssize(plan.graph.nodes); ++id) {
+    Node& node = plan.graph.nodes[id];
+    if (!HasBodies(node)) continue;
+    UF_ASSIGN_OR_RETURN(plan.bodies[id], CompileBodies(node, source.plan_of_body).In("{}", node));
+    DropWeightsOfBodies(node);
   }
   return Ok();
+}
+
+void NoteFallbacks(const Placement& placement, Plan& plan) {
+  plan.fallbacks = placement.fallbacks;
+  for (const auto& [node, bodies] : plan.bodies) {
+    for (const std::shared_ptr<const Plan>& body : bodies.plans) {
+      plan.fallbacks.insert(plan.fallbacks.end(), body->fallbacks.begin(), body->fallbacks.end());
+    }
+  }
+}
+
+void WarnOfDeferredKernels(const Plan& plan) {
+  for (const Step& step : plan.steps) {
+    if (!step.is_deferred) continue;
+    plan.runtime().log().Write(
+        LogLevel::kWarning,
+        "{} cannot be precompiled, as its structure is unknown until it runs; it will need the compiler", step.label);
+  }
 }
 
 void NoteDevices(const CompileOptions& options, Plan& plan) {
@@ -100,8 +102,10 @@ void NoteWhereInputsAreRead(Plan& plan) {
     for (const SlotId input : step.inputs) note(input, step.kind == StepKind::kCopy ? step.device : nullptr);
   }
   for (const PlanOutput& output : plan.outputs) note(output.on_host, nullptr);
-  for (size_t index = 0; index < readers.size(); ++index)
+  for (size_t index = 0; index < readers.size(); ++index) {
+    plan.inputs[index].is_read = readers[index].has_value();
     plan.inputs[index].only_read_on = readers[index].value_or(nullptr);
+  }
 }
 
 bool IsFixed(const Type& type) {
@@ -117,12 +121,13 @@ Result<std::unique_ptr<const Plan>> Assemble(Graph graph, Decisions& decisions, 
   plan->graph = std::move(graph);
   for (const Node& node : plan->graph.nodes) plan->ops.push_back(FindOp(node));
   for (const Value& value : plan->graph.values) plan->has_fixed_type.push_back(IsFixed(value.type));
+  UF_RETURN_IF_ERROR(AddBodies(source, *plan));
   UF_ASSIGN_OR_RETURN(const Lowering lowering, BuildKernels(options, decisions, *plan));
   plan->devices = decisions.placement.devices;
   plan->may_fall_back = options.may_fall_back;
-  plan->fallbacks = decisions.placement.fallbacks;
+  NoteFallbacks(decisions.placement, *plan);
   NoteDevices(options, *plan);
-  UF_RETURN_IF_ERROR(MakeStructuralOps(options, decisions.placement, source, *plan));
+  if (options.bundle != nullptr && options.bundle->is_collecting()) WarnOfDeferredKernels(*plan);
   UF_RETURN_IF_ERROR(source.place_weights(lowering, *plan));
   GroupSteps(*plan);
   NoteWhereInputsAreRead(*plan);

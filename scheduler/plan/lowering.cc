@@ -69,9 +69,8 @@ class Lowerer {
     }
     UF_RETURN_IF_ERROR(LowerNodes());
     for (const Port& port : graph_.outputs) {
-      const Origin& origin = origins_[BaseOf(port.value)];
-      Device* space = origin.device != nullptr ? origin.device->space() : nullptr;
-      plan_.outputs.push_back({.on_host = Dense(port.value, nullptr), .where_computed = Dense(port.value, space)});
+      plan_.outputs.push_back(
+          {.on_host = Dense(port.value, nullptr), .where_computed = Dense(port.value, HomeOf(port.value))});
     }
     return std::move(result_);
   }
@@ -125,9 +124,19 @@ class Lowerer {
   void LowerStructural(NodeId id) {
     const Node& node = graph_.nodes[id];
     Step step{.kind = StepKind::kStructural, .label = ToString(node), .nodes = {id}, .shapes_from_launch = true};
-    for (const ValueId input : node.inputs) step.inputs.push_back(input != kNoValue ? Dense(input, nullptr) : kNoSlot);
-    for (const ValueId output : node.outputs) {
-      step.outputs.push_back(output != kNoValue ? AddSlot(output, nullptr, Layout::kRowMajor) : kNoSlot);
+    step.is_deferred = placement_.roles[id] == NodeRole::kDeferred;
+    const auto found = plan_.bodies.find(id);
+    const Bodies* bodies = found != plan_.bodies.end() ? &found->second : nullptr;
+    for (size_t index = 0; index < node.inputs.size(); ++index) {
+      const ValueId input = node.inputs[index];
+      Device* space =
+          bodies != nullptr && input != kNoValue ? bodies->input_spaces[index].value_or(HomeOf(input)) : nullptr;
+      step.inputs.push_back(input != kNoValue ? Dense(input, space) : kNoSlot);
+    }
+    for (size_t index = 0; index < node.outputs.size(); ++index) {
+      const ValueId output = node.outputs[index];
+      Device* space = bodies != nullptr ? bodies->output_spaces[index] : nullptr;
+      step.outputs.push_back(output != kNoValue ? AddSlot(output, space, Layout::kRowMajor) : kNoSlot);
     }
     AddStep(std::move(step));
     SetOrigins(nullptr);
@@ -253,6 +262,12 @@ class Lowerer {
 
   ValueId BaseOf(ValueId value) const { return origins_[value].view_of != kNoValue ? origins_[value].view_of : value; }
 
+  // The memory in which a value comes about.
+  Device* HomeOf(ValueId value) const {
+    Device* device = origins_[BaseOf(value)].device;
+    return device != nullptr ? device->space() : nullptr;
+  }
+
   SlotId SlotFor(ValueId value, Device& device, Layout layout) {
     if (layout == Layout::kRowMajor) return Dense(value, device.space());
     if (const SlotId known = Known(value, device.space(), layout); known != kNoSlot) return known;
@@ -271,7 +286,7 @@ class Lowerer {
       plan_.slots[view].root = root;
       return view;
     }
-    Device* home = origin.device != nullptr ? origin.device->space() : nullptr;
+    Device* home = HomeOf(value);
     if (space != home) return Copy(Dense(value, space == nullptr ? home : nullptr), space);
     if (origin.slot != kNoSlot) return Convert(origin.slot, *origin.device, Layout::kRowMajor);
     // Shape arithmetic becomes a tensor only when something reads it as one.
@@ -353,10 +368,12 @@ class Lowerer {
     }
   }
 
+  // `device` is null for a structural step.
   void SetOrigins(Device* device) {
     for (const SlotId output : plan_.steps.back().outputs) {
-      if (output != kNoSlot)
-        origins_[plan_.slots[output].value] = {.step = LastStep(), .slot = output, .device = device};
+      if (output == kNoSlot) continue;
+      const Slot& slot = plan_.slots[output];
+      origins_[slot.value] = {.step = LastStep(), .slot = output, .device = device != nullptr ? device : slot.space};
     }
   }
 

@@ -1,13 +1,14 @@
 #pragma once
 
+#include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "graph/ops/op.h"
 #include "scheduler/build/kernel.h"
-#include "scheduler/structural/structural_op.h"
 
 namespace upflow {
 
@@ -57,7 +58,7 @@ struct Step {
   std::vector<KernelOperand> operands;
   std::string recipe;
   bool has_packed_weights = false;
-  std::shared_ptr<const StructuralOp> structural;
+  bool is_deferred = false;  // A structural step that is a kernel whose build waits for the run.
 
   int kernel_graph = -1;
   int position = -1;          // In its kernel graph.
@@ -99,6 +100,7 @@ struct Fallback {
 struct PlanInput {
   SlotId slot;
   Buffer default_value;
+  bool is_read = false;            // Else only its type matters, and it may lie anywhere.
   Device* only_read_on = nullptr;  // Then an input that lies there already need not visit the host.
 };
 
@@ -107,12 +109,24 @@ struct PlanOutput {
   SlotId where_computed;
 };
 
+struct Plan;
+
+// The compile half of an If, a Loop or a Scan: the plans of its bodies, and the memories in which values cross its
+// edge.
+struct Bodies {
+  std::vector<std::shared_ptr<const Plan>> plans;    // An If has `then_branch` first.
+  std::vector<std::optional<Device*>> input_spaces;  // By input of the node; nothing if any will do.
+  std::vector<Device*> output_spaces;                // By output of the node.
+  std::vector<bool> results_on_device;               // By output of a body.
+};
+
 // A compiled graph. Immutable, and shared by all its runs.
 struct Plan {
   std::vector<std::shared_ptr<Device>> devices;  // The chosen one comes first.
   Graph graph;                                   // Of its constants, only those that shape rules may read.
   std::vector<const OpDef*> ops;                 // By node.
   std::vector<bool> has_fixed_type;              // By value.
+  std::map<NodeId, Bodies> bodies;
   std::vector<Slot> slots;
   std::vector<Step> steps;
   std::vector<KernelGraph> kernel_graphs;

@@ -20,9 +20,14 @@ Admission::Ticket::~Ticket() {
   admission.AdmitWaiting();
 }
 
+bool Admission::Ticket::TryEnter() {
+  const std::scoped_lock lock(admission_.mutex_);
+  return admission_.AdmitAtOnce(*this);
+}
+
 Status Admission::Ticket::Enter(const StopCheck& should_stop) {
   std::unique_lock lock(admission_.mutex_);
-  if (admission_.waiting_.empty() && admission_.HasMemoryFor(*this) && admission_.TrySeat(*this)) return Ok();
+  if (admission_.AdmitAtOnce(*this)) return Ok();
   return Wait(lock, /*goes_first=*/false, should_stop);
 }
 
@@ -64,6 +69,8 @@ Status Admission::Ticket::Wait(std::unique_lock<std::mutex>& lock, bool goes_fir
   }
   return Ok();
 }
+
+bool Admission::AdmitAtOnce(Ticket& ticket) { return waiting_.empty() && HasMemoryFor(ticket) && TrySeat(ticket); }
 
 bool Admission::HasMemoryFor(const Ticket& ticket) const {
   return !is_reserved_ && executing_ < (ticket.wants_solitude_ ? 1 : width_);

@@ -29,6 +29,7 @@ class Admission {
     Ticket(const Ticket&) = delete;
     Ticket& operator=(const Ticket&) = delete;
 
+    bool TryEnter();
     Status Enter(const StopCheck& should_stop);
     // For a run that found too little memory: fewer execute at once until the burst is over, and it goes first.
     Status EnterAmongFewer(const StopCheck& should_stop);
@@ -55,6 +56,7 @@ class Admission {
  private:
   static constexpr int kUnlimited = INT32_MAX;
 
+  bool AdmitAtOnce(Ticket& ticket);
   bool HasMemoryFor(const Ticket& ticket) const;
   bool TrySeat(Ticket& ticket);
   void Vacate(Ticket& ticket);

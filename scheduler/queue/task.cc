@@ -33,7 +33,6 @@ void Task::Run() {
     if (const Status& outcome = earlier.Wait(); earlier_[index].needed && status.ok()) status = outcome;
     if (earlier.ended()) InheritOrderOf(earlier);
   }
-  earlier_ = {};
   if (background_ && background_->should_stop()) status = Cancelled("the process is exiting");
   End(status.ok() ? Guarded(work_) : status);
 }
@@ -45,6 +44,20 @@ void Task::Cancel(Status reason) {
   }
   was_cancelled_ = true;
   End(std::move(reason));
+}
+
+std::optional<Status> Task::TryLaunch(std::span<const std::shared_ptr<Task>> launched) {
+  // One that overwrites what a launched task reads or writes does not join it, as that could then not be done again.
+  const auto is_no_obstacle = [&](const Earlier& earlier) {
+    if (earlier.task->has_run()) return !earlier.needed || earlier.task->status_.ok();
+    return earlier.needed && std::ranges::find(launched, earlier.task) != launched.end();
+  };
+  if (!launch_ || (background_ && background_->should_stop()) || !std::ranges::all_of(earlier_, is_no_obstacle)) {
+    return std::nullopt;
+  }
+  const DefaultFloatMode mode;
+  Result<std::optional<Status>> outcome = Guarded([&]() -> Result<std::optional<Status>> { return launch_(); });
+  return outcome.ok() ? *std::move(outcome) : std::nullopt;
 }
 
 const Status& Task::Wait() const {
@@ -75,6 +88,8 @@ void Task::InheritOrderOf(const Task& earlier) {
 void Task::End(Status status) {
   // First, so that a waiter finds the task's buffers released.
   work_ = nullptr;
+  launch_ = nullptr;
+  if (!was_cancelled_) earlier_ = {};
   should_stop_ = nullptr;
   const OnEnd on_end = std::exchange(on_end_, nullptr);
   status_ = std::move(status);

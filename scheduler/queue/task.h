@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "graph/base/status.h"
@@ -19,6 +20,9 @@ inline constexpr double kSecondsBetweenStopChecks = 0.01;
 class Task {
  public:
   using Work = std::function<Status()>;
+  // Puts the work on a device's stream without waiting for it, or gives nothing if it cannot. The work may be done
+  // again.
+  using Launch = std::function<std::optional<Status>()>;
   using OnEnd = std::function<void(const Status&)>;
 
   // `on_end` is called after the waiters are woken.
@@ -29,6 +33,7 @@ class Task {
   void Follow(std::shared_ptr<Task> other) { earlier_.push_back({std::move(other), false}); }
   // Lets a timeout or a cancellation end the task while it waits in a queue, or for other tasks.
   void StopWhen(StopCheck should_stop) { should_stop_ = std::move(should_stop); }
+  void MayLaunch(Launch launch) { launch_ = std::move(launch); }
   // For a task that no call waits for: a fork must notice it, and an exit cancels it.
   void MarkAsBackground();
   // Lets the object end as usual, but has its memory freed with this task's, which the submitting thread mostly does.
@@ -38,6 +43,10 @@ class Task {
   // Whoever took the task from its queue calls one of these. Run() blocks until the earlier tasks have ended.
   void Run();
   void Cancel(Status reason);
+  // Or these: the first gives nothing unless the task needs no others but the `launched`, which are on the same stream.
+  // Once the stream has been waited for, End() or Run() follows.
+  std::optional<Status> TryLaunch(std::span<const std::shared_ptr<Task>> launched);
+  void End(Status status);
 
   bool can_stop() const { return should_stop_ != nullptr; }
   Status CheckStop() const { return can_stop() ? Guarded(should_stop_) : Ok(); }
@@ -56,9 +65,9 @@ class Task {
   };
 
   void InheritOrderOf(const Task& earlier);
-  void End(Status status);
 
   Work work_;
+  Launch launch_;
   OnEnd on_end_;
   StopCheck should_stop_;
   std::vector<Earlier> earlier_;

@@ -21,7 +21,7 @@ constexpr double kLongestPause = 0.2;
 }  // namespace
 
 struct TaskQueue::State {
-  explicit State(Options chosen) : options(chosen) {}
+  explicit State(Options chosen) : options(std::move(chosen)) {}
 
   std::shared_ptr<Task> Take(std::unique_lock<std::mutex>& lock) {
     if (waiting.empty() && !closing) {
@@ -31,9 +31,14 @@ struct TaskQueue::State {
       lock.lock();
     }
     has_work.wait(lock, [&] { return !waiting.empty() || closing; });
+    return TakeIfAny();
+  }
+
+  std::shared_ptr<Task> TakeIfAny() {
     if (waiting.empty()) return nullptr;
     std::shared_ptr<Task> task = std::move(waiting.front());
     waiting.pop_front();
+    last_started = task;
     // Waking a producer for every free place would cost each task a system call.
     if (waiting.size() <= options.capacity / 2) has_room.notify_all();
     return task;
@@ -43,13 +48,44 @@ struct TaskQueue::State {
     std::unique_lock lock(mutex);
     while (std::shared_ptr<Task> task = Take(lock)) {
       ++running;
-      last_started = task;
       lock.unlock();
-      task->Run();
+      options.batch != nullptr ? RunBatch(std::move(task)) : task->Run();
       task = nullptr;
       lock.lock();
       --running;
     }
+  }
+
+  // Launches tasks for as long as there are any, and waits for the device only when it has to.
+  void RunBatch(std::shared_ptr<Task> task) {
+    std::vector<std::shared_ptr<Task>> launched;
+    while (task != nullptr) {
+      const std::optional<Status> status = task->TryLaunch(launched);
+      if (!status) {
+        const bool had_company = !launched.empty();
+        EndBatch(launched, Ok());
+        if (had_company) continue;
+        return task->Run();
+      }
+      launched.push_back(std::move(task));
+      if (!status->ok() || options.batch->is_full()) return EndBatch(launched, *status);
+      const std::scoped_lock lock(mutex);
+      task = TakeIfAny();
+    }
+    EndBatch(launched, Ok());
+  }
+
+  // A fault does not say whose it is. So the tasks are then run again, with a wait after each.
+  void EndBatch(std::vector<std::shared_ptr<Task>>& launched, const Status& of_last) const {
+    const Status fault = options.batch->Settle();
+    for (const std::shared_ptr<Task>& task : launched) {
+      if (!fault.ok() && launched.size() > 1) {
+        task->Run();
+      } else {
+        task->End(task == launched.back() && !of_last.ok() ? of_last : fault);
+      }
+    }
+    launched.clear();
   }
 
   // Ends the waiting tasks that should stop, for which all the other threads may be too busy.
@@ -94,7 +130,8 @@ struct TaskQueue::State {
   bool closing = false;
 };
 
-TaskQueue::TaskQueue(Options options) : state_([options] { return std::make_shared<State>(options); }) {}
+TaskQueue::TaskQueue(Options options)
+    : state_([options = std::move(options)] { return std::make_shared<State>(options); }) {}
 
 TaskQueue::~TaskQueue() {
   if (!state_.exists()) return;

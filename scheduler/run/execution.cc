@@ -1,6 +1,7 @@
 #include "scheduler/run/execution.h"
 
 #include <algorithm>
+#include <set>
 
 #include "scheduler/memory/transfer.h"
 #include "scheduler/run/input_check.h"
@@ -23,6 +24,11 @@ std::vector<FlowGraph::Vertex> VerticesOf(const Plan& plan) {
   return vertices;
 }
 
+bool IsUsable(const Plan& plan, const Buffer& tensor, const PlanInput& input) {
+  return IsDirectlyUsable(plan, tensor, nullptr) || IsDirectlyUsable(plan, tensor, input.only_read_on) ||
+         (!input.is_read && tensor.storage != nullptr);
+}
+
 // One element is one element, whether it is given as a scalar or as [1].
 bool DiffersOnlyInRank(const Buffer& given, const Type& expected) {
   return expected.shape && given.dims.size() + expected.rank() == 1 && expected.kind == Kind::kTensor &&
@@ -34,7 +40,6 @@ bool DiffersOnlyInRank(const Buffer& given, const Type& expected) {
 
 Status Execution::Run(std::span<const Buffer* const> inputs, const RunOptions& options, std::span<Buffer> outputs) {
   frame_.options = &options;
-  ++frame_.run_number;
   return End(Guarded([&]() -> Status {
     UF_RETURN_IF_ERROR(Begin(inputs));
     RunKernelGraphs();
@@ -44,7 +49,51 @@ Status Execution::Run(std::span<const Buffer* const> inputs, const RunOptions& o
   }));
 }
 
+bool Execution::CanEnqueue(const Plan& plan, const Device& device, std::span<const Buffer* const> inputs,
+                           std::span<const Buffer> output_buffers) {
+  if (plan.kernel_graphs.size() != 1 || plan.kernel_graphs[0].space != &device || !plan.is_predictable) return false;
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    const Buffer* input = inputs[index];
+    if (input == nullptr || !input->present() || !IsUsable(plan, *input, plan.inputs[index])) return false;
+  }
+  std::set<SlotId> roots;
+  for (size_t index = 0; index < plan.outputs.size(); ++index) {
+    const SlotId root = plan.slots[plan.outputs[index].where_computed].root;
+    const StepId producer = plan.slots[root].producer;
+    if (producer == kNoStep || plan.steps[producer].kind != StepKind::kKernel || !roots.insert(root).second)
+      return false;
+    if (output_buffers.empty()) continue;
+    const Buffer& given = output_buffers[index];
+    if (!IsDirectlyUsable(plan, given, plan.slots[root].space) ||
+        std::ranges::any_of(inputs, [&](const Buffer* input) { return Overlap(*input, given); })) {
+      return false;
+    }
+  }
+  return true;
+}
+
+Status Execution::Enqueue(std::span<const Buffer* const> inputs, const RunOptions& options, std::span<Buffer> outputs) {
+  frame_.options = &options;
+  Stream& stream = frame_.lanes[0].stream;
+  std::swap(stream, *options.shared_stream);
+  Status status = Guarded([&]() -> Status {
+    UF_RETURN_IF_ERROR(Begin(inputs));
+    UF_RETURN_IF_ERROR(RunSteps(0));
+    for (size_t index = 0; index < outputs.size(); ++index) UF_RETURN_IF_ERROR(Deliver(index, outputs[index]));
+    return Ok();
+  });
+  std::swap(stream, *options.shared_stream);
+  return status;
+}
+
+Status Execution::EndEnqueued(Status status) {
+  frame_.lanes[0].held.clear();
+  Fail(status);
+  return End(std::move(status));
+}
+
 Status Execution::Begin(std::span<const Buffer* const> inputs) {
+  ++frame_.run_number;
   for (size_t index = 0; index < inputs.size(); ++index) {
     const bool is_given = inputs[index] != nullptr && inputs[index]->present();
     UF_RETURN_IF_ERROR(AcceptInput(index, is_given ? *inputs[index] : plan_.inputs[index].default_value));
@@ -67,12 +116,11 @@ Status Execution::AcceptInput(size_t index, const Buffer& given) {
   Buffer& converted = converted_inputs_[index];
   const auto is_on_host = [&](const Buffer& buffer) { return IsDirectlyUsable(plan_, buffer, nullptr); };
   // The items of a sequence are looked at where it enters the model, and not again at each turn of a loop.
-  const bool is_usable =
-      given.is_sequence()
-          ? frame_.options->nested || std::ranges::all_of(given.items->ToVector(), is_on_host)
-          : !given.present() || is_on_host(given) || IsDirectlyUsable(plan_, given, plan_.inputs[index].only_read_on);
+  const bool is_usable = given.is_sequence()
+                             ? frame_.options->nested || std::ranges::all_of(given.items->ToVector(), is_on_host)
+                             : !given.present() || IsUsable(plan_, given, plan_.inputs[index]);
   if (!is_usable) {
-    UF_ASSIGN_OR_RETURN(converted, Duplicate(given, plan_.MemoryOf(nullptr)));
+    UF_ASSIGN_OR_RETURN(converted, Convert(given, plan_.inputs[index]));
     input = &converted;
   }
   const Type& expected = plan_.graph.type(plan_.graph.inputs[index].value);
@@ -83,8 +131,15 @@ Status Execution::AcceptInput(size_t index, const Buffer& given) {
   return Ok();
 }
 
+Result<Buffer> Execution::Convert(const Buffer& given, const PlanInput& input) const {
+  const bool is_view_on_device = given.strides && given.device() != nullptr && given.device() == input.only_read_on;
+  return is_view_on_device ? frame_.callees.gather.MakeDense(given, frame_.options->control)
+                           : Duplicate(given, plan_.MemoryOf(nullptr));
+}
+
 bool Execution::StaysOnDevice(size_t output) const {
   const RunOptions& options = *frame_.options;
+  if (options.outputs_on_device != nullptr) return (*options.outputs_on_device)[output];
   const bool is_given = !options.output_buffers.empty() && options.output_buffers[output].present();
   return is_given ? options.output_buffers[output].device() != nullptr : options.keep_on_device;
 }
@@ -167,13 +222,10 @@ void Execution::RunKernelGraph(int index) {
 
 Status Execution::RunOnLane(int index) {
   const KernelGraph& graph = plan_.kernel_graphs[index];
-  const auto run_steps = [&] {
-    return replays_ ? Replay(frame_, index) : RunStages(frame_, index, 0, static_cast<int>(graph.steps.size()));
-  };
   if (graph.space == nullptr) {
     std::optional<Threads::Launching> launching;
     if (!frame_.options->nested) launching.emplace(plan_.runtime().threads());
-    return run_steps();
+    return RunSteps(index);
   }
 
   const ufb_backend& api = graph.space->api();
@@ -183,7 +235,7 @@ Status Execution::RunOnLane(int index) {
     if (!plan_.kernel_graphs[earlier].hands_over) continue;
     UF_RETURN_IF_ERROR(Check(api.wait_event(lane.stream.handle(), frame_.lanes[earlier].event.get())));
   }
-  UF_RETURN_IF_ERROR(run_steps());
+  UF_RETURN_IF_ERROR(RunSteps(index));
   if (!graph.hands_over) return Ok();
   if (lane.event == nullptr) {
     ufb_event* event = nullptr;
@@ -191,6 +243,11 @@ Status Execution::RunOnLane(int index) {
     lane.event = {event, api.destroy_event};
   }
   return Check(api.record_event(lane.stream.handle(), lane.event.get()));
+}
+
+Status Execution::RunSteps(int index) {
+  const auto count = static_cast<int>(plan_.kernel_graphs[index].steps.size());
+  return replays_ ? Replay(frame_, index) : RunStages(frame_, index, 0, count);
 }
 
 // After a failure too: no memory may go while the device is using it.
@@ -205,6 +262,17 @@ void Execution::Fail(Status status) {
   const std::scoped_lock lock(error_mutex_);
   if (error_.ok()) error_ = std::move(status);
   frame_.has_failed = true;
+}
+
+// The caller may write to an output, so it must not share memory with an input, a constant or another output.
+bool Execution::OwnsAlone(size_t index, const Buffer& output) const {
+  const Routing& routing = *frame_.routing;
+  const SlotId root = routing.roots[routing.output_slots[index]];
+  if (routing.homes[root] != Home::kOwn || routing.output_at[root] != static_cast<int>(index)) return false;
+  if (plan_.steps[plan_.slots[root].producer].kind != StepKind::kStructural) return true;
+  // A structural step may hand on anything, so only the frame and `output` may have it.
+  return output.storage != nullptr && output.storage.use_count() == 2 && output.storage->owner() == nullptr &&
+         output.dtype != DType::kString;
 }
 
 Status Execution::Deliver(size_t index, Buffer& output) const {
@@ -222,12 +290,7 @@ Status Execution::Deliver(size_t index, Buffer& output) const {
     output = given;
     return Ok();
   }
-  // The caller may write to an output, so it must not share memory with an input, a constant or another output.
-  const SlotId root = routing.roots[routing.output_slots[index]];
-  const StepId producer = plan_.slots[root].producer;
-  const bool is_its_own = producer != kNoStep && plan_.steps[producer].kind != StepKind::kStructural &&
-                          routing.homes[root] == Home::kOwn && routing.output_at[root] == static_cast<int>(index);
-  if (is_its_own || options.nested || !output.present()) return Ok();
+  if (options.nested || !output.present() || OwnsAlone(index, output)) return Ok();
   UF_ASSIGN_OR_RETURN(output, Duplicate(output, plan_.MemoryOf(output.device())));
   return Ok();
 }

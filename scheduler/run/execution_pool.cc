@@ -9,7 +9,7 @@ constexpr uint64_t kMostIdleRuns = 512;
 
 }  // namespace
 
-ExecutionPool::ExecutionPool(const Plan& plan) : plan_(plan) {}
+ExecutionPool::ExecutionPool(const Plan& plan, const Callees& callees) : plan_(plan), callees_(callees) {}
 
 ExecutionPool::~ExecutionPool() = default;
 
@@ -17,7 +17,7 @@ std::unique_ptr<Execution> ExecutionPool::Take() {
   std::unique_lock lock(mutex_);
   if (idle_.empty()) {
     lock.unlock();
-    return std::make_unique<Execution>(plan_);
+    return std::make_unique<Execution>(plan_, callees_);
   }
   std::unique_ptr<Execution> execution = std::move(idle_.back().execution);
   idle_.pop_back();

@@ -9,12 +9,13 @@
 
 namespace upflow {
 
+struct Callees;
 class Execution;
 
 // The idle executions of one plan. Those that a burst has left behind go, one by one, as later runs do without them.
 class ExecutionPool {
  public:
-  explicit ExecutionPool(const Plan& plan);
+  ExecutionPool(const Plan& plan, const Callees& callees);
   ~ExecutionPool();
 
   std::unique_ptr<Execution> Take();
@@ -28,6 +29,7 @@ class ExecutionPool {
   };
 
   const Plan& plan_;
+  const Callees& callees_;
   std::mutex mutex_;
   std::vector<Idle> idle_;  // The latest comes last.
   uint64_t runs_ = 0;

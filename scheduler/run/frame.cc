@@ -5,15 +5,12 @@
 #include "scheduler/runtime.h"
 
 namespace upflow {
-namespace {
 
 bool Overlap(const Buffer& a, const Buffer& b) {
   if (a.storage == nullptr || b.storage == nullptr || a.device() != b.device()) return false;
   const auto begin = [](const Buffer& buffer) { return reinterpret_cast<uintptr_t>(buffer.storage->data()); };
   return begin(a) < begin(b) + b.storage->size() && begin(b) < begin(a) + a.storage->size();
 }
-
-}  // namespace
 
 bool IsDirectlyUsable(const Plan& plan, const Buffer& buffer, Device* space) {
   if (buffer.storage == nullptr || !buffer.is_dense() || buffer.device() != space) return false;
@@ -29,8 +26,9 @@ bool Conforms(const Type& actual, const Type& expected) {
                                         expected.shape->end(), allows));
 }
 
-Frame::Frame(const Plan& compiled)
+Frame::Frame(const Plan& compiled, const Callees& its_callees)
     : plan(compiled),
+      callees(its_callees),
       inputs(plan.inputs.size()),
       buffers(plan.slots.size()),
       remaining_uses(plan.slots.size()),

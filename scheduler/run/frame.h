@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "scheduler/run/arena_lease.h"
+#include "scheduler/run/callees.h"
 #include "scheduler/run/record.h"
 #include "scheduler/run/run_options.h"
 
@@ -20,7 +21,7 @@ struct Lane {
 
 // The state of one run, which its kernel graphs share. They touch different elements, as the plan's edges order them.
 struct Frame {
-  explicit Frame(const Plan& compiled);
+  Frame(const Plan& compiled, const Callees& its_callees);
 
   const Type& TypeOf(ValueId value) const {
     return plan.has_fixed_type[value] ? plan.graph.type(value) : record->types[value];
@@ -46,6 +47,7 @@ struct Frame {
   void Release(SlotId slot, const Step& step, Lane& lane);
 
   const Plan& plan;
+  const Callees& callees;
   Record* record = nullptr;
   const Routing* routing = nullptr;  // The record's.
   const RunOptions* options = nullptr;
@@ -64,6 +66,9 @@ struct Frame {
  private:
   Result<std::shared_ptr<Storage>> NewStorage(Device* space, size_t size, const ufb_stream* stream, Allocator::Fit fit);
 };
+
+// Whether their storages share bytes.
+bool Overlap(const Buffer& a, const Buffer& b);
 
 // Whether a kernel of `plan` can use the buffer's bytes where they are.
 bool IsDirectlyUsable(const Plan& plan, const Buffer& buffer, Device* space);

@@ -28,14 +28,22 @@ int64_t CountOfAll(std::span<const Buffer* const> inputs) {
 
 }  // namespace
 
-Result<std::unique_ptr<Program>> Program::Compile(Graph graph, const CompileOptions& options) {
+Result<std::unique_ptr<Program>> Program::Compile(Graph graph, const CompileOptions& options,
+                                                  const Compiler* compiler) {
   Decisions decisions;
   UF_ASSIGN_OR_RETURN(std::unique_ptr<const Plan> plan, CompilePlan(std::move(graph), options, decisions));
-  return std::make_unique<Program>(std::move(plan));
+  return Of(std::move(plan), compiler);
 }
 
-Program::Program(std::unique_ptr<const Plan> plan, Maker make_general)
-    : plan_(std::move(plan)), executions_(*plan_), make_general_(std::move(make_general)) {
+Result<std::unique_ptr<Program>> Program::Of(std::shared_ptr<const Plan> plan, const Compiler* compiler,
+                                             Maker make_general) {
+  auto program = std::make_unique<Program>(std::move(plan), std::move(make_general));
+  UF_RETURN_IF_ERROR(program->MakeCallees(compiler));
+  return program;
+}
+
+Program::Program(std::shared_ptr<const Plan> plan, Maker make_general)
+    : plan_(std::move(plan)), executions_(*plan_, callees_), make_general_(std::move(make_general)) {
   const auto watch = [&](const Storage* storage) {
     const auto file = storage != nullptr ? MappedFile::Behind(storage->owner()) : nullptr;
     if (file != nullptr && std::ranges::count(mapped_files_, file) == 0) mapped_files_.push_back(file);
@@ -50,6 +58,29 @@ Program::Program(std::unique_ptr<const Plan> plan, Maker make_general)
 }
 
 Program::~Program() = default;
+
+Status Program::MakeCallees(const Compiler* compiler) {
+  for (StepId id = 0; id < std::ssize(plan_->steps); ++id) {
+    const Step& step = plan_->steps[id];
+    if (step.kind != StepKind::kStructural) continue;
+    const Node& node = plan_->graph.nodes[step.nodes[0]];
+    callees_.by_step.resize(plan_->steps.size());
+    if (step.is_deferred) {
+      if (compiler == nullptr) return Unsupported("{}: its structure is unknown until it runs", node);
+      callees_.by_step[id] = compiler->Defer(node);
+      continue;
+    }
+    const auto body = [&](size_t index) -> Result<std::unique_ptr<StructuralOp>> {
+      const Bodies& bodies = plan_->bodies.at(step.nodes[0]);
+      UF_ASSIGN_OR_RETURN(std::unique_ptr<Program> program, Of(bodies.plans.at(index), compiler));
+      program->results_on_device_ = bodies.results_on_device;
+      return program;
+    };
+    const StructuralContext context{plan_->graph, plan_->MemoryOf(nullptr), callees_.gather, body};
+    UF_ASSIGN_OR_RETURN(callees_.by_step[id], MakeStructuralOp(node, context).In("{}", node));
+  }
+  return Ok();
+}
 
 Status Program::Run(std::span<const Buffer* const> inputs, const RunOptions& options, std::span<Buffer> outputs) const {
   if (inputs.size() != plan_->inputs.size() || outputs.size() != plan_->outputs.size()) {
@@ -121,7 +152,10 @@ Result<const Program*> Program::General() const {
 Result<std::vector<Buffer>> Program::Run(std::span<const Buffer> inputs, RunControl& control) const {
   UF_RETURN_IF_ERROR(control.Check());  // A body may have no kernel before which to check.
   std::vector<Buffer> outputs(plan_->outputs.size());
-  UF_RETURN_IF_ERROR(Run(PointersTo(inputs), {.control = control, .nested = true}, outputs));
+  const RunOptions options{.control = control,
+                           .nested = true,
+                           .outputs_on_device = results_on_device_.empty() ? nullptr : &results_on_device_};
+  UF_RETURN_IF_ERROR(Run(PointersTo(inputs), options, outputs));
   return outputs;
 }
 

@@ -8,8 +8,10 @@
 
 #include "scheduler/plan/compile_options.h"
 #include "scheduler/plan/plan.h"
+#include "scheduler/run/callees.h"
 #include "scheduler/run/execution_pool.h"
 #include "scheduler/run/footprint.h"
+#include "scheduler/run/run_options.h"
 
 namespace upflow {
 
@@ -20,12 +22,17 @@ class Program final : public StructuralOp {
  public:
   using Maker = std::function<Result<std::unique_ptr<Program>>()>;
 
-  static Result<std::unique_ptr<Program>> Compile(Graph graph, const CompileOptions& options);
+  // `compiler` may be null if no kernel is deferred.
+  static Result<std::unique_ptr<Program>> Compile(Graph graph, const CompileOptions& options,
+                                                  const Compiler* compiler = nullptr);
   // `make_general` is optional. Its program takes the inputs whose extents differ where the plan takes them as equal.
-  explicit Program(std::unique_ptr<const Plan> plan, Maker make_general = nullptr);
+  static Result<std::unique_ptr<Program>> Of(std::shared_ptr<const Plan> plan, const Compiler* compiler,
+                                             Maker make_general = nullptr);
+  Program(std::shared_ptr<const Plan> plan, Maker make_general);
   ~Program() override;
 
   const Plan& plan() const { return *plan_; }
+  ExecutionPool& executions() const { return executions_; }
 
   // There is one input and one output for each of the graph's. An input that is null takes its default. Unless the run
   // is nested, it waits its turn, and fails for want of memory only if it does not fit by itself.
@@ -34,12 +41,15 @@ class Program final : public StructuralOp {
   Result<std::vector<Buffer>> Run(std::span<const Buffer> inputs, RunControl& control) const override;
 
  private:
+  Status MakeCallees(const Compiler* compiler);
   Status RunInTurn(std::span<const Buffer* const> inputs, const RunOptions& options, std::span<Buffer> outputs) const;
   Status RunOnce(std::span<const Buffer* const> inputs, const RunOptions& options, std::span<Buffer> outputs) const;
   Status CheckMappedFiles() const;
   Result<const Program*> General() const;
 
-  const std::unique_ptr<const Plan> plan_;
+  const std::shared_ptr<const Plan> plan_;
+  Callees callees_;
+  std::vector<bool> results_on_device_;                          // As a body; empty if all go to the host.
   std::vector<std::shared_ptr<const MappedFile>> mapped_files_;  // Of its weights.
   std::vector<Allocator*> allocators_;
   mutable ExecutionPool executions_;

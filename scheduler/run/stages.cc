@@ -5,6 +5,7 @@
 
 #include "scheduler/device/encoded_graph.h"
 #include "scheduler/memory/strings.h"
+#include "scheduler/memory/transfer.h"
 #include "scheduler/run/launch.h"
 #include "scheduler/run/pipeline.h"
 #include "scheduler/runtime.h"
@@ -258,19 +259,24 @@ Status RunCopy(Frame& frame, StepId id, Lane& lane) {
   return Launch(frame, id, lane, nullptr);
 }
 
-Status RunStructural(Frame& frame, const Step& step) {
+Status RunStructural(Frame& frame, StepId id) {
+  const Step& step = frame.plan.steps[id];
   std::vector<Buffer> inputs;
   inputs.reserve(step.inputs.size());
   for (const SlotId slot : step.inputs) inputs.push_back(slot != kNoSlot ? frame.BufferOf(slot) : Buffer());
-  UF_ASSIGN_OR_RETURN(const std::vector<Buffer> outputs, step.structural->Run(inputs, frame.options->control));
+  UF_ASSIGN_OR_RETURN(std::vector<Buffer> outputs, frame.callees.by_step[id]->Run(inputs, frame.options->control));
   for (size_t index = 0; index < step.outputs.size(); ++index) {
     const SlotId slot = step.outputs[index];
     if (slot == kNoSlot) continue;
-    const Buffer& output = outputs.at(index);
+    Buffer& output = outputs.at(index);
     const ValueId value = frame.plan.slots[slot].value;
     if (frame.plan.graph.type(value).kind == Kind::kTensor) {
       if (output.storage == nullptr) return InvalidArgument("output {} is no tensor", index);
       UF_RETURN_IF_ERROR(frame.SetType(value, {.dtype = output.dtype, .shape = ShapeOf(output.dims)}));
+    }
+    // The other branch, or a loop of no turns, may have left it elsewhere.
+    if (Device* space = frame.plan.slots[slot].space; output.device() != space) {
+      UF_ASSIGN_OR_RETURN(output, Duplicate(output, frame.plan.MemoryOf(space)));
     }
     frame.Bind(slot, output);
   }
@@ -281,7 +287,7 @@ Status LaunchStep(Frame& frame, StepId id, Lane& lane) {
   const Step& step = frame.plan.steps[id];
   if (frame.routing->is_skipped[id]) return Ok();
   if (step.kind == StepKind::kStructural) {
-    UF_RETURN_IF_ERROR(RunStructural(frame, step));
+    UF_RETURN_IF_ERROR(RunStructural(frame, id));
   } else if (step.kind != StepKind::kInfer) {
     UF_RETURN_IF_ERROR(step.kind == StepKind::kCopy ? RunCopy(frame, id, lane) : RunKernel(frame, id, lane));
   }

@@ -105,6 +105,7 @@ Status Deliver(Frame& frame, const Step& step, const KernelOperand& operand, con
 }  // namespace
 
 Status Substitute::Launch(Frame& frame, const Step& step, const Instance& instance, const Lane& lane) {
+  if (frame.options->shared_stream != nullptr) return refusal_;  // It is run again, with a stream of its own.
   if (program_ == nullptr) {
     UF_ASSIGN_OR_RETURN(program_, Compile(frame.plan, step, instance, refusal_).In("at the shapes of this run"));
   }

@@ -8,6 +8,7 @@
 #include "graph/ops/axes.h"
 #include "scheduler/structural/families.h"
 #include "scheduler/structural/pieces.h"
+#include "scheduler/structural/scanned.h"
 
 namespace upflow::structural {
 namespace {
@@ -20,10 +21,10 @@ struct Body {
   std::vector<Type> inputs;
   std::vector<Type> outputs;
 
-  static Result<Body> Compile(const Node& node, std::string_view name, const StructuralContext& context) {
+  static Result<Body> Of(const Node& node, size_t index, std::string_view name, const StructuralContext& context) {
     UF_ASSIGN_OR_RETURN(const std::shared_ptr<const Graph> graph, node.attributes.Body(name));
     Body body;
-    UF_ASSIGN_OR_RETURN(body.program, context.compile(*graph).In("{}", name));
+    UF_ASSIGN_OR_RETURN(body.program, context.body(index).In("{}", name));
     for (const Port& port : graph->inputs) body.inputs.push_back(graph->type(port.value));
     for (const Port& port : graph->outputs) body.outputs.push_back(graph->type(port.value));
     return body;
@@ -69,7 +70,8 @@ class IfOp final : public StructuralOp {
 
 class LoopOp final : public StructuralOp {
  public:
-  LoopOp(ops::Loop loop, Body body, Memory memory) : loop_(loop), body_(std::move(body)), memory_(std::move(memory)) {}
+  LoopOp(ops::Loop loop, Body body, const StructuralContext& context)
+      : loop_(loop), body_(std::move(body)), memory_(context.host_memory), gather_(context.gather) {}
 
   Result<Buffers> Run(std::span<const Buffer> inputs, RunControl& control) const override {
     const bool has_condition = inputs[1].present();
@@ -79,7 +81,7 @@ class LoopOp final : public StructuralOp {
     const size_t first_stacked = 1 + loop_.carried_count;
     Buffers arguments(inputs.begin(), inputs.end());
     const auto carried = std::span(arguments).subspan(ops::Loop::kFirstCarried, loop_.carried_count);
-    std::vector<Pile> stacks(body_.outputs.size() - first_stacked, Pile(memory_));
+    std::vector<ScanOutput> stacks(body_.outputs.size() - first_stacked, ScanOutput(memory_, gather_));
     arguments[1] = Control(1, 1);
     for (int64_t turn = 0; turn < most_turns && goes_on != 0; ++turn) {
       arguments[0] = Control(0, turn);
@@ -95,7 +97,7 @@ class LoopOp final : public StructuralOp {
     for (size_t i = 0; i < stacks.size(); ++i) {
       UF_ASSIGN_OR_RETURN(outputs.emplace_back(), stacks[i].empty()
                                                       ? body_.EmptyStack(first_stacked + i, 0, arguments, memory_)
-                                                      : stacks[i].Stack(0));
+                                                      : stacks[i].Stack(0, /*backwards=*/false, control));
     }
     return outputs;
   }
@@ -112,18 +114,20 @@ class LoopOp final : public StructuralOp {
   const ops::Loop loop_;
   const Body body_;
   const Memory memory_;
+  const DeviceGather& gather_;
 };
 
 class ScanOp final : public StructuralOp {
  public:
   using Walks = std::vector<ops::Scan::Walk>;
 
-  ScanOp(ops::Scan scan, Walks input_walks, Walks output_walks, Body body, Memory memory)
+  ScanOp(ops::Scan scan, Walks input_walks, Walks output_walks, Body body, const StructuralContext& context)
       : scan_(scan),
         input_walks_(std::move(input_walks)),
         output_walks_(std::move(output_walks)),
         body_(std::move(body)),
-        memory_(std::move(memory)) {}
+        memory_(context.host_memory),
+        gather_(context.gather) {}
 
   Result<Buffers> Run(std::span<const Buffer> inputs, RunControl& control) const override {
     return scan_.batched ? RunBatch(inputs.subspan(scan_.first_carried()), control) : RunOne(inputs, control);
@@ -149,14 +153,17 @@ class ScanOp final : public StructuralOp {
     UF_ASSIGN_OR_RETURN(const int64_t turns, SharedLength(scanned, walks));
 
     Buffers arguments(inputs.begin(), inputs.end());
+    std::vector<ScanInput> sources;
     for (size_t i = 0; i < scanned.size(); ++i) {
+      UF_ASSIGN_OR_RETURN(ScanInput source, ScanInput::Of(scanned[i], walks[i].axis, memory_, gather_, control));
+      sources.push_back(std::move(source));
       arguments[carried + i].dims.erase(arguments[carried + i].dims.begin() + walks[i].axis);  // For EmptyStack().
     }
-    std::vector<Pile> stacks(output_walks_.size(), Pile(memory_));
+    std::vector<ScanOutput> stacks(output_walks_.size(), ScanOutput(memory_, gather_));
     for (int64_t turn = 0; turn < turns; ++turn) {
       for (size_t i = 0; i < scanned.size(); ++i) {
         const int64_t index = walks[i].backwards ? turns - 1 - turn : turn;
-        UF_ASSIGN_OR_RETURN(arguments[carried + i], SliceAt(scanned[i], walks[i].axis, index, memory_));
+        UF_ASSIGN_OR_RETURN(arguments[carried + i], sources[i].At(index));
       }
       UF_ASSIGN_OR_RETURN(Buffers results, body_.RunTurn(turn, arguments, control));
       std::move(results.begin(), results.begin() + carried, arguments.begin());
@@ -167,7 +174,7 @@ class ScanOp final : public StructuralOp {
     for (size_t i = 0; i < stacks.size(); ++i) {
       const auto [axis, backwards] = output_walks_[i];
       UF_ASSIGN_OR_RETURN(outputs.emplace_back(), turns == 0 ? body_.EmptyStack(carried + i, axis, arguments, memory_)
-                                                             : stacks[i].Stack(axis, backwards));
+                                                             : stacks[i].Stack(axis, backwards, control));
     }
     return outputs;
   }
@@ -178,7 +185,7 @@ class ScanOp final : public StructuralOp {
     UF_ASSIGN_OR_RETURN(const int64_t batch, SharedLength(batched, leading));
     Buffers arguments(inputs.begin(), inputs.end());
     if (batch == 0) return InvalidArgument("the batch is empty, so the shapes of the results are unknown");
-    std::vector<Pile> stacks(body_.outputs.size(), Pile(memory_));
+    std::vector<ScanOutput> stacks(body_.outputs.size(), ScanOutput(memory_, gather_));
     for (int64_t item = 0; item < batch; ++item) {
       UF_RETURN_IF_ERROR(control.Check());
       for (size_t i = 0; i < batched.size(); ++i) {
@@ -188,8 +195,8 @@ class ScanOp final : public StructuralOp {
       for (size_t i = 0; i < stacks.size(); ++i) UF_RETURN_IF_ERROR(stacks[i].Add(results[i]));
     }
     Buffers outputs;
-    for (const Pile& stack : stacks) {
-      UF_ASSIGN_OR_RETURN(outputs.emplace_back(), stack.Stack(0));
+    for (const ScanOutput& stack : stacks) {
+      UF_ASSIGN_OR_RETURN(outputs.emplace_back(), stack.Stack(0, /*backwards=*/false, control));
     }
     return outputs;
   }
@@ -199,20 +206,21 @@ class ScanOp final : public StructuralOp {
   const Walks output_walks_;
   const Body body_;
   const Memory memory_;
+  const DeviceGather& gather_;
 };
 
 }  // namespace
 
 Made MakeIf(const Node& node, const StructuralContext& context) {
-  UF_ASSIGN_OR_RETURN(Body then_branch, Body::Compile(node, "then_branch", context));
-  UF_ASSIGN_OR_RETURN(Body else_branch, Body::Compile(node, "else_branch", context));
+  UF_ASSIGN_OR_RETURN(Body then_branch, Body::Of(node, 0, "then_branch", context));
+  UF_ASSIGN_OR_RETURN(Body else_branch, Body::Of(node, 1, "else_branch", context));
   return std::make_unique<IfOp>(std::move(then_branch), std::move(else_branch));
 }
 
 Made MakeLoop(const Node& node, const StructuralContext& context) {
   UF_ASSIGN_OR_RETURN(const ops::Loop loop, ops::Loop::Parse(node));
-  UF_ASSIGN_OR_RETURN(Body body, Body::Compile(node, "body", context));
-  return std::make_unique<LoopOp>(loop, std::move(body), context.host_memory);
+  UF_ASSIGN_OR_RETURN(Body body, Body::Of(node, 0, "body", context));
+  return std::make_unique<LoopOp>(loop, std::move(body), context);
 }
 
 Made MakeScan(const Node& node, const StructuralContext& context) {
@@ -225,9 +233,8 @@ Made MakeScan(const Node& node, const StructuralContext& context) {
   for (size_t i = 0; i < output_walks.size(); ++i) {
     UF_ASSIGN_OR_RETURN(output_walks[i], ops::Scan::OutputWalk(node, i));
   }
-  UF_ASSIGN_OR_RETURN(Body body, Body::Compile(node, "body", context));
-  return std::make_unique<ScanOp>(scan, std::move(input_walks), std::move(output_walks), std::move(body),
-                                  context.host_memory);
+  UF_ASSIGN_OR_RETURN(Body body, Body::Of(node, 0, "body", context));
+  return std::make_unique<ScanOp>(scan, std::move(input_walks), std::move(output_walks), std::move(body), context);
 }
 
 }  // namespace upflow::structural

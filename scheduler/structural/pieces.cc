@@ -1,7 +1,6 @@
 #include "scheduler/structural/pieces.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "graph/ops/axes.h"
 #include "scheduler/memory/strings.h"
@@ -78,45 +77,6 @@ Result<Buffer> Stack(std::span<const Buffer> pieces, int64_t axis, const Memory&
     slice.dims.insert(slice.dims.begin() + at, 1);
   }
   return Concatenate(slices, axis, memory);
-}
-
-Status Pile::Add(const Buffer& slice) {
-  if (count_ == 0) first_ = slice;
-  if (slice.dims != first_.dims) {
-    return InvalidArgument("shapes {} and {} cannot be joined along a new axis", FormatExtents(first_.dims),
-                           FormatExtents(slice.dims));
-  }
-  const size_t size = CountOf(slice.dims) * SizeOf(slice.dtype);
-  const size_t used = count_ * size;
-  if (bytes_ == nullptr || used + size > bytes_->size()) {
-    UF_ASSIGN_OR_RETURN(std::shared_ptr<Storage> larger, Storage::Allocate(memory_, used + std::max(size, used / 2)));
-    if (used > 0) std::memcpy(larger->data(), bytes_->data(), used);
-    bytes_ = std::move(larger);
-  }
-  UF_ASSIGN_OR_RETURN(const Buffer source, SelfContained(slice, memory_));
-  if (slice.dtype == DType::kString && size > 0) characters_.push_back(source.storage);
-  std::copy_n(BytesOf(source), size, static_cast<std::byte*>(bytes_->data()) + used);
-  ++count_;
-  return Ok();
-}
-
-Result<Buffer> Pile::Stack(int64_t axis, bool backwards) const {
-  Extents dims = first_.dims;
-  UF_ASSIGN_OR_RETURN(const size_t at, ops::ResolveAxis(axis, dims.size() + 1));
-  dims.insert(dims.begin() + at, count_);
-  UF_ASSIGN_OR_RETURN(Buffer whole, Buffer::Allocate(memory_, first_.dtype, dims));
-  if (CountOf(dims) == 0) return whole;
-  const ops::AxisSplit split = ops::SplitAt(dims, at);
-  const size_t run = split.inner * SizeOf(whole.dtype);
-  std::byte* next = BytesOf(whole);
-  for (int64_t outer = 0; outer < split.outer; ++outer) {
-    for (int64_t index = 0; index < count_; ++index) {
-      const int64_t slice = backwards ? count_ - 1 - index : index;
-      next =
-          std::copy_n(static_cast<const std::byte*>(bytes_->data()) + (slice * split.outer + outer) * run, run, next);
-    }
-  }
-  return SelfContained(std::move(whole), memory_);
 }
 
 }  // namespace upflow::structural

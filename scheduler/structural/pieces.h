@@ -24,23 +24,4 @@ Result<Buffer> SliceAt(const Buffer& whole, size_t axis, int64_t index, const Me
 Result<Buffer> Concatenate(std::span<const Buffer> pieces, int64_t axis, const Memory& memory);
 Result<Buffer> Stack(std::span<const Buffer> pieces, int64_t axis, const Memory& memory);
 
-// The results of a loop's turns, copied end to end. Kept as buffers, those of an endless loop would fill the machine
-// with bookkeeping that no limit counts.
-class Pile {
- public:
-  explicit Pile(Memory memory) : memory_(std::move(memory)) {}
-
-  bool empty() const { return count_ == 0; }
-  Status Add(const Buffer& slice);
-  // Along a new axis. The pile must not be empty.
-  Result<Buffer> Stack(int64_t axis, bool backwards = false) const;
-
- private:
-  Memory memory_;
-  Buffer first_;
-  int64_t count_ = 0;
-  std::shared_ptr<Storage> bytes_;
-  std::vector<std::shared_ptr<Storage>> characters_;  // Of strings.
-};
-
 }  // namespace upflow::structural

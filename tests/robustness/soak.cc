@@ -157,6 +157,8 @@ bool IsFlat(const std::vector<Footprint>& rounds, size_t Footprint::* figure) {
 }
 
 int Soak(const std::string& device_name, int runs) {
+  // Else glibc raises it, and keeps freed staging blocks at the tops of other threads' heaps, which no trim reaches.
+  mallopt(M_MMAP_THRESHOLD, 128 << 10);
   const uf::Device device = uf::Device::Open(uf::Runtime::Create({.cache_dir = ""}), device_name);
   std::vector<uf::Model> models;
   for (const char* text : kModels) {

@@ -1,7 +1,7 @@
 upflow_backend(probe SOURCES probe_backend.cc PRIVATE upflow_kit FOLDER "${PROJECT_BINARY_DIR}/test-bin")
 
 upflow_test(runtime_systems_test
-  SOURCES build_test.cc fast_path_test.cc inputs_test.cc load_test.cc memory_test.cc plan_cache_test.cc rig.cc run_test.cc tasks_test.cc
+  SOURCES build_test.cc control_flow_test.cc fast_path_test.cc inputs_test.cc load_test.cc memory_test.cc plan_cache_test.cc rig.cc run_test.cc tasks_test.cc
   PRIVATE upflow upflow_base upflow_dlpack upflow_test_onnx
   NEEDS upflow_backend_probe)
 target_compile_definitions(runtime_systems_test PRIVATE PROBE_BACKEND="$<TARGET_FILE_NAME:upflow_backend_probe>")

@@ -193,7 +193,7 @@ TEST(KernelCache, RebuildsEveryKindOfDamagedEntry) {
   for (const auto& [name, damage] : damages) {
     const TempFolder cache;
     BuiltWith(cache, kOneNode);
-    ASSERT_EQ(damage(cache.Files().at(0)), 0);
+    for (const std::string& file : cache.Files()) ASSERT_EQ(damage(file), 0);
     EXPECT_EQ(BuiltWith(cache, kOneNode), 1) << name;
     EXPECT_EQ(BuiltWith(cache, kOneNode), 0) << name;
   }

@@ -36,14 +36,18 @@ TEST(Queue, SubmitReturnsWhileTheDeviceIsHeldAndGivesTheResultsOfInlineMode) {
 }
 
 TEST(Queue, AFailureReachesExactlyItsDependents) {
-  for (const char* call : {"launch Neg", "execute Neg"}) {
+  for (const char* call : {"launch Add", "execute Add"}) {
     Rig rig;
     const auto queue = uf::Queue::Create(rig.device);
     const auto other_queue = uf::Queue::Create(rig.device);
     const uf::Op neg = rig.Op("Neg");
+    const uf::Op add = rig.Op("Add");
     uf::Tensors chain{rig.OnDevice({1})};
-    rig.director.Fail(call, 2);
-    for (int task = 1; task <= 10; ++task) chain.push_back(queue.RunOp(neg, {chain.back()})[0]);
+    rig.director.Break(call);
+    for (int task = 1; task <= 10; ++task) {
+      const uf::Tensor& last = chain.back();
+      chain.push_back((task == 3 ? queue.RunOp(add, {last, last}) : queue.RunOp(neg, {last}))[0]);
+    }
     const uf::Tensors unrelated = queue.RunOp(rig.Op("Abs"), {chain[1]});
     const uf::Tensors elsewhere = other_queue.RunOp(rig.Op("Relu"), {chain[2]});
     const uf::Tensors dependent_elsewhere = other_queue.RunOp(rig.Op("Relu"), {chain[10]});
@@ -51,14 +55,68 @@ TEST(Queue, AFailureReachesExactlyItsDependents) {
     EXPECT_THAT(chain[1].Download<float>(), ElementsAre(-1));
     EXPECT_THAT(chain[2].Download<float>(), ElementsAre(1));
     const std::string error = ErrorOf([&] { chain[3].Describe(); });
-    EXPECT_THAT(error, AllOf(HasSubstr("Neg"), HasSubstr("the probe's")));
+    EXPECT_THAT(error, AllOf(HasSubstr("Add"), HasSubstr("the probe's")));
     for (int task = 4; task <= 10; ++task) EXPECT_EQ(ErrorOf([&] { chain[task].Describe(); }), error);
     EXPECT_EQ(ErrorOf([&] { First(dependent_elsewhere); }), error);
-    EXPECT_EQ(rig.director.Count("launch Neg"), 3);
+    if (call == std::string_view("launch Add")) {
+      EXPECT_EQ(rig.director.Count("launch Neg"), 2);
+    }
     EXPECT_THAT(First(unrelated), ElementsAre(1));
     EXPECT_THAT(First(elsewhere), ElementsAre(1));
     EXPECT_THAT(First(queue.RunOp(neg, {chain[2]})), ElementsAre(-1));
   }
+}
+
+// Keeps the queue's thread until `submit` has returned, so that it finds all those tasks waiting.
+void SubmitAtOnce(Rig& rig, const uf::Queue& queue, const std::function<void()>& submit) {
+  rig.director.Hold("gate");
+  const auto wait_at_gate = [](void* director) -> uf_error* {
+    (void)static_cast<Director*>(director)->Before("gate", "");
+    return nullptr;
+  };
+  queue.Call(wait_at_gate, &rig.director);
+  submit();
+  rig.director.Release();
+  queue.Wait();
+}
+
+TEST(Queue, OperatorsThatAreWaitingShareOneWaitForTheDevice) {
+  Rig rig("probe", {.flags = UF_RUNTIME_POISON_MEMORY});
+  const auto queue = uf::Queue::Create(rig.device);
+  const uf::Op add = rig.Op("Add");
+  const uf::Tensor one = rig.OnDevice({1, 1});
+  const uf::Tensor copy = rig.OnDevice({0, 0});
+  uf::Tensor sum = rig.OnDevice({0, 10});
+  for (int round = 1; round <= 3; ++round) {
+    const int before = rig.director.Count("synchronize");
+    SubmitAtOnce(rig, queue, [&] {
+      for (int task = 0; task < 20; ++task) sum = queue.RunOp(add, {sum, one})[0];
+      queue.Launch(rig.Op("Neg"), {sum}, {copy});
+    });
+    EXPECT_EQ(rig.director.Count("synchronize") - before, 1);
+    EXPECT_THAT(copy.Download<float>(), ElementsAre(-20 * round, -20 * round - 10));
+  }
+}
+
+TEST(Queue, AFaultInABatchIsTracedToItsTaskAndNoTaskTakesEffectTwice) {
+  Rig rig;
+  const auto queue = uf::Queue::Create(rig.device);
+  const uf::Tensor x = rig.OnDevice({1});
+  const uf::Tensor y = rig.OnDevice({0});
+  uf::Tensors before, faulty, dependent, after;
+  rig.director.Break("execute Relu");
+  SubmitAtOnce(rig, queue, [&] {
+    queue.Launch(rig.Op("Add"), {x, x}, {y});
+    queue.Launch(rig.Op("Add"), {y, y}, {x});
+    before = queue.RunOp(rig.Op("Neg"), {x});
+    faulty = queue.RunOp(rig.Op("Relu"), before);
+    dependent = queue.RunOp(rig.Op("Neg"), faulty);
+    after = queue.RunOp(rig.Op("Abs"), before);
+  });
+  EXPECT_THAT(First(before), ElementsAre(-4));
+  EXPECT_THAT(First(after), ElementsAre(4));
+  EXPECT_THAT(ErrorOf([&] { First(faulty); }), HasSubstr("Relu"));
+  EXPECT_THAT(ErrorOf([&] { First(dependent); }), HasSubstr("Relu"));
 }
 
 TEST(Queue, ACallbackThatThrowsAnIntOrReportsAnErrorFailsOnlyItself) {
@@ -110,12 +168,13 @@ TEST(Queue, AFullQueueBlocksItsProducerUntilThereIsRoom) {
   const uf::Op neg = rig.Op("Neg");
   const uf::Tensor x = rig.OnDevice({1});
   rig.director.Hold("execute");
-  for (int task = 0; task < 3; ++task) queue.RunOp(neg, {x});
+  queue.RunOp(neg, {x});
+  EXPECT_TRUE(rig.director.Reaches("execute", 1));
+  for (int task = 0; task < 2; ++task) queue.RunOp(neg, {x});
   const std::jthread producer([&] {
     queue.RunOp(neg, {x});
     EXPECT_GE(rig.director.Count("synchronize"), 2) << "the upload's and the first task's";
   });
-  EXPECT_TRUE(rig.director.Reaches("execute", 1));
   rig.director.Release();
 }
 
@@ -127,9 +186,9 @@ TEST(Queue, DroppingInputsCancellingAndReleasingABusyQueueLeaveNothingBehind) {
     uf::Task waiting;
     rig.director.Hold("execute");
     const uf::Tensors first = queue.RunOp(rig.Op("Neg"), {rig.OnDevice({1, 2})}, 1, &running);
+    EXPECT_TRUE(rig.director.Reaches("execute", 1));
     const uf::Tensors second = queue.RunOp(rig.Op("Neg"), {first[0]}, 1, &waiting);
     const std::jthread waiter([&] { EXPECT_THAT(ErrorOf([&] { First(second); }), HasSubstr("cancelled")); });
-    EXPECT_TRUE(rig.director.Reaches("execute", 1));
     queue.Cancel();
     EXPECT_TRUE(waiting.IsDone());
     EXPECT_FALSE(running.IsDone());

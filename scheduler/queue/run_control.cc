@@ -1,4 +1,4 @@
-#include "scheduler/run/run_options.h"
+#include "scheduler/queue/run_control.h"
 
 #include "scheduler/host/clock.h"
 

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "scheduler/run/gather_programs.h"
+
+namespace upflow {
+
+// What a run is handed to build the kernels whose structure is unknown until then.
+class Compiler {
+ public:
+  virtual ~Compiler() = default;
+  // The result compiles the node for the inputs that it meets. It may outlive this.
+  virtual std::unique_ptr<StructuralOp> Defer(const Node& node) const = 0;
+};
+
+// What the runs of a plan call besides its kernels.
+struct Callees {
+  GatherPrograms gather;
+  std::vector<std::unique_ptr<const StructuralOp>> by_step;  // For the structural ones.
+};
+
+}  // namespace upflow
