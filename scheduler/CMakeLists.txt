@@ -13,8 +13,9 @@ upflow_library(upflow_scheduler
           precompiled/precompiled_model.cc precompiled/sections.cc
           queue/admission.cc queue/future.cc queue/run_control.cc queue/task.cc queue/task_queue.cc
           run/arena_bounds.cc run/arena_lease.cc run/arena_plan.cc run/execution.cc run/execution_pool.cc
-          run/flow_graph.cc run/frame.cc run/gather_programs.cc run/input_check.cc run/launch.cc run/pipeline.cc
-          run/program.cc run/record.cc run/record_cache.cc run/replay.cc run/routing.cc run/stages.cc run/substitute.cc
+          run/flow_graph.cc run/frame.cc run/gather_programs.cc run/in_place.cc run/input_check.cc run/launch.cc
+          run/pipeline.cc run/program.cc run/record.cc run/record_cache.cc run/replay.cc run/routing.cc
+          run/stages.cc run/substitute.cc
           structural/containers.cc structural/control_flow.cc structural/host_op.cc structural/pieces.cc
           structural/scanned.cc structural/structural_op.cc
   PUBLIC upflow_backend_header upflow_graph upflow_ops upflow_loader

@@ -6,9 +6,11 @@ namespace upflow {
 
 // As in graph_fields.h, a new member does not compile until it is listed.
 
+void Fields(auto& visit, ufb_alias& alias) { visit(alias.output, alias.input); }
+
 void Fields(auto& visit, Group& group) {
-  auto& [device, nodes, bindings, recipe, prebuilt] = group;
-  visit(nodes, bindings, recipe, prebuilt);
+  auto& [device, nodes, bindings, recipe, prebuilt, aliases] = group;
+  visit(nodes, bindings, recipe, prebuilt, aliases);
 }
 
 void Fields(auto& visit, ufb_binding& binding) { visit(binding.value, binding.layout, binding.uses); }

@@ -167,11 +167,25 @@ class Lowerer {
       spec->AddNode(graph_.nodes[id], inputs, outputs);
     }
     step.has_packed_weights = !packed.empty();
+    for (const ufb_alias& alias : group.aliases) UF_RETURN_IF_ERROR(NoteAlias(group, alias, step));
     AddKernel(std::move(step), std::move(spec), index);
     for (const int32_t operand : packed) {
       result_.constants.push_back({plan_.steps.back().operands[operand].slot, LastStep(), operand});
     }
     SetOrigins(group.device);
+    return Ok();
+  }
+
+  Status NoteAlias(const Group& group, const ufb_alias& alias, const Step& step) {
+    const auto output = std::ranges::find(step.operands, alias.output, &KernelOperand::value);
+    const auto input = std::ranges::find(step.operands, alias.input, &KernelOperand::value);
+    if (output == step.operands.end() || input == step.operands.end() || !output->is_output || input->is_output) {
+      return Internal("{} claimed an alias that is not from an output to an input", group.device->name());
+    }
+    // A value that the kernel also reads in another role must stay as it is.
+    int64_t reads = 0;
+    for (const NodeId id : group.nodes) reads += std::ranges::count(graph_.nodes[id].inputs, alias.input);
+    if (reads == 1) plan_.slots[output->slot].updates = input->slot;
     return Ok();
   }
 

@@ -118,7 +118,8 @@ class Offer {
                 .nodes = {claim.nodes, claim.nodes + claim.node_count},
                 .bindings = {claim.bindings, claim.bindings + claim.binding_count},
                 .recipe = claim.recipe != nullptr ? claim.recipe : "",
-                .prebuilt = (claim.flags & UFB_CLAIM_IS_PREBUILT) != 0};
+                .prebuilt = (claim.flags & UFB_CLAIM_IS_PREBUILT) != 0,
+                .aliases = {claim.aliases, claim.aliases + claim.alias_count}};
     if (group.nodes.empty() || (!may_fuse_ && group.nodes.size() > 1)) {
       return Internal("the backend claimed {} nodes as one kernel", group.nodes.size());
     }

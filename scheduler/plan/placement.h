@@ -24,6 +24,7 @@ struct Group {
   std::vector<ufb_binding> bindings;
   std::string recipe;
   bool prebuilt = false;
+  std::vector<ufb_alias> aliases;
 };
 
 struct Placement {

@@ -24,6 +24,7 @@ struct Slot {
   Layout layout = Layout::kRowMajor;
   SlotId root = kNoSlot;      // Whose bytes it has: its own, unless it is a view.
   StepId producer = kNoStep;  // Of a root that is neither an input nor a constant.
+  SlotId updates = kNoSlot;   // An input of its kernel, whose memory it may have.
   std::shared_ptr<Storage> constant;
 };
 

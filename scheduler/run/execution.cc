@@ -4,6 +4,7 @@
 #include <set>
 
 #include "scheduler/memory/transfer.h"
+#include "scheduler/run/in_place.h"
 #include "scheduler/run/input_check.h"
 #include "scheduler/run/replay.h"
 #include "scheduler/run/stages.h"
@@ -44,6 +45,7 @@ Status Execution::Run(std::span<const Buffer* const> inputs, const RunOptions& o
     UF_RETURN_IF_ERROR(Begin(inputs));
     RunKernelGraphs();
     UF_RETURN_IF_ERROR(error_);
+    UF_RETURN_IF_ERROR(DetachOutputsFromInputs(frame_));
     for (size_t index = 0; index < outputs.size(); ++index) UF_RETURN_IF_ERROR(Deliver(index, outputs[index]));
     return Ok();
   }));

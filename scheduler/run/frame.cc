@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "scheduler/run/in_place.h"
 #include "scheduler/runtime.h"
 
 namespace upflow {
@@ -97,8 +98,7 @@ Status Frame::Allocate(SlotId root, const ufb_stream* stream) {
     const Buffer& given = options->output_buffers[output];
     const bool fits = given.dtype == plan.graph.type(slot.value).dtype && given.dtype != DType::kString &&
                       IsDirectlyUsable(plan, given, slot.space) && CountOf(given.dims) * SizeOf(given.dtype) == size;
-    if (fits &&
-        std::none_of(inputs.begin(), inputs.end(), [&](const Buffer* input) { return Overlap(*input, given); })) {
+    if (fits && MayComputeIn(*this, root, given)) {
       Bind(root, given.storage);
       return Ok();
     }

@@ -53,11 +53,13 @@ Status CheckRotation(const InferContext& context) {
   return RequireRotatable(2 * context.input(kCos)[1], query[3]);
 }
 
+constexpr Update kUpdates[] = {{CachedAttention::kPresentKey, kPastKey}, {CachedAttention::kPresentValue, kPastValue}};
 constexpr OpDef kOps[] = {Define<CachedAttention>({.name = "CachedAttention",
                                                    .domain = kUpflowDomain,
                                                    .max_inputs = kPositions + 1,
                                                    .max_outputs = 3,
-                                                   .value_inputs = Inputs(kCapacity)})};
+                                                   .value_inputs = Inputs(kCapacity),
+                                                   .updates = kUpdates})};
 const Registration kRegistration(kOps);
 
 }  // namespace

@@ -3,8 +3,9 @@
 namespace upflow::ops {
 namespace {
 
-constexpr OpDef kOps[] = {
-    Define<TensorScatter>({.name = "TensorScatter", .since_opset = 24, .min_inputs = 2, .max_inputs = 3})};
+constexpr Update kUpdates[] = {{.output = 0, .input = 0}};
+constexpr OpDef kOps[] = {Define<TensorScatter>(
+    {.name = "TensorScatter", .since_opset = 24, .min_inputs = 2, .max_inputs = 3, .updates = kUpdates})};
 const Registration kRegistration(kOps);
 
 }  // namespace

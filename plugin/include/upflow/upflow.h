@@ -379,7 +379,9 @@ typedef struct uf_run_options {
   uint32_t flags;
   double timeout_seconds; /* Counts from the call. Stops a host kernel, but not a device's. Default: none. */
   /* NULL, or one entry for each output: NULL, or a dense row-major tensor of exactly its type and shape, which is
-   * written and becomes that output. It must not overlap an input. */
+   * written and becomes that output. It may also be an input, such as a decoder's cache: a kernel that can
+   * then changes only the new elements, and otherwise the result is copied in. A failed run may leave it part written.
+   */
   uf_tensor* const* output_buffers;
   /* For uf_model_start(): called once, when uf_run_wait() would no longer block. `error` is borrowed. */
   void (*on_done)(void* user_data, const uf_error* error);

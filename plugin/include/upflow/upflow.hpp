@@ -253,6 +253,14 @@ class Model : public Handle<uf_model, uf_model_release> {
   uf_build_stats BuildStats() const { return detail::Query<uf_build_stats>(uf_model_build_stats, get()); }
   std::string Describe() const { return std::string(detail::Create<Bytes>(uf_model_describe, get()).view()); }
 
+  // `buffers` has an entry for each output: an empty Tensor, or where to write it, which may be one of the inputs.
+  Tensors RunInto(const Tensors& inputs, const Tensors& buffers, uf_run_options options = {}) const {
+    if (buffers.size() != output_count())
+      Check(uf_error_create(UF_INVALID_ARGUMENT, "give one buffer for each output"));
+    const std::vector<uf_tensor*> handles = detail::Borrow(buffers);
+    options.output_buffers = handles.data();
+    return Run(inputs, options);
+  }
   Tensors Run(const Tensors& inputs, uf_run_options options = {}) const {
     return detail::Collect(output_count(), [&](uf_tensor** outputs) {
       return uf_model_run(get(), detail::Borrow(inputs).data(), inputs.size(), detail::Sized(options), outputs,

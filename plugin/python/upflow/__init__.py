@@ -17,6 +17,7 @@ from upflow._errors import (
     UnsupportedError,
 )
 from upflow._futures import RunFuture
+from upflow._io_binding import IOBinding, OrtValue
 from upflow._ops import Op
 from upflow._options import (
     ExecutionMode,
@@ -44,6 +45,7 @@ __all__ = [
     "ExecutionMode",
     "ExecutionOrder",
     "GraphOptimizationLevel",
+    "IOBinding",
     "InferenceSession",
     "InternalError",
     "InvalidArgumentError",
@@ -53,6 +55,7 @@ __all__ = [
     "NodeArg",
     "NotFoundError",
     "Op",
+    "OrtValue",
     "OutOfMemoryError",
     "OutOfRangeError",
     "RunFuture",

@@ -13,6 +13,7 @@ import numpy as np
 from upflow import _arrays, _futures, _native, _options, _providers
 from upflow._custom_ops import CustomOp
 from upflow._errors import InvalidArgumentError
+from upflow._io_binding import IOBinding
 from upflow._options import Overrides, SessionOptions
 from upflow._ports import ModelMetadata, NodeArg, Port
 from upflow._providers import ProviderOptions, Providers
@@ -188,6 +189,7 @@ class InferenceSession:
         """As run(), but returns Tensors that stay where they were computed.
 
         `out` maps outputs' names to dense Tensors or arrays of exactly their type and shape, which are written.
+        One may also be an input, as a cache is that is updated in place.
         """
         wanted = self._indices(output_names)
         buffers = self._buffers(out) if out else []
@@ -195,6 +197,12 @@ class InferenceSession:
         handles = self._model.run(self._arguments(input_feed, limits, _KEEP_ON_DEVICE, buffers), _handles_signals())
         self._after_run(limits)
         return [self._as_tensors(handles[index]) for index in wanted]
+
+    def io_binding(self) -> IOBinding:
+        return IOBinding(self)
+
+    def run_with_iobinding(self, iobinding: IOBinding, run_options: Any = None) -> None:
+        iobinding._run(self, run_options)
 
     def submit(self, output_names: Names, input_feed: Feed, run_options: Any = None) -> _futures.RunFuture:
         """Starts a run, and returns a future of run()'s result. The inputs must not change until it ends."""

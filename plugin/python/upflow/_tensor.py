@@ -159,6 +159,8 @@ def from_dlpack(source: Any, device: Device | str | None = None) -> Tensor:
     """Shares the memory of any object with `__dlpack__`. If that is not the host's, `device` must be its card."""
     if isinstance(source, Tensor):
         return source
+    if hasattr(source, "__upflow_tensor__"):
+        return source.__upflow_tensor__()
     if not hasattr(source, "__dlpack__"):
         raise TypeError(f"{type(source).__name__} does not support DLPack")
     try:

@@ -256,5 +256,18 @@ TEST(CpuKernels, IntegerDivisionReportsZeroAndWrapsAround) {
   EXPECT_EQ(divide(INT32_MIN, -1), INT32_MIN);
 }
 
+TEST(CpuKernels, UpdateOneTensorThatIsGivenAsInputAndOutput) {
+  const uf::Model model = Load(Open("cpu"),
+                               R"(<ir_version: 10, opset_import: ["" : 24]>
+      g (float[1, 3] past, float[1, 1] token, int64[1] at) => (present, twice) {
+        present = TensorScatter <axis = 1> (past, token, at)  twice = Add(token, token) })");
+  const uf::Tensor cache = uf::Tensor::From({1, 3}, std::vector<float>{1, 2, 3});
+  const uf::Tensors inputs = {cache, uf::Tensor::From({1, 1}, std::vector<float>{7}),
+                              uf::Tensor::From({1}, std::vector<int64_t>{1})};
+  EXPECT_THAT(model.RunInto(inputs, {cache, {}})[1].Download<float>(), ::testing::ElementsAre(14));
+  EXPECT_THAT(cache.Download<float>(), ::testing::ElementsAre(1, 7, 3));
+  EXPECT_THAT([&] { model.RunInto(inputs, {cache}); }, ThrowsMessage<uf::Error>(HasSubstr("each output")));
+}
+
 }  // namespace
 }  // namespace upflow

@@ -199,11 +199,9 @@ Result<kit::Claim> Claim(const Planner& planner, NodeId id) {
   for (const size_t output : {kResult, kPresentKey, kPresentValue}) {
     if (node.output(output) == kNoValue) return Unsupported("the kernel needs all three outputs");
   }
-  kit::Claim claim{.nodes = {id}};
+  kit::Claim claim{.nodes = {id}, .aliases = AliasesOf(node)};
   // It only decides the caches' shape. On the host, each new number would ask for another instance.
   if (node.input(kCapacity) != kNoValue) claim.Bind(node.input(kCapacity), UFB_USE_DEVICE);
-  claim.aliases = {{node.output(kPresentKey), node.input(kPastKey)},
-                   {node.output(kPresentValue), node.input(kPastValue)}};
   return claim;
 }
 

@@ -5,6 +5,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <vector>
 
 #include "backends/cpu/compiler/tuned/attention_steps.h"
 #include "backends/cpu/family.h"
@@ -95,6 +96,9 @@ class FloatConversion {
   EntryPoint widen_ = nullptr;
   EntryPoint narrow_ = nullptr;
 };
+
+// For a kernel that can make all of its operator's updates in place.
+std::vector<ufb_alias> AliasesOf(const Node& node);
 
 // The reason for which these families leave a node of another type.
 Status RequireAtMostFloat32(const Graph& graph, const Node& node);

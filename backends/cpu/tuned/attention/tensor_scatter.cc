@@ -62,8 +62,7 @@ class ScatterKernel final : public kit::Kernel {
 };
 
 Result<kit::Claim> Claim(const Planner& planner, NodeId id) {
-  const Node& node = planner.node(id);
-  return kit::Claim{.nodes = {id}, .aliases = {{node.output(0), node.input(0)}}};
+  return kit::Claim{.nodes = {id}, .aliases = AliasesOf(planner.node(id))};
 }
 
 KernelResult Make(const kit::KernelSpec& spec, Toolbox& toolbox) {
