@@ -25,8 +25,17 @@ Op::Op(Node node, const CompileOptions& options)
                .may_defer = definition_ == nullptr,
                .stats = options.stats} {}
 
+Op::Op(const Plan& plan, const Step& step, const CompileOptions& options)
+    : Op(plan.graph.nodes[step.nodes[0]], options) {
+  for (const SlotId slot : step.inputs) {
+    is_constant_.push_back(slot != kNoSlot && plan.slots[plan.slots[slot].root].constant != nullptr);
+    has_filters_ |= is_constant_.back() && plan.graph.type(plan.slots[slot].value).shape.value_or(Shape()).size() > 2;
+  }
+}
+
 Status Op::Run(std::span<const Buffer* const> inputs, const RunOptions& options, std::span<Buffer> outputs) const {
-  UF_ASSIGN_OR_RETURN(std::shared_ptr<const Program> program, ProgramFor(inputs, Extent::kAny));
+  UF_ASSIGN_OR_RETURN(const Extent extent, PreferredExtent(inputs));
+  UF_ASSIGN_OR_RETURN(std::shared_ptr<const Program> program, ProgramFor(inputs, extent));
   if (program == nullptr) {
     UF_ASSIGN_OR_RETURN(program, ProgramFor(inputs, Extent::kExact));
   }
@@ -61,6 +70,16 @@ std::shared_ptr<const Program> Op::PlainProgramFor(std::span<const Buffer* const
   const bool is_plain = program.ok() && (*program)->plan().inputs.size() == inputs.size() &&
                         (*program)->plan().outputs.size() == node_.outputs.size();
   return is_plain ? *program : nullptr;
+}
+
+// How filters are best packed depends on the size of the image. Most models only ever get one, so the first gets a
+// program of its own.
+Result<Op::Extent> Op::PreferredExtent(std::span<const Buffer* const> inputs) const {
+  if (!has_filters_) return Extent::kAny;
+  UF_ASSIGN_OR_RETURN(const Extents key, KeyOf(inputs, Extent::kExact));
+  const std::scoped_lock lock(mutex_);
+  if (first_key_.empty()) first_key_ = key;
+  return key == first_key_ ? Extent::kExact : Extent::kAny;
 }
 
 Result<std::shared_ptr<const Program>> Op::ProgramFor(std::span<const Buffer* const> inputs, Extent extent) const {
@@ -136,6 +155,11 @@ Result<Graph> Op::GraphFor(std::span<const Buffer* const> inputs, Extent extent)
     const std::string name = fmt::format("input {}", index);
     node.inputs[index] = graph.AddValue({.name = name, .type = type});
     graph.inputs.push_back({.name = name, .value = node.inputs[index]});
+    if (index < is_constant_.size() && is_constant_[index] && !input.is_sequence()) {
+      UF_ASSIGN_OR_RETURN(Tensor weights, OnHost(input));
+      node.inputs[index] = graph.AddConstant(name, std::move(weights));
+      continue;
+    }
     if (definition_ == nullptr || !definition_->IsShapedBy(index)) continue;
     UF_ASSIGN_OR_RETURN(const Tensor borrowed, OnHost(input));
     UF_ASSIGN_OR_RETURN(Tensor value, borrowed.Clone());

@@ -14,6 +14,8 @@ class Op final : public StructuralOp {
  public:
   // Of the node's values, only the number of outputs and which are absent count.
   Op(Node node, const CompileOptions& options);
+  // For a node of `plan`. Its constants are compiled in, so that weights are packed once, and not at each run.
+  Op(const Plan& plan, const Step& step, const CompileOptions& options);
 
   const Node& node() const { return node_; }
   const CompileOptions& options() const { return options_; }
@@ -34,22 +36,28 @@ class Op final : public StructuralOp {
     std::shared_ptr<const Program> program;  // Null if these types need a program for each shape.
   };
 
+  Result<Extent> PreferredExtent(std::span<const Buffer* const> inputs) const;
   Result<std::shared_ptr<const Program>> ProgramFor(std::span<const Buffer* const> inputs, Extent extent) const;
   Result<Extents> KeyOf(std::span<const Buffer* const> inputs, Extent extent) const;
   Result<Graph> GraphFor(std::span<const Buffer* const> inputs, Extent extent) const;
 
   const Node node_;
   const OpDef* const definition_;  // Null for an operator that is expanded from its ONNX function.
+  std::vector<bool> is_constant_;  // By input; empty outside a plan.
+  bool has_filters_ = false;
   CompileOptions options_;
   mutable std::mutex mutex_;
   mutable std::list<Entry> entries_;  // The most recently used comes first.
+  mutable Extents first_key_;
 };
 
 // Makes an Op of each deferred kernel.
 class OpCompiler final : public Compiler {
  public:
   explicit OpCompiler(const CompileOptions& options) : options_(options) {}
-  std::unique_ptr<StructuralOp> Defer(const Node& node) const override { return std::make_unique<Op>(node, options_); }
+  std::unique_ptr<StructuralOp> Defer(const Plan& plan, const Step& step) const override {
+    return std::make_unique<Op>(plan, step, options_);
+  }
 
  private:
   const CompileOptions& options_;

@@ -11,8 +11,8 @@ namespace upflow {
 class Compiler {
  public:
   virtual ~Compiler() = default;
-  // The result compiles the node for the inputs that it meets. It may outlive this.
-  virtual std::unique_ptr<StructuralOp> Defer(const Node& node) const = 0;
+  // The result compiles the step's node for the inputs that it meets. It may outlive this.
+  virtual std::unique_ptr<StructuralOp> Defer(const Plan& plan, const Step& step) const = 0;
 };
 
 // What the runs of a plan call besides its kernels.

@@ -67,7 +67,7 @@ Status Program::MakeCallees(const Compiler* compiler) {
     callees_.by_step.resize(plan_->steps.size());
     if (step.is_deferred) {
       if (compiler == nullptr) return Unsupported("{}: its structure is unknown until it runs", node);
-      callees_.by_step[id] = compiler->Defer(node);
+      callees_.by_step[id] = compiler->Defer(*plan_, step);
       continue;
     }
     const auto body = [&](size_t index) -> Result<std::unique_ptr<StructuralOp>> {
