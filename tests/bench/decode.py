@@ -67,7 +67,7 @@ class Decoder:
         self.caches = {}
         for port in session.get_inputs():
             if port.name.startswith("past"):
-                shape = [1, port.shape[1], capacity, port.shape[3]]
+                shape: list[Any] = [1, port.shape[1], capacity, port.shape[3]]
                 cache = self.caches[port.name] = upflow.OrtValue.ortvalue_from_shape_and_type(shape, np.float32, device)
                 self.binding.bind_ortvalue_input(port.name, cache)
                 present = port.name.replace("past_key_values", "present")

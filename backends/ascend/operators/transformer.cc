@@ -49,7 +49,7 @@ Array Rotated(const Array& x, const Array& cos, const Array& sin, bool interleav
 Result<Array> Rotary(const Op& op) {
   UF_ASSIGN_OR_RETURN(const auto rotary, ops::Parse<ops::Rotary>(op.node()));
   const Array x = op[0];
-  if (op[1].count() == 0) return x;
+  if (op[1].count() == 0) return op[0];
   const auto full = [&](size_t input) {
     Array table = WithRank(op[input], 4);
     if (rotary.full_tables) return table;
@@ -66,7 +66,7 @@ Result<Array> TensorScatter(const Op& op) {
   UF_ASSIGN_OR_RETURN(const auto scatter, ops::Parse<ops::TensorScatter>(op.node()));
   const Array cache = op[0];
   const Array update = op[1];
-  if (update.count() == 0) return cache;
+  if (update.count() == 0) return op[0];
   const int64_t axis = scatter.AxisIn(cache.rank());
   const int64_t capacity = cache.dims[axis];
   const int64_t length = update.dims[axis];

@@ -12,8 +12,8 @@ namespace {
 
 // Beyond any extent, and small enough to add without overflow.
 constexpr int64_t kFar = int64_t{1} << 60;
-constexpr std::initializer_list<std::string_view> kZeroes = {"none", "empty_rows", "all_nans"};
-constexpr std::initializer_list<std::string_view> kStages = {"product", "soft_cap", "masking", "softmax"};
+const std::initializer_list<std::string_view> kZeroes = {"none", "empty_rows", "all_nans"};
+const std::initializer_list<std::string_view> kStages = {"product", "soft_cap", "masking", "softmax"};
 
 int64_t ReadWindow(AttributeReader& read, std::string_view name) {
   const int64_t size = read.Int(name, Scoring::kUnbounded);

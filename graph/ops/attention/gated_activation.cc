@@ -5,7 +5,7 @@
 namespace upflow::ops {
 namespace {
 
-constexpr std::initializer_list<std::string_view> kActivations = {"silu", "gelu", "gelu_tanh"};
+const std::initializer_list<std::string_view> kActivations = {"silu", "gelu", "gelu_tanh"};
 
 constexpr OpDef kOps[] = {
     Define<GatedActivation>({.name = "GatedActivation", .domain = kUpflowDomain, .min_inputs = 2, .max_inputs = 2})};

@@ -38,7 +38,7 @@ def _at_address(device_type: str, element_type: npt.DTypeLike | int, shape: Sequ
     size = math.prod(shape) * dtype.itemsize
     if size == 0:
         return np.empty(shape, dtype)
-    return np.frombuffer((ctypes.c_char * size).from_address(address), dtype).reshape(shape)
+    return np.frombuffer(memoryview((ctypes.c_char * size).from_address(address)), dtype).reshape(shape)
 
 
 class OrtValue:
