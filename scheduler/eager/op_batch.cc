@@ -53,8 +53,9 @@ bool OpBatch::Open() {
   if (!ticket_.emplace(device_->runtime().admission(), /*uses_device=*/true, Admission::kUnknown).TryEnter())
     return false;
   Result<Stream> stream = device_->LeaseStream();
-  if (stream.ok()) stream_ = *std::move(stream);
-  return stream.ok();
+  if (!stream.ok()) return false;
+  stream_ = *std::move(stream);
+  return true;
 }
 
 bool OpBatch::is_full() const { return launched_.size() >= kMostLaunches || bytes_ >= kMostBytes; }

@@ -76,7 +76,7 @@ bool Execution::CanEnqueue(const Plan& plan, const Device& device, std::span<con
 
 Status Execution::Enqueue(std::span<const Buffer* const> inputs, const RunOptions& options, std::span<Buffer> outputs) {
   frame_.options = &options;
-  Stream& stream = frame_.lanes[0].stream;
+  Stream& stream = frame_.in_flight[0].stream;
   std::swap(stream, *options.shared_stream);
   Status status = Guarded([&]() -> Status {
     UF_RETURN_IF_ERROR(Begin(inputs));
@@ -89,7 +89,7 @@ Status Execution::Enqueue(std::span<const Buffer* const> inputs, const RunOption
 }
 
 Status Execution::EndEnqueued(Status status) {
-  frame_.lanes[0].held.clear();
+  frame_.in_flight[0].held.clear();
   Fail(status);
   return End(std::move(status));
 }
@@ -213,16 +213,16 @@ void Execution::RunKernelGraphs() {
     flow_graph_->Run();
   });
   for (int index = 0; !has_flowed && index < std::ssize(plan_.kernel_graphs); ++index) RunKernelGraph(index);
-  for (Lane& lane : frame_.lanes) Settle(lane);
+  for (InFlight& in_flight : frame_.in_flight) Settle(in_flight);
 }
 
 void Execution::RunKernelGraph(int index) {
   if (frame_.has_failed) return;
-  Fail(Guarded([&] { return RunOnLane(index); }));
-  if (!plan_.kernel_graphs[index].hands_over) Settle(frame_.lanes[index]);
+  Fail(Guarded([&] { return RunOnStream(index); }));
+  if (!plan_.kernel_graphs[index].hands_over) Settle(frame_.in_flight[index]);
 }
 
-Status Execution::RunOnLane(int index) {
+Status Execution::RunOnStream(int index) {
   const KernelGraph& graph = plan_.kernel_graphs[index];
   if (graph.space == nullptr) {
     std::optional<Threads::Launching> launching;
@@ -231,20 +231,20 @@ Status Execution::RunOnLane(int index) {
   }
 
   const ufb_backend& api = graph.space->api();
-  Lane& lane = frame_.lanes[index];
-  UF_ASSIGN_OR_RETURN(lane.stream, graph.space->LeaseStream());
+  InFlight& in_flight = frame_.in_flight[index];
+  UF_ASSIGN_OR_RETURN(in_flight.stream, graph.space->LeaseStream());
   for (const int earlier : graph.after) {
     if (!plan_.kernel_graphs[earlier].hands_over) continue;
-    UF_RETURN_IF_ERROR(Check(api.wait_event(lane.stream.handle(), frame_.lanes[earlier].event.get())));
+    UF_RETURN_IF_ERROR(Check(api.wait_event(in_flight.stream.handle(), frame_.in_flight[earlier].event.get())));
   }
   UF_RETURN_IF_ERROR(RunSteps(index));
   if (!graph.hands_over) return Ok();
-  if (lane.event == nullptr) {
+  if (in_flight.event == nullptr) {
     ufb_event* event = nullptr;
     UF_RETURN_IF_ERROR(Check(api.create_event(graph.space->handle(), &event)));
-    lane.event = {event, api.destroy_event};
+    in_flight.event = {event, api.destroy_event};
   }
-  return Check(api.record_event(lane.stream.handle(), lane.event.get()));
+  return Check(api.record_event(in_flight.stream.handle(), in_flight.event.get()));
 }
 
 Status Execution::RunSteps(int index) {
@@ -253,10 +253,10 @@ Status Execution::RunSteps(int index) {
 }
 
 // After a failure too: no memory may go while the device is using it.
-void Execution::Settle(Lane& lane) {
-  if (lane.stream.handle() != nullptr) Fail(Guarded([&] { return lane.stream.Synchronize(); }));
-  lane.stream = {};
-  lane.held.clear();
+void Execution::Settle(InFlight& in_flight) {
+  if (in_flight.stream.handle() != nullptr) Fail(Guarded([&] { return in_flight.stream.Synchronize(); }));
+  in_flight.stream = {};
+  in_flight.held.clear();
 }
 
 void Execution::Fail(Status status) {

@@ -36,9 +36,9 @@ class Execution {
 
   void RunKernelGraphs();
   void RunKernelGraph(int index);
-  Status RunOnLane(int index);
+  Status RunOnStream(int index);
   Status RunSteps(int index);
-  void Settle(Lane& lane);
+  void Settle(InFlight& in_flight);
   void Fail(Status status);
 
   bool OwnsAlone(size_t index, const Buffer& output) const;

@@ -33,7 +33,7 @@ Frame::Frame(const Plan& compiled, const Callees& its_callees)
       inputs(plan.inputs.size()),
       buffers(plan.slots.size()),
       remaining_uses(plan.slots.size()),
-      lanes(plan.kernel_graphs.size()),
+      in_flight(plan.kernel_graphs.size()),
       changed_in(plan.graph.values.size()) {}
 
 Status Frame::SetType(ValueId value, Type type) {
@@ -122,16 +122,16 @@ Result<std::shared_ptr<Storage>> Frame::NewStorage(Device* space, size_t size, c
   return storage;
 }
 
-void Frame::Release(SlotId slot, const Step& step, Lane& lane) {
+void Frame::Release(SlotId slot, const Step& step, InFlight& in_flight) {
   const SlotId root = routing->roots[slot];
   if (!buffers[root].present()) return;
   std::shared_ptr<Storage>& storage = buffers[root].storage;
-  const ufb_stream* stream = lane.stream.handle();
+  const ufb_stream* stream = in_flight.stream.handle();
   // Only what was made on this stream, for this stream, may be reused before the stream is idle.
   const StepId producer = plan.slots[root].producer;
   const bool is_local = producer != kNoStep && plan.steps[producer].kernel_graph == step.kernel_graph &&
                         plan.slots[root].space != nullptr;
-  if (stream != nullptr && !is_local && storage != nullptr) lane.held.push_back(storage);
+  if (stream != nullptr && !is_local && storage != nullptr) in_flight.held.push_back(storage);
   if (--remaining_uses[root] > 0) return;
   if (storage != nullptr && is_local && storage.use_count() == 1) storage->FreeInto(stream);
   buffers[root] = {};

@@ -13,7 +13,7 @@
 namespace upflow {
 
 // What one kernel graph holds while the device may still be working on it.
-struct Lane {
+struct InFlight {
   Stream stream;
   std::vector<std::shared_ptr<Storage>> held;
   Owned<ufb_event> event{nullptr, nullptr};
@@ -44,7 +44,7 @@ struct Frame {
   // For an arena item that has no place, or one that is too small.
   Result<std::shared_ptr<Storage>> Spill(Device* space, size_t size, const ufb_stream* stream);
   // Counts one use as done, and frees the memory after the last.
-  void Release(SlotId slot, const Step& step, Lane& lane);
+  void Release(SlotId slot, const Step& step, InFlight& in_flight);
 
   const Plan& plan;
   const Callees& callees;
@@ -55,7 +55,7 @@ struct Frame {
   std::vector<const Buffer*> inputs;
   std::vector<Buffer> buffers;  // By root. A tensor has only its storage here; its shape is in its type.
   std::vector<std::atomic<int>> remaining_uses;
-  std::vector<Lane> lanes;  // By kernel graph.
+  std::vector<InFlight> in_flight;  // By kernel graph.
   uint64_t run_number = 0;
   std::vector<uint64_t> changed_in;  // By value: a run's number.
   std::atomic<bool> has_new_types;

@@ -27,7 +27,7 @@ struct LateOutputs {
                         StoredSize(frame.plan.slots[operand.slot].layout, dtype, extents));
     UF_RETURN_IF_ERROR(frame.SetType(operand.value, {.dtype = dtype, .shape = ShapeOf(extents)}));
     if (frame.buffers[operand.slot].present())
-      frame.lanes[step.kernel_graph].held.push_back(frame.buffers[operand.slot].storage);
+      frame.in_flight[step.kernel_graph].held.push_back(frame.buffers[operand.slot].storage);
     UF_RETURN_IF_ERROR(frame.Allocate(operand.slot, stream));
     *data = frame.AddressOf(operand.slot);
     return Ok();
@@ -40,9 +40,9 @@ struct LateOutputs {
   }
 };
 
-Status LaunchKernel(Frame& frame, const Step& step, Instance& instance, const Lane& lane, void* workspace,
+Status LaunchKernel(Frame& frame, const Step& step, Instance& instance, const InFlight& in_flight, void* workspace,
                     std::span<const StandIn> stand_ins) {
-  if (instance.substitute) return instance.substitute->Launch(frame, step, instance, lane);
+  if (instance.substitute) return instance.substitute->Launch(frame, step, instance, in_flight);
   for (size_t index = 0; index < step.operands.size(); ++index) {
     const SlotId slot = step.operands[index].slot;
     if (slot == kNoSlot) continue;
@@ -51,9 +51,9 @@ Status LaunchKernel(Frame& frame, const Step& step, Instance& instance, const La
       if (stand_in.root == frame.routing->roots[slot]) instance.tensors[index].data = stand_in.storage->data();
     }
   }
-  LateOutputs late{frame, step, lane.stream.handle()};
+  LateOutputs late{frame, step, in_flight.stream.handle()};
   const ufb_launch_args args{.struct_size = sizeof(ufb_launch_args),
-                             .stream = lane.stream.handle(),
+                             .stream = in_flight.stream.handle(),
                              .tensors = instance.tensors.data(),
                              .tensor_count = instance.tensors.size(),
                              .workspace = workspace,
@@ -67,12 +67,12 @@ Status LaunchKernel(Frame& frame, const Step& step, Instance& instance, const La
   return late.status.ok() ? status : late.status;
 }
 
-Status LaunchCopy(const Frame& frame, const Step& step, const Lane& lane) {
+Status LaunchCopy(const Frame& frame, const Step& step, const InFlight& in_flight) {
   const SlotId copy = step.outputs[0];
   const int32_t direction = frame.plan.slots[copy].space != nullptr ? UFB_COPY_TO_DEVICE : UFB_COPY_TO_HOST;
-  UF_RETURN_IF_ERROR(
-      lane.stream.Copy(direction, frame.AddressOf(copy), frame.AddressOf(step.inputs[0]), frame.record->sizes[copy]));
-  return step.read_at_once ? lane.stream.Synchronize() : Ok();
+  UF_RETURN_IF_ERROR(in_flight.stream.Copy(direction, frame.AddressOf(copy), frame.AddressOf(step.inputs[0]),
+                                           frame.record->sizes[copy]));
+  return step.read_at_once ? in_flight.stream.Synchronize() : Ok();
 }
 
 Extents KnownExtents(const Frame& frame, ValueId value) {
@@ -116,15 +116,15 @@ ProfileEntry Describe(const Frame& frame, const Step& step) {
 
 }  // namespace
 
-Status Launch(Frame& frame, StepId id, Lane& lane, void* workspace, std::span<const StandIn> stand_ins) {
+Status Launch(Frame& frame, StepId id, InFlight& in_flight, void* workspace, std::span<const StandIn> stand_ins) {
   const Step& step = frame.plan.steps[id];
   RunControl& control = frame.options->control;
   const double start = control.profiles() ? Now() : 0;
   UF_RETURN_IF_ERROR(step.kind == StepKind::kCopy
-                         ? LaunchCopy(frame, step, lane)
-                         : LaunchKernel(frame, step, *frame.record->instances[id], lane, workspace, stand_ins));
+                         ? LaunchCopy(frame, step, in_flight)
+                         : LaunchKernel(frame, step, *frame.record->instances[id], in_flight, workspace, stand_ins));
   if (!control.profiles()) return Ok();
-  UF_RETURN_IF_ERROR(lane.stream.Synchronize());
+  UF_RETURN_IF_ERROR(in_flight.stream.Synchronize());
   const double end = Now();
   ProfileEntry entry = Describe(frame, step);
   entry.start_seconds = start;

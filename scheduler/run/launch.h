@@ -5,6 +5,6 @@
 namespace upflow {
 
 // Queues a kernel or copy whose slots have their addresses, and times it if the run is profiled.
-Status Launch(Frame& frame, StepId id, Lane& lane, void* workspace, std::span<const StandIn> stand_ins = {});
+Status Launch(Frame& frame, StepId id, InFlight& in_flight, void* workspace, std::span<const StandIn> stand_ins = {});
 
 }  // namespace upflow

@@ -64,13 +64,13 @@ std::unique_ptr<LaunchList> ListLaunches(const Frame& frame, const KernelGraph& 
   return list;
 }
 
-Status LaunchRange(Frame& frame, const LaunchList& list, size_t begin, size_t end, Lane& lane,
+Status LaunchRange(Frame& frame, const LaunchList& list, size_t begin, size_t end, InFlight& in_flight,
                    std::span<const StandIn> stand_ins = {}) {
   for (size_t index = begin; index < end && !frame.has_failed.load(std::memory_order_relaxed); ++index) {
     const StepId id = list.steps[index];
     UF_RETURN_IF_ERROR(frame.options->control.Check());
     void* workspace = frame.record->addresses[WorkspaceOf(frame.plan, id)];
-    UF_RETURN_IF_ERROR(Launch(frame, id, lane, workspace, stand_ins).In("{}", frame.plan.steps[id].label));
+    UF_RETURN_IF_ERROR(Launch(frame, id, in_flight, workspace, stand_ins).In("{}", frame.plan.steps[id].label));
   }
   return Ok();
 }
@@ -112,16 +112,16 @@ Result<std::vector<StandIn>> MakeStandIns(const Frame& frame, const LaunchList& 
 }
 
 // Leaves the list without a capture if the device declines.
-Status MakeCapture(Frame& frame, LaunchList& list, Device& device, Lane& lane) {
+Status MakeCapture(Frame& frame, LaunchList& list, Device& device, InFlight& in_flight) {
   const ufb_backend& api = device.api();
   UF_ASSIGN_OR_RETURN(std::vector<StandIn> stand_ins, MakeStandIns(frame, list, device));
-  const Status begun = Check(api.begin_capture(lane.stream.handle()));
+  const Status begun = Check(api.begin_capture(in_flight.stream.handle()));
   list.can_capture = begun.code() != ErrorCode::kUnsupported;
   if (!list.can_capture) return Ok();
   UF_RETURN_IF_ERROR(begun);
-  const Status launched = Guarded([&] { return LaunchRange(frame, list, list.begin, list.end, lane, stand_ins); });
+  const Status launched = Guarded([&] { return LaunchRange(frame, list, list.begin, list.end, in_flight, stand_ins); });
   ufb_capture* handle = nullptr;
-  const Status ended = Check(api.end_capture(lane.stream.handle(), &handle));
+  const Status ended = Check(api.end_capture(in_flight.stream.handle(), &handle));
   Owned<ufb_capture> capture(handle, api.release_capture);
   UF_RETURN_IF_ERROR(launched);
   UF_RETURN_IF_ERROR(ended);
@@ -146,16 +146,16 @@ Status ReplayCapture(const Frame& frame, const Capture& capture, const Device& d
   return Ok();
 }
 
-Status LaunchAll(Frame& frame, LaunchList& list, Device* space, Lane& lane) {
+Status LaunchAll(Frame& frame, LaunchList& list, Device* space, InFlight& in_flight) {
   if (!list.can_capture || frame.options->control.profiles() ||
       !FollowAddresses(frame, frame.arenas.ArenaIn(space), list)) {
-    return LaunchRange(frame, list, 0, list.steps.size(), lane);
+    return LaunchRange(frame, list, 0, list.steps.size(), in_flight);
   }
-  UF_RETURN_IF_ERROR(LaunchRange(frame, list, 0, list.begin, lane));
-  if (list.capture == nullptr) UF_RETURN_IF_ERROR(MakeCapture(frame, list, *space, lane));
-  if (list.capture == nullptr) return LaunchRange(frame, list, list.begin, list.steps.size(), lane);
-  UF_RETURN_IF_ERROR(ReplayCapture(frame, *list.capture, *space, lane.stream));
-  return LaunchRange(frame, list, list.end, list.steps.size(), lane);
+  UF_RETURN_IF_ERROR(LaunchRange(frame, list, 0, list.begin, in_flight));
+  if (list.capture == nullptr) UF_RETURN_IF_ERROR(MakeCapture(frame, list, *space, in_flight));
+  if (list.capture == nullptr) return LaunchRange(frame, list, list.begin, list.steps.size(), in_flight);
+  UF_RETURN_IF_ERROR(ReplayCapture(frame, *list.capture, *space, in_flight.stream));
+  return LaunchRange(frame, list, list.end, list.steps.size(), in_flight);
 }
 
 bool IsUnchanged(const Frame& frame, const Segment& segment) {
@@ -184,7 +184,7 @@ void PlaceInArenas(Frame& frame) {
 
 Status Replay(Frame& frame, int kernel_graph) {
   const KernelGraph& graph = frame.plan.kernel_graphs[kernel_graph];
-  Lane& lane = frame.lanes[kernel_graph];
+  InFlight& in_flight = frame.in_flight[kernel_graph];
   for (const Segment& segment : graph.segments) {
     if (frame.has_failed.load(std::memory_order_relaxed)) break;
     std::unique_ptr<LaunchList>& list = frame.record->launch_lists[segment.id];
@@ -195,8 +195,8 @@ Status Replay(Frame& frame, int kernel_graph) {
     }
     if (list == nullptr) list = ListLaunches(frame, graph, segment);
     for (const SlotId root : list->to_allocate) UF_RETURN_IF_ERROR(frame.Allocate(root));
-    UF_RETURN_IF_ERROR(LaunchAll(frame, *list, graph.space, lane));
-    for (const auto& [root, step] : list->to_release) frame.Release(root, frame.plan.steps[step], lane);
+    UF_RETURN_IF_ERROR(LaunchAll(frame, *list, graph.space, in_flight));
+    for (const auto& [root, step] : list->to_release) frame.Release(root, frame.plan.steps[step], in_flight);
   }
   return Ok();
 }

@@ -210,7 +210,7 @@ Status ResizeStep(Frame& frame, StepId id) {
 
 // ---- Launch ----
 
-Status AllocateOutputs(Frame& frame, StepId id, const Lane& lane) {
+Status AllocateOutputs(Frame& frame, StepId id, const InFlight& in_flight) {
   const Step& step = frame.plan.steps[id];
   for (const SlotId output : step.outputs) {
     const Slot& slot = frame.plan.slots[output];
@@ -221,25 +221,25 @@ Status AllocateOutputs(Frame& frame, StepId id, const Lane& lane) {
       UF_ASSIGN_OR_RETURN(frame.record->sizes[output],
                           StoredSize(slot.layout, type.dtype, *StaticExtents(*type.shape)));
     }
-    UF_RETURN_IF_ERROR(frame.Allocate(output, lane.stream.handle()));
+    UF_RETURN_IF_ERROR(frame.Allocate(output, in_flight.stream.handle()));
   }
   return Ok();
 }
 
-Status RunKernel(Frame& frame, StepId id, Lane& lane) {
+Status RunKernel(Frame& frame, StepId id, InFlight& in_flight) {
   const Step& step = frame.plan.steps[id];
   Instance& instance = *frame.record->instances[id];
-  UF_RETURN_IF_ERROR(AllocateOutputs(frame, id, lane));
+  UF_RETURN_IF_ERROR(AllocateOutputs(frame, id, in_flight));
   if (instance.has_nothing_to_do) return Ok();
   UF_RETURN_IF_ERROR(ResizeOnDevice(step, instance));
   void* workspace = frame.arenas.AddressOf(WorkspaceOf(frame.plan, id), instance.workspace_size);
   std::shared_ptr<Storage> spilled;
   if (workspace == nullptr && instance.workspace_size > 0) {
-    UF_ASSIGN_OR_RETURN(spilled, frame.Spill(step.device->space(), instance.workspace_size, lane.stream.handle()));
-    spilled->FreeInto(lane.stream.handle());
+    UF_ASSIGN_OR_RETURN(spilled, frame.Spill(step.device->space(), instance.workspace_size, in_flight.stream.handle()));
+    spilled->FreeInto(in_flight.stream.handle());
     workspace = spilled->data();
   }
-  UF_RETURN_IF_ERROR(Launch(frame, id, lane, workspace));
+  UF_RETURN_IF_ERROR(Launch(frame, id, in_flight, workspace));
   for (const SlotId slot : step.outputs) {
     if (frame.AddressOf(slot) == nullptr) return Internal("the kernel did not allocate one of its outputs");
     if (frame.plan.graph.type(frame.plan.slots[slot].value).dtype != DType::kString) continue;
@@ -250,13 +250,13 @@ Status RunKernel(Frame& frame, StepId id, Lane& lane) {
   return Ok();
 }
 
-Status RunCopy(Frame& frame, StepId id, Lane& lane) {
+Status RunCopy(Frame& frame, StepId id, InFlight& in_flight) {
   const SlotId copy = frame.plan.steps[id].outputs[0];
   const bool is_kept = frame.routing->homes[copy] == Home::kKept;
   if (is_kept && !frame.HasChanged(frame.plan.slots[copy].value)) return Ok();
-  UF_RETURN_IF_ERROR(AllocateOutputs(frame, id, lane));
+  UF_RETURN_IF_ERROR(AllocateOutputs(frame, id, in_flight));
   if (is_kept) frame.record->kept[copy] = frame.buffers[copy].storage;
-  return Launch(frame, id, lane, nullptr);
+  return Launch(frame, id, in_flight, nullptr);
 }
 
 Status RunStructural(Frame& frame, StepId id) {
@@ -283,17 +283,17 @@ Status RunStructural(Frame& frame, StepId id) {
   return Ok();
 }
 
-Status LaunchStep(Frame& frame, StepId id, Lane& lane) {
+Status LaunchStep(Frame& frame, StepId id, InFlight& in_flight) {
   const Step& step = frame.plan.steps[id];
   if (frame.routing->is_skipped[id]) return Ok();
   if (step.kind == StepKind::kStructural) {
     UF_RETURN_IF_ERROR(RunStructural(frame, id));
   } else if (step.kind != StepKind::kInfer) {
-    UF_RETURN_IF_ERROR(step.kind == StepKind::kCopy ? RunCopy(frame, id, lane) : RunKernel(frame, id, lane));
+    UF_RETURN_IF_ERROR(step.kind == StepKind::kCopy ? RunCopy(frame, id, in_flight) : RunKernel(frame, id, in_flight));
   }
   for (const std::vector<SlotId>* slots : {&step.inputs, &step.outputs}) {
     for (const SlotId slot : *slots) {
-      if (slot != kNoSlot) frame.Release(slot, step, lane);
+      if (slot != kNoSlot) frame.Release(slot, step, in_flight);
     }
   }
   return Ok();
@@ -318,7 +318,7 @@ Status RunStages(Frame& frame, int kernel_graph, int begin, int end) {
     if (stage == Stage::kResize) return ResizeStep(frame, id).In("{}: resize", step.label);
     if (frame.has_failed) return Cancelled("another kernel graph has failed");
     UF_RETURN_IF_ERROR(frame.options->control.Check());
-    return LaunchStep(frame, id, frame.lanes[kernel_graph]).In("{}", step.label);
+    return LaunchStep(frame, id, frame.in_flight[kernel_graph]).In("{}", step.label);
   };
   const auto needs_launched = [&](int item) {
     return frame.plan.steps[graph.steps[begin + item]].needs_launched - begin;

@@ -91,12 +91,13 @@ Result<Buffer> Borrow(const Frame& frame, SlotId id, const Extents& dims) {
       .storage = std::make_shared<Storage>(frame.AddressOf(id), size, nullptr, frame.plan.MemoryOf(slot.space))};
 }
 
-Status Deliver(Frame& frame, const Step& step, const KernelOperand& operand, const Buffer& result, const Lane& lane) {
+Status Deliver(Frame& frame, const Step& step, const KernelOperand& operand, const Buffer& result,
+               const InFlight& in_flight) {
   if (step.shapes_from_launch && frame.AddressOf(operand.slot) == nullptr) {
     UF_ASSIGN_OR_RETURN(frame.record->sizes[operand.slot],
                         StoredSize(frame.plan.slots[operand.slot].layout, result.dtype, result.dims));
     UF_RETURN_IF_ERROR(frame.SetType(operand.value, {.dtype = result.dtype, .shape = ShapeOf(result.dims)}));
-    UF_RETURN_IF_ERROR(frame.Allocate(operand.slot, lane.stream.handle()));
+    UF_RETURN_IF_ERROR(frame.Allocate(operand.slot, in_flight.stream.handle()));
   }
   UF_ASSIGN_OR_RETURN(const Buffer output, Borrow(frame, operand.slot, result.dims));
   return CopyInto(result, output);
@@ -104,12 +105,12 @@ Status Deliver(Frame& frame, const Step& step, const KernelOperand& operand, con
 
 }  // namespace
 
-Status Substitute::Launch(Frame& frame, const Step& step, const Instance& instance, const Lane& lane) {
+Status Substitute::Launch(Frame& frame, const Step& step, const Instance& instance, const InFlight& in_flight) {
   if (frame.options->shared_stream != nullptr) return refusal_;  // It is run again, with a stream of its own.
   if (program_ == nullptr) {
     UF_ASSIGN_OR_RETURN(program_, Compile(frame.plan, step, instance, refusal_).In("at the shapes of this run"));
   }
-  if (lane.stream.handle() != nullptr) UF_RETURN_IF_ERROR(lane.stream.Synchronize());
+  if (in_flight.stream.handle() != nullptr) UF_RETURN_IF_ERROR(in_flight.stream.Synchronize());
   std::vector<Buffer> inputs;
   for (size_t index = 0; index < step.operands.size(); ++index) {
     if (!IsFed(frame.plan, step, index)) continue;
@@ -118,7 +119,7 @@ Status Substitute::Launch(Frame& frame, const Step& step, const Instance& instan
   UF_ASSIGN_OR_RETURN(const std::vector<Buffer> results, program_->Run(inputs, frame.options->control));
   auto result = results.begin();
   for (const KernelOperand& operand : step.operands) {
-    if (operand.is_output) UF_RETURN_IF_ERROR(Deliver(frame, step, operand, *result++, lane));
+    if (operand.is_output) UF_RETURN_IF_ERROR(Deliver(frame, step, operand, *result++, in_flight));
   }
   return Ok();
 }

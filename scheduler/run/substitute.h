@@ -9,7 +9,7 @@ namespace upflow {
 
 struct Frame;
 struct Instance;
-struct Lane;
+struct InFlight;
 class Program;
 
 // Stands in for a kernel that its device claimed at load, but refuses at the shapes of a run. The kernel's nodes are
@@ -18,8 +18,8 @@ class Substitute {
  public:
   explicit Substitute(Status refusal) : refusal_(std::move(refusal)) {}
 
-  // Waits for the lane's stream, and has written the step's outputs when it returns. The first call compiles.
-  Status Launch(Frame& frame, const Step& step, const Instance& instance, const Lane& lane);
+  // Waits for the kernel graph's stream, and has written the step's outputs when it returns. The first call compiles.
+  Status Launch(Frame& frame, const Step& step, const Instance& instance, const InFlight& in_flight);
 
  private:
   Status refusal_;

@@ -123,8 +123,8 @@ UF_API const char* uf_device_name(const uf_device* device); /* Never "auto". Liv
 
 typedef struct uf_memory_stats {
   size_t struct_size;
-  uint64_t live_bytes;   /* In tensors, weights and the arenas of recorded shapes. */
-  uint64_t cached_bytes; /* Free, but kept for reuse. */
+  uint64_t live_bytes;   /* In tensors, weights and the arenas of executing runs. */
+  uint64_t cached_bytes; /* Free blocks and idle arenas, kept for reuse. */
   uint64_t peak_bytes;   /* Of both together. */
   uint64_t allocations;  /* Requests that reached the device or the system. */
 } uf_memory_stats;
@@ -386,7 +386,7 @@ typedef struct uf_run_options {
   /* For uf_model_start(): called once, when uf_run_wait() would no longer block. `error` is borrowed. */
   void (*on_done)(void* user_data, const uf_error* error);
   void* done_user_data;
-  /* Asked between kernels and within long ones, on several threads at once, so it must be quick. Non-zero cancels. */
+  /* Polled while the run waits or executes, on several threads at once, so it must be quick. Non-zero cancels. */
   int32_t (*should_cancel)(void* user_data);
   void* cancel_user_data;
 } uf_run_options;
