@@ -9,6 +9,7 @@
 #include "backends/ascend/operators/operator.h"
 #include "backends/cpu/family.h"
 #include "graph/onnx/microsoft.h"
+#include "graph/onnx/old_opsets.h"
 #include "graph/onnx/schemas.h"
 #include "graph/ops/op.h"
 
@@ -26,7 +27,7 @@ std::map<std::string, Domain> AllDomains() {
   for (const auto& [domain, name, since, has_body] : onnx::ListSchemas()) {
     const int opset = std::max(since, domain.empty() ? kOldestOpset : 1);
     std::optional<int>& first = domains[domain][name];
-    if (has_body || name == "Constant" || FindOp(domain, name, opset) != nullptr) {
+    if (has_body || name == "Constant" || onnx::FindUpgradedOp(domain, name, opset) != nullptr) {
       first = std::min(first.value_or(opset), opset);
     }
   }
@@ -39,8 +40,9 @@ std::map<std::string, Domain> AllDomains() {
   return domains;
 }
 
-std::string WhereItRuns(const Node& node) {
-  const OpDef* op = FindOp(node);
+std::string WhereItRuns(Node node) {
+  const OpDef* op = onnx::FindUpgradedOp(node.domain, node.op, node.opset);
+  if (op != nullptr) node.op = op->name;
   if (node.Is("Constant") || node.Is("Shape") || node.Is("Size") || (op != nullptr && op->Has(kView)))
     return "no kernel";
   if (op == nullptr) return "expanded";

@@ -6,7 +6,7 @@
 
 #include "backends/reference/arithmetic.h"
 #include "backends/reference/families.h"
-#include "graph/ops/elementwise.h"
+#include "graph/ops/elementwise/elementwise.h"
 
 namespace upflow::reference {
 namespace {
@@ -68,9 +68,8 @@ Status CheckedDivision(const Call& call, const Arithmetic& operation) {
 
 Status Div(Call& call) { return CheckedDivision(call, kDivide); }
 
-Status Mod(Call& call) {
-  UF_ASSIGN_OR_RETURN(const bool sign_of_dividend, call.attributes().Flag("fmod", false));
-  return CheckedDivision(call, sign_of_dividend ? kRemainder : kFloorRemainder);
+Status Mod(const ops::Mod& op, Call& call) {
+  return CheckedDivision(call, op.has_sign_of_dividend ? kRemainder : kFloorRemainder);
 }
 
 // A negative exponent gives the true power, rounded towards zero.
@@ -103,10 +102,9 @@ int64_t ShiftLeft(int64_t x, int64_t amount) { return KeepsBits(amount) ? x << a
 int64_t ShiftSignRight(int64_t x, int64_t amount) { return x >> (KeepsBits(amount) ? amount : 63); }
 int64_t ShiftZeroRight(int64_t x, int64_t amount) { return KeepsBits(amount) ? static_cast<uint64_t>(x) >> amount : 0; }
 
-Status BitShift(Call& call) {
-  UF_ASSIGN_OR_RETURN(const std::string direction, call.attributes().String("direction"));
+Status BitShift(const ops::BitShift& op, Call& call) {
   const Arithmetic::OnInts right = IsSignedInteger(call.input(0).dtype()) ? ShiftSignRight : ShiftZeroRight;
-  call.StoreOutput(0, FoldInts(call, direction == "LEFT" ? ShiftLeft : right));
+  call.StoreOutput(0, FoldInts(call, op.to_left ? ShiftLeft : right));
   return Ok();
 }
 
@@ -148,17 +146,17 @@ Status Where(Call& call) {
 
 Status Clip(Call& call) {
   const Tensor& data = call.input(0);
-  UF_ASSIGN_OR_RETURN(const ops::Clip op,
-                      ops::Clip::Parse(call.node(), data.dtype(), call.optional_input(1), call.optional_input(2)));
+  const Tensor* low = call.optional_input(1);
+  const Tensor* high = call.optional_input(2);
   if (IsFloat(data.dtype())) {
     Doubles values = ToDoubles(data);
-    if (op.min) Accumulate(kMaximum.on_floats, Doubles(values.size(), op.min->DoubleAt(0)), values);
-    if (op.max) Accumulate(kMinimum.on_floats, Doubles(values.size(), op.max->DoubleAt(0)), values);
+    if (low != nullptr) Accumulate(kMaximum.on_floats, Doubles(values.size(), low->DoubleAt(0)), values);
+    if (high != nullptr) Accumulate(kMinimum.on_floats, Doubles(values.size(), high->DoubleAt(0)), values);
     call.StoreOutput(0, values);
   } else {
     Ints values = ToInts(data);
-    if (op.min) Accumulate(kMaximum.For(data.dtype()), Ints(values.size(), op.min->IntAt(0)), values);
-    if (op.max) Accumulate(kMinimum.For(data.dtype()), Ints(values.size(), op.max->IntAt(0)), values);
+    if (low != nullptr) Accumulate(kMaximum.For(data.dtype()), Ints(values.size(), low->IntAt(0)), values);
+    if (high != nullptr) Accumulate(kMinimum.For(data.dtype()), Ints(values.size(), high->IntAt(0)), values);
     call.StoreOutput(0, values);
   }
   return Ok();
@@ -167,7 +165,7 @@ Status Clip(Call& call) {
 constexpr KernelDef kKernels[] = {
     {"Add", FoldWith<kAdd>},
     {"And", Bitwise<std::bit_and<>>},
-    {"BitShift", BitShift},
+    {"BitShift", Parsed<BitShift>},
     {"BitwiseAnd", Bitwise<std::bit_and<>>},
     {"BitwiseOr", Bitwise<std::bit_or<>>},
     {"BitwiseXor", Bitwise<std::bit_xor<>>},
@@ -181,7 +179,7 @@ constexpr KernelDef kKernels[] = {
     {"Max", FoldWith<kMaximum>},
     {"Mean", Mean},
     {"Min", FoldWith<kMinimum>},
-    {"Mod", Mod},
+    {"Mod", Parsed<Mod>},
     {"Mul", FoldWith<kMultiply>},
     {"Or", Bitwise<std::bit_or<>>},
     {"PRelu", FoldWith<kPRelu>},

@@ -10,6 +10,7 @@
 
 #include "graph/base/status.h"
 #include "graph/ir/graph.h"
+#include "graph/ops/attribute_reader.h"
 
 namespace upflow::reference {
 
@@ -24,8 +25,6 @@ class Call {
        std::list<std::string>& strings);
 
   const Node& node() const { return node_; }
-  const Attributes& attributes() const { return node_.attributes; }
-  int opset() const { return node_.opset; }
 
   size_t input_count() const { return inputs_.size(); }
   bool has_input(size_t index) const { return node_.input(index) != kNoValue; }
@@ -56,7 +55,6 @@ class Call {
 // Many threads may call one at once.
 using Run = std::function<Status(Call& call)>;
 
-// Serves every opset that the operator has a shape rule for.
 struct KernelDef {
   using Direct = Status (*)(Call& call);
   // Called once for each kernel, to build what depends only on attributes. `input` is the type of input 0, if there is
@@ -77,5 +75,14 @@ struct KernelDef {
   Direct run = nullptr;
   Prepare prepare = nullptr;
 };
+
+template <class Op>
+Op OperatorOf(Status (*kernel)(const Op& op, Call& call));
+
+// The row of a kernel that takes its operator's struct.
+template <auto kKernel>
+Result<Run> Parsed(const Node& node, DType /*input*/) {
+  return Run([op = ops::As<decltype(OperatorOf(kKernel))>(node)](Call& call) { return kKernel(op, call); });
+}
 
 }  // namespace upflow::reference

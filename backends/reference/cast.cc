@@ -1,4 +1,4 @@
-#include "graph/ops/cast.h"
+#include "graph/ops/elementwise/cast.h"
 
 #include <charconv>
 #include <cmath>
@@ -30,35 +30,17 @@ std::optional<T> Read(std::string_view text) {
   return result.ec == std::errc() && result.ptr == end ? std::optional(value) : std::nullopt;
 }
 
-// Stores doubles as the attributes of a Cast ask.
-class Rounding {
- public:
-  static Result<Rounding> Parse(const Call& call) {
-    Rounding rounding;
-    rounding.out_ = call.output(0);
-    UF_ASSIGN_OR_RETURN(rounding.saturate_, call.attributes().Flag("saturate", true));
-    UF_ASSIGN_OR_RETURN(rounding.exponent_mode_, call.attributes().String("round_mode", "up"));
-    rounding.infinity_is_nan_ = ops::CastsInfinityToNan(call.node(), rounding.out_.dtype());
-    return rounding;
+// Stores a double as the attributes of a Cast ask.
+void StoreRounded(const ops::Cast& op, const Tensor& out, int64_t index, double value) {
+  if (op.infinity_is_nan && std::isinf(value)) value = std::numeric_limits<double>::quiet_NaN();
+  if (out.dtype() == DType::kFloat8E8M0 && op.rounding != ops::Cast::Rounding::kNearest) {
+    const double below = std::exp2(std::logb(value));
+    value = op.rounding == ops::Cast::Rounding::kUp && below < std::abs(value) ? 2 * below : below;
   }
+  StoreDouble(out.dtype(), out.mutable_data(), index, value, op.saturate);
+}
 
-  void Store(int64_t index, double value) const {
-    if (infinity_is_nan_ && std::isinf(value)) value = std::numeric_limits<double>::quiet_NaN();
-    if (out_.dtype() == DType::kFloat8E8M0 && exponent_mode_ != "nearest") {
-      const double below = std::exp2(std::logb(value));
-      value = exponent_mode_ == "up" && below < std::abs(value) ? 2 * below : below;
-    }
-    StoreDouble(out_.dtype(), out_.mutable_data(), index, value, saturate_);
-  }
-
- private:
-  Tensor out_;
-  bool saturate_ = true;
-  bool infinity_is_nan_ = false;
-  std::string exponent_mode_;
-};
-
-Status ReadNumbers(const Tensor& strings, const Rounding& rounding, const Tensor& out) {
+Status ReadNumbers(const ops::Cast& op, const Tensor& strings, const Tensor& out) {
   for (int64_t i = 0, count = out.count(); i < count; ++i) {
     const std::string_view text = strings.data<StringRef>()[i].view();
     std::optional<int64_t> integer = Read<int64_t>(text);
@@ -66,7 +48,7 @@ Status ReadNumbers(const Tensor& strings, const Rounding& rounding, const Tensor
     if (integer && IsInteger(out.dtype())) {
       StoreInt(out.dtype(), out.mutable_data(), i, *integer);
     } else if (const std::optional<double> real = Read<double>(text)) {
-      rounding.Store(i, *real);
+      StoreRounded(op, out, i, *real);
     } else {
       return InvalidArgument("element {} is \"{}\", but must be a number such as -12, 3.5e-2, INF or NaN", i, text);
     }
@@ -74,16 +56,15 @@ Status ReadNumbers(const Tensor& strings, const Rounding& rounding, const Tensor
   return Ok();
 }
 
-Status Cast(Call& call) {
+Status Cast(const ops::Cast& op, Call& call) {
   const Tensor& in = call.input(0);
   const Tensor& out = call.output(0);
   const int64_t count = out.count();
-  UF_ASSIGN_OR_RETURN(const Rounding rounding, Rounding::Parse(call));
   const bool may_saturate = IsFloat(out.dtype()) && SizeOf(out.dtype()) == 1;
   if (in.dtype() == out.dtype() && !may_saturate) {
     CopyElements(in, 0, out, 0, count);
   } else if (in.dtype() == DType::kString) {
-    return ReadNumbers(in, rounding, out);
+    return ReadNumbers(op, in, out);
   } else if (out.dtype() == DType::kString) {
     for (int64_t i = 0; i < count; ++i) out.mutable_data<StringRef>()[i] = call.Keep(Spell(in, i));
   } else if (IsInteger(in.dtype()) &&
@@ -91,7 +72,7 @@ Status Cast(Call& call) {
     // A detour through double would round.
     for (int64_t i = 0; i < count; ++i) StoreInt(out.dtype(), out.mutable_data(), i, in.IntAt(i));
   } else {
-    for (int64_t i = 0; i < count; ++i) rounding.Store(i, in.DoubleAt(i));
+    for (int64_t i = 0; i < count; ++i) StoreRounded(op, out, i, in.DoubleAt(i));
   }
   return Ok();
 }
@@ -113,7 +94,7 @@ Status BitCast(Call& call) {
   return Ok();
 }
 
-constexpr KernelDef kKernels[] = {{"BitCast", BitCast}, {"Cast", Cast}, {"CastLike", Cast}};
+constexpr KernelDef kKernels[] = {{"BitCast", BitCast}, {"Cast", Parsed<Cast>}, {"CastLike", Parsed<Cast>}};
 
 }  // namespace
 

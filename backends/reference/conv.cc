@@ -9,7 +9,7 @@
 #include "backends/reference/families.h"
 #include "backends/reference/numerics.h"
 #include "backends/reference/stop.h"
-#include "graph/ops/window.h"
+#include "graph/ops/image/window.h"
 
 namespace upflow::reference {
 namespace {
@@ -54,16 +54,16 @@ Status StoreWithBias(const Call& call, Doubles result) {
   return Ok();
 }
 
-Status Conv(Call& call) {
+Status Conv(const ops::Conv& parsed, Call& call) {
   const Tensor& data = call.input(0);
-  UF_ASSIGN_OR_RETURN(const auto op, ops::Conv::Parse(call.attributes(), call.input(1).dims()));
+  UF_ASSIGN_OR_RETURN(const auto op, parsed.For(call.input(1).dims()));
   return StoreWithBias(call,
                        Convolve(op, ToDoubles(data), data.dims(), ToDoubles(call.input(1)), call.output(0).dims()));
 }
 
-Status ConvTranspose(Call& call) {
+Status ConvTranspose(const ops::ConvTranspose& parsed, Call& call) {
+  UF_ASSIGN_OR_RETURN(const auto op, parsed.For(call.input(1).dims()));
   const Extents& dims = call.input(0).dims();
-  UF_ASSIGN_OR_RETURN(const auto op, ops::ConvTranspose::Parse(call.attributes(), call.input(1).dims()));
   const Doubles data = ToDoubles(call.input(0));
   const Doubles weights = ToDoubles(call.input(1));
   const int64_t inputs = dims[1] / op.group;  // Channels of one group.
@@ -118,9 +118,8 @@ int64_t ColumnMajorOffset(int64_t offset, ExtentsView dims) {
 }
 
 // The first of equal maxima wins, and NaN beats them all.
-Status MaxPool(Call& call) {
+Status MaxPool(const ops::Pool& op, Call& call) {
   const Tensor& data = call.input(0);
-  UF_ASSIGN_OR_RETURN(const auto op, ops::Pool::Parse(call.attributes()));
   const Ints keys = OrderKeys(data, data.dims());
   Ints winners(call.output(call.has_output(0) ? 0 : 1).count(), kPadding);
   ForEachPooled(call, op.window.Resolve(data.dims()), [&](int64_t result, int64_t element) {
@@ -139,8 +138,7 @@ Status MaxPool(Call& call) {
   return Ok();
 }
 
-Status AveragePool(Call& call) {
-  UF_ASSIGN_OR_RETURN(const auto op, ops::Pool::Parse(call.attributes()));
+Status AveragePool(const ops::Pool& op, Call& call) {
   Axes axes = op.window.Resolve(call.input(0).dims());
   const Doubles data = ToDoubles(call.input(0));
   Doubles sums(call.output(0).count());
@@ -157,8 +155,7 @@ Status AveragePool(Call& call) {
   return Ok();
 }
 
-Status LpPool(Call& call) {
-  UF_ASSIGN_OR_RETURN(const auto op, ops::Pool::Parse(call.attributes()));
+Status LpPool(const ops::Pool& op, Call& call) {
   const auto p = static_cast<double>(op.p);
   const Doubles data = ToDoubles(call.input(0));
   Doubles sums(call.output(0).count());
@@ -186,8 +183,8 @@ Status MaxUnpool(Call& call) {
 }
 
 constexpr KernelDef kKernels[] = {
-    {"AveragePool", AveragePool}, {"Conv", Conv},       {"ConvTranspose", ConvTranspose},
-    {"LpPool", LpPool},           {"MaxPool", MaxPool}, {"MaxUnpool", MaxUnpool},
+    {"AveragePool", Parsed<AveragePool>}, {"Conv", Parsed<Conv>},       {"ConvTranspose", Parsed<ConvTranspose>},
+    {"LpPool", Parsed<LpPool>},           {"MaxPool", Parsed<MaxPool>}, {"MaxUnpool", MaxUnpool},
 };
 
 }  // namespace

@@ -1,3 +1,5 @@
+#include "graph/ops/movement/filter.h"
+
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -18,10 +20,10 @@ struct Slices {
   size_t axis;
   ops::AxisSplit split;
 
-  static Result<Slices> Of(const Call& call) {
+  static Result<Slices> Of(const Call& call, std::optional<ops::Axis> given) {
     const Tensor& input = call.input(0);
-    const Tensor data = call.attributes().Has("axis") ? input : input.Reshaped({input.count()});
-    UF_ASSIGN_OR_RETURN(const size_t axis, ops::AxisAttribute(call.attributes(), data.rank(), 0));
+    const Tensor data = given ? input : input.Reshaped({input.count()});
+    const size_t axis = given ? given->In(data.rank()) : 0;
     return Slices{data, axis, ops::SplitAt(data.dims(), axis)};
   }
 
@@ -41,8 +43,8 @@ struct Slices {
   }
 };
 
-Status Compress(Call& call) {
-  UF_ASSIGN_OR_RETURN(const Slices slices, Slices::Of(call));
+Status Compress(const ops::Compress& op, Call& call) {
+  UF_ASSIGN_OR_RETURN(const Slices slices, Slices::Of(call, op.axis));
   Ints kept;
   for (int64_t index = 0; index < call.input(1).count(); ++index) {
     if (call.input(1).IntAt(index) == 0) continue;
@@ -65,9 +67,8 @@ std::weak_ordering CompareElements(const Tensor& data, int64_t a, int64_t b) {
   return std::isnan(x) || std::isnan(y) ? std::isnan(x) <=> std::isnan(y) : std::weak_order(x, y);
 }
 
-Status Unique(Call& call) {
-  UF_ASSIGN_OR_RETURN(const Slices slices, Slices::Of(call));
-  UF_ASSIGN_OR_RETURN(const bool sorted, call.attributes().Flag("sorted", true));
+Status Unique(const ops::Unique& op, Call& call) {
+  UF_ASSIGN_OR_RETURN(const Slices slices, Slices::Of(call, op.axis));
   const auto precedes = [&](int64_t a, int64_t b) {
     CountWork(slices.split.outer * slices.split.inner);
     for (int64_t outer = 0; outer < slices.split.outer; ++outer) {
@@ -86,7 +87,7 @@ Status Unique(Call& call) {
   Ints firsts(positions.size());
   int64_t rank = 0;
   for (auto& [first, position] : positions) {
-    if (sorted) position = rank++;
+    if (op.sorted) position = rank++;
     firsts[position] = first;
   }
   Ints inverse;
@@ -139,12 +140,11 @@ Ints Candidates(std::span<const float> scores, std::optional<double> threshold) 
   return candidates;
 }
 
-Status NonMaxSuppression(Call& call) {
+Status NonMaxSuppression(const ops::NonMaxSuppression& op, Call& call) {
   const auto setting = [&](size_t input) {
     const bool is_given = call.has_input(input) && call.input(input).count() != 0;
     return is_given ? std::optional(call.input(input).DoubleAt(0)) : std::nullopt;
   };
-  UF_ASSIGN_OR_RETURN(const bool is_centre_and_size, call.attributes().Flag("center_point_box", false));
   const double most_per_class = setting(2).value_or(0);
   const double most_overlap = setting(3).value_or(0);
   if (most_overlap < 0 || most_overlap > 1) return OutOfRange("iou_threshold is {}, but must be 0 to 1", most_overlap);
@@ -158,7 +158,7 @@ Status NonMaxSuppression(Call& call) {
       Scratch<Box> kept;
       for (const int64_t index : Candidates(row, setting(4))) {
         if (static_cast<double>(kept.size()) >= most_per_class) break;
-        const Box box = Box::From(call.input(0).data<float>() + (batch * boxes + index) * 4, is_centre_and_size);
+        const Box box = Box::From(call.input(0).data<float>() + (batch * boxes + index) * 4, op.has_centres_and_sizes);
         const auto hides_it = [&](const Box& better) { return box.IntersectionOverUnion(better) > most_overlap; };
         CountWork(std::ssize(kept));
         if (std::ranges::any_of(kept, hides_it)) continue;
@@ -172,7 +172,8 @@ Status NonMaxSuppression(Call& call) {
   return Ok();
 }
 
-constexpr KernelDef kKernels[] = {{"Compress", Compress}, {"Unique", Unique}, {"NonMaxSuppression", NonMaxSuppression}};
+constexpr KernelDef kKernels[] = {
+    {"Compress", Parsed<Compress>}, {"Unique", Parsed<Unique>}, {"NonMaxSuppression", Parsed<NonMaxSuppression>}};
 
 }  // namespace
 

@@ -1,20 +1,16 @@
 // Operators that make a tensor from a few numbers. Shape and Size get here only where shape arithmetic cannot follow.
 
-#include <algorithm>
+#include "graph/ops/shape/generator.h"
 
 #include "backends/reference/elements.h"
 #include "backends/reference/families.h"
+#include "graph/ops/shape/reshape.h"
 
 namespace upflow::reference {
 namespace {
 
-Status ConstantOfShape(Call& call) {
-  if (!call.attributes().Has("value")) {
-    FillWithZeros(call.output(0));
-    return Ok();
-  }
-  UF_ASSIGN_OR_RETURN(const Tensor value, call.attributes().TensorValue("value"));
-  FillWith(value, call.output(0));
+Status ConstantOfShape(const ops::ConstantOfShape& op, Call& call) {
+  FillWith(op.value, call.output(0));
   return Ok();
 }
 
@@ -35,20 +31,17 @@ Status Range(Call& call) {
   return Ok();
 }
 
-Status EyeLike(Call& call) {
-  UF_ASSIGN_OR_RETURN(const int64_t k, call.attributes().Int("k", 0));
+Status EyeLike(const ops::EyeLike& op, Call& call) {
   const int64_t columns = call.output(0).dims()[1];
   Ints values(call.output(0).count());
-  for (int64_t i = 0; i < std::ssize(values); ++i) values[i] = i % columns - i / columns == k ? 1 : 0;
+  for (int64_t i = 0; i < std::ssize(values); ++i) values[i] = i % columns - i / columns == op.diagonal ? 1 : 0;
   call.StoreOutput(0, values);
   return Ok();
 }
 
-Status Shape(Call& call) {
+Status Shape(const ops::ShapeQuery& op, Call& call) {
   const ExtentsView dims = call.input(0).dims();
-  UF_ASSIGN_OR_RETURN(const int64_t start, call.attributes().Int("start", 0));
-  const int64_t first = start < 0 ? std::max<int64_t>(start + std::ssize(dims), 0) : start;
-  call.StoreOutput(0, dims.subspan(first, call.output(0).count()));
+  call.StoreOutput(0, dims.subspan(op.FirstAxis(std::ssize(dims)), call.output(0).count()));
   return Ok();
 }
 
@@ -58,7 +51,11 @@ Status Size(Call& call) {
 }
 
 constexpr KernelDef kKernels[] = {
-    {"ConstantOfShape", ConstantOfShape}, {"EyeLike", EyeLike}, {"Range", Range}, {"Shape", Shape}, {"Size", Size},
+    {"ConstantOfShape", Parsed<ConstantOfShape>},
+    {"EyeLike", Parsed<EyeLike>},
+    {"Range", Range},
+    {"Shape", Parsed<Shape>},
+    {"Size", Size},
 };
 
 }  // namespace

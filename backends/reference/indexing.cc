@@ -1,6 +1,6 @@
 // Operators that move elements by indices, each of which is checked.
 
-#include "graph/ops/indexing.h"
+#include "graph/ops/movement/indexing.h"
 
 #include <utility>
 
@@ -12,10 +12,10 @@
 namespace upflow::reference {
 namespace {
 
-Status Gather(Call& call) {
+Status Gather(const ops::Gather& op, Call& call) {
   const Tensor& data = call.input(0);
   const Tensor& indices = call.input(1);
-  UF_ASSIGN_OR_RETURN(const size_t axis, ops::AxisAttribute(call.attributes(), data.rank(), 0));
+  const size_t axis = op.axis.In(data.rank());
   const auto [outer, extent, inner] = ops::SplitAt(data.dims(), axis);
   const int64_t count = indices.count();
   for (int64_t i = 0; i < count; ++i) {
@@ -28,10 +28,10 @@ Status Gather(Call& call) {
 }
 
 // The offset in the data of the element that each index selects.
-Result<Ints> ElementOffsets(const Call& call) {
+Result<Ints> ElementOffsets(const Call& call, ops::Axis indexed) {
   const Tensor& data = call.input(0);
   const Tensor& indices = call.input(1);
-  UF_ASSIGN_OR_RETURN(const size_t axis, ops::AxisAttribute(call.attributes(), data.rank(), 0));
+  const size_t axis = indexed.In(data.rank());
   Extents strides = RowMajorStrides(data.dims());
   const int64_t stride = std::exchange(strides[axis], 0);
   Ints offsets = StridedOffsets(indices.dims(), strides);
@@ -61,15 +61,14 @@ Result<Ints> SliceOffsets(const Call& call, int64_t batch_axes) {
   return offsets;
 }
 
-Status GatherByElement(Call& call) {
-  UF_ASSIGN_OR_RETURN(const Ints offsets, ElementOffsets(call));
+Status GatherByElement(const ops::GatherElements& op, Call& call) {
+  UF_ASSIGN_OR_RETURN(const Ints offsets, ElementOffsets(call, op.axis));
   GatherElements(call.input(0), offsets, call.output(0));
   return Ok();
 }
 
-Status GatherNd(Call& call) {
-  UF_ASSIGN_OR_RETURN(const int64_t batch_axes, call.attributes().Int("batch_dims", 0));
-  UF_ASSIGN_OR_RETURN(const Ints offsets, SliceOffsets(call, batch_axes));
+Status GatherNd(const ops::GatherNd& op, Call& call) {
+  UF_ASSIGN_OR_RETURN(const Ints offsets, SliceOffsets(call, op.batch_axes));
   GatherElements(call.input(0), offsets, call.output(0));
   return Ok();
 }
@@ -80,10 +79,9 @@ Scratch<T> Merged(T (*merge)(T, T), Scratch<T> data, const Ints& offsets, const 
   return data;
 }
 
-Status Scatter(const Call& call, const Ints& offsets) {
+Status Scatter(const Call& call, ops::ScatterReduction reduction, const Ints& offsets) {
   const Tensor& updates = call.input(2);
   const Tensor& data = call.input(0);
-  UF_ASSIGN_OR_RETURN(const ops::ScatterReduction reduction, ops::ParseScatterReduction(call.attributes()));
   constexpr const Arithmetic* kMerges[] = {nullptr, &kAdd, &kMultiply, &kMaximum, &kMinimum};
   const Arithmetic* merge = kMerges[static_cast<int>(reduction)];
   if (merge == nullptr) {
@@ -97,14 +95,14 @@ Status Scatter(const Call& call, const Ints& offsets) {
   return Ok();
 }
 
-Status ScatterByElement(Call& call) {
-  UF_ASSIGN_OR_RETURN(const Ints offsets, ElementOffsets(call));
-  return Scatter(call, offsets);
+Status ScatterByElement(const ops::ScatterElements& op, Call& call) {
+  UF_ASSIGN_OR_RETURN(const Ints offsets, ElementOffsets(call, op.axis));
+  return Scatter(call, op.reduction, offsets);
 }
 
-Status ScatterNd(Call& call) {
+Status ScatterNd(const ops::ScatterNd& op, Call& call) {
   UF_ASSIGN_OR_RETURN(const Ints offsets, SliceOffsets(call, 0));
-  return Scatter(call, offsets);
+  return Scatter(call, op.reduction, offsets);
 }
 
 Status TensorScatter(Call& call) {
@@ -128,11 +126,11 @@ Status TensorScatter(Call& call) {
 }
 
 // An index that is out of range selects nothing.
-Status OneHot(Call& call) {
+Status OneHot(const ops::OneHot& op, Call& call) {
   const Tensor& out = call.output(0);
-  UF_ASSIGN_OR_RETURN(const size_t axis, ops::AxisAttribute(call.attributes(), out.rank(), -1));
+  const size_t axis = op.axis.In(out.rank());
   const auto [outer, depth, inner] = ops::SplitAt(out.dims(), axis);
-  const bool counts_from_end = call.opset() >= 11 && !IsUnsignedInteger(call.input(0).dtype());
+  const bool counts_from_end = !IsUnsignedInteger(call.input(0).dtype());
   FillWith(call.input(2), out);
   for (int64_t i = 0; i < outer * inner; ++i) {
     int64_t index = call.input(0).IntAt(i);
@@ -161,15 +159,10 @@ Status NonZero(Call& call) {
 }
 
 constexpr KernelDef kKernels[] = {
-    {"Gather", Gather},
-    {"GatherElements", GatherByElement},
-    {"GatherND", GatherNd},
-    {"NonZero", NonZero},
-    {"OneHot", OneHot},
-    {"Scatter", ScatterByElement},
-    {"ScatterElements", ScatterByElement},
-    {"ScatterND", ScatterNd},
-    {"TensorScatter", TensorScatter},
+    {"Gather", Parsed<Gather>},       {"GatherElements", Parsed<GatherByElement>},
+    {"GatherND", Parsed<GatherNd>},   {"NonZero", NonZero},
+    {"OneHot", Parsed<OneHot>},       {"ScatterElements", Parsed<ScatterByElement>},
+    {"ScatterND", Parsed<ScatterNd>}, {"TensorScatter", TensorScatter},
 };
 
 }  // namespace

@@ -3,13 +3,13 @@
 
 #include "backends/reference/families.h"
 #include "backends/reference/numerics.h"
-#include "graph/ops/einsum.h"
+#include "graph/ops/linear/einsum.h"
 
 namespace upflow::reference {
 namespace {
 
 // The step through a tensor for each label. A label that it has twice walks a diagonal.
-Extents StridesByLabel(const ops::Einsum::Labels& labels, ExtentsView dims, size_t label_count) {
+Extents StridesByLabel(const ops::Equation::Labels& labels, ExtentsView dims, size_t label_count) {
   const Extents row_major = RowMajorStrides(dims);
   Extents strides(label_count);
   for (size_t axis = 0; axis < dims.size(); ++axis) strides[labels[axis]] += dims[axis] == 1 ? 0 : row_major[axis];
@@ -23,7 +23,7 @@ struct Operand {
 };
 
 // An extent of 1 broadcasts.
-Extents ExtentsByLabel(const ops::Einsum& op, std::span<const ExtentsView> operands) {
+Extents ExtentsByLabel(const ops::Equation& op, std::span<const ExtentsView> operands) {
   Extents extents(op.label_count, 1);
   for (size_t input = 0; input < operands.size(); ++input) {
     for (size_t axis = 0; axis < operands[input].size(); ++axis) {
@@ -35,7 +35,7 @@ Extents ExtentsByLabel(const ops::Einsum& op, std::span<const ExtentsView> opera
 
 // Adds one product to the result for each combination of the labels' values.
 template <class Number>
-Result<Operand<Number>> SumOfProducts(const ops::Einsum& op, const std::vector<Operand<Number>>& operands) {
+Result<Operand<Number>> SumOfProducts(const ops::Equation& op, const std::vector<Operand<Number>>& operands) {
   std::vector<ExtentsView> dims;
   std::vector<Extents> strides;
   for (size_t input = 0; input < operands.size(); ++input) {
@@ -71,7 +71,7 @@ Result<Scratch<Number>> Contract(const Call& call, const Load& load) {
     dims.emplace_back(input.dims());
     values.push_back({input.dims(), Scratch<Number>(elements.begin(), elements.end())});
   }
-  UF_ASSIGN_OR_RETURN(const ops::Einsum op, ops::Einsum::Parse(call.attributes(), ranks));
+  UF_ASSIGN_OR_RETURN(const ops::Equation op, ops::As<ops::Einsum>(call.node()).EquationFor(ranks));
   for (const ops::EinsumStep& step : ops::PlanContraction(op, ExtentsByLabel(op, dims))) {
     std::vector<Operand<Number>> operands;
     operands.reserve(step.inputs.size());

@@ -1,4 +1,4 @@
-#include "graph/ops/matmul.h"
+#include "graph/ops/linear/matmul.h"
 
 #include <cmath>
 
@@ -67,8 +67,7 @@ Status StoreGemm(const Call& call, const ops::Gemm& op, const Tensor& a, const T
   return Ok();
 }
 
-Status Gemm(Call& call) {
-  UF_ASSIGN_OR_RETURN(const auto op, ops::Gemm::Parse(call.attributes()));
+Status Gemm(const ops::Gemm& op, Call& call) {
   UF_ASSIGN_OR_RETURN(const Tensor a, TransposedIf(op.transpose_a, call.input(0)));
   UF_ASSIGN_OR_RETURN(const Tensor b, TransposedIf(op.transpose_b, call.input(1)));
   const auto is_whole = [](float factor) { return std::trunc(factor) == factor && std::abs(factor) < 0x1p62F; };
@@ -77,7 +76,7 @@ Status Gemm(Call& call) {
   return StoreGemm<double>(call, op, a, b, ToDoubles);
 }
 
-constexpr KernelDef kKernels[] = {{"Gemm", Gemm}, {"MatMul", MatMul}};
+constexpr KernelDef kKernels[] = {{"Gemm", Parsed<Gemm>}, {"MatMul", MatMul}};
 
 }  // namespace
 

@@ -5,13 +5,13 @@
 #include "backends/reference/elements.h"
 #include "backends/reference/families.h"
 #include "backends/reference/key_index.h"
-#include "graph/ops/ml.h"
+#include "graph/ops/ml/ml.h"
 
 namespace upflow::reference {
 namespace {
 
 Result<Run> PrepareScaler(const Node& node, DType /*input*/) {
-  UF_ASSIGN_OR_RETURN(ops::Scaler op, ops::Scaler::Parse(node));
+  UF_ASSIGN_OR_RETURN(ops::Scaler op, ops::Scaler::Read(node));
   return [op = std::move(op)](Call& call) {
     Doubles values = ToDoubles(call.input(0));
     for (size_t index = 0; index < values.size(); ++index)
@@ -36,23 +36,22 @@ void Impute(const ops::Imputer& op, const Tensor& data, const Tensor& out) {
 }
 
 Result<Run> PrepareImputer(const Node& node, DType input) {
-  UF_ASSIGN_OR_RETURN(ops::Imputer op, ops::Imputer::Parse(node, input));
+  UF_ASSIGN_OR_RETURN(ops::Imputer op, ops::Imputer::Read(node, input));
   return [op = std::move(op)](Call& call) {
     Impute(op, call.input(0), call.output(0));
     return Ok();
   };
 }
 
-Status Normalizer(Call& call) {
-  UF_ASSIGN_OR_RETURN(const std::string kind, call.attributes().String("norm", "MAX"));
+Status Normalizer(const ops::Normalizer& op, Call& call) {
   Doubles values = ToDoubles(call.input(0));
   const size_t features = call.input(0).dims().back();
   for (size_t first = 0; first < values.size(); first += features) {
     const std::span row(&values[first], features);
-    double norm = kind == "MAX" ? std::ranges::max(row) : 0;
+    double norm = op.norm == ops::Normalizer::Norm::kMax ? std::ranges::max(row) : 0;
     for (const double value : row) {
-      if (kind == "L1") norm += std::abs(value);
-      if (kind == "L2") norm = std::hypot(norm, value);
+      if (op.norm == ops::Normalizer::Norm::kL1) norm += std::abs(value);
+      if (op.norm == ops::Normalizer::Norm::kL2) norm = std::hypot(norm, value);
     }
     for (double& value : row) value /= norm == 0 ? 1 : norm;
   }
@@ -60,16 +59,15 @@ Status Normalizer(Call& call) {
   return Ok();
 }
 
-Status Binarizer(Call& call) {
-  UF_ASSIGN_OR_RETURN(const float threshold, call.attributes().Float("threshold", 0.0F));
+Status Binarizer(const ops::Binarizer& op, Call& call) {
   Doubles values = ToDoubles(call.input(0));
-  for (double& value : values) value = value > threshold ? 1 : 0;
+  for (double& value : values) value = value > op.threshold ? 1 : 0;
   call.StoreOutput(0, values);
   return Ok();
 }
 
 Result<Run> PrepareOneHotEncoder(const Node& node, DType input) {
-  UF_ASSIGN_OR_RETURN(const ops::OneHotEncoder op, ops::OneHotEncoder::Parse(node, input));
+  UF_ASSIGN_OR_RETURN(const ops::OneHotEncoder op, ops::OneHotEncoder::Read(node, input));
   return [op, categories = KeyIndex(op.categories, KeyIndex::OfEqualKeys::kLast)](Call& call) {
     Tensor data = call.input(0);
     if (IsFloat(data.dtype())) data = Tensor::FromInts(DType::kInt64, data.dims(), data.ToInts());
@@ -90,7 +88,7 @@ Result<Run> PrepareOneHotEncoder(const Node& node, DType input) {
 
 Result<Run> PrepareLabelMap(const Node& node, DType input) {
   using enum KeyIndex::OfEqualKeys;
-  UF_ASSIGN_OR_RETURN(const ops::LabelMap map, ops::LabelMap::Parse(node, input));
+  UF_ASSIGN_OR_RETURN(const ops::LabelMap map, ops::LabelMap::Read(node, input));
   return [map, keys = KeyIndex(map.keys, map.first_key_wins ? kFirst : kLast)](Call& call) {
     for (int64_t index = 0, count = call.input(0).count(); index < count; ++index) {
       const int64_t key = keys.Find(call.input(0), index);
@@ -112,14 +110,13 @@ Status ArrayFeatureExtractor(Call& call) {
 }
 
 // Each input's rows are cut, or padded with zeros, to the width that the node gives for it.
-Status FeatureVectorizer(Call& call) {
-  UF_ASSIGN_OR_RETURN(const Extents widths, call.attributes().Ints("inputdimensions"));
+Status FeatureVectorizer(const ops::FeatureVectorizer& op, Call& call) {
   const int64_t rows = call.output(0).dims()[0];
   Doubles result;
   for (int64_t row = 0; row < rows; ++row) {
-    for (size_t index = 0; index < widths.size(); ++index) {
+    for (size_t index = 0; index < op.widths.size(); ++index) {
       const int64_t given = call.input(index).count() / rows;
-      for (int64_t k = 0; k < widths[index]; ++k)
+      for (int64_t k = 0; k < op.widths[index]; ++k)
         result.push_back(k < given ? call.input(index).DoubleAt(row * given + k) : 0);
     }
   }
@@ -130,13 +127,13 @@ Status FeatureVectorizer(Call& call) {
 constexpr KernelDef kKernels[] = {
     {"Scaler", PrepareScaler, ops::kMlDomain},
     {"Imputer", PrepareImputer, ops::kMlDomain},
-    {"Normalizer", Normalizer, ops::kMlDomain},
-    {"Binarizer", Binarizer, ops::kMlDomain},
+    {"Normalizer", Parsed<Normalizer>, ops::kMlDomain},
+    {"Binarizer", Parsed<Binarizer>, ops::kMlDomain},
     {"OneHotEncoder", PrepareOneHotEncoder, ops::kMlDomain},
     {"LabelEncoder", PrepareLabelMap, ops::kMlDomain},
     {"CategoryMapper", PrepareLabelMap, ops::kMlDomain},
     {"ArrayFeatureExtractor", ArrayFeatureExtractor, ops::kMlDomain},
-    {"FeatureVectorizer", FeatureVectorizer, ops::kMlDomain},
+    {"FeatureVectorizer", Parsed<FeatureVectorizer>, ops::kMlDomain},
 };
 
 }  // namespace

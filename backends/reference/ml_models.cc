@@ -9,8 +9,8 @@
 #include "backends/reference/families.h"
 #include "backends/reference/numerics.h"
 #include "backends/reference/stop.h"
-#include "graph/ops/forest.h"
-#include "graph/ops/ml.h"
+#include "graph/ops/ml/forest.h"
+#include "graph/ops/ml/ml.h"
 
 namespace upflow::reference {
 namespace {
@@ -72,10 +72,10 @@ struct Model {
 };
 
 Result<Run> PredictEachRow(const Node& node, Model model) {
-  UF_ASSIGN_OR_RETURN(const PostTransform transform, ops::ParsePostTransform(node));
+  UF_ASSIGN_OR_RETURN(const PostTransform transform, ops::ReadPostTransform(node));
   std::optional<Tensor> labels;
   if (node.op.ends_with("Classifier")) {
-    UF_ASSIGN_OR_RETURN(labels, ops::ClassLabels(node.attributes));
+    UF_ASSIGN_OR_RETURN(labels, ops::ClassLabels(node));
   }
   return [model = std::move(model), transform, labels](Call& call) {
     const Tensor& input = call.input(0);
@@ -154,7 +154,7 @@ Doubles ScoresOf(const Tallies& tallies) {
 }
 
 Result<Run> PrepareTreeRegressor(const Node& node, DType /*input*/) {
-  UF_ASSIGN_OR_RETURN(Forest forest, Forest::Parse(node));
+  UF_ASSIGN_OR_RETURN(Forest forest, Forest::Read(node));
   Model model{.features = forest.features, .allows_more_features = true};
   model.predict = [forest = std::move(forest)](PostTransform transform, Row row) {
     return Prediction{Transformed(transform, ScoresOf(TallyVotes(forest, row)))};
@@ -165,7 +165,7 @@ Result<Run> PrepareTreeRegressor(const Node& node, DType /*input*/) {
 // With two classes, exporters give one score, that of the second class, under either index. It is a probability if no
 // leaf is negative and nothing will turn it into one; otherwise it is a margin.
 Result<Run> PrepareTreeClassifier(const Node& node, DType /*input*/) {
-  UF_ASSIGN_OR_RETURN(Forest forest, Forest::Parse(node));
+  UF_ASSIGN_OR_RETURN(Forest forest, Forest::Read(node));
   const std::vector<Forest::Vote>& votes = forest.votes;
   const bool has_one_score =
       forest.targets == 2 && !votes.empty() &&
@@ -197,9 +197,9 @@ Doubles AffineScores(std::span<const double> coefficients, std::span<const doubl
 }
 
 Result<Run> PrepareLinear(const Node& node, DType /*input*/) {
-  UF_ASSIGN_OR_RETURN(ops::LinearModel linear, ops::LinearModel::Parse(node));
-  const bool is_margin = node.op == "LinearClassifier" &&
-                         ops::SummariseClassLabels(node.attributes)->count > std::ssize(linear.intercepts);
+  UF_ASSIGN_OR_RETURN(ops::LinearModel linear, ops::LinearModel::Read(node));
+  const bool is_margin =
+      node.op == "LinearClassifier" && ops::SummariseClassLabels(node)->count > std::ssize(linear.intercepts);
   Model model{.features = linear.features()};
   model.predict = [linear = std::move(linear), is_margin](PostTransform transform, Row row) {
     Doubles scores = AffineScores(linear.coefficients, linear.intercepts, row);
@@ -282,7 +282,7 @@ Prediction Duel(const Svm& svm, PostTransform transform, Row row) {
 }
 
 Result<Run> PrepareSupportVectors(const Node& node, DType /*input*/) {
-  UF_ASSIGN_OR_RETURN(Svm svm, Svm::Parse(node));
+  UF_ASSIGN_OR_RETURN(Svm svm, Svm::Read(node));
   Model model{.features = svm.features};
   model.predict = [svm = std::move(svm)](PostTransform transform, Row row) {
     if (svm.classes > 1 && svm.vector_count != 0) return Duel(svm, transform, row);
@@ -293,8 +293,7 @@ Result<Run> PrepareSupportVectors(const Node& node, DType /*input*/) {
   return PredictEachRow(node, std::move(model));
 }
 
-Status PairwiseDistances(Call& call) {
-  UF_ASSIGN_OR_RETURN(const auto op, ops::PairwiseDistances::Parse(call.node()));
+Status PairwiseDistances(const ops::PairwiseDistances& op, Call& call) {
   const Doubles from = ToDoubles(call.input(0));
   const Doubles to = ToDoubles(call.input(1));
   const int64_t features = call.input(0).dims()[1];
@@ -317,7 +316,7 @@ constexpr KernelDef kKernels[] = {
     {"LinearClassifier", PrepareLinear, ops::kMlDomain},
     {"SVMRegressor", PrepareSupportVectors, ops::kMlDomain},
     {"SVMClassifier", PrepareSupportVectors, ops::kMlDomain},
-    {"CDist", PairwiseDistances, "com.microsoft"},
+    {"CDist", Parsed<PairwiseDistances>, "com.microsoft"},
 };
 
 }  // namespace

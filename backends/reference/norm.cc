@@ -1,4 +1,4 @@
-#include "graph/ops/norm.h"
+#include "graph/ops/normalization/norm.h"
 
 #include <algorithm>
 #include <cmath>
@@ -33,13 +33,12 @@ Status StoreAffine(const Call& call, Doubles values, ExtentsView view, size_t tr
   return Ok();
 }
 
-Status LayerNorm(Call& call) {
+Status LayerNorm(const ops::LayerNorm& op, Call& call) {
   const Tensor& data = call.input(0);
-  UF_ASSIGN_OR_RETURN(const auto op, ops::LayerNorm::Parse(call.attributes(), data.rank()));
   Doubles values = ToDoubles(data);
   Doubles means;
   Doubles inverse_deviations;
-  Lanes(data.dims(), op.axis, data.rank()).RewriteEach(values, [&](Doubles& lane) {
+  Lanes(data.dims(), op.axis.In(data.rank()), data.rank()).RewriteEach(values, [&](Doubles& lane) {
     const Moments moments = MomentsOf(lane);
     Standardise(lane, moments, op.epsilon);
     means.push_back(moments.mean);
@@ -50,11 +49,10 @@ Status LayerNorm(Call& call) {
   return StoreAffine(call, std::move(values), data.dims());
 }
 
-Status RmsNorm(Call& call) {
+Status RmsNorm(const ops::LayerNorm& op, Call& call) {
   const Tensor& data = call.input(0);
-  UF_ASSIGN_OR_RETURN(const auto op, ops::LayerNorm::Parse(call.attributes(), data.rank()));
   Doubles values = ToDoubles(data);
-  Lanes(data.dims(), op.axis, data.rank()).RewriteEach(values, [&](Doubles& lane) {
+  Lanes(data.dims(), op.axis.In(data.rank()), data.rank()).RewriteEach(values, [&](Doubles& lane) {
     const double mean_square = Dot(lane.data(), lane.data(), std::ssize(lane)) / static_cast<double>(lane.size());
     Standardise(lane, {.mean = 0, .variance = mean_square}, op.epsilon);
   });
@@ -67,8 +65,7 @@ Extents ChannelView(const Tensor& data, int64_t channels) {
   return {data.dims()[0], channels, rows == 0 ? 0 : data.count() / rows};
 }
 
-Status BatchNorm(Call& call) {
-  UF_ASSIGN_OR_RETURN(const auto op, ops::BatchNorm::Parse(call.node()));
+Status BatchNorm(const ops::BatchNorm& op, Call& call) {
   Doubles values = ToDoubles(call.input(0));
   Doubles means = ToDoubles(call.input(3));
   Doubles variances = ToDoubles(call.input(4));
@@ -92,22 +89,13 @@ Status BatchNorm(Call& call) {
   return StoreAffine(call, std::move(values), view, 1);
 }
 
-Status NormaliseGroups(const Call& call, int64_t groups, double epsilon) {
+Status GroupNorm(const ops::GroupNorm& op, Call& call) {
+  const int64_t groups = op.groups.value_or(call.input(0).dims()[1]);
   Doubles values = ToDoubles(call.input(0));
   Lanes(ChannelView(call.input(0), groups), 2, 3).RewriteEach(values, [&](Doubles& lane) {
-    Standardise(lane, MomentsOf(lane), epsilon);
+    Standardise(lane, MomentsOf(lane), op.epsilon);
   });
   return StoreAffine(call, std::move(values), ChannelView(call.input(0), call.input(1).count()), 1);
-}
-
-Status InstanceNorm(Call& call) {
-  UF_ASSIGN_OR_RETURN(const float epsilon, ops::Epsilon(call.attributes()));
-  return NormaliseGroups(call, call.input(0).dims()[1], epsilon);
-}
-
-Status GroupNorm(Call& call) {
-  UF_ASSIGN_OR_RETURN(const auto op, ops::GroupNorm::Parse(call.node()));
-  return NormaliseGroups(call, op.groups, op.epsilon);
 }
 
 template <class Rewrite>
@@ -118,26 +106,23 @@ Status StoreRewritten(const Call& call, const Lanes& lanes, const Rewrite& rewri
   return Ok();
 }
 
-Status MeanVarianceNorm(Call& call) {
-  UF_ASSIGN_OR_RETURN(const std::vector<size_t> axes, ops::MeanVarianceAxes(call.attributes(), call.input(0).rank()));
+Status MeanVarianceNorm(const ops::MeanVarianceNorm& op, Call& call) {
+  UF_ASSIGN_OR_RETURN(const std::vector<size_t> axes, ops::ResolveAxes(op.axes, call.input(0).rank()));
   return StoreRewritten(call, Lanes(call.input(0).dims(), Ints(axes.begin(), axes.end())), [](Doubles& lane) {
-    constexpr double kEpsilon = 1e-9;  // Fixed by the operator's definition, outside the root.
     const Moments moments = MomentsOf(lane);
-    for (double& x : lane) x = (x - moments.mean) / (std::sqrt(moments.variance) + kEpsilon);
+    for (double& x : lane) x = (x - moments.mean) / (std::sqrt(moments.variance) + ops::MeanVarianceNorm::kEpsilon);
   });
 }
 
-Status LpNormalise(Call& call) {
-  UF_ASSIGN_OR_RETURN(const size_t axis, ops::AxisAttribute(call.attributes(), call.input(0).rank(), -1));
-  UF_ASSIGN_OR_RETURN(const int64_t p, call.attributes().Int("p", 2));
+Status LpNormalise(const ops::LpNorm& op, Call& call) {
+  const size_t axis = op.axis.In(call.input(0).rank());
   return StoreRewritten(call, Lanes(call.input(0).dims(), axis, axis + 1), [&](Doubles& lane) {
-    const double norm = LpNorm(lane, static_cast<double>(p));
+    const double norm = LpNorm(lane, static_cast<double>(op.p));
     for (double& x : lane) x = norm == 0 ? 0 : x / norm;
   });
 }
 
-Status Lrn(Call& call) {
-  UF_ASSIGN_OR_RETURN(const auto op, ops::Lrn::Parse(call.attributes()));
+Status Lrn(const ops::Lrn& op, Call& call) {
   return StoreRewritten(call, Lanes(call.input(0).dims(), 1, 2), [&](Doubles& lane) {
     const Doubles channels = lane;
     for (int64_t channel = 0; channel < std::ssize(lane); ++channel) {
@@ -150,14 +135,14 @@ Status Lrn(Call& call) {
 }
 
 constexpr KernelDef kKernels[] = {
-    {"BatchNormalization", BatchNorm},
-    {"GroupNormalization", GroupNorm},
-    {"InstanceNormalization", InstanceNorm},
-    {"LRN", Lrn},
-    {"LayerNormalization", LayerNorm},
-    {"LpNormalization", LpNormalise},
-    {"MeanVarianceNormalization", MeanVarianceNorm},
-    {"RMSNormalization", RmsNorm},
+    {"BatchNormalization", Parsed<BatchNorm>},
+    {"GroupNormalization", Parsed<GroupNorm>},
+    {"InstanceNormalization", Parsed<GroupNorm>},
+    {"LRN", Parsed<Lrn>},
+    {"LayerNormalization", Parsed<LayerNorm>},
+    {"LpNormalization", Parsed<LpNormalise>},
+    {"MeanVarianceNormalization", Parsed<MeanVarianceNorm>},
+    {"RMSNormalization", Parsed<RmsNorm>},
 };
 
 }  // namespace

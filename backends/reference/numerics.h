@@ -6,8 +6,8 @@
 #include <span>
 
 #include "backends/reference/elements.h"
-#include "graph/ops/matmul.h"
-#include "graph/ops/window.h"
+#include "graph/ops/image/window.h"
+#include "graph/ops/linear/matmul.h"
 
 namespace upflow::reference {
 

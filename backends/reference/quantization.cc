@@ -122,7 +122,7 @@ Status QLinearMatMul(Call& call) {
 
 Result<Doubles> ConvolveCentred(const Call& call, size_t weights, size_t weights_zero_point) {
   const Tensor& data = call.input(0);
-  UF_ASSIGN_OR_RETURN(const ops::Conv op, ops::Conv::Parse(call.attributes(), call.input(weights).dims()));
+  UF_ASSIGN_OR_RETURN(const ops::Conv op, ops::As<ops::Conv>(call.node()).For(call.input(weights).dims()));
   return Convolve(op, Centred(call, 0, 2, 0), data.dims(), Centred(call, weights, weights_zero_point, data.rank() - 1),
                   call.output(0).dims());
 }

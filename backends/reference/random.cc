@@ -1,7 +1,7 @@
 // A node with a seed draws new numbers at each launch, and the same series of them after each load, on every platform.
 // The series belongs to the kernel, which the runtime gives to no other node.
 
-#include "graph/ops/random.h"
+#include "graph/ops/random/random.h"
 
 #include <algorithm>
 #include <atomic>
@@ -102,7 +102,7 @@ Status Multinomial(const ops::Random& /*op*/, Generator& generator, Call& call) 
 
 template <Status (*kDraw)(const ops::Random&, Generator&, Call&)>
 Result<Run> Prepare(const Node& node, DType /*input*/) {
-  UF_ASSIGN_OR_RETURN(const ops::Random op, ops::Random::Parse(node));
+  const auto op = ops::As<ops::Random>(node);
   return [op, seeds = std::make_shared<Seeds>(op.seed)](Call& call) {
     Generator generator(seeds->Next());
     return kDraw(op, generator, call);
@@ -125,7 +125,7 @@ void DropSome(uint64_t seed, double ratio, Doubles& values, Ints& mask) {
 }
 
 Result<Run> PrepareDropout(const Node& node, DType /*input*/) {
-  UF_ASSIGN_OR_RETURN(const ops::Random op, ops::Random::Parse(node));
+  const auto op = ops::As<ops::Dropout>(node);
   return [seeds = std::make_shared<Seeds>(op.seed)](Call& call) {
     const bool training = call.has_input(2) && call.input(2).IntAt(0) != 0;
     const double ratio = !training ? 0 : call.has_input(1) ? call.input(1).DoubleAt(0) : 0.5;

@@ -1,13 +1,13 @@
 // Operators that move elements by position, whatever their type.
 
-#include "graph/ops/rearrange.h"
+#include "graph/ops/movement/rearrange.h"
 
 #include <algorithm>
 
 #include "backends/reference/elements.h"
 #include "backends/reference/families.h"
 #include "graph/ops/axes.h"
-#include "graph/ops/slice.h"
+#include "graph/ops/movement/slice.h"
 
 namespace upflow::reference {
 namespace {
@@ -17,14 +17,13 @@ Status Permute(const Call& call, ExtentsView dims, std::span<const int64_t> perm
   return Ok();
 }
 
-Status Transpose(Call& call) {
-  UF_ASSIGN_OR_RETURN(const auto op, ops::Transpose::Parse(call.attributes(), call.input(0).rank()));
-  return Permute(call, call.input(0).dims(), op.perm);
+Status Transpose(const ops::Transpose& op, Call& call) {
+  return Permute(call, call.input(0).dims(), op.Permutation(call.input(0).rank()));
 }
 
-Status BlockShuffle(Call& call) {
-  UF_ASSIGN_OR_RETURN(const auto op, ops::BlockShuffle::Parse(call.node(), call.input(0).dims()));
-  return Permute(call, op.view, op.perm);
+Status BlockShuffle(const ops::BlockShuffle& op, Call& call) {
+  const auto [view, perm] = op.Of(call.input(0).dims());
+  return Permute(call, view, perm);
 }
 
 Status Expand(Call& call) {
@@ -34,22 +33,21 @@ Status Expand(Call& call) {
 
 Status Slice(Call& call) {
   const Tensor& data = call.input(0);
-  UF_ASSIGN_OR_RETURN(const auto op,
-                      ops::Slice::Parse(call.node(), data.dims(), call.optional_input(1), call.optional_input(2),
-                                        call.optional_input(3), call.optional_input(4)));
+  UF_ASSIGN_OR_RETURN(const auto ranges, ops::SliceRanges(data.dims(), call.optional_input(1), call.optional_input(2),
+                                                          call.optional_input(3), call.optional_input(4)));
   Extents strides = RowMajorStrides(data.dims());
   int64_t first = 0;
   for (size_t axis = 0; axis < data.rank(); ++axis) {
-    first += op.ranges[axis].start * strides[axis];
-    strides[axis] *= op.ranges[axis].step;
+    first += ranges[axis].start * strides[axis];
+    strides[axis] *= ranges[axis].step;
   }
   GatherElements(data, StridedOffsets(call.output(0).dims(), strides, first), call.output(0));
   return Ok();
 }
 
-Status Concat(Call& call) {
+Status Concat(const ops::Concat& op, Call& call) {
   const Tensor& out = call.output(0);
-  UF_ASSIGN_OR_RETURN(const size_t axis, ops::AxisAttribute(call.attributes(), out.rank(), std::nullopt));
+  const size_t axis = op.axis.In(out.rank());
   const auto [outer, extent, inner] = ops::SplitAt(out.dims(), axis);
   int64_t next = 0;
   for (int64_t block = 0; block < outer; ++block) {
@@ -62,15 +60,15 @@ Status Concat(Call& call) {
   return Ok();
 }
 
-Status Split(Call& call) {
+Status Split(const ops::Split& op, Call& call) {
   const Tensor& data = call.input(0);
-  UF_ASSIGN_OR_RETURN(const auto op, ops::Split::Parse(call.node(), data.dims(), call.optional_input(1)));
-  const auto [outer, extent, inner] = ops::SplitAt(data.dims(), op.axis);
+  const size_t axis = op.axis.In(data.rank());
+  const auto [outer, extent, inner] = ops::SplitAt(data.dims(), axis);
   int64_t next = 0;
   for (int64_t block = 0; block < outer; ++block) {
     for (size_t output = 0; output < call.output_count(); ++output) {
-      const int64_t count = op.sizes[output] * inner;
-      if (call.has_output(output)) CopyElements(data, next, call.output(output), block * count, count);
+      const int64_t count = call.output(output).dims()[axis] * inner;
+      CopyElements(data, next, call.output(output), block * count, count);
       next += count;
     }
   }
@@ -109,17 +107,16 @@ int64_t FoldedInto(ops::Pad::Mode mode, int64_t position, int64_t extent) {
   return phase < extent ? phase : period - phase;
 }
 
-Status Pad(Call& call) {
+Status Pad(const ops::Pad& op, Call& call) {
   const Tensor& data = call.input(0);
-  UF_ASSIGN_OR_RETURN(const auto op,
-                      ops::Pad::Parse(call.node(), data.rank(), call.optional_input(1), call.optional_input(3)));
-  UF_ASSIGN_OR_RETURN(const Tensor fill, ops::Pad::FillValue(call.node(), data.dtype(), call.optional_input(2)));
+  UF_ASSIGN_OR_RETURN(const auto margins, ops::Pad::MarginsOf(data.rank(), call.input(1), call.optional_input(3)));
+  UF_ASSIGN_OR_RETURN(const Tensor fill, ops::Pad::FillValue(data.dtype(), call.optional_input(2)));
   FillWith(fill, call.output(0));
   return Remap(call, [&](Extents& position) {
     for (size_t axis = 0; axis < position.size(); ++axis) {
-      const int64_t first = std::max<int64_t>(-op.before[axis], 0);
-      const int64_t kept = data.dims()[axis] - first + std::min<int64_t>(op.after[axis], 0);
-      const int64_t at = position[axis] - op.before[axis] - first;
+      const int64_t first = std::max<int64_t>(-margins.before[axis], 0);
+      const int64_t kept = data.dims()[axis] - first + std::min<int64_t>(margins.after[axis], 0);
+      const int64_t at = position[axis] - margins.before[axis] - first;
       if (op.mode == ops::Pad::Mode::kConstant && (at < 0 || at >= kept)) return false;
       position[axis] = first + FoldedInto(op.mode, at, kept);
     }
@@ -127,19 +124,17 @@ Status Pad(Call& call) {
   });
 }
 
-Status Trilu(Call& call) {
-  UF_ASSIGN_OR_RETURN(const bool upper, call.attributes().Flag("upper", true));
+Status Trilu(const ops::Trilu& op, Call& call) {
   const int64_t k = call.has_input(1) ? call.input(1).IntAt(0) : 0;
   FillWithZeros(call.output(0));
   return Remap(call, [&](const Extents& position) {
     const int64_t diagonal = position.back() - position[position.size() - 2];
-    return upper ? diagonal >= k : diagonal <= k;
+    return op.upper ? diagonal >= k : diagonal <= k;
   });
 }
 
-Status ReverseSequence(Call& call) {
-  UF_ASSIGN_OR_RETURN(const int64_t time_axis, call.attributes().Int("time_axis", 0));
-  const int64_t steps = call.input(0).dims()[time_axis];
+Status ReverseSequence(const ops::ReverseSequence& op, Call& call) {
+  const int64_t steps = call.input(0).dims()[op.time_axis];
   const Ints lengths = ToInts(call.input(1));
   for (size_t i = 0; i < lengths.size(); ++i) {
     if (lengths[i] < 0 || lengths[i] > steps) {
@@ -147,24 +142,24 @@ Status ReverseSequence(Call& call) {
     }
   }
   return Remap(call, [&](Extents& position) {
-    const int64_t length = lengths[position[1 - time_axis]];
-    if (position[time_axis] < length) position[time_axis] = length - 1 - position[time_axis];
+    const int64_t length = lengths[position[op.batch_axis()]];
+    if (position[op.time_axis] < length) position[op.time_axis] = length - 1 - position[op.time_axis];
     return true;
   });
 }
 
 constexpr KernelDef kKernels[] = {
-    {"Concat", Concat},
-    {"DepthToSpace", BlockShuffle},
+    {"Concat", Parsed<Concat>},
+    {"DepthToSpace", Parsed<BlockShuffle>},
     {"Expand", Expand},
-    {"Pad", Pad},
-    {"ReverseSequence", ReverseSequence},
+    {"Pad", Parsed<Pad>},
+    {"ReverseSequence", Parsed<ReverseSequence>},
     {"Slice", Slice},
-    {"SpaceToDepth", BlockShuffle},
-    {"Split", Split},
+    {"SpaceToDepth", Parsed<BlockShuffle>},
+    {"Split", Parsed<Split>},
     {"Tile", Tile},
-    {"Transpose", Transpose},
-    {"Trilu", Trilu},
+    {"Transpose", Parsed<Transpose>},
+    {"Trilu", Parsed<Trilu>},
 };
 
 }  // namespace

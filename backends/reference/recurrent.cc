@@ -1,4 +1,4 @@
-#include "graph/ops/recurrent.h"
+#include "graph/ops/recurrent/recurrent.h"
 
 #include <algorithm>
 #include <cmath>
@@ -125,7 +125,7 @@ class Cell {
 };
 
 Status Recurrent(Call& call) {
-  UF_ASSIGN_OR_RETURN(const ops::Recurrent op, ops::Recurrent::Parse(call.node()));
+  const auto op = ops::As<ops::Recurrent>(call.node());
   const Extents& dims = call.input(kData).dims();
   const int64_t steps = dims[op.batch_first ? 1 : 0];
   const int64_t batch = dims[op.batch_first ? 0 : 1];

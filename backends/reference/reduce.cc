@@ -1,4 +1,4 @@
-#include "graph/ops/reduce.h"
+#include "graph/ops/reduction/reduce.h"
 
 #include <algorithm>
 #include <cmath>
@@ -11,6 +11,7 @@
 #include "backends/reference/lanes.h"
 #include "backends/reference/numerics.h"
 #include "graph/ops/axes.h"
+#include "graph/ops/image/window.h"
 
 namespace upflow::reference {
 namespace {
@@ -76,17 +77,17 @@ using OnFloats = double (*)(const Doubles&);
 using OnInts = int64_t (*)(DType, const Ints&);
 
 // Without `on_ints`, integers go through double.
-Status ReduceWith(const Call& call, OnFloats on_floats, OnInts on_ints) {
+Status ReduceWith(const ops::Reduce& op, const Call& call, OnFloats on_floats, OnInts on_ints) {
   const Tensor& data = call.input(0);
-  UF_ASSIGN_OR_RETURN(const auto op, ops::Reduce::Parse(call.node(), data.rank(), call.optional_input(1)));
-  const Lanes lanes(data.dims(), op.axes);
+  UF_ASSIGN_OR_RETURN(const Extents axes, op.AxesOf(data.rank(), ops::ListOf(call.optional_input(1))));
+  const Lanes lanes(data.dims(), axes);
   if (IsFloat(data.dtype()) || on_ints == nullptr) return StoreReduced(call, lanes, ToDoubles(data), on_floats);
   return StoreReduced(call, lanes, ToInts(data), [&](const Ints& lane) { return on_ints(data.dtype(), lane); });
 }
 
 template <OnFloats kOnFloats, OnInts kOnInts = nullptr>
-Status Reduce(Call& call) {
-  return ReduceWith(call, kOnFloats, kOnInts);
+Status Reduce(const ops::Reduce& op, Call& call) {
+  return ReduceWith(op, call, kOnFloats, kOnInts);
 }
 
 Lanes PlanesOf(const Tensor& data) { return {data.dims(), 2, data.rank()}; }
@@ -96,32 +97,31 @@ Status GlobalPool(Call& call) {
   return StoreReduced(call, PlanesOf(call.input(0)), ToDoubles(call.input(0)), kReduce);
 }
 
-Status GlobalLpPool(Call& call) {
-  UF_ASSIGN_OR_RETURN(const int64_t p, call.attributes().Int("p", 2));
+Status GlobalLpPool(const ops::GlobalLpPool& op, Call& call) {
   return StoreReduced(call, PlanesOf(call.input(0)), ToDoubles(call.input(0)),
-                      [&](const Doubles& plane) { return LpNorm(plane, static_cast<double>(p)); });
+                      [&](const Doubles& plane) { return LpNorm(plane, static_cast<double>(op.p)); });
 }
 
 // NaN wins for both ArgMax and ArgMin, as in NumPy.
-Status ArgReduce(Call& call) {
+Status ArgReduce(const ops::ArgReduce& op, Call& call) {
   const Tensor& data = call.input(0);
-  UF_ASSIGN_OR_RETURN(const auto op, ops::ArgReduce::Parse(call.attributes(), data.rank()));
+  const size_t axis = op.axis.In(data.rank());
   Ints keys = OrderKeys(data, data.dims());
   if (call.node().op == "ArgMin") {
     for (int64_t& key : keys) key = key == kNanKey && IsFloat(data.dtype()) ? key : ~key;
   }
-  return StoreReduced(call, Lanes(data.dims(), op.axis, op.axis + 1), keys, [&](const Ints& lane) {
+  return StoreReduced(call, Lanes(data.dims(), axis, axis + 1), keys, [&](const Ints& lane) {
     if (op.select_last_index) return lane.rend() - std::max_element(lane.rbegin(), lane.rend()) - 1;
     return std::max_element(lane.begin(), lane.end()) - lane.begin();
   });
 }
 
-Status TopK(Call& call) {
+Status TopK(const ops::TopK& op, Call& call) {
   const Tensor& data = call.input(0);
-  UF_ASSIGN_OR_RETURN(const auto op, ops::TopK::Parse(call.attributes(), data.rank()));
+  const size_t axis = op.axis.In(data.rank());
   const Ints keys = OrderKeys(data, data.dims());
-  const Lanes from(data.dims(), op.axis, op.axis + 1);
-  const Lanes to(call.output(call.has_output(0) ? 0 : 1).dims(), op.axis, op.axis + 1);
+  const Lanes from(data.dims(), axis, axis + 1);
+  const Lanes to(call.output(call.has_output(0) ? 0 : 1).dims(), axis, axis + 1);
   Ints indices(to.count() * to.length());
   Ints offsets(indices.size());
   for (int64_t lane = 0; lane < from.count(); ++lane) {
@@ -160,26 +160,25 @@ void Hardmax(Doubles& lane) {
 }
 
 template <void (*kRewrite)(Doubles&)>
-Status AlongSoftmaxAxes(Call& call) {
+Status AlongAxis(const ops::Softmax& op, Call& call) {
   const Tensor& data = call.input(0);
-  UF_ASSIGN_OR_RETURN(const auto op, ops::Softmax::Parse(call.node(), data.rank()));
+  const size_t axis = op.axis.In(data.rank());
   Doubles values = ToDoubles(data);
-  Lanes(data.dims(), op.begin, op.end).RewriteEach(values, kRewrite);
+  Lanes(data.dims(), axis, axis + 1).RewriteEach(values, kRewrite);
   call.StoreOutput(0, values);
   return Ok();
 }
 
 template <class T>
-Status Scan(const Call& call, Scratch<T> values, T (*operation)(T, T), std::type_identity_t<T> initial) {
-  UF_ASSIGN_OR_RETURN(const bool exclusive, call.attributes().Flag("exclusive", false));
-  UF_ASSIGN_OR_RETURN(const bool reverse, call.attributes().Flag("reverse", false));
+Status Scan(const ops::Cumulative& op, const Call& call, Scratch<T> values, T (*operation)(T, T),
+            std::type_identity_t<T> initial) {
   UF_ASSIGN_OR_RETURN(const size_t axis, ops::ResolveAxis(call.input(1).IntAt(0), call.input(0).rank()));
   Lanes(call.input(0).dims(), axis, axis + 1).RewriteEach(values, [&](Scratch<T>& lane) {
     T total = initial;
     for (size_t i = 0; i < lane.size(); ++i) {
-      T& element = lane[reverse ? lane.size() - 1 - i : i];
+      T& element = lane[op.reverse ? lane.size() - 1 - i : i];
       const T before = std::exchange(total, operation(total, element));
-      element = exclusive ? before : total;
+      element = op.exclusive ? before : total;
     }
   });
   call.StoreOutput(0, values);
@@ -187,34 +186,34 @@ Status Scan(const Call& call, Scratch<T> values, T (*operation)(T, T), std::type
 }
 
 template <const Arithmetic& kOperation, int kInitial>
-Status Cumulative(Call& call) {
+Status Cumulative(const ops::Cumulative& op, Call& call) {
   const Tensor& data = call.input(0);
-  return IsFloat(data.dtype()) ? Scan(call, ToDoubles(data), kOperation.on_floats, kInitial)
-                               : Scan(call, ToInts(data), kOperation.on_ints, kInitial);
+  return IsFloat(data.dtype()) ? Scan(op, call, ToDoubles(data), kOperation.on_floats, kInitial)
+                               : Scan(op, call, ToInts(data), kOperation.on_ints, kInitial);
 }
 
 constexpr KernelDef kKernels[] = {
-    {"ArgMax", ArgReduce},
-    {"ArgMin", ArgReduce},
-    {"CumProd", Cumulative<kMultiply, 1>},
-    {"CumSum", Cumulative<kAdd, 0>},
+    {"ArgMax", Parsed<ArgReduce>},
+    {"ArgMin", Parsed<ArgReduce>},
+    {"CumProd", Parsed<Cumulative<kMultiply, 1>>},
+    {"CumSum", Parsed<Cumulative<kAdd, 0>>},
     {"GlobalAveragePool", GlobalPool<Mean>},
-    {"GlobalLpPool", GlobalLpPool},
+    {"GlobalLpPool", Parsed<GlobalLpPool>},
     {"GlobalMaxPool", GlobalPool<Largest>},
-    {"Hardmax", AlongSoftmaxAxes<Hardmax>},
-    {"LogSoftmax", AlongSoftmaxAxes<LogSoftmax>},
-    {"ReduceL1", Reduce<L1, L1>},
-    {"ReduceL2", Reduce<L2>},
-    {"ReduceLogSum", Reduce<LogSum>},
-    {"ReduceLogSumExp", Reduce<LogSumExp>},
-    {"ReduceMax", Reduce<Largest, Largest>},
-    {"ReduceMean", Reduce<Mean, Mean>},
-    {"ReduceMin", Reduce<Smallest, Smallest>},
-    {"ReduceProd", Reduce<Product, Product>},
-    {"ReduceSum", Reduce<Sum, Sum>},
-    {"ReduceSumSquare", Reduce<SumOfSquares, SumOfSquares>},
-    {"Softmax", AlongSoftmaxAxes<Softmax>},
-    {"TopK", TopK},
+    {"Hardmax", Parsed<AlongAxis<Hardmax>>},
+    {"LogSoftmax", Parsed<AlongAxis<LogSoftmax>>},
+    {"ReduceL1", Parsed<Reduce<L1, L1>>},
+    {"ReduceL2", Parsed<Reduce<L2>>},
+    {"ReduceLogSum", Parsed<Reduce<LogSum>>},
+    {"ReduceLogSumExp", Parsed<Reduce<LogSumExp>>},
+    {"ReduceMax", Parsed<Reduce<Largest, Largest>>},
+    {"ReduceMean", Parsed<Reduce<Mean, Mean>>},
+    {"ReduceMin", Parsed<Reduce<Smallest, Smallest>>},
+    {"ReduceProd", Parsed<Reduce<Product, Product>>},
+    {"ReduceSum", Parsed<Reduce<Sum, Sum>>},
+    {"ReduceSumSquare", Parsed<Reduce<SumOfSquares, SumOfSquares>>},
+    {"Softmax", Parsed<AlongAxis<Softmax>>},
+    {"TopK", Parsed<TopK>},
 };
 
 }  // namespace

@@ -10,8 +10,8 @@
 #include "backends/reference/families.h"
 #include "backends/reference/scratch.h"
 #include "backends/reference/stop.h"
-#include "graph/ops/text.h"
-#include "graph/ops/utf8.h"
+#include "graph/ops/text/text.h"
+#include "graph/ops/text/utf8.h"
 
 namespace upflow::reference {
 namespace {
@@ -30,7 +30,7 @@ Result<Regex> Compile(const std::string& pattern) {
 }
 
 Result<Run> PrepareFullMatch(const Node& node, DType /*input*/) {
-  UF_ASSIGN_OR_RETURN(const auto op, ops::RegexFullMatch::Parse(node));
+  UF_ASSIGN_OR_RETURN(const auto op, ops::Parse<ops::RegexFullMatch>(node));
   UF_ASSIGN_OR_RETURN(const Regex regex, Compile(op.pattern));
   return [regex](Call& call) {
     for (int64_t index = 0, count = call.input(0).count(); index < count; ++index) {
@@ -138,7 +138,7 @@ struct Tokenizer {
 
 Result<Run> PrepareTokenizer(const Node& node, DType /*input*/) {
   Tokenizer tokenizer;
-  UF_ASSIGN_OR_RETURN(tokenizer.op, ops::Tokenizer::Parse(node));
+  UF_ASSIGN_OR_RETURN(tokenizer.op, ops::Parse<ops::Tokenizer>(node));
   for (const std::string& separator : tokenizer.op.separators) {
     UF_ASSIGN_OR_RETURN(tokenizer.separators.emplace_back(), Compile(separator));
   }

@@ -1,4 +1,4 @@
-#include "graph/ops/resize.h"
+#include "graph/ops/image/resize.h"
 
 #include <algorithm>
 
@@ -45,13 +45,12 @@ Doubles Resample(const Doubles& values, const ops::AxisSplit& split, const Scrat
   return result;
 }
 
-Status Resize(Call& call) {
+Status Resize(const ops::Resize& op, Call& call) {
   const Tensor& data = call.input(0);
   const Tensor& out = call.output(0);
-  UF_ASSIGN_OR_RETURN(const ops::Resize op, ops::Resize::Parse(call.node(), data.rank()));
   UF_ASSIGN_OR_RETURN(const std::vector<ops::ResizeAxis> axes,
-                      op.Resolve(data.dims(), call.optional_input(op.roi_input), call.optional_input(op.scales_input),
-                                 call.optional_input(op.sizes_input)));
+                      op.Resolve(data.dims(), call.optional_input(ops::Resize::kRoi),
+                                 call.optional_input(ops::Resize::kScales), call.optional_input(ops::Resize::kSizes)));
   Scratch<Scratch<Taps>> taps(axes.size());
   for (size_t axis = 0; axis < axes.size(); ++axis) {
     for (int64_t position = 0; position < axes[axis].output; ++position)
@@ -73,7 +72,7 @@ Status Resize(Call& call) {
   return Ok();
 }
 
-constexpr KernelDef kKernels[] = {{"Resize", Resize}, {"Upsample", Resize}};
+constexpr KernelDef kKernels[] = {{"Resize", Parsed<Resize>}};
 
 }  // namespace
 

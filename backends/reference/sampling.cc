@@ -1,4 +1,4 @@
-#include "graph/ops/sampling.h"
+#include "graph/ops/image/sampling.h"
 
 #include <algorithm>
 #include <cmath>
@@ -6,7 +6,7 @@
 #include "backends/reference/families.h"
 #include "backends/reference/numerics.h"
 #include "backends/reference/stop.h"
-#include "graph/ops/resize.h"
+#include "graph/ops/image/resize.h"
 
 namespace upflow::reference {
 namespace {
@@ -90,8 +90,7 @@ class Image {
   int64_t pixels_;
 };
 
-Status GridSample(Call& call) {
-  UF_ASSIGN_OR_RETURN(const ops::GridSample op, ops::GridSample::Parse(call.attributes()));
+Status GridSample(const ops::GridSample& op, Call& call) {
   const Image image(call.input(0));
   const ExtentsView extents = Spatial(call.input(0));
   const int64_t points = CountOf(Spatial(call.output(0)));
@@ -117,8 +116,7 @@ Status GridSample(Call& call) {
   return Ok();
 }
 
-Status AffineGrid(Call& call) {
-  UF_ASSIGN_OR_RETURN(const bool align_corners, call.attributes().Flag("align_corners", false));
+Status AffineGrid(const ops::AffineGrid& op, Call& call) {
   const Extents& dims = call.output(0).dims();
   const int64_t rank = dims.back();
   const Doubles theta = ToDoubles(call.input(0));
@@ -130,7 +128,7 @@ Status AffineGrid(Call& call) {
       const double x = position[rank - axis];
       const int64_t extent = dims[rank - axis];
       // A lone pixel lies in the middle, as in PyTorch.
-      point[axis] = 2 * (align_corners && extent > 1 ? x / (extent - 1) : (x + 0.5) / extent) - 1;
+      point[axis] = 2 * (op.align_corners && extent > 1 ? x / (extent - 1) : (x + 0.5) / extent) - 1;
     }
     for (int64_t row = 0; row < rank; ++row)
       result.push_back(Dot(&theta[(position[0] * rank + row) * (rank + 1)], point.data(), rank + 1));
@@ -183,8 +181,7 @@ Scratch<Bin> BinsOf(const ops::RoiAlign& op, double start, double end, int64_t b
   return bins;
 }
 
-Status RoiAlign(Call& call) {
-  UF_ASSIGN_OR_RETURN(const ops::RoiAlign op, ops::RoiAlign::Parse(call.node()));
+Status RoiAlign(const ops::RoiAlign& op, Call& call) {
   const Image image(call.input(0));
   const ExtentsView extents = Spatial(call.input(0));
   Doubles corners = ToDoubles(call.input(1));
@@ -228,15 +225,14 @@ std::pair<int64_t, int64_t> BinPixels(double first, double last, int64_t bin, in
   return {inside(std::floor(bin * bin_size)), inside(std::ceil((bin + 1) * bin_size))};
 }
 
-Status MaxRoiPool(Call& call) {
-  UF_ASSIGN_OR_RETURN(const float scale, call.attributes().Float("spatial_scale", 1.0F));
+Status MaxRoiPool(const ops::MaxRoiPool& op, Call& call) {
   const Image image(call.input(0));
   const ExtentsView extents = Spatial(call.input(0));
   const Extents& dims = call.output(0).dims();
   Doubles regions = ToDoubles(call.input(1));
   for (int64_t region = 0; region < dims[0]; ++region) {
     const std::span box(&regions[region * 5 + 1], 4);
-    for (double& x : box) x = std::round(static_cast<float>(x * scale));
+    for (double& x : box) x = std::round(static_cast<float>(x * op.spatial_scale));
     UF_RETURN_IF_ERROR(CheckRegion(region, regions[region * 5], box, call.input(0)));
   }
   Doubles result;
@@ -288,10 +284,9 @@ Doubles DeformedWindow(const Call& call, const Image& image, const ops::Window& 
   return seen;
 }
 
-Status DeformConv(Call& call) {
-  UF_ASSIGN_OR_RETURN(const ops::Conv op, ops::Conv::Parse(call.attributes(), call.input(1).dims()));
-  UF_ASSIGN_OR_RETURN(const int64_t offset_groups, call.attributes().Int("offset_group", 1));
+Status DeformConv(const ops::DeformConv& deform, Call& call) {
   const Tensor& out = call.output(0);
+  UF_ASSIGN_OR_RETURN(const ops::Conv op, deform.conv.For(call.input(1).dims()));
   const Image image(call.input(0));
   const Doubles weights = ToDoubles(call.input(1));
   const int64_t filters = out.dims()[1];
@@ -301,7 +296,7 @@ Status DeformConv(Call& call) {
   Extents position(op.window.rank());
   for (int64_t item = 0; item < out.dims()[0]; ++item) {
     for (int64_t pixel = 0; pixel < pixels; ++pixel, Advance(position, Spatial(out))) {
-      const Doubles seen = DeformedWindow(call, image, op.window, offset_groups, item, position, pixel);
+      const Doubles seen = DeformedWindow(call, image, op.window, deform.offset_groups, item, position, pixel);
       for (int64_t filter = 0; filter < filters; ++filter) {
         const int64_t group = filter / (filters / op.group);
         result[(item * filters + filter) * pixels + pixel] =
@@ -314,10 +309,10 @@ Status DeformConv(Call& call) {
   return Ok();
 }
 
-Status Col2Im(Call& call) {
+Status Col2Im(const ops::Col2Im& op, Call& call) {
   const Tensor& columns = call.input(0);
   const Tensor& out = call.output(0);
-  UF_ASSIGN_OR_RETURN(const ops::Window window, ops::Window::Parse(call.attributes(), call.input(2).ToInts()));
+  UF_ASSIGN_OR_RETURN(const ops::Window window, op.window.Completed(call.input(2).ToInts()));
   const std::vector<ops::WindowAxis> axes = window.Resolve(out.dims());
   // The columns as [N * C, tap..., block...].
   Extents view = {out.dims()[0] * out.dims()[1]};
@@ -338,8 +333,8 @@ Status Col2Im(Call& call) {
 }
 
 constexpr KernelDef kKernels[] = {
-    {"GridSample", GridSample}, {"AffineGrid", AffineGrid}, {"RoiAlign", RoiAlign},
-    {"MaxRoiPool", MaxRoiPool}, {"DeformConv", DeformConv}, {"Col2Im", Col2Im},
+    {"GridSample", Parsed<GridSample>}, {"AffineGrid", Parsed<AffineGrid>}, {"RoiAlign", Parsed<RoiAlign>},
+    {"MaxRoiPool", Parsed<MaxRoiPool>}, {"DeformConv", Parsed<DeformConv>}, {"Col2Im", Parsed<Col2Im>},
 };
 
 }  // namespace

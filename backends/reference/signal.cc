@@ -1,4 +1,4 @@
-#include "graph/ops/signal.h"
+#include "graph/ops/signal/signal.h"
 
 #include <algorithm>
 #include <cmath>
@@ -17,13 +17,13 @@ Complex LoadComplex(const Tensor& tensor, int64_t index, int64_t parts) {
   return {tensor.DoubleAt(index * parts), parts == 2 ? tensor.DoubleAt(index * 2 + 1) : 0};
 }
 
-Status Dft(const Node& node, FourierCache& cache, Call& call) {
+Status Dft(const ops::Dft& op, FourierCache& cache, Call& call) {
   const Tensor& input = call.input(0);
   const Extents& dims = call.output(0).dims();
-  const auto axis = call.has_input(2) ? std::optional(call.input(2).IntAt(0)) : std::nullopt;
-  UF_ASSIGN_OR_RETURN(const ops::Dft op, ops::Dft::Parse(node, input.rank(), axis));
-  const auto [outers, given, inners] = ops::SplitAt(ExtentsView(input.dims()).first(input.rank() - 1), op.axis);
-  const int64_t kept = dims[op.axis];
+  const auto listed = call.has_input(2) ? std::optional(call.input(2).IntAt(0)) : std::nullopt;
+  UF_ASSIGN_OR_RETURN(const size_t axis, ops::Dft::AxisOf(input.rank(), listed));
+  const auto [outers, given, inners] = ops::SplitAt(ExtentsView(input.dims()).first(input.rank() - 1), axis);
+  const int64_t kept = dims[axis];
   const bool gives_real = op.one_sided && op.inverse;
   const int64_t length = call.has_input(1) ? call.input(1).IntAt(0) : gives_real ? kept : given;
   const std::shared_ptr<const FourierTransform> transform = cache.Get(length);
@@ -47,7 +47,9 @@ Status Dft(const Node& node, FourierCache& cache, Call& call) {
 }
 
 Result<Run> PrepareDft(const Node& node, DType /*input*/) {
-  return [node, cache = std::make_shared<FourierCache>()](Call& call) { return Dft(node, *cache, call); };
+  return [op = ops::As<ops::Dft>(node), cache = std::make_shared<FourierCache>()](Call& call) {
+    return Dft(op, *cache, call);
+  };
 }
 
 Status Stft(FourierCache& cache, Call& call) {

@@ -1,4 +1,4 @@
-#include "graph/ops/text.h"
+#include "graph/ops/text/text.h"
 
 #include <algorithm>
 #include <clocale>
@@ -12,7 +12,7 @@
 #include "backends/reference/families.h"
 #include "backends/reference/key_index.h"
 #include "backends/reference/stop.h"
-#include "graph/ops/utf8.h"
+#include "graph/ops/text/utf8.h"
 
 namespace upflow::reference {
 namespace {
@@ -51,13 +51,11 @@ Strings Split(std::string_view text, std::string_view delimiter, int64_t most_sp
   }
 }
 
-Status StringSplit(Call& call) {
-  UF_ASSIGN_OR_RETURN(const std::string delimiter, call.attributes().String("delimiter", ""));
-  UF_ASSIGN_OR_RETURN(const int64_t most_splits, call.attributes().Int("maxsplit", -1));
+Status StringSplit(const ops::StringSplit& op, Call& call) {
   Scratch<Strings> rows;
   Ints counts;
   for (int64_t index = 0; index < call.input(0).count(); ++index) {
-    counts.push_back(std::ssize(rows.emplace_back(Split(TextAt(call.input(0), index), delimiter, most_splits))));
+    counts.push_back(std::ssize(rows.emplace_back(Split(TextAt(call.input(0), index), op.delimiter, op.most_splits))));
   }
   Extents dims = call.input(0).dims();
   UF_RETURN_IF_ERROR(call.AllocateOutput(1, dims));
@@ -105,7 +103,7 @@ class CaseMapper {
 
 Result<Run> PrepareStringNormalizer(const Node& node, DType /*input*/) {
   using enum CaseMapper::Change;
-  UF_ASSIGN_OR_RETURN(const auto op, ops::StringNormalizer::Parse(node));
+  UF_ASSIGN_OR_RETURN(const auto op, ops::StringNormalizer::Read(node));
   UF_ASSIGN_OR_RETURN(const CaseMapper mapper, CaseMapper::For(op.alphabet));
   const CaseMapper::Change to_compare = op.is_case_sensitive || op.stop_words.empty() ? kNone : kLower;
   std::unordered_set<std::string> stop_words;
@@ -195,13 +193,13 @@ class TfIdfVectorizer {
 };
 
 Result<Run> PrepareTfIdfVectorizer(const Node& node, DType /*input*/) {
-  UF_ASSIGN_OR_RETURN(ops::TfIdf op, ops::TfIdf::Parse(node));
+  UF_ASSIGN_OR_RETURN(ops::TfIdf op, ops::TfIdf::Read(node));
   return TfIdfVectorizer(std::move(op));
 }
 
 constexpr KernelDef kKernels[] = {
     {"StringConcat", StringConcat},
-    {"StringSplit", StringSplit},
+    {"StringSplit", Parsed<StringSplit>},
     {"StringNormalizer", PrepareStringNormalizer},
     {"TfIdfVectorizer", PrepareTfIdfVectorizer},
 };

@@ -4,7 +4,8 @@
 #include "backends/reference/arithmetic.h"
 #include "backends/reference/families.h"
 #include "backends/reference/numerics.h"
-#include "graph/ops/elementwise.h"
+#include "graph/ops/elementwise/activation.h"
+#include "graph/ops/elementwise/elementwise.h"
 
 namespace upflow::reference {
 namespace {
@@ -25,11 +26,6 @@ Status MapInts(const Call& call, int64_t (*function)(DType, int64_t)) {
   return StoreEach(call, ToInts(call.input(0)), [&](int64_t x) { return function(dtype, x); });
 }
 
-Status MapActivation(const Call& call, double (*function)(double, const Activation&)) {
-  UF_ASSIGN_OR_RETURN(const Activation op, Activation::Parse(call.node()));
-  return StoreEach(call, ToDoubles(call.input(0)), [&](double x) { return function(x, op); });
-}
-
 template <double (*kFunction)(double)>
 Status Real(Call& call) {
   return Map(call, kFunction);
@@ -41,8 +37,8 @@ Status Exact(Call& call) {
 }
 
 template <double (*kFunction)(double, const Activation&)>
-Status Activate(Call& call) {
-  return MapActivation(call, kFunction);
+Status Activate(const Activation& op, Call& call) {
+  return StoreEach(call, ToDoubles(call.input(0)), [&](double x) { return kFunction(x, op); });
 }
 
 double Negative(double x) { return -x; }
@@ -72,11 +68,9 @@ double ThresholdedRelu(double x, const Activation& op) { return x > op.alpha ? x
 
 Status BitwiseNot(Call& call) { return MapInts(call, Complement); }
 
-Status IsInf(Call& call) {
-  UF_ASSIGN_OR_RETURN(const bool negative, call.attributes().Flag("detect_negative", true));
-  UF_ASSIGN_OR_RETURN(const bool positive, call.attributes().Flag("detect_positive", true));
+Status IsInf(const ops::IsInf& op, Call& call) {
   return StoreEach(call, ToDoubles(call.input(0)),
-                   [&](double x) { return std::isinf(x) && (x < 0 ? negative : positive) ? 1 : 0; });
+                   [&](double x) { return std::isinf(x) && (x < 0 ? op.negative : op.positive) ? 1 : 0; });
 }
 
 constexpr KernelDef kKernels[] = {
@@ -89,19 +83,19 @@ constexpr KernelDef kKernels[] = {
     {"Atanh", Real<std::atanh>},
     {"BitwiseNot", BitwiseNot},
     {"Ceil", Real<std::ceil>},
-    {"Celu", Activate<Celu>},
+    {"Celu", Parsed<Activate<Celu>>},
     {"Cos", Real<std::cos>},
     {"Cosh", Real<std::cosh>},
-    {"Elu", Activate<Elu>},
+    {"Elu", Parsed<Activate<Elu>>},
     {"Erf", Real<std::erf>},
     {"Exp", Real<std::exp>},
     {"Floor", Real<std::floor>},
-    {"Gelu", Activate<EitherGelu>},
-    {"HardSigmoid", Activate<HardSigmoid>},
+    {"Gelu", Parsed<Activate<EitherGelu>>},
+    {"HardSigmoid", Parsed<Activate<HardSigmoid>>},
     {"HardSwish", Real<HardSwish>},
-    {"IsInf", IsInf},
+    {"IsInf", Parsed<IsInf>},
     {"IsNaN", Real<IsNan>},
-    {"LeakyRelu", Activate<LeakyRelu>},
+    {"LeakyRelu", Parsed<Activate<LeakyRelu>>},
     {"Log", Real<std::log>},
     {"Mish", Real<Mish>},
     {"Neg", Exact<Negative, Negative>},
@@ -109,8 +103,8 @@ constexpr KernelDef kKernels[] = {
     {"Reciprocal", Real<Reciprocal>},
     {"Relu", Exact<Relu, Relu>},
     {"Round", Real<std::nearbyint>},
-    {"Selu", Activate<Selu>},
-    {"Shrink", Activate<Shrink>},
+    {"Selu", Parsed<Activate<Selu>>},
+    {"Shrink", Parsed<Activate<Shrink>>},
     {"Sigmoid", Real<Sigmoid>},
     {"Sign", Real<Sign>},
     {"Sin", Real<std::sin>},
@@ -118,10 +112,10 @@ constexpr KernelDef kKernels[] = {
     {"Softplus", Real<Softplus>},
     {"Softsign", Real<Softsign>},
     {"Sqrt", Real<std::sqrt>},
-    {"Swish", Activate<Swish>},
+    {"Swish", Parsed<Activate<Swish>>},
     {"Tan", Real<std::tan>},
     {"Tanh", Real<std::tanh>},
-    {"ThresholdedRelu", Activate<ThresholdedRelu>},
+    {"ThresholdedRelu", Parsed<Activate<ThresholdedRelu>>},
 };
 
 }  // namespace

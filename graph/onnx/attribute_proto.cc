@@ -1,7 +1,7 @@
 #include "graph/onnx/attribute_proto.h"
 
 #include "graph/onnx/tensor_proto.h"
-#include "graph/ops/sequence.h"
+#include "graph/ops/control/sequence.h"
 
 namespace upflow::onnx {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "graph/ops/sequence.h"
+#include "graph/ops/control/sequence.h"
 
 namespace upflow::onnx {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "graph/base/status.h"
 #include "graph/ir/graph.h"
-#include "graph/ops/control_flow.h"
+#include "graph/ops/control/control_flow.h"
 
 namespace upflow::onnx {
 

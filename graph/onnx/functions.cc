@@ -23,10 +23,21 @@ int NearestVersion(const std::vector<int>& versions, int opset) {
   return later == versions.begin() ? versions.front() : *(later - 1);
 }
 
+// The bodies of the losses take any word that they do not know for "sum".
+Status CheckLossReduction(const proto::NodeProto& call) {
+  for (const proto::AttributeProto& attribute : call.attribute()) {
+    const std::string& word = attribute.s();
+    if (attribute.name() != "reduction" || word == "none" || word == "sum" || word == "mean") continue;
+    return InvalidModel(R"(attribute "reduction" is "{}", but must be one of none, sum, mean)", word);
+  }
+  return Ok();
+}
+
 // ONNX throws when it dislikes a node.
 Result<proto::FunctionProto> BodyOfSchema(const proto::OpSchema& schema, const proto::NodeProto& call, int opset,
                                           std::span<const Type> input_types) try {
   schema.Verify(call);
+  if (call.op_type().ends_with("Loss")) UF_RETURN_IF_ERROR(CheckLossReduction(call));
   proto::FunctionProto body;
   if (schema.HasContextDependentFunction()) {
     std::vector<proto::TypeProto> types;

@@ -17,10 +17,10 @@
 #include "graph/onnx/overrides.h"
 #include "graph/onnx/schemas.h"
 #include "graph/onnx/tensor_proto.h"
-#include "graph/ops/control_flow.h"
-#include "graph/ops/dims.h"
-#include "graph/ops/ml.h"
+#include "graph/ops/control/control_flow.h"
+#include "graph/ops/ml/ml.h"
 #include "graph/ops/op.h"
+#include "graph/ops/shape/dims.h"
 
 namespace upflow::onnx {
 namespace {
@@ -286,7 +286,8 @@ class Importer {
     node.custom_op = FindCustomOp(model_.options.operators, message);
     const bool is_call = node.custom_op == nullptr && (model_.functions.FindLocal(message) != nullptr ||
                                                        FindTranslation(message, node.opset) != nullptr);
-    const OpDef* op = is_call ? nullptr : FindOp(node);
+    const OpDef* op = node.custom_op.get();
+    if (op == nullptr && !is_call) op = FindUpgradedOp(node.domain, node.op, model_opset);
 
     if (node.Is("Constant")) {
       UF_ASSIGN_OR_RETURN(Tensor value, ReadConstant(message, model_.source));
@@ -304,10 +305,10 @@ class Importer {
     }
     const bool has_bodies = node.Is("If") || node.Is("Loop") || node.Is("Scan");
     UF_ASSIGN_OR_RETURN(node.attributes, ReadAttributes(message, /*skip_graphs=*/has_bodies, model_.source));
-    if (node.opset != model_opset && node.custom_op == nullptr)
-      UF_RETURN_IF_ERROR(UpgradeOldNode(graph_, node, model_opset));
-    if (has_bodies) UF_RETURN_IF_ERROR(AddBodies(message, node, scope));
     UF_RETURN_IF_ERROR(AddResults(message, *op, node, scope));
+    node.opset = model_opset;
+    UF_RETURN_IF_ERROR(Upgrade(graph_, node));
+    if (has_bodies) UF_RETURN_IF_ERROR(AddBodies(message, node, scope));
     graph_.nodes.push_back(std::move(node));
     return true;
   }

@@ -10,9 +10,9 @@
 
 #include "graph/onnx/body_writer.h"
 #include "graph/onnx/microsoft.h"
+#include "graph/ops/image/window.h"
 #include "graph/ops/quantized/operands.h"
 #include "graph/ops/quantized/product.h"
-#include "graph/ops/window.h"
 
 namespace upflow::onnx {
 namespace {
@@ -193,7 +193,7 @@ bool CoversImage(const ops::Window& window, const Type& image) {
 Expr Average(BodyWriter& b, Expr x) {
   BodyWriter::Settings settings =
       b.PassOn({"auto_pad", "ceil_mode", "count_include_pad", "kernel_shape", "pads", "strides"});
-  const Result<ops::Pool> pool = ops::Pool::Parse(b.node().attributes);
+  const Result<ops::Pool> pool = ops::Pool::Parse(b.read());
   if (!pool.ok()) {
     b.Fail(pool.status());
     return {};

@@ -3,15 +3,59 @@
 #include "graph/onnx/old_opsets.h"
 
 #include <algorithm>
+#include <array>
 #include <numeric>
+#include <string>
+#include <vector>
 
 #include "graph/onnx/proto.h"
-#include "graph/ops/op.h"
+#include "graph/ops/control/control_flow.h"
+#include "graph/ops/definition.h"
+#include "graph/ops/elementwise/cast.h"
+#include "graph/ops/image/resize.h"
 
 namespace upflow::onnx {
 namespace {
 
+using ops::Builder;
+using ops::Expr;
+
 constexpr int kOldestOpset = 7;
+
+Status SetInput(Graph& graph, Node& node, size_t input, Tensor value) {
+  if (node.input(input) != kNoValue) return InvalidModel("it has an input {}, which its opset does not have", input);
+  node.inputs.resize(std::max(node.inputs.size(), input + 1), kNoValue);
+  node.inputs[input] = graph.AddConstant(fmt::format("{}/input{}", node.name, input), std::move(value));
+  return Ok();
+}
+
+Status MoveList(Graph& graph, Node& node, std::string_view attribute, size_t input) {
+  if (!node.attributes.Has(attribute)) return Ok();
+  UF_ASSIGN_OR_RETURN(const std::vector<int64_t> list, node.attributes.Ints(attribute));
+  return SetInput(graph, node, input, Tensor::FromInts(DType::kInt64, {std::ssize(list)}, list));
+}
+
+// The input has the type of the data.
+Status MoveNumber(Graph& graph, Node& node, std::string_view attribute, size_t input) {
+  if (!node.attributes.Has(attribute) || node.input(0) == kNoValue) return Ok();
+  UF_ASSIGN_OR_RETURN(const double number, node.attributes.Float(attribute));
+  const DType dtype = graph.type(node.inputs[0]).dtype;
+  if (!ops::Contains(ops::kReals, dtype))
+    return InvalidModel("\"{}\" is a number, but input 0 is {}", attribute, dtype);
+  return SetInput(graph, node, input, Tensor::FromDoubles(dtype, {}, std::array{number}));
+}
+
+// Gives the node new inputs, which `make_inputs` computes from its present ones.
+template <class MakeInputs>
+Status Rewire(Graph& graph, Node& node, const MakeInputs& make_inputs) {
+  const Node original{.name = node.name, .op = node.op, .inputs = node.inputs};
+  Builder b(graph, original);
+  const std::vector<Expr> inputs = make_inputs(b);
+  UF_RETURN_IF_ERROR(b.Finish().status());
+  node.inputs.resize(inputs.size());
+  std::ranges::transform(inputs, node.inputs.begin(), &Expr::id);
+  return Ok();
+}
 
 Result<int64_t> RankOf(const Graph& graph, const Node& node, size_t input) {
   if (node.input(input) == kNoValue) return InvalidModel("input {} is missing, but is required", input);
@@ -30,10 +74,8 @@ Status AlignWithAxis(Graph& graph, Node& node, int64_t axis) {
   std::vector<int64_t> axes((axis < 0 ? 0 : rank) - axis - own_rank);
   if (axes.empty()) return Ok();
   std::iota(axes.begin(), axes.end(), own_rank);
-  Node unsqueeze{.name = node.name, .op = "Unsqueeze", .opset = kOldestOpset, .inputs = {node.inputs[1]}};
-  unsqueeze.attributes.Set("axes", std::move(axes));
-  unsqueeze.outputs = {node.inputs[1] = graph.AddValue({.name = node.name + "/aligned"})};
-  return InferNode(graph, graph.nodes.emplace_back(std::move(unsqueeze)));
+  return Rewire(graph, node,
+                [&](Builder& b) { return std::vector{b.Input(0), b.Op("Unsqueeze", {b.Input(1), b.Ints(axes)})}; });
 }
 
 Status UpgradeBroadcast(Graph& graph, Node& node) {
@@ -63,17 +105,15 @@ Status UpgradeConcat(Graph& /*graph*/, Node& node) {
   return Ok();
 }
 
-Status UpgradePad(Graph& /*graph*/, Node& node) {
+Status RenamePaddings(Graph& /*graph*/, Node& node) {
   UF_ASSIGN_OR_RETURN(std::vector<int64_t> pads, node.attributes.Ints("paddings"));
   node.attributes.Set("pads", std::move(pads));
   return Ok();
 }
 
 Status UpgradeReshape(Graph& graph, Node& node) {
-  UF_ASSIGN_OR_RETURN(const std::vector<int64_t> shape, node.attributes.Ints("shape"));
-  node.inputs.push_back(
-      graph.AddConstant(node.name + "/shape", Tensor::FromInts(DType::kInt64, {std::ssize(shape)}, shape)));
-  return Ok();
+  if (!node.attributes.Has("shape")) node.attributes.Set("shape", Extents());
+  return MoveList(graph, node, "shape", 1);
 }
 
 Status UpgradeSelu(Graph& /*graph*/, Node& node) {
@@ -82,11 +122,128 @@ Status UpgradeSelu(Graph& /*graph*/, Node& node) {
   return Ok();
 }
 
-Status UpgradeUpsample(Graph& /*graph*/, Node& node) {
+Status ListUpsampleScales(Graph& /*graph*/, Node& node) {
   UF_ASSIGN_OR_RETURN(const float height, node.attributes.Float("height_scale"));
   UF_ASSIGN_OR_RETURN(const float width, node.attributes.Float("width_scale"));
   node.attributes.Set("scales", std::vector{1.0F, 1.0F, height, width});
   return Ok();
+}
+
+Status UpgradeAxes(Graph& graph, Node& node) { return MoveList(graph, node, "axes", 1); }
+
+// Asking for the statistics is what selected training.
+Status UpgradeBatchNorm(Graph& /*graph*/, Node& node) {
+  if (node.outputs.size() > 1) node.attributes.Set("training_mode", int64_t{1});
+  return Ok();
+}
+
+Status UpgradeClip(Graph& graph, Node& node) {
+  UF_RETURN_IF_ERROR(MoveNumber(graph, node, "min", 1));
+  return MoveNumber(graph, node, "max", 2);
+}
+
+Status UpgradeDft(Graph& graph, Node& node) {
+  UF_ASSIGN_OR_RETURN(const int64_t axis, node.attributes.Int("axis", 1));
+  return SetInput(graph, node, 2, Tensor::FromInts(DType::kInt64, {}, std::array{axis}));
+}
+
+// The mask had the type of the data. Nothing is dropped in inference, so it is all ones.
+Status UpgradeDropoutMask(Graph& graph, Node& node) {
+  if (node.outputs.size() != 2 || node.outputs[1] == kNoValue) return Ok();
+  Node data{
+      .name = node.name, .op = "Identity", .opset = node.opset, .inputs = node.inputs, .outputs = {node.outputs[0]}};
+  UF_RETURN_IF_ERROR(InferNode(graph, graph.nodes.emplace_back(std::move(data))));
+  node = {.name = node.name, .op = "Expand", .inputs = node.inputs, .outputs = {node.outputs[1]}};
+  return Rewire(graph, node,
+                [](Builder& b) { return std::vector{b.Real(1, b.dtype(b.Input(0))), b.Op("Shape", {b.Input(0)})}; });
+}
+
+// There was one scale and one bias for each group.
+Status UpgradeGroupNorm(Graph& graph, Node& node) {
+  UF_ASSIGN_OR_RETURN(const int64_t groups, node.attributes.Int("num_groups"));
+  if (groups < 1) return Ok();
+  return Rewire(graph, node, [&](Builder& b) {
+    const Expr shape = b.List({b.Ints({groups}), b.Op("Div", {b.Extent(b.Input(0), 1), b.Int(groups)})});
+    const auto for_channels = [&](Expr each) {
+      return b.Reshape(b.Op("Expand", {b.Reshape(each, {groups, 1}), shape}), {-1});
+    };
+    return std::vector{b.Input(0), for_channels(b.Input(1)), for_channels(b.Input(2))};
+  });
+}
+
+// A negative index selected nothing.
+Status UpgradeOneHot(Graph& graph, Node& node) {
+  return Rewire(graph, node, [](Builder& b) {
+    const Expr indices = b.Cast(b.Input(0), DType::kInt64);
+    return std::vector{b.Op("Where", {b.Op("Less", {indices, b.Int(0)}), b.Int(INT64_MAX), indices}), b.Input(1),
+                       b.Input(2)};
+  });
+}
+
+Status UpgradePad(Graph& graph, Node& node) {
+  UF_RETURN_IF_ERROR(MoveList(graph, node, "pads", 1));
+  return MoveNumber(graph, node, "value", 2);
+}
+
+// The scales were input 1, and there was one way to map coordinates.
+Status UpgradeResize(Graph& graph, Node& node) {
+  if (node.inputs.size() != 2)
+    return InvalidModel("it has {} inputs, but takes the data and scales", node.inputs.size());
+  const Tensor* scales = graph.constant(node.inputs[1]);
+  bool may_shrink = scales == nullptr || scales->dtype() != DType::kFloat32;
+  for (int64_t axis = 0; !may_shrink && axis < scales->count(); ++axis) may_shrink = scales->DoubleAt(axis) < 1;
+  node.inputs.insert(node.inputs.begin() + 1, kNoValue);
+  node.attributes.Set("coordinate_transformation_mode", "asymmetric");
+  node.attributes.Set("nearest_mode", std::string(may_shrink ? ops::Resize::kRoundByScale : "floor"));
+  return Ok();
+}
+
+Status UpgradeRoiAlign(Graph& /*graph*/, Node& node) {
+  constexpr std::string_view kMode = "coordinate_transformation_mode";
+  if (!node.attributes.Has(kMode)) node.attributes.Set(kMode, "output_half_pixel");
+  return Ok();
+}
+
+Status UpgradeScan(Graph& /*graph*/, Node& node) {
+  UF_ASSIGN_OR_RETURN(std::vector<int64_t> directions, node.attributes.Ints("directions"));
+  node.attributes.Set("scan_input_directions", std::move(directions)).Set(ops::Scan::kBatched, int64_t{1});
+  return Ok();
+}
+
+Status UpgradeSlice(Graph& graph, Node& node) {
+  UF_RETURN_IF_ERROR(MoveList(graph, node, "starts", 1));
+  UF_RETURN_IF_ERROR(MoveList(graph, node, "ends", 2));
+  return MoveList(graph, node, "axes", 3);
+}
+
+// The axes from "axis" on were treated as one.
+Status UpgradeSoftmax(Graph& graph, Node& node) {
+  UF_ASSIGN_OR_RETURN(const int64_t axis, node.attributes.Int("axis", 1));
+  node.attributes.Set("axis", axis);
+  if (axis == -1 || node.inputs.size() != 1 || node.inputs[0] == kNoValue) return Ok();
+  if (const std::optional<Shape>& shape = graph.type(node.inputs[0]).shape) {
+    UF_ASSIGN_OR_RETURN(const size_t first, ops::ResolveAxis(axis, shape->size()));
+    if (ProductOf(std::span(*shape).subspan(first + 1)) == 1) return Ok();
+  }
+  UF_RETURN_IF_ERROR(Rewire(graph, node, [&](Builder& b) {
+    return std::vector{b.Op(node.op, {b.Op("Flatten", {b.Input(0)}, {{"axis", axis}})}), b.Op("Shape", {b.Input(0)})};
+  }));
+  node = {.name = node.name, .op = "Reshape", .opset = Builder::kOpset, .inputs = node.inputs, .outputs = node.outputs};
+  node.attributes.Set("allowzero", int64_t{1});
+  return Ok();
+}
+
+Status UpgradeSplit(Graph& graph, Node& node) { return MoveList(graph, node, "split", 1); }
+
+Status UpgradeTopK(Graph& graph, Node& node) {
+  UF_ASSIGN_OR_RETURN(const int64_t k, node.attributes.Int("k"));
+  return SetInput(graph, node, 1, Tensor::FromInts(DType::kInt64, {1}, std::array{k}));
+}
+
+Status MoveUpsampleScales(Graph& graph, Node& node) {
+  UF_ASSIGN_OR_RETURN(const std::vector<float> given, node.attributes.Floats("scales"));
+  const std::vector<double> scales(given.begin(), given.end());
+  return SetInput(graph, node, 1, Tensor::FromDoubles(DType::kFloat32, {std::ssize(scales)}, scales));
 }
 
 Status Refuse(Graph& /*graph*/, Node& /*node*/) {
@@ -98,22 +255,103 @@ struct Change {
   std::string_view op;
   int opset;  // The first that has the new form.
   Status (*upgrade)(Graph& graph, Node& node);
+  std::array<std::string_view, 3> lost_attributes;
 };
 
-// The other operators only lost attributes that do not matter to inference.
+// In the order in which they apply to one operator. A row without a function only drops what no result depends on.
 constexpr Change kChanges[] = {
-    {"Add", 7, UpgradeBroadcast},  {"And", 7, UpgradeBroadcast},
-    {"Cast", 6, UpgradeCast},      {"Concat", 4, UpgradeConcat},
-    {"Div", 7, UpgradeBroadcast},  {"Equal", 7, UpgradeBroadcast},
-    {"GlobalLpPool", 2, Refuse},   {"Greater", 7, UpgradeBroadcast},
-    {"Less", 7, UpgradeBroadcast}, {"LpPool", 2, Refuse},
-    {"Mul", 7, UpgradeBroadcast},  {"Or", 7, UpgradeBroadcast},
-    {"PRelu", 7, UpgradePRelu},    {"Pad", 2, UpgradePad},
-    {"Pow", 7, UpgradeBroadcast},  {"Reshape", 5, UpgradeReshape},
-    {"Selu", 6, UpgradeSelu},      {"Sub", 7, UpgradeBroadcast},
-    {"Tile", 6, Refuse},           {"Upsample", 7, UpgradeUpsample},
-    {"Xor", 7, UpgradeBroadcast},
+    {"Add", 7, UpgradeBroadcast, {"axis", "broadcast"}},
+    {"And", 7, UpgradeBroadcast, {"axis", "broadcast"}},
+    {"BatchNormalization", 7, nullptr, {"is_test"}},
+    {"BatchNormalization", 14, UpgradeBatchNorm},
+    {"Cast", 6, UpgradeCast},
+    {"Clip", 11, UpgradeClip, {"max", "min"}},
+    {"Concat", 4, UpgradeConcat},
+    {"DFT", 20, UpgradeDft, {"axis"}},
+    {"Div", 7, UpgradeBroadcast, {"axis", "broadcast"}},
+    {"Dropout", 7, nullptr, {"is_test"}},
+    {"Dropout", 10, UpgradeDropoutMask},
+    {"Dropout", 12, nullptr, {"ratio"}},
+    {"Equal", 7, UpgradeBroadcast, {"axis", "broadcast"}},
+    {"GRU", 7, nullptr, {"output_sequence"}},
+    {"Gemm", 7, nullptr, {"broadcast"}},
+    {"GlobalLpPool", 2, Refuse},
+    {"Greater", 7, UpgradeBroadcast, {"axis", "broadcast"}},
+    {"GroupNormalization", 21, UpgradeGroupNorm},
+    {"Hardmax", 13, UpgradeSoftmax},
+    {"LSTM", 7, nullptr, {"output_sequence"}},
+    {"Less", 7, UpgradeBroadcast, {"axis", "broadcast"}},
+    {"LogSoftmax", 13, UpgradeSoftmax},
+    {"LpPool", 2, Refuse},
+    {"Mul", 7, UpgradeBroadcast, {"axis", "broadcast"}},
+    {"OneHot", 11, UpgradeOneHot},
+    {"Or", 7, UpgradeBroadcast, {"axis", "broadcast"}},
+    {"PRelu", 7, UpgradePRelu},
+    {"Pad", 2, RenamePaddings, {"paddings"}},
+    {"Pad", 11, UpgradePad, {"pads", "value"}},
+    {"Pow", 7, UpgradeBroadcast, {"axis", "broadcast"}},
+    {"RNN", 7, nullptr, {"output_sequence"}},
+    {"ReduceL1", 18, UpgradeAxes, {"axes"}},
+    {"ReduceL2", 18, UpgradeAxes, {"axes"}},
+    {"ReduceLogSum", 18, UpgradeAxes, {"axes"}},
+    {"ReduceLogSumExp", 18, UpgradeAxes, {"axes"}},
+    {"ReduceMax", 18, UpgradeAxes, {"axes"}},
+    {"ReduceMean", 18, UpgradeAxes, {"axes"}},
+    {"ReduceMin", 18, UpgradeAxes, {"axes"}},
+    {"ReduceProd", 18, UpgradeAxes, {"axes"}},
+    {"ReduceSum", 13, UpgradeAxes, {"axes"}},
+    {"ReduceSumSquare", 18, UpgradeAxes, {"axes"}},
+    {"Reshape", 5, UpgradeReshape, {"shape"}},
+    {"Resize", 11, UpgradeResize},
+    {"RoiAlign", 16, UpgradeRoiAlign},
+    {"Scan", 9, UpgradeScan, {"directions"}},
+    {"Selu", 6, UpgradeSelu},
+    {"Slice", 10, UpgradeSlice, {"axes", "ends", "starts"}},
+    {"Softmax", 13, UpgradeSoftmax},
+    {"Split", 13, UpgradeSplit, {"split"}},
+    {"Squeeze", 13, UpgradeAxes, {"axes"}},
+    {"Sub", 7, UpgradeBroadcast, {"axis", "broadcast"}},
+    {"Tile", 6, Refuse},
+    {"TopK", 10, UpgradeTopK, {"k"}},
+    {"Unsqueeze", 13, UpgradeAxes, {"axes"}},
+    {"Upsample", 7, ListUpsampleScales, {"height_scale", "width_scale"}},
+    {"Upsample", 9, MoveUpsampleScales, {"scales"}},
+    {"Xor", 7, UpgradeBroadcast, {"axis", "broadcast"}},
 };
+
+struct Renaming {
+  std::string_view op;
+  int since_opset;
+  std::string_view successor;
+  Status (*upgrade)(Graph& graph, Node& node);
+};
+
+constexpr int kOpsetOfSuccessors = 13;
+constexpr Renaming kRenamings[] = {{"Scatter", 9, "ScatterElements"}, {"Upsample", 1, "Resize", UpgradeResize}};
+
+const Renaming* FindRenaming(std::string_view domain, std::string_view op, int opset) {
+  const Renaming* found = std::ranges::find(kRenamings, op, &Renaming::op);
+  return domain.empty() && found != std::end(kRenamings) && opset >= found->since_opset ? found : nullptr;
+}
+
+std::span<const Change> ChangesTo(const Node& node) {
+  if (!node.domain.empty()) return {};
+  const std::span<const Change> all = std::ranges::equal_range(kChanges, std::string_view(node.op), {}, &Change::op);
+  return {std::ranges::upper_bound(all, node.opset, {}, &Change::opset), all.end()};
+}
+
+// ONNX leaves names with two underscores to tools. The first opsets had a hint on reusing memory.
+bool IsOnlyANote(std::string_view attribute, int opset) {
+  return attribute.starts_with("__") || (attribute == "consumed_inputs" && opset < 6);
+}
+
+void MarkCastToFnuz(const Graph& graph, Node& node) {
+  const Result<int64_t> number = node.attributes.Int("to", 0);
+  std::optional<DType> to = number.ok() ? DTypeFromOnnx(*number) : std::nullopt;
+  if (node.input(1) != kNoValue) to = graph.type(node.inputs[1]).dtype;
+  if (to == DType::kFloat8E4M3Fnuz || to == DType::kFloat8E5M2Fnuz)
+    node.attributes.Set(ops::Cast::kInfinityIsNan, int64_t{1});
+}
 
 }  // namespace
 
@@ -121,9 +359,53 @@ int WorkingOpset(std::string_view domain, int opset) {
   return domain.empty() && opset > 0 ? std::max(opset, kOldestOpset) : opset;
 }
 
-Status UpgradeOldNode(Graph& graph, Node& node, int old_opset) {
-  const Change* change = std::ranges::find(kChanges, node.op, &Change::op);
-  return change != std::end(kChanges) && old_opset < change->opset ? change->upgrade(graph, node) : Ok();
+const OpDef* FindUpgradedOp(std::string_view domain, std::string_view name, int opset) {
+  const Renaming* renaming = FindRenaming(domain, name, opset);
+  return renaming != nullptr ? FindOp(domain, renaming->successor, kOpsetOfSuccessors)
+                             : FindOp(domain, name, WorkingOpset(domain, opset));
+}
+
+Status CheckAttributeNames(const Node& node) {
+  const OpDef* op = FindUpgradedOp(node.domain, node.op, node.opset);
+  if (node.attributes.entries().empty() || op == nullptr || node.custom_op != nullptr) return Ok();
+  std::vector<std::string> known;
+  ops::AttributeReader reader(node, &known);
+  if (op->read_attributes != nullptr) op->read_attributes(reader);
+  for (const Change& change : ChangesTo(node))
+    known.insert(known.end(), change.lost_attributes.begin(), change.lost_attributes.end());
+  for (const Attributes::Entry& entry : node.attributes.entries()) {
+    if (std::ranges::count(known, entry.name) > 0 || IsOnlyANote(entry.name, node.opset)) continue;
+    std::erase_if(known, [](const std::string& name) { return name.empty() || name.starts_with(kUpflowDomain); });
+    std::ranges::sort(known);
+    known.erase(std::unique(known.begin(), known.end()), known.end());
+    return InvalidModel("{} has no attribute \"{}\" in opset {}; it has {}{}", node.op, entry.name, node.opset,
+                        known.empty() ? "none" : "these: ", Joined(known));
+  }
+  return Ok();
+}
+
+Status Upgrade(Graph& graph, Node& node) {
+  if (node.custom_op != nullptr) return Ok();
+  UF_RETURN_IF_ERROR(CheckAttributeNames(node));
+  const int given_opset = node.opset;
+  for (size_t index = node.attributes.entries().size(); index-- > 0;) {
+    const std::string name = node.attributes.entries()[index].name;
+    if (IsOnlyANote(name, given_opset)) node.attributes.Erase(name);
+  }
+  const std::span<const Change> changes = ChangesTo(node);
+  node.opset = WorkingOpset(node.domain, given_opset);
+  for (const Change& change : changes) {
+    if (change.upgrade != nullptr) UF_RETURN_IF_ERROR(change.upgrade(graph, node));
+    for (const std::string_view name : change.lost_attributes) node.attributes.Erase(name);
+    node.opset = std::max(node.opset, change.opset);
+  }
+  if (const Renaming* renaming = FindRenaming(node.domain, node.op, given_opset)) {
+    node.op = renaming->successor;
+    node.opset = kOpsetOfSuccessors;
+    if (renaming->upgrade != nullptr) UF_RETURN_IF_ERROR(renaming->upgrade(graph, node));
+  }
+  if (given_opset < 24 && (node.Is("Cast") || node.Is("CastLike"))) MarkCastToFnuz(graph, node);
+  return Ok();
 }
 
 }  // namespace upflow::onnx

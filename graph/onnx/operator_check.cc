@@ -6,17 +6,11 @@
 #include "graph/onnx/node_order.h"
 #include "graph/onnx/old_opsets.h"
 #include "graph/onnx/schemas.h"
-#include "graph/ops/attribute_names.h"
 #include "graph/ops/op.h"
 
 namespace upflow::onnx {
 namespace {
 
-// ONNX's function bodies take any other word for "sum".
-Status CheckLossReduction(const std::string& word) {
-  if (word == "none" || word == "sum" || word == "mean") return Ok();
-  return InvalidModel(R"(reduction is "{}", but must be none, sum or mean)", word);
-}
 
 class OperatorCheck {
  public:
@@ -30,7 +24,7 @@ class OperatorCheck {
       pending_.pop_back();
       Visit(function.node(), ReadOpsets(function.opset_import(), opsets_));
     }
-    if (missing_.empty()) return stray_attribute_;
+    if (missing_.empty()) return Ok();
     std::string list;
     for (const auto& [name, uses] : missing_) {
       list += fmt::format("\n  {}: node \"{}\"", name, uses.first_node);
@@ -60,25 +54,8 @@ class OperatorCheck {
         const std::string domain = DomainName(node.domain());
         Uses& uses = missing_[fmt::format("{}{}{} ({})", domain, domain.empty() ? "" : ".", node.op_type(), *lack)];
         if (uses.count++ == 0) uses.first_node = NameOf(node);
-      } else if (stray_attribute_.ok()) {
-        stray_attribute_ = CheckAttributes(node, opsets);
       }
     }
-  }
-
-  static Status CheckAttributes(const proto::NodeProto& node, const Opsets& opsets) {
-    const std::string domain = DomainName(node.domain());
-    const auto import = opsets.find(domain);
-    const int opset = import != opsets.end() ? import->second : 1;
-    if (FindMicrosoftOp(domain, node.op_type(), opset) != nullptr) return Ok();  // Its translation checks them.
-    for (const proto::AttributeProto& attribute : node.attribute()) {
-      const Status status = ops::CheckAttributeName(domain, node.op_type(), opset, attribute.name());
-      if (!status.ok()) return status.In("{}", Describe(node));
-      if (domain.empty() && node.op_type().ends_with("Loss") && attribute.name() == "reduction" && attribute.has_s()) {
-        UF_RETURN_IF_ERROR(CheckLossReduction(attribute.s()).In("{}", Describe(node)));
-      }
-    }
-    return Ok();
   }
 
   // Which version of the node's operator we lack, if any.
@@ -91,7 +68,7 @@ class OperatorCheck {
       return fmt::format("opset {}; the newest known is {}", opset, newest);
     }
     const bool known = (domain.empty() && node.op_type() == "Constant") ||
-                       FindOp(domain, node.op_type(), WorkingOpset(domain, opset)) != nullptr ||
+                       FindUpgradedOp(domain, node.op_type(), opset) != nullptr ||
                        FindMicrosoftOp(domain, node.op_type(), opset) != nullptr || functions_.Defines(node, opset);
     return known ? std::nullopt : std::optional(fmt::format("opset {}", opset));
   }
@@ -102,7 +79,6 @@ class OperatorCheck {
   std::set<const proto::FunctionProto*> seen_;
   std::vector<const proto::FunctionProto*> pending_;
   std::map<std::string, Uses> missing_;
-  Status stray_attribute_;  // The first.
 };
 
 }  // namespace

@@ -14,6 +14,7 @@ uint64_t BitOf(size_t position) {
 }  // namespace
 
 const Attribute* AttributeReader::Find(std::string_view name) {
+  if (asked_ != nullptr) asked_->emplace_back(name);
   const std::vector<Attributes::Entry>& entries = node_.attributes.entries();
   const auto found = std::ranges::find(entries, name, &Attributes::Entry::name);
   if (found == entries.end()) return nullptr;
@@ -34,7 +35,7 @@ int64_t AttributeReader::Int(std::string_view name, std::optional<int64_t> if_ab
 }
 
 std::optional<int64_t> AttributeReader::OptionalInt(std::string_view name) {
-  return Has(name) ? std::optional(Int(name)) : std::nullopt;
+  return Find(name) != nullptr ? std::optional(Int(name)) : std::nullopt;
 }
 
 int64_t AttributeReader::Count(std::string_view name, std::optional<int64_t> if_absent) {
@@ -53,7 +54,7 @@ float AttributeReader::Float(std::string_view name, std::optional<float> if_abse
 }
 
 std::optional<float> AttributeReader::OptionalFloat(std::string_view name) {
-  return Has(name) ? std::optional(Float(name)) : std::nullopt;
+  return Find(name) != nullptr ? std::optional(Float(name)) : std::nullopt;
 }
 
 std::string AttributeReader::String(std::string_view name, std::optional<std::string_view> if_absent) {
@@ -75,7 +76,7 @@ std::shared_ptr<const Graph> AttributeReader::Body(std::string_view name) {
 }
 
 DType AttributeReader::ElementType(std::string_view name, std::optional<DType> if_absent) {
-  if (if_absent && !Has(name)) return *if_absent;
+  if (if_absent && Find(name) == nullptr) return *if_absent;
   const int64_t number = Int(name);
   if (const std::optional<DType> dtype = DTypeFromOnnx(number)) return *dtype;
   Fail(Unsupported("attribute \"{}\" is {}, which is not an element type that this runtime knows", name, number));

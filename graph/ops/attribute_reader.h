@@ -5,8 +5,10 @@
 #include <initializer_list>
 #include <memory>
 #include <optional>
+#include <stdexcept>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "graph/base/status.h"
@@ -19,7 +21,8 @@ namespace upflow::ops {
 // An attribute without `if_absent` is required. An absent list is empty.
 class AttributeReader {
  public:
-  explicit AttributeReader(const Node& node) : node_(node) {}
+  // `asked`, if given, collects the names that are asked for.
+  explicit AttributeReader(const Node& node, std::vector<std::string>* asked = nullptr) : node_(node), asked_(asked) {}
 
   const Node& node() const { return node_; }
   bool Has(std::string_view name) const { return node_.attributes.Has(name); }
@@ -61,6 +64,7 @@ class AttributeReader {
   size_t PositionIn(std::string_view name, std::initializer_list<std::string_view> spellings);
 
   const Node& node_;
+  std::vector<std::string>* asked_;
   uint64_t was_read_ = 0;  // By position. No operator has as many attributes as this has bits.
   Status status_;
 };
@@ -72,6 +76,14 @@ Result<Op> Parse(const Node& node) {
   Result<Op> op = Op::Parse(reader);
   UF_RETURN_IF_ERROR(op.ok() ? reader.Finish() : reader.status());
   return op;
+}
+
+// The same for a node that has passed its shape rule, as all do that reach a pass or a backend.
+template <class Op>
+Op As(const Node& node) {
+  Result<Op> op = Parse<Op>(node);
+  if (!op.ok()) throw std::logic_error(op.status().message());
+  return *std::move(op);
 }
 
 }  // namespace upflow::ops

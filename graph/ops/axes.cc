@@ -25,11 +25,6 @@ Result<std::vector<size_t>> ResolveAxes(std::span<const int64_t> axes, size_t ra
   return resolved;
 }
 
-Result<size_t> AxisAttribute(const Attributes& attributes, size_t rank, std::optional<int64_t> if_absent) {
-  UF_ASSIGN_OR_RETURN(const int64_t axis, attributes.Int("axis", if_absent));
-  return ResolveAxis(axis, rank);
-}
-
 AxisSplit SplitAt(ExtentsView dims, size_t begin, size_t end) {
   return {.outer = CountOf(dims.first(begin)),
           .extent = CountOf(dims.subspan(begin, end - begin)),

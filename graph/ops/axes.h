@@ -7,7 +7,6 @@
 #include <vector>
 
 #include "graph/base/status.h"
-#include "graph/ir/attributes.h"
 #include "graph/shape/type.h"
 
 namespace upflow::ops {
@@ -16,8 +15,15 @@ namespace upflow::ops {
 Result<size_t> ResolveAxis(int64_t axis, size_t rank);
 // Keeps the order, and refuses an axis that is named twice.
 Result<std::vector<size_t>> ResolveAxes(std::span<const int64_t> axes, size_t rank);
-// The attribute "axis".
-Result<size_t> AxisAttribute(const Attributes& attributes, size_t rank, std::optional<int64_t> if_absent);
+
+// An attribute that names an axis.
+struct Axis {
+  int64_t value;
+
+  Result<size_t> Resolve(size_t rank) const { return ResolveAxis(value, rank); }
+  // For a rank that the shape rule has accepted.
+  size_t In(size_t rank) const { return value < 0 ? value + rank : value; }
+};
 
 // A tensor seen as [outer, extent, inner], where `extent` spans the axes from `begin` up to `end`.
 struct AxisSplit {

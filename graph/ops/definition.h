@@ -1,8 +1,8 @@
 #pragma once
 
-// An operator is a struct of its attributes, which backends receive from Parse<Op>(), with these members:
+// An operator is a struct of its attributes, which backends receive from As<Op>(), with these members:
 //
-//   static Result<Op> Parse(AttributeReader& read);
+//   static Result<Op> Parse(AttributeReader& read);  // Reads every attribute before it refuses any.
 //   Result<Types> Infer(const InferContext& context) const;
 //   double Flops(const Work& work) const;  // Optional: otherwise one for each element of output 0.
 //   void Decompose(Builder& b) const;      // Optional: what a device is offered if it declines the operator.
@@ -26,19 +26,26 @@ namespace upflow::ops {
 // Completes a row with the functions of `Op`.
 template <class Op>
 constexpr OpDef Define(OpDef row) {
-  row.has_attributes = true;
+  row.read_attributes = [](AttributeReader& reader) { static_cast<void>(Op::Parse(reader)); };
   row.infer = [](const InferContext& context) -> Result<Types> {
     UF_ASSIGN_OR_RETURN(const Op op, Parse<Op>(context.node));
     return op.Infer(context);
   };
   // The other functions see only nodes that have passed the rule.
   if constexpr (requires { &Op::Flops; }) {
-    row.flops = [](const Work& work) { return Parse<Op>(work.node)->Flops(work); };
+    row.flops = [](const Work& work) { return As<Op>(work.node).Flops(work); };
   }
   if constexpr (requires { &Op::Decompose; }) {
-    row.decompose = [](Builder& builder) { Parse<Op>(builder.node())->Decompose(builder); };
+    row.decompose = [](Builder& builder) { As<Op>(builder.node()).Decompose(builder); };
   }
   return row;
+}
+
+// The `read_attributes` of an operator whose attributes are large tables. Its kernel reads them once, and its shape
+// rule, which runs for each new shape, reads only their sizes.
+template <const auto& kNames>
+void HasTables(AttributeReader& reader) {
+  for (const std::string_view name : kNames) reader.Find(name);
 }
 
 // Makes a table known to FindOp() when the library is loaded.

@@ -1,6 +1,7 @@
 #include "graph/ops/op.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "graph/ops/rule.h"
 
@@ -12,7 +13,7 @@ Status CheckOperands(const OpDef& op, const InferContext& context) {
   size_t inputs = context.input_count();
   while (inputs > 0 && !context.has_input(inputs - 1)) --inputs;
   if (inputs > static_cast<size_t>(op.max_inputs)) {
-    return InvalidModel("it has {} inputs, but takes at most {} in opset {}", inputs, op.max_inputs, context.opset());
+    return InvalidModel("it has {} inputs, but takes at most {}", inputs, op.max_inputs);
   }
   if (context.output_count() == 0 || context.output_count() > static_cast<size_t>(op.max_outputs)) {
     return InvalidModel("it has {} outputs, but gives 1 to {}", context.output_count(), op.max_outputs);
@@ -98,6 +99,14 @@ Result<std::vector<Type>> Infer(const OpDef& op, const InferContext& context) {
   types.resize(context.output_count());
   for (Type& type : types) UF_RETURN_IF_ERROR(Finish(type, context));
   return types;
+}
+
+double Work::Count(ExtentsView dims) { return std::accumulate(dims.begin(), dims.end(), 1.0, std::multiplies()); }
+
+double EstimateFlops(const Node& node, std::span<const ExtentsView> inputs, ExtentsView output) {
+  const Work work{node, inputs, output};
+  const auto flops = FindOp(node)->flops;
+  return flops == nullptr || work.results() == 0 ? work.results() : flops(work);
 }
 
 Status InferNode(Graph& graph, const Node& node, const std::function<void(const Dim&, const Dim&)>& on_equal) {

@@ -14,8 +14,9 @@
 
 namespace upflow {
 namespace ops {
+class AttributeReader;
 class Builder;
-}
+}  // namespace ops
 
 // One input as a shape rule sees it.
 struct Operand {
@@ -34,8 +35,6 @@ struct InferContext {
   // Optional. Told of two unequal Dims that must be equal for the node to run.
   std::function<void(const Dim&, const Dim&)> on_equal;
 
-  const Attributes& attributes() const { return node.attributes; }
-  int opset() const { return node.opset; }
   size_t input_count() const { return operands.size(); }
   size_t output_count() const { return node.outputs.size(); }
   bool has_input(size_t index) const { return index < operands.size() && operands[index].type != nullptr; }
@@ -87,7 +86,7 @@ inline constexpr int kVariadic = 1 << 30;
 struct OpDef {
   std::string_view name;
   std::string_view domain = "";  // NOLINT(readability-redundant-string-init)
-  int since_opset = 1;           // Holds until a later definition of the same name. A rule may also read the opset.
+  int since_opset = 1;           // The first that has it. The loader upgrades older forms to the newest.
   int min_inputs = 1;            // These must be present.
   int max_inputs = 1;
   int max_outputs = 1;
@@ -99,20 +98,21 @@ struct OpDef {
   uint32_t structural_inputs = 0;
   // Inputs may be of unknown rank. The rule gives the element types all the same, and no shape where it cannot.
   ShapeRule infer = nullptr;
+  // Asks for each attribute that the operator has. Null if it has none.
+  void (*read_attributes)(ops::AttributeReader& reader) = nullptr;
   // Multiplications and additions. Constant folding relies on this not being far too low, and a profile shows it.
   // Null: one for each element of output 0.
   double (*flops)(const Work& work) = nullptr;
   // Writes the node in simpler operators, for a device that declines it. Ranks are known.
   void (*decompose)(ops::Builder& builder) = nullptr;
   std::span<const Update> updates = {};  // NOLINT(readability-redundant-member-init)
-  bool has_attributes = false;
 
   bool Has(OpTrait trait) const { return (traits & trait) != 0; }
   bool ReadsValueOf(size_t input) const { return input < 32 && (value_inputs >> input & 1) != 0; }
   bool IsShapedBy(size_t input) const { return input < 32 && (structural_inputs >> input & 1) != 0; }
 };
 
-// Null if the operator, or that version of it, is unknown.
+// Null if the operator is unknown, or newer than `opset`.
 const OpDef* FindOp(std::string_view domain, std::string_view name, int opset);
 inline const OpDef* FindOp(const Node& node) {
   return node.custom_op != nullptr ? node.custom_op.get() : FindOp(node.domain, node.op, node.opset);
@@ -126,7 +126,7 @@ Result<std::vector<Type>> Infer(const OpDef& op, const InferContext& context);
 // Sets the types of a node's outputs from those of its inputs.
 Status InferNode(Graph& graph, const Node& node, const std::function<void(const Dim&, const Dim&)>& on_equal = nullptr);
 
-// Multiplications and additions that a node needs for static shapes; one per output element unless it is a product.
+// Multiplications and additions that a node needs for static shapes.
 double EstimateFlops(const Node& node, std::span<const ExtentsView> inputs, ExtentsView output);
 
 }  // namespace upflow

@@ -94,32 +94,9 @@ std::optional<Shape> ShapeOperand(const InferContext& context, size_t input) {
   return length && *length <= kMostSymbols ? std::optional(UnknownShape(context, *length)) : std::nullopt;
 }
 
-Result<std::optional<std::vector<Dim>>> ListOperand(const InferContext& context, size_t input,
-                                                    std::string_view attribute) {
+Result<std::optional<std::vector<Dim>>> ListOperand(const InferContext& context, size_t input) {
   UF_RETURN_IF_ERROR(RequireIndexList(context, input));
-  if (context.has_input(input)) return context.Contents(input);
-  UF_ASSIGN_OR_RETURN(const std::vector<int64_t> list, context.attributes().Ints(attribute));
-  return ShapeOf(list);
-}
-
-Result<std::vector<int64_t>> ListOperand(const Node& node, const Tensor* input, std::string_view attribute) {
-  if (input != nullptr) return input->ToInts();
-  return node.attributes.Ints(attribute);
-}
-
-Result<DType> DTypeAttribute(const Attributes& attributes, std::string_view name, std::optional<DType> if_absent) {
-  if (if_absent && !attributes.Has(name)) return *if_absent;
-  UF_ASSIGN_OR_RETURN(const int64_t number, attributes.Int(name));
-  if (const std::optional<DType> dtype = DTypeFromOnnx(number)) return *dtype;
-  return Unsupported("attribute \"{}\" is {}, which is not an element type that this runtime knows", name, number);
-}
-
-Result<size_t> ChoiceAttribute(const Attributes& attributes, std::string_view name,
-                               std::initializer_list<std::string_view> choices) {
-  UF_ASSIGN_OR_RETURN(const std::string chosen, attributes.String(name, *choices.begin()));
-  const auto* found = std::ranges::find(choices, chosen);
-  if (found != choices.end()) return static_cast<size_t>(found - choices.begin());
-  return InvalidModel("attribute \"{}\" is \"{}\", but must be one of {}", name, chosen, Joined(choices));
+  return context.has_input(input) ? context.Contents(input) : std::vector<Dim>();
 }
 
 Types Single(DType dtype, std::optional<Shape> shape, std::optional<std::vector<Dim>> contents) {

@@ -62,17 +62,10 @@ Shape UnknownShape(const InferContext& context, size_t rank);
 // The elements of a list of extents; new symbols if only its length is known.
 std::optional<Shape> ShapeOperand(const InferContext& context, size_t input);
 
-// A list of integers that was an attribute until some opset made it an input. It is empty if the node has neither.
-// The first gives nothing while the input's elements are unknown.
-Result<std::optional<std::vector<Dim>>> ListOperand(const InferContext& context, size_t input,
-                                                    std::string_view attribute);
-Result<std::vector<int64_t>> ListOperand(const Node& node, const Tensor* input, std::string_view attribute);
-
-// An attribute that holds the number of an element type.
-Result<DType> DTypeAttribute(const Attributes& attributes, std::string_view name, std::optional<DType> if_absent = {});
-// The position in `choices` of a string attribute, whose default is the first.
-Result<size_t> ChoiceAttribute(const Attributes& attributes, std::string_view name,
-                               std::initializer_list<std::string_view> choices);
+// The elements of an optional list of integers: none if it is absent, and nothing while they are unknown.
+Result<std::optional<std::vector<Dim>>> ListOperand(const InferContext& context, size_t input);
+// The same for a kernel, which has the input's value or null.
+inline Extents ListOf(const Tensor* input) { return input != nullptr ? input->ToInts() : Extents(); }
 
 // The result of a rule with one output.
 Types Single(DType dtype, std::optional<Shape> shape = {}, std::optional<std::vector<Dim>> contents = {});

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "graph/ops/attention/attention.h"
-#include "graph/ops/reduce.h"
+#include "graph/ops/reduction/reduce.h"
 #include "graph/passes/match.h"
 #include "graph/passes/rules.h"
 
@@ -89,7 +89,7 @@ std::optional<Probabilities> MatchProbabilities(const Rewriter& graph, ValueId v
   }
   found.softmax = graph.uses(value) == (found.nan_to_zero ? 2 : 1) ? graph.Producer(value, "Softmax") : nullptr;
   const int rank = graph.rank(value);
-  if (found.softmax == nullptr || rank < 1 || ops::Softmax::Parse(*found.softmax, rank)->begin + 1 != size_t(rank)) {
+  if (found.softmax == nullptr || rank < 1 || ops::As<ops::Softmax>(*found.softmax).axis.In(rank) + 1 != size_t(rank)) {
     return std::nullopt;
   }
   return MatchSum(graph, found.softmax->inputs[0], found) ? std::optional(found) : std::nullopt;

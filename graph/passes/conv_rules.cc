@@ -5,9 +5,9 @@
 #include <limits>
 #include <span>
 
-#include "graph/ops/norm.h"
-#include "graph/ops/slice.h"
-#include "graph/ops/window.h"
+#include "graph/ops/image/window.h"
+#include "graph/ops/movement/slice.h"
+#include "graph/ops/normalization/norm.h"
 #include "graph/passes/match.h"
 #include "graph/passes/rules.h"
 
@@ -63,7 +63,7 @@ ValueId FoldAffine(Rewriter& graph, const FoldableConv& conv, const std::vector<
 }
 
 ValueId FoldBatchNorm(Rewriter& graph, const Node& node) {
-  const ops::BatchNorm norm = *ops::BatchNorm::Parse(node);
+  const auto norm = ops::As<ops::BatchNorm>(node);
   const std::optional<FoldableConv> conv = MatchConv(graph, node.inputs[0]);
   if (!conv || norm.training || !norm.spatial) return kNoValue;
   std::array<Tensor, 4> parameters;
@@ -109,16 +109,17 @@ ValueId FoldArithmetic(Rewriter& graph, const Node& node) {
 }
 
 // The amounts of a Pad that adds zeros around the spatial axes, and does nothing else.
-std::optional<ops::Pad> MatchZeroPad(const Rewriter& graph, const Node& node, size_t rank) {
+std::optional<ops::Pad::Margins> MatchZeroPad(const Rewriter& graph, const Node& node, size_t rank) {
   std::array<std::optional<Tensor>, 4> inputs;
   for (size_t i = 1; i < inputs.size(); ++i) {
     inputs[i] = graph.Constant(node.input(i));
     if (node.input(i) != kNoValue && !inputs[i]) return std::nullopt;
   }
   const auto given = [&](size_t i) { return inputs[i] ? &*inputs[i] : nullptr; };
-  const Result<ops::Pad> pad = ops::Pad::Parse(node, rank, given(1), given(3));
-  const Result<Tensor> fill = ops::Pad::FillValue(node, graph.dtype(node.outputs[0]), given(2));
-  if (!pad.ok() || !fill.ok() || pad->mode != ops::Pad::Mode::kConstant || fill->DoubleAt(0) != 0) return std::nullopt;
+  const Result<ops::Pad::Margins> pad = ops::Pad::MarginsOf(rank, *inputs[1], given(3));
+  const Result<Tensor> fill = ops::Pad::FillValue(graph.dtype(node.outputs[0]), given(2));
+  if (!pad.ok() || !fill.ok() || ops::As<ops::Pad>(node).mode != ops::Pad::Mode::kConstant || fill->DoubleAt(0) != 0)
+    return std::nullopt;
   for (size_t axis = 0; axis < rank; ++axis) {
     const auto [least, most] = std::minmax(pad->before[axis], pad->after[axis]);
     if (least < 0 || (axis < 2 && most > 0)) return std::nullopt;
@@ -132,8 +133,8 @@ ValueId AbsorbPad(Rewriter& graph, const Node& node) {
   const std::optional<Shape> weights = graph.shape(node.inputs[1]);
   const std::optional<Extents> filter = weights ? StaticExtents(*weights) : std::nullopt;
   if (producer == nullptr || !filter) return kNoValue;
-  const std::optional<ops::Pad> pad = MatchZeroPad(graph, *producer, filter->size());
-  const Result<ops::Conv> conv = ops::Conv::Parse(node.attributes, *filter);
+  const std::optional<ops::Pad::Margins> pad = MatchZeroPad(graph, *producer, filter->size());
+  const Result<ops::Conv> conv = ops::As<ops::Conv>(node).For(*filter);
   if (!pad || !conv.ok() || conv->window.auto_pad != ops::AutoPad::kExplicit) return kNoValue;
 
   const size_t spatial = conv->window.rank();

@@ -5,7 +5,7 @@
 
 #include "graph/ops/attention/gated_activation.h"
 #include "graph/ops/attention/rotary.h"
-#include "graph/ops/elementwise.h"
+#include "graph/ops/elementwise/activation.h"
 #include "graph/passes/match.h"
 #include "graph/passes/rules.h"
 
@@ -74,9 +74,9 @@ std::optional<Gate> MatchGate(const Rewriter& graph, ValueId value) {
   using enum ops::GatedActivation::Activation;
   const Node* node = graph.uses(value) == 1 ? graph.Producer(value) : nullptr;
   if (node == nullptr) return std::nullopt;
-  if (node->Is("Swish") && ops::Activation::Parse(*node)->alpha == 1) return Gate{node->inputs[0], kSilu};
+  if (node->Is("Swish") && ops::As<ops::Activation>(*node).alpha == 1) return Gate{node->inputs[0], kSilu};
   if (node->Is("Gelu"))
-    return Gate{node->inputs[0], ops::Activation::Parse(*node)->tanh_approximation ? kGeluTanh : kGelu};
+    return Gate{node->inputs[0], ops::As<ops::Activation>(*node).tanh_approximation ? kGeluTanh : kGelu};
   if (!node->Is("Mul")) return std::nullopt;
   for (const auto& [x, factor] : BothOrders(*node)) {
     const Node* sigmoid = graph.Producer(factor, "Sigmoid");

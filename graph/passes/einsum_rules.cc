@@ -3,20 +3,20 @@
 #include <algorithm>
 #include <utility>
 
-#include "graph/ops/einsum.h"
+#include "graph/ops/linear/einsum.h"
 #include "graph/passes/rules.h"
 
 namespace upflow::passes {
 namespace {
 
-using Labels = ops::Einsum::Labels;
+using Labels = ops::Equation::Labels;
 
 // Its result has a known rank, so its inputs have too.
-ops::Einsum EquationOf(const Rewriter& graph, const Node& node) {
+ops::Equation EquationOf(const Rewriter& graph, const Node& node) {
   std::vector<size_t> ranks;
   ranks.reserve(node.inputs.size());
   for (const ValueId input : node.inputs) ranks.push_back(graph.rank(input));
-  return *ops::Einsum::Parse(node.attributes, ranks);
+  return *ops::As<ops::Einsum>(node).EquationFor(ranks);
 }
 
 ValueId EmitInShape(Rewriter& graph, ValueId value, const Shape& shape) {
@@ -59,7 +59,7 @@ struct Operand {
 };
 
 ValueId PairAsMatMul(Rewriter& graph, const Node& node) {
-  const ops::Einsum einsum = EquationOf(graph, node);
+  const ops::Equation einsum = EquationOf(graph, node);
   // Matrix units take neither integers nor float64, for which a device may still have an Einsum.
   const DType dtype = graph.dtype(node.outputs[0]);
   if (!IsFloat(dtype) || dtype == DType::kFloat64 || node.inputs.size() != 2 || !einsum.IsOneStep()) return kNoValue;

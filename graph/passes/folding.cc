@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "graph/ops/ml.h"
+#include "graph/ops/ml/ml.h"
 #include "graph/ops/op.h"
 
 namespace upflow::passes {

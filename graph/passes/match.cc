@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "graph/ops/rearrange.h"
+#include "graph/ops/movement/rearrange.h"
 #include "graph/ops/rule.h"
 
 namespace upflow::passes {
@@ -56,7 +56,7 @@ ValueId Unexpanded(const Rewriter& graph, ValueId value) {
 }
 
 Permutation PermutationOf(const Rewriter& graph, const Node& transpose) {
-  return ops::Transpose::Parse(transpose.attributes, graph.rank(transpose.outputs[0]))->perm;
+  return ops::As<ops::Transpose>(transpose).Permutation(graph.rank(transpose.outputs[0]));
 }
 
 Permutation Compose(const Permutation& first, const Permutation& second) {

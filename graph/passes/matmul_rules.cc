@@ -1,6 +1,6 @@
 // Chooses between Gemm and MatMul.
 
-#include "graph/ops/matmul.h"
+#include "graph/ops/linear/matmul.h"
 #include "graph/passes/match.h"
 #include "graph/passes/rules.h"
 
@@ -39,7 +39,7 @@ ValueId ShareTransposedWeight(Rewriter& graph, const Node& node) {
 ValueId UnflattenGemm(Rewriter& graph, const Node& node) {
   const Node* producer = graph.Producer(node.inputs[0], "Gemm");
   if (producer == nullptr || graph.uses(node.inputs[0]) != 1 || graph.rank(producer->inputs[1]) != 2) return kNoValue;
-  const ops::Gemm gemm = *ops::Gemm::Parse(producer->attributes);
+  const auto gemm = ops::As<ops::Gemm>(*producer);
   const ValueId bias = producer->input(2);
   if (gemm.transpose_a || gemm.transpose_b || gemm.alpha != 1 || !IsFloat(graph.dtype(node.inputs[0])) ||
       (bias != kNoValue && (gemm.beta != 1 || graph.rank(bias) != 1))) {

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "graph/ops/reduce.h"
+#include "graph/ops/reduction/reduce.h"
 #include "graph/passes/folding.h"
 #include "graph/passes/match.h"
 #include "graph/passes/rules.h"
@@ -24,12 +24,12 @@ std::optional<TrailingMean> MatchTrailingMean(const Rewriter& graph, ValueId val
   const int rank = graph.rank(mean->inputs[0]);
   const std::optional<Tensor> axes = graph.Constant(mean->input(1));
   if (rank < 1 || (mean->input(1) != kNoValue && !axes)) return std::nullopt;
-  const Result<ops::Reduce> reduce = ops::Reduce::Parse(*mean, rank, axes ? &*axes : nullptr);
-  if (!reduce.ok() || !reduce->keep_dims || reduce->axes.empty() ||
-      reduce->axes[0] + std::ssize(reduce->axes) != rank) {
+  const auto reduce = ops::As<ops::Reduce>(*mean);
+  const Result<Extents> reduced = reduce.AxesOf(rank, axes ? axes->ToInts() : Extents());
+  if (!reduced.ok() || !reduce.keep_dims || reduced->empty() || reduced->front() + std::ssize(*reduced) != rank) {
     return std::nullopt;
   }
-  return TrailingMean{mean->inputs[0], reduce->axes[0]};
+  return TrailingMean{mean->inputs[0], reduced->front()};
 }
 
 // x, if `value` is x to the power of a constant `exponent`.

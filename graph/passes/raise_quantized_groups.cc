@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "graph/ops/matmul.h"
+#include "graph/ops/linear/matmul.h"
 #include "graph/ops/quantized/concat.h"
 #include "graph/ops/quantized/elementwise.h"
 #include "graph/ops/quantized/gather.h"
@@ -116,7 +116,7 @@ class Raiser {
   std::optional<Node> MatchProduct(const Node& node, const Values& result) {
     if (!node.Is("Conv") && !node.Is("MatMul") && !node.Is("Gemm")) return std::nullopt;
     ops::Gemm gemm{.alpha = 1, .beta = 1};
-    if (node.Is("Gemm")) gemm = *ops::Gemm::Parse(node.attributes);
+    if (node.Is("Gemm")) gemm = ops::As<ops::Gemm>(node);
     const std::optional<Values> a = OperandOf(node.inputs[0]);
     std::optional<Values> b = OperandOf(node.inputs[1], node.Is("Conv") || gemm.transpose_b ? 0 : -1);
     if (!a || !b || gemm.alpha != 1 || gemm.beta != 1 || gemm.transpose_a) return std::nullopt;
@@ -138,7 +138,7 @@ class Raiser {
     if (node.Is("AveragePool") || node.Is("GlobalAveragePool") || node.Is("MaxPool")) {
       return Whole(ops::QuantizedPool::kName, {*x, result}, Attributes(node.attributes).Set("pool", node.op));
     }
-    if (node.Is("Resize") && node.opset >= 13) {
+    if (node.Is("Resize")) {
       return Whole(ops::QuantizedResize::kName, {*x, result, {node.input(1), node.input(2), node.input(3)}},
                    node.attributes);
     }

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <string>
 
-#include "graph/ops/norm.h"
-#include "graph/ops/residual_norm.h"
+#include "graph/ops/normalization/norm.h"
+#include "graph/ops/normalization/residual_norm.h"
 #include "graph/passes/match.h"
 #include "graph/passes/raise.h"
 
@@ -26,7 +26,7 @@ bool NormalizesRowsOf(const Graph& graph, const Node& norm, ValueId sum) {
     return graph.constant(parameter) != nullptr && type.dtype == data.dtype && type.shape == Shape{data.shape->back()};
   };
   return std::all_of(norm.inputs.begin() + 1, norm.inputs.end(), is_row) &&
-         ops::LayerNorm::Parse(norm.attributes, data.rank())->axis + 1 == data.rank();
+         ops::As<ops::LayerNorm>(norm).axis.In(data.rank()) + 1 == data.rank();
 }
 
 Node Fused(const Node& add, const Node& norm, bool gives_sum) {
@@ -36,7 +36,7 @@ Node Fused(const Node& add, const Node& norm, bool gives_sum) {
             .opset = 1,
             .inputs = add.inputs,
             .outputs = norm.outputs};
-  node.attributes.Set("epsilon", *ops::Epsilon(norm.attributes))
+  node.attributes.Set("epsilon", ops::As<ops::LayerNorm>(norm).epsilon)
       .Set("centers", int64_t{norm.Is("LayerNormalization")})
       .Set("may_round_sum", int64_t{1});
   node.inputs.insert(node.inputs.end(), norm.inputs.begin() + 1, norm.inputs.end());

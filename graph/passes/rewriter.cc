@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "graph/ops/dims.h"
 #include "graph/ops/op.h"
 #include "graph/ops/rule.h"
+#include "graph/ops/shape/dims.h"
 
 namespace upflow::passes {
 namespace {

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "graph/ops/attribute_names.h"
+#include "graph/onnx/old_opsets.h"
 #include "plugin/api/handles.h"
 #include "scheduler/eager/op.h"
 #include "scheduler/eager/op_batch.h"
@@ -81,11 +81,10 @@ Result<Node> Decode(const uf_op_spec& spec) {
   UF_ASSIGN_OR_RETURN(const auto attributes, ArrayOf("attributes", spec.attributes, spec.attribute_count));
   for (const uf_attribute& attribute : attributes) {
     UF_REQUIRE(attribute.name);
-    const Status is_known = ops::CheckAttributeName(node.domain, node.op, node.opset, attribute.name);
-    if (!is_known.ok()) return InvalidArgument("{}", is_known.message());
     UF_ASSIGN_OR_RETURN(Attribute value, Decode(attribute).In("the attribute \"{}\"", attribute.name));
     node.attributes.Set(attribute.name, std::move(value));
   }
+  if (const Status known = onnx::CheckAttributeNames(node); !known.ok()) return InvalidArgument("{}", known.message());
   return node;
 }
 

@@ -4,6 +4,7 @@
 
 #include "graph/base/digest.h"
 #include "graph/onnx/loader.h"
+#include "graph/onnx/old_opsets.h"
 #include "scheduler/memory/transfer.h"
 #include "scheduler/runtime.h"
 
@@ -18,7 +19,8 @@ bool IsPresent(const Buffer* input) { return input != nullptr && input->present(
 
 Op::Op(Node node, const CompileOptions& options)
     : node_(std::move(node)),
-      definition_(FindOp(node_)),
+      definition_(node_.custom_op != nullptr ? FindOp(node_)
+                                             : onnx::FindUpgradedOp(node_.domain, node_.op, node_.opset)),
       options_{.device = options.DeviceFor(node_),
                .may_fall_back = options.may_fall_back,
                .may_fuse = options.may_fuse,
@@ -172,6 +174,7 @@ Result<Graph> Op::GraphFor(std::span<const Buffer* const> inputs, Extent extent)
     graph.outputs.push_back({.name = name, .value = output});
   }
   if (definition_ == nullptr) return ExpandOnnxFunction(node, types).In("{}", node);
+  UF_RETURN_IF_ERROR(onnx::Upgrade(graph, node).In("{}", node_));
   UF_RETURN_IF_ERROR(InferNode(graph, node));
   graph.nodes.push_back(std::move(node));
   return graph;

@@ -1,6 +1,6 @@
 #include "scheduler/plan/bodies.h"
 
-#include "graph/ops/control_flow.h"
+#include "graph/ops/control/control_flow.h"
 
 namespace upflow {
 namespace {
@@ -60,10 +60,10 @@ Result<Bodies> CompileBodies(const Node& node, const BodyCompiler& compile) {
   if (node.Is("If")) {
     PlaceIf(bodies);
   } else if (node.Is("Loop")) {
-    UF_ASSIGN_OR_RETURN(const ops::Loop loop, ops::Loop::Parse(node));
+    UF_ASSIGN_OR_RETURN(const ops::Loop loop, ops::Parse<ops::Loop>(node));
     PlaceLoop(ops::Loop::kFirstCarried, loop.carried_count, /*first_result=*/1, bodies);
   } else {
-    UF_ASSIGN_OR_RETURN(const ops::Scan scan, ops::Scan::Parse(node));
+    UF_ASSIGN_OR_RETURN(const ops::Scan scan, ops::Parse<ops::Scan>(node));
     if (!scan.batched) PlaceLoop(/*first_carried=*/0, scan.carried_count, /*first_result=*/0, bodies);
   }
   return bodies;

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "graph/ops/axes.h"
+#include "graph/ops/control/sequence.h"
 #include "scheduler/structural/families.h"
 #include "scheduler/structural/pieces.h"
 
@@ -10,7 +10,7 @@ namespace upflow::structural {
 namespace {
 
 struct Call {
-  const Attributes& attributes;
+  const Node& node;
   DType dtype;  // Of the result.
   const Memory& memory;
   std::span<const Buffer> inputs;
@@ -73,13 +73,13 @@ Result<Extents> PieceSizes(const Call& call, int64_t extent) {
 
 Result<Buffer> Split(const Call& call) {
   const Buffer& whole = call.inputs[0];
-  UF_ASSIGN_OR_RETURN(const size_t axis, ops::AxisAttribute(call.attributes, whole.dims.size(), 0));
-  UF_ASSIGN_OR_RETURN(const bool keepdims, call.attributes.Flag("keepdims", true));
+  const auto op = ops::As<ops::SplitToSequence>(call.node);
+  UF_ASSIGN_OR_RETURN(const size_t axis, op.axis.Resolve(whole.dims.size()));
   UF_ASSIGN_OR_RETURN(const Extents sizes, PieceSizes(call, whole.dims[axis]));
   std::vector<Buffer> pieces;
   int64_t start = 0;
   for (const int64_t size : sizes) {
-    UF_ASSIGN_OR_RETURN(pieces.emplace_back(), keepdims || call.has_input(1)
+    UF_ASSIGN_OR_RETURN(pieces.emplace_back(), op.keep_dims || call.has_input(1)
                                                    ? Cut(whole, axis, start, size, call.memory)
                                                    : SliceAt(whole, axis, start, call.memory));
     start += size;
@@ -88,9 +88,8 @@ Result<Buffer> Split(const Call& call) {
 }
 
 Result<Buffer> Join(const Call& call) {
-  UF_ASSIGN_OR_RETURN(const int64_t axis, call.attributes.Int("axis"));
-  UF_ASSIGN_OR_RETURN(const bool new_axis, call.attributes.Flag("new_axis", false));
-  return (new_axis ? Stack : Concatenate)(call.items().ToVector(), axis, call.memory);
+  const auto op = ops::As<ops::ConcatFromSequence>(call.node);
+  return (op.is_new_axis ? Stack : Concatenate)(call.items().ToVector(), op.axis.value, call.memory);
 }
 
 Result<Buffer> Wrap(const Call& call) { return call.has_input(0) ? call.inputs[0] : Buffer{.dtype = call.dtype}; }
@@ -119,20 +118,20 @@ class ContainerOp final : public StructuralOp {
  public:
   ContainerOp(const Definition& definition, const Node& node, const StructuralContext& context)
       : definition_(definition),
-        attributes_(node.attributes),
+        node_(node),
         dtype_(context.graph.type(node.outputs[0]).dtype),
         memory_(context.host_memory) {}
 
   Result<std::vector<Buffer>> Run(std::span<const Buffer> inputs, RunControl& /*control*/) const override {
     // A Loop of no turns hands on an empty optional where its body would have made a sequence.
     if (definition_.reads_sequence && !inputs[0].is_sequence()) return InvalidArgument("input 0 holds no sequence");
-    UF_ASSIGN_OR_RETURN(Buffer result, definition_.run({attributes_, dtype_, memory_, inputs}));
+    UF_ASSIGN_OR_RETURN(Buffer result, definition_.run({node_, dtype_, memory_, inputs}));
     return std::vector{std::move(result)};
   }
 
  private:
   const Definition& definition_;
-  const Attributes attributes_;
+  const Node node_;
   const DType dtype_;
   const Memory memory_;
 };

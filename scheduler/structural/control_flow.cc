@@ -1,6 +1,6 @@
 // Runs If, Loop and Scan.
 
-#include "graph/ops/control_flow.h"
+#include "graph/ops/control/control_flow.h"
 
 #include <algorithm>
 #include <map>
@@ -218,20 +218,22 @@ Made MakeIf(const Node& node, const StructuralContext& context) {
 }
 
 Made MakeLoop(const Node& node, const StructuralContext& context) {
-  UF_ASSIGN_OR_RETURN(const ops::Loop loop, ops::Loop::Parse(node));
+  UF_ASSIGN_OR_RETURN(ops::Loop loop, ops::Parse<ops::Loop>(node));
+  loop.body = nullptr;  // Or its original weights would outlive their packed form.
   UF_ASSIGN_OR_RETURN(Body body, Body::Of(node, 0, "body", context));
   return std::make_unique<LoopOp>(loop, std::move(body), context);
 }
 
 Made MakeScan(const Node& node, const StructuralContext& context) {
-  UF_ASSIGN_OR_RETURN(const ops::Scan scan, ops::Scan::Parse(node));
+  UF_ASSIGN_OR_RETURN(ops::Scan scan, ops::Parse<ops::Scan>(node));
+  scan.body = nullptr;
   ScanOp::Walks input_walks(scan.scanned_count);
   for (size_t i = 0; i < input_walks.size(); ++i) {
-    UF_ASSIGN_OR_RETURN(input_walks[i], scan.InputWalk(node, i));
+    UF_ASSIGN_OR_RETURN(input_walks[i], scan.inputs.At(i));
   }
   ScanOp::Walks output_walks(node.outputs.size() - scan.carried_count);
   for (size_t i = 0; i < output_walks.size(); ++i) {
-    UF_ASSIGN_OR_RETURN(output_walks[i], ops::Scan::OutputWalk(node, i));
+    UF_ASSIGN_OR_RETURN(output_walks[i], scan.outputs.At(i));
   }
   UF_ASSIGN_OR_RETURN(Body body, Body::Of(node, 0, "body", context));
   return std::make_unique<ScanOp>(scan, std::move(input_walks), std::move(output_walks), std::move(body), context);

@@ -31,7 +31,7 @@ upflow_own_code(upflow_fuzz_support)
 target_compile_options(upflow_fuzz_support PRIVATE -O0 -fno-sanitize=all)
 target_link_libraries(upflow_fuzz_support PRIVATE fmt::fmt)
 
-set(reference_kernels "$<FILTER:$<TARGET_OBJECTS:upflow_backend_reference>,EXCLUDE,/(backend|scratch)[.]cc>")
+set(reference_kernels "$<FILTER:$<TARGET_OBJECTS:upflow_backend_reference>,EXCLUDE,/backend[.]cc>")
 upflow_fuzzer(model SOURCES model_fuzzer.cc model_mutator.cc "${reference_kernels}"
               PRIVATE upflow_loader upflow_passes upflow_ops upflow_onnx upflow_kit upflow_re2)
 # The mutator's branches are not the ones to explore.

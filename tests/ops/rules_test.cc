@@ -144,9 +144,8 @@ TEST(ShapeRules, SayWhatIsWrongWithANode) {
   }
 }
 
-TEST(Registry, GivesEachOpsetItsOwnDefinition) {
-  EXPECT_EQ(FindOp("", "Slice", 9)->max_inputs, 1);
-  EXPECT_EQ(FindOp("", "Slice", 10)->max_inputs, 5);
+TEST(Registry, HasOneDefinitionOfEachOperatorFromItsFirstOpsetOn) {
+  EXPECT_EQ(FindOp("", "Slice", 9), FindOp("", "Slice", 10));
   EXPECT_EQ(FindOp("", "Gelu", 19), nullptr);
   EXPECT_EQ(FindOp("other", "Slice", 10), nullptr);
   for (const OpDef* op : AllOps()) EXPECT_EQ(FindOp(op->domain, op->name, op->since_opset), op) << op->name;

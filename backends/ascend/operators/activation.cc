@@ -1,8 +1,9 @@
+#include "graph/ops/elementwise/activation.h"
+
 #include <numbers>
 
 #include "backends/ascend/cann/aclnn_nn.h"
 #include "backends/ascend/operators/operator.h"
-#include "graph/ops/elementwise.h"
 
 namespace upflow::ascend {
 namespace {
@@ -11,8 +12,7 @@ using ops::Activation;
 
 template <Array (*Formula)(const Array&, const Activation&)>
 Result<Array> WithCoefficients(const Op& op) {
-  UF_ASSIGN_OR_RETURN(const auto coefficients, Activation::Parse(op.node()));
-  return Formula(op[0], coefficients);
+  return Formula(op[0], ops::As<Activation>(op.node()));
 }
 
 Array Relu(const Array& x) {

@@ -1,4 +1,4 @@
-#include "graph/ops/elementwise.h"
+#include "graph/ops/elementwise/elementwise.h"
 
 #include <algorithm>
 
@@ -13,7 +13,6 @@ using Binary = Array (*)(const Array&, const Array&);
 // Two operands, or any number of them.
 template <Binary Combine>
 Result<Array> Fold(const Op& op) {
-  if (op.attributes().Has("axis")) return Unsupported("broadcasting at an axis, as before opset 7, is not mapped");
   const std::vector<Array> operands = op.inputs();
   if (operands.size() == 2) return Combine(operands[0], operands[1]);
   Array result = Widened(operands[0]);
@@ -63,9 +62,9 @@ Result<Array> Div(const Op& op) {
   return Fold<Over>(op);
 }
 
-Result<Array> Mod(const Op& op) {
+Result<Array> Mod(const ops::Mod& mod, const Op& op) {
   CheckDivisor(op);
-  if (op.Int("fmod", 0) == 0) return Remainder(op[0], op[1]);
+  if (!mod.has_sign_of_dividend) return Remainder(op[0], op[1]);
   return Apply({UF_ACLNN(FmodTensor), kCommonNumbers & ~kI16}, {Expand(op[0], op.dims()), op[1]});
 }
 
@@ -76,9 +75,8 @@ Result<Array> Clip(const Op& op) {
     const Array raised = op[1] ? Maximum(x, op[1]) : x;
     return op[2] ? Minimum(raised, op[2]) : raised;
   }
-  UF_ASSIGN_OR_RETURN(const auto clip, ops::Clip::Parse(op.node(), x.dtype, op.known(1), op.known(2)));
-  const Number high = clip.max ? NumberAt(*clip.max) : Highest(x.dtype);
-  return Clamp(x, std::min(clip.min ? NumberAt(*clip.min) : Lowest(x.dtype), high), high);
+  const Number high = op[2] ? NumberAt(*op.known(2)) : Highest(x.dtype);
+  return Clamp(x, std::min(op[1] ? NumberAt(*op.known(1)) : Lowest(x.dtype), high), high);
 }
 
 Status RequireInfinity(const Op& op) {
@@ -91,10 +89,9 @@ Result<Array> IsNaN(const Op& op) {
   return NotEqual(op[0], op[0]);
 }
 
-Result<Array> IsInf(const Op& op) {
+Result<Array> IsInf(const ops::IsInf& detect, const Op& op) {
   UF_RETURN_IF_ERROR(RequireInfinity(op));
-  const bool positive = op.Int("detect_positive", 1) != 0;
-  const bool negative = op.Int("detect_negative", 1) != 0;
+  const auto [negative, positive] = detect;
   if (!positive && !negative) return Full(op.builder(), DType::kBool, op.dims(), 0);
   const AclnnFunction test = !negative ? UF_ACLNN(IsPosInf) : !positive ? UF_ACLNN(IsNegInf) : UF_ACLNN(IsInf);
   return Apply({.prebuilt = test, .prebuilt_types = kFloats, .gives_bool = true}, {op[0]});
@@ -111,8 +108,8 @@ Result<Array> Bitwise(const Op& op, const AclnnFunction& function) {
   return Apply({function, kCommonIntegers}, std::move(operands));
 }
 
-Result<Array> BitShift(const Op& op) {
-  const char* type = op.String("direction", "") == "LEFT" ? "LeftShift" : "RightShift";
+Result<Array> BitShift(const ops::BitShift& shift, const Op& op) {
+  const char* type = shift.to_left ? "LeftShift" : "RightShift";
   const Array amount = Expand(op[1], op.dims());
   const Array shifted =
       Apply({.compiled = type, .compiled_types = kAllNumbers & ~kFloats}, {Expand(op[0], op.dims()), amount});
@@ -145,7 +142,7 @@ constexpr Operator kOperators[] = {
     {"Max", Fold<Maximum>},
     {"Min", Fold<Minimum>},
     {"Mean", Mean},
-    {.name = "Mod", .lower = Mod, .peeked_inputs = Inputs(1)},
+    {.name = "Mod", .lower = Parsed<Mod>, .peeked_inputs = Inputs(1)},
     {.name = "Pow", .lower = PowOp, .peeked_inputs = Inputs(1)},
     {.name = "Clip", .lower = Clip, .peeked_inputs = Inputs(1, 2)},
     {"Abs", Unary<Abs>},
@@ -172,7 +169,7 @@ constexpr Operator kOperators[] = {
     UF_UNARY(Acosh, kFloatsButBf16),
     UF_UNARY(Atanh, kFloatsButBf16),
     {"IsNaN", IsNaN},
-    {"IsInf", IsInf},
+    {"IsInf", Parsed<IsInf>},
     {"Equal", Fold<Equal>},
     {"Less", Fold<Less>},
     {"LessOrEqual", Fold<LessOrEqual>},
@@ -186,7 +183,7 @@ constexpr Operator kOperators[] = {
     {"BitwiseOr", [](const Op& op) { return Bitwise(op, UF_ACLNN(BitwiseOrTensor)); }},
     {"BitwiseXor", [](const Op& op) { return Bitwise(op, UF_ACLNN(BitwiseXorTensor)); }},
     {"BitwiseNot", [](const Op& op) { return Bitwise(op, UF_ACLNN(BitwiseNot)); }},
-    {"BitShift", BitShift},
+    {"BitShift", Parsed<BitShift>},
     {"Where", [](const Op& op) -> Result<Array> { return Where(op[0], op[1], op[2]); }},
     {"Cast", CastOp},
     {"CastLike", CastOp},

@@ -32,7 +32,7 @@ Match MatchLinear(const kit::Partition& partition, NodeId first) {
   const Node& product = graph.nodes[first];
   if (!IsProductWithMatrix(graph, product)) return {};
   const NodeId add = FollowedBy(partition, product, "Add");
-  if (add == kNoNode || graph.nodes[add].attributes.Has("axis")) return {};
+  if (add == kNoNode) return {};
   const ValueId bias = OtherInput(graph.nodes[add], product.output(0));
   if (!IsRowVectorFor(graph.type(bias), graph.type(product.output(0)))) return {};
   return kit::Claim{.nodes = {first, add}};

@@ -1,10 +1,11 @@
-#include "graph/ops/indexing.h"
+#include "graph/ops/movement/indexing.h"
 
 #include <algorithm>
 
 #include "backends/ascend/cann/aclnn_math.h"
 #include "backends/ascend/cann/aclnn_nn.h"
 #include "backends/ascend/operators/operator.h"
+#include "graph/ops/movement/rearrange.h"
 
 namespace upflow::ascend {
 namespace {
@@ -18,8 +19,8 @@ Array SafeIndices(const Op& op, int64_t extent) {
   return CheckedIndices(op[1], extent);
 }
 
-Result<Array> Gather(const Op& op) {
-  const int64_t axis = op.Axis(0);
+Result<Array> Gather(const ops::Gather& gather, const Op& op) {
+  const int64_t axis = gather.axis.In(op[0].rank());
   const int64_t extent = op[0].dims[axis];
   if (const Tensor* known = op.known(1); known != nullptr && known->count() == 1) {
     const int64_t index = known->IntAt(0);
@@ -28,8 +29,8 @@ Result<Array> Gather(const Op& op) {
   return Take(op[0], axis, SafeIndices(op, extent));
 }
 
-Result<Array> GatherElements(const Op& op) {
-  const int64_t axis = op.Axis(0);
+Result<Array> GatherElements(const ops::GatherElements& gather, const Op& op) {
+  const int64_t axis = gather.axis.In(op[0].rank());
   return TakeElements(op[0], axis, SafeIndices(op, op[0].dims[axis]));
 }
 
@@ -58,14 +59,14 @@ Rows AsRows(const Array& data, const Array& tuples, int64_t batch_rank) {
 }
 
 // aclnnGatherNd has no batch axes and few types.
-Result<Array> GatherND(const Op& op) {
-  const Rows rows = AsRows(op[0], op[1], op.Int("batch_dims", 0));
+Result<Array> GatherND(const ops::GatherNd& gather, const Op& op) {
+  const Rows rows = AsRows(op[0], op[1], gather.batch_axes);
   return Take(rows.matrix, 0, rows.indices);
 }
 
-Result<Array> Scatter(const Op& op, const Array& data, int64_t axis, const Array& indices, const Array& updates) {
+Result<Array> Scatter(const Op& op, ops::ScatterReduction reduction, const Array& data, int64_t axis,
+                      const Array& indices, const Array& updates) {
   using enum ops::ScatterReduction;
-  UF_ASSIGN_OR_RETURN(const auto reduction, ops::ParseScatterReduction(op.attributes()));
   if (reduction == kMax || reduction == kMin) return Unsupported("aclnnScatter reduces only with add and mul");
   const int64_t mode = reduction == kNone ? 0 : reduction == kAdd ? 1 : 2;
   if (updates.count() == 0) return data;
@@ -74,27 +75,28 @@ Result<Array> Scatter(const Op& op, const Array& data, int64_t axis, const Array
   return y;
 }
 
-Result<Array> ScatterElements(const Op& op) {
-  const int64_t axis = op.Axis(0);
-  return Scatter(op, op[0], axis, SafeIndices(op, op[0].dims[axis]), op[2]);
+Result<Array> ScatterElements(const ops::ScatterElements& scatter, const Op& op) {
+  const int64_t axis = scatter.axis.In(op[0].rank());
+  return Scatter(op, scatter.reduction, op[0], axis, SafeIndices(op, op[0].dims[axis]), op[2]);
 }
 
 // aclnnScatterNd has neither integers nor reductions.
-Result<Array> ScatterND(const Op& op) {
+Result<Array> ScatterND(const ops::ScatterNd& scatter, const Op& op) {
   const Rows rows = AsRows(op[0], op[1], 0);
   const Extents dims = {rows.indices.count(), rows.matrix.dims[1]};
-  return Scatter(op, rows.matrix, 0, Expand(AlongAxis(rows.indices, 0, 2), dims), Reshape(op[2], dims));
+  return Scatter(op, scatter.reduction, rows.matrix, 0, Expand(AlongAxis(rows.indices, 0, 2), dims),
+                 Reshape(op[2], dims));
 }
 
 // An index out of range selects nothing, which a comparison gives for free.
-Result<Array> OneHot(const Op& op) {
+Result<Array> OneHot(const ops::OneHot& one_hot, const Op& op) {
   const auto rank = std::ssize(op.dims());
-  const int64_t axis = (op.Int("axis", -1) + rank) % rank;
+  const int64_t axis = one_hot.axis.In(rank);
   const int64_t depth = op.dims()[axis];
   Extents dims = op.dims();
   dims[axis] = 1;
   Array index = Reshape(Cast(op[0], DType::kInt64), dims);
-  if (op.node().opset >= 11) index = Where(Less(index, Like(index, 0)), index + Like(index, depth), index);
+  index = Where(Less(index, Like(index, 0)), index + Like(index, depth), index);
   const Array values = Flatten(op[2]);
   const Array is_hot = Equal(index, AlongAxis(Iota(op.builder(), depth), axis, rank));
   return Where(is_hot, Slice(values, 0, 1, 1), Slice(values, 0, 0, 1));
@@ -109,26 +111,25 @@ Result<Array> NonZero(const Op& op) {
   return Array{};
 }
 
-Result<Array> ReverseSequence(const Op& op) {
+Result<Array> ReverseSequence(const ops::ReverseSequence& reverse, const Op& op) {
   const Array x = op[0];
-  const int64_t time_axis = op.Axis(0, "time_axis");
+  const int64_t time_axis = reverse.time_axis;
   const int64_t steps = x.dims[time_axis];
-  const Array lengths = AlongAxis(CheckedIndices(op[1], steps + 1), op.Axis(1, "batch_axis"), x.rank());
+  const Array lengths = AlongAxis(CheckedIndices(op[1], steps + 1), reverse.batch_axis(), x.rank());
   const Array time = AlongAxis(Iota(op.builder(), steps), time_axis, x.rank());
   const Array source = Where(Less(time, lengths), lengths - time - Like(time, 1), time);
   return TakeElements(x, time_axis, Expand(source, x.dims));
 }
 
 constexpr Operator kOperators[] = {
-    {.name = "Gather", .lower = Gather, .peeked_inputs = Inputs(1)},
-    {.name = "GatherElements", .lower = GatherElements, .peeked_inputs = Inputs(1)},
-    {"GatherND", GatherND},
-    {.name = "Scatter", .lower = ScatterElements, .peeked_inputs = Inputs(1)},
-    {.name = "ScatterElements", .lower = ScatterElements, .peeked_inputs = Inputs(1)},
-    {"ScatterND", ScatterND},
-    {"OneHot", OneHot},
+    {.name = "Gather", .lower = Parsed<Gather>, .peeked_inputs = Inputs(1)},
+    {.name = "GatherElements", .lower = Parsed<GatherElements>, .peeked_inputs = Inputs(1)},
+    {"GatherND", Parsed<GatherND>},
+    {.name = "ScatterElements", .lower = Parsed<ScatterElements>, .peeked_inputs = Inputs(1)},
+    {"ScatterND", Parsed<ScatterND>},
+    {"OneHot", Parsed<OneHot>},
     {"NonZero", NonZero},
-    {"ReverseSequence", ReverseSequence},
+    {"ReverseSequence", Parsed<ReverseSequence>},
 };
 
 }  // namespace

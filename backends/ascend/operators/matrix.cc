@@ -2,16 +2,15 @@
 
 #include "backends/ascend/operators/operator.h"
 #include "backends/ascend/primitives/network.h"
-#include "graph/ops/einsum.h"
-#include "graph/ops/matmul.h"
+#include "graph/ops/linear/einsum.h"
+#include "graph/ops/linear/matmul.h"
 
 namespace upflow::ascend {
 namespace {
 
 Result<Array> MatMulOp(const Op& op) { return MatMul(AsLeftMatrix(op[0]), AsRightMatrix(op[1])); }
 
-Result<Array> Gemm(const Op& op) {
-  UF_ASSIGN_OR_RETURN(const auto gemm, ops::Gemm::Parse(op.attributes()));
+Result<Array> Gemm(const ops::Gemm& gemm, const Op& op) {
   const Array c = gemm.beta != 0 ? op[2] : Array{};
   const bool c_is_bias = c && gemm.alpha == 1 && gemm.beta == 1 && WithRank(c, 2).dims == Extents{1, op.dims()[1]};
   MatMulOptions options{.transpose_a = gemm.transpose_a, .transpose_b = gemm.transpose_b};
@@ -22,7 +21,7 @@ Result<Array> Gemm(const Op& op) {
 }
 
 // An operand of Einsum with one axis for each label of the equation. A repeated label walks a diagonal.
-Array ByLabel(const Array& x, const ops::Einsum::Labels& labels, size_t label_count) {
+Array ByLabel(const Array& x, const ops::Equation::Labels& labels, size_t label_count) {
   Array view = x;
   view.dims.assign(label_count, 1);
   view.strides.assign(label_count, 0);
@@ -76,7 +75,7 @@ Result<Array> Einsum(const Op& op) {
   std::vector<size_t> ranks;
   ranks.reserve(inputs.size());
   for (const Array& input : inputs) ranks.push_back(input.dims.size());
-  UF_ASSIGN_OR_RETURN(const auto einsum, ops::Einsum::Parse(op.attributes(), ranks));
+  UF_ASSIGN_OR_RETURN(const auto einsum, ops::As<ops::Einsum>(op.node()).EquationFor(ranks));
   if (!einsum.IsOneStep()) return Unsupported("it is cheaper in several steps");
   Extents summed = AxesBetween(0, static_cast<int64_t>(einsum.label_count));
   for (const size_t label : einsum.result) std::erase(summed, label);
@@ -96,7 +95,7 @@ Result<Array> Det(const Op& op) {
   return y;
 }
 
-constexpr Operator kOperators[] = {{"MatMul", MatMulOp}, {"Gemm", Gemm}, {"Einsum", Einsum}, {"Det", Det}};
+constexpr Operator kOperators[] = {{"MatMul", MatMulOp}, {"Gemm", Parsed<Gemm>}, {"Einsum", Einsum}, {"Det", Det}};
 
 }  // namespace
 

@@ -3,8 +3,9 @@
 #include "backends/ascend/operators/operator.h"
 #include "graph/base/checked_allocator.h"
 #include "graph/ops/axes.h"
-#include "graph/ops/rearrange.h"
-#include "graph/ops/slice.h"
+#include "graph/ops/movement/rearrange.h"
+#include "graph/ops/movement/slice.h"
+#include "graph/ops/shape/generator.h"
 
 namespace upflow::ascend {
 namespace {
@@ -18,14 +19,13 @@ Result<Array> Dropout(const Op& op) {
   return op[0];
 }
 
-Result<Array> Transpose(const Op& op) {
-  UF_ASSIGN_OR_RETURN(const auto transpose, ops::Transpose::Parse(op.attributes(), op[0].rank()));
-  return Permute(op[0], transpose.perm);
+Result<Array> Transpose(const ops::Transpose& transpose, const Op& op) {
+  return Permute(op[0], transpose.Permutation(op[0].rank()));
 }
 
-Result<Array> BlockShuffle(const Op& op) {
-  UF_ASSIGN_OR_RETURN(const auto shuffle, ops::BlockShuffle::Parse(op.node(), op[0].dims));
-  return Permute(Reshape(op[0], shuffle.view), shuffle.perm);
+Result<Array> BlockShuffle(const ops::BlockShuffle& shuffle, const Op& op) {
+  const auto [view, perm] = shuffle.Of(op[0].dims);
+  return Permute(Reshape(op[0], view), perm);
 }
 
 Result<Array> Tile(const Op& op) {
@@ -40,17 +40,21 @@ Result<Array> Tile(const Op& op) {
 }
 
 Result<Array> SliceOp(const Op& op) {
-  UF_ASSIGN_OR_RETURN(const auto slice,
-                      ops::Slice::Parse(op.node(), op[0].dims, op.known(1), op.known(2), op.known(3), op.known(4)));
-  return Slice(op[0], slice.ranges);
+  UF_ASSIGN_OR_RETURN(const auto ranges,
+                      ops::SliceRanges(op[0].dims, op.known(1), op.known(2), op.known(3), op.known(4)));
+  return Slice(op[0], ranges);
 }
 
-Result<Array> Split(const Op& op) {
-  UF_ASSIGN_OR_RETURN(const auto split, ops::Split::Parse(op.node(), op[0].dims, op.known(1)));
+Result<Array> ConcatOp(const ops::Concat& concat, const Op& op) {
+  return Concat(op.inputs(), concat.axis.In(op[0].rank()));
+}
+
+Result<Array> Split(const ops::Split& split, const Op& op) {
+  const size_t axis = split.axis.In(op[0].rank());
   int64_t start = 0;
-  for (size_t output = 0; output < split.sizes.size(); ++output) {
-    op.Set(output, Slice(op[0], split.axis, start, split.sizes[output]));
-    start += split.sizes[output];
+  for (size_t output = 0; output < op.node().outputs.size(); ++output) {
+    op.Set(output, Slice(op[0], axis, start, op.dims(output)[axis]));
+    start += op.dims(output)[axis];
   }
   return Array{};
 }
@@ -63,43 +67,30 @@ int64_t Folded(ops::Pad::Mode mode, int64_t position, int64_t extent) {
   return phase < extent ? phase : period - phase;
 }
 
-Result<Array> PadOp(const Op& op) {
+Result<Array> PadOp(const ops::Pad& pad, const Op& op) {
   Array x = op[0];
-  UF_ASSIGN_OR_RETURN(const auto pad, ops::Pad::Parse(op.node(), x.rank(), op.known(1), op.known(3)));
+  UF_ASSIGN_OR_RETURN(const auto margins, ops::Pad::MarginsOf(x.rank(), *op.known(1), op.known(3)));
   if (pad.mode == ops::Pad::Mode::kConstant) {
-    UF_ASSIGN_OR_RETURN(const Tensor fill, ops::Pad::FillValue(op.node(), x.dtype, op.known(2)));
-    return Pad(x, pad.before, pad.after, NumberAt(fill));
+    UF_ASSIGN_OR_RETURN(const Tensor fill, ops::Pad::FillValue(x.dtype, op.known(2)));
+    return Pad(x, margins.before, margins.after, NumberAt(fill));
   }
   // CANN's own calls for these modes pad only trailing axes, and by less than their length.
   for (int64_t axis = 0; axis < x.rank(); ++axis) {
-    if (pad.before[axis] == 0 && pad.after[axis] == 0) continue;
-    const int64_t first = std::max<int64_t>(-pad.before[axis], 0);
-    const int64_t kept = x.dims[axis] - first + std::min<int64_t>(pad.after[axis], 0);
+    if (margins.before[axis] == 0 && margins.after[axis] == 0) continue;
+    const int64_t first = std::max<int64_t>(-margins.before[axis], 0);
+    const int64_t kept = x.dims[axis] - first + std::min<int64_t>(margins.after[axis], 0);
     if (kept <= 0) return InvalidArgument("nothing is left of axis {} to pad it with", axis);
     CheckedVector<int64_t> sources(op.dims()[axis]);
     for (int64_t i = 0; i < std::ssize(sources); ++i) {
-      sources[i] = first + Folded(pad.mode, i - pad.before[axis] - first, kept);
+      sources[i] = first + Folded(pad.mode, i - margins.before[axis] - first, kept);
     }
     x = Take(x, axis, op.builder().Indices(sources));
   }
   return x;
 }
 
-Result<Array> CenterCropPad(const Op& op) {
-  Extents before;
-  Extents after;
-  for (int64_t axis = 0; axis < op[0].rank(); ++axis) {
-    const int64_t growth = op.dims()[axis] - op[0].dims[axis];
-    before.push_back(growth / 2);
-    after.push_back(growth - growth / 2);
-  }
-  return Pad(op[0], before, after, 0);
-}
-
-Result<Array> ConstantOfShape(const Op& op) {
-  if (!op.attributes().Has("value")) return Full(op.builder(), op.dtype(), op.dims(), 0);
-  UF_ASSIGN_OR_RETURN(const Tensor value, op.attributes().TensorValue("value"));
-  return Full(op.builder(), op.dtype(), op.dims(), NumberAt(value));
+Result<Array> ConstantOfShape(const ops::ConstantOfShape& fill, const Op& op) {
+  return Full(op.builder(), op.dtype(), op.dims(), NumberAt(fill.value));
 }
 
 // The count is ONNX's: aclnnArange would work out its own from floats.
@@ -120,36 +111,35 @@ Array Diagonals(Builder& builder, int64_t rows, int64_t columns) {
   return Iota(builder, columns) - Reshape(Iota(builder, rows), {rows, 1});
 }
 
-Result<Array> EyeLike(const Op& op) {
+Result<Array> EyeLike(const ops::EyeLike& eye, const Op& op) {
   const Array diagonals = Diagonals(op.builder(), op.dims()[0], op.dims()[1]);
-  return Equal(diagonals, Like(diagonals, op.Int("k", 0)));
+  return Equal(diagonals, Like(diagonals, eye.diagonal));
 }
 
 // With k on the device, so that no run waits for it.
-Result<Array> Trilu(const Op& op) {
+Result<Array> Trilu(const ops::Trilu& trilu, const Op& op) {
   const Array x = op[0];
   const Array diagonals = Diagonals(op.builder(), x.dims[x.rank() - 2], x.dims.back());
   const Array k = op[1] ? Reshape(op[1], {}) : Like(diagonals, 0);
-  return Where(op.Int("upper", 1) != 0 ? LessOrEqual(k, diagonals) : LessOrEqual(diagonals, k), x, Like(x, 0));
+  return Where(trilu.upper ? LessOrEqual(k, diagonals) : LessOrEqual(diagonals, k), x, Like(x, 0));
 }
 
 constexpr Operator kOperators[] = {
     {"Identity", Identity},
     {.name = "Dropout", .lower = Dropout, .peeked_inputs = Inputs(2)},
-    {"Transpose", Transpose},
-    {"DepthToSpace", BlockShuffle},
-    {"SpaceToDepth", BlockShuffle},
+    {"Transpose", Parsed<Transpose>},
+    {"DepthToSpace", Parsed<BlockShuffle>},
+    {"SpaceToDepth", Parsed<BlockShuffle>},
     {"Expand", [](const Op& op) -> Result<Array> { return Expand(op[0], op.dims()); }},
     {"Tile", Tile},
     {"Slice", SliceOp},
-    {"Split", Split},
-    {"Concat", [](const Op& op) -> Result<Array> { return Concat(op.inputs(), op.Axis(1)); }},
-    {.name = "Pad", .lower = PadOp, .host_inputs = Inputs(2)},
-    {"CenterCropPad", CenterCropPad},
-    {"ConstantOfShape", ConstantOfShape},
+    {"Split", Parsed<Split>},
+    {"Concat", Parsed<ConcatOp>},
+    {.name = "Pad", .lower = Parsed<PadOp>, .host_inputs = Inputs(2)},
+    {"ConstantOfShape", Parsed<ConstantOfShape>},
     {"Range", Range},
-    {"EyeLike", EyeLike},
-    {"Trilu", Trilu},
+    {"EyeLike", Parsed<EyeLike>},
+    {"Trilu", Parsed<Trilu>},
 };
 
 }  // namespace

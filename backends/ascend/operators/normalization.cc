@@ -4,8 +4,8 @@
 #include "backends/ascend/operators/operator.h"
 #include "backends/ascend/primitives/network.h"
 #include "graph/ops/axes.h"
-#include "graph/ops/norm.h"
-#include "graph/ops/residual_norm.h"
+#include "graph/ops/normalization/norm.h"
+#include "graph/ops/normalization/residual_norm.h"
 
 namespace upflow::ascend {
 namespace {
@@ -37,15 +37,15 @@ bool FitsTail(const Array& parameter, const Array& x, const Extents& tail) {
                         WithRank(parameter, x.rank()).dims == BroadcastDims(Extents(x.rank(), 1), tail));
 }
 
-Result<Array> LayerNormalization(const Op& op) {
+Result<Array> LayerNormalization(const ops::LayerNorm& norm, const Op& op) {
   const Array x = op[0];
-  UF_ASSIGN_OR_RETURN(const auto norm, ops::LayerNorm::Parse(op.attributes(), x.rank()));
-  const Extents tail(x.dims.begin() + norm.axis, x.dims.end());
+  const size_t axis = norm.axis.In(x.rank());
+  const Extents tail(x.dims.begin() + axis, x.dims.end());
   // CANN gives its statistics in the data's type, not in stash_type.
   if (!op.wants(1) && !op.wants(2) && FitsTail(op[1], x, tail) && FitsTail(op[2], x, tail)) {
     return LayerNorm(x, Reshape(op[1], tail), op[2] ? Reshape(op[2], tail) : Array{}, norm.epsilon);
   }
-  const auto [mean, centered, variance] = MomentsOf(x, AxesBetween(norm.axis, x.rank()));
+  const auto [mean, centered, variance] = MomentsOf(x, AxesBetween(axis, x.rank()));
   const Array inverse_deviation = Like(variance, 1) / Sqrt(variance + norm.epsilon);
   op.Set(1, mean);
   op.Set(2, inverse_deviation);
@@ -57,17 +57,17 @@ Array ComposedRmsNorm(const Array& x, const Array& scale, int64_t first_axis, fl
   return Affine(wide / Sqrt(Mean(wide * wide, AxesBetween(first_axis, x.rank())) + epsilon), scale, {});
 }
 
-Result<Array> RmsNormalization(const Op& op) {
+Result<Array> RmsNormalization(const ops::LayerNorm& norm, const Op& op) {
   Builder& builder = op.builder();
   const Array x = op[0];
-  UF_ASSIGN_OR_RETURN(const auto norm, ops::LayerNorm::Parse(op.attributes(), x.rank()));
-  const Extents tail(x.dims.begin() + norm.axis, x.dims.end());
+  const size_t axis = norm.axis.In(x.rank());
+  const Extents tail(x.dims.begin() + axis, x.dims.end());
   const bool fills_a_block = x.dims.back() * SizeOf(x.dtype) >= 32;  // Which the 310P demands.
   if (builder.compiles() || !fills_a_block || !FitsTail(op[1], x, tail)) {
-    return ComposedRmsNorm(x, op[1], norm.axis, norm.epsilon);
+    return ComposedRmsNorm(x, op[1], axis, norm.epsilon);
   }
   Extents statistics = x.dims;
-  std::fill(statistics.begin() + norm.axis, statistics.end(), 1);
+  std::fill(statistics.begin() + axis, statistics.end(), 1);
   Array y = builder.Temporary(x.dtype, x.dims);
   builder.Call(UF_ACLNN(RmsNorm),
                {x, Reshape(op[1], tail), norm.epsilon, Out{y}, Out{builder.Temporary(DType::kFloat32, statistics)}});
@@ -124,21 +124,13 @@ Array GroupNorm(const Array& x, int64_t groups, const Array& scale, const Array&
   return y;
 }
 
-Result<Array> GroupNormalization(const Op& op) {
-  UF_ASSIGN_OR_RETURN(const auto norm, ops::GroupNorm::Parse(op.node()));
-  const int64_t repeats = op[0].dims[1] / op[1].count();
-  return GroupNorm(op[0], norm.groups, RepeatEach(op[1], 0, repeats), RepeatEach(op[2], 0, repeats), norm.epsilon);
-}
-
-// aclnnInstanceNorm exists only on the 310P.
-Result<Array> InstanceNormalization(const Op& op) {
-  UF_ASSIGN_OR_RETURN(const float epsilon, ops::Epsilon(op.attributes()));
-  return GroupNorm(op[0], op[0].dims[1], op[1], op[2], epsilon);
+// Also InstanceNormalization, as aclnnInstanceNorm exists only on the 310P.
+Result<Array> GroupNormalization(const ops::GroupNorm& norm, const Op& op) {
+  return GroupNorm(op[0], norm.groups.value_or(op[0].dims[1]), op[1], op[2], norm.epsilon);
 }
 
 // Most are folded into a convolution. For the rest, this form takes every rank and every mix of types.
-Result<Array> BatchNormalization(const Op& op) {
-  UF_ASSIGN_OR_RETURN(const auto norm, ops::BatchNorm::Parse(op.node()));
+Result<Array> BatchNormalization(const ops::BatchNorm& norm, const Op& op) {
   const int64_t batch = op[0].dims[0];
   const int64_t channels = op[1].count();
   const Array x = Widened(Reshape(op[0], {batch, channels, op[0].count() / std::max<int64_t>(batch * channels, 1)}));
@@ -153,15 +145,14 @@ Result<Array> BatchNormalization(const Op& op) {
   return Affine(centered, parameter(1) / Sqrt(variance + norm.epsilon), parameter(2));
 }
 
-Result<Array> MeanVarianceNormalization(const Op& op) {
-  UF_ASSIGN_OR_RETURN(const auto axes, ops::MeanVarianceAxes(op.attributes(), op[0].rank()));
+Result<Array> MeanVarianceNormalization(const ops::MeanVarianceNorm& norm, const Op& op) {
+  UF_ASSIGN_OR_RETURN(const auto axes, ops::ResolveAxes(norm.axes, op[0].rank()));
   const Moments moments = MomentsOf(op[0], Extents(axes.begin(), axes.end()));
-  return moments.centered / (Sqrt(moments.variance) + 1e-9);
+  return moments.centered / (Sqrt(moments.variance) + ops::MeanVarianceNorm::kEpsilon);
 }
 
 // CANN's operator cannot express an even size.
-Result<Array> Lrn(const Op& op) {
-  UF_ASSIGN_OR_RETURN(const auto lrn, ops::Lrn::Parse(op.attributes()));
+Result<Array> Lrn(const ops::Lrn& lrn, const Op& op) {
   const auto [batch, channels, area] = ops::SplitAt(op[0].dims, 1);
   const Array x = Widened(Reshape(op[0], {batch, channels, area}));
   const int64_t below = std::min((lrn.size - 1) / 2, channels);
@@ -175,14 +166,14 @@ Result<Array> Lrn(const Op& op) {
 }
 
 constexpr Operator kOperators[] = {
-    {"LayerNormalization", LayerNormalization},
-    {"RMSNormalization", RmsNormalization},
+    {"LayerNormalization", Parsed<LayerNormalization>},
+    {"RMSNormalization", Parsed<RmsNormalization>},
     {.name = ops::ResidualNorm::kName, .lower = ResidualNorm, .domain = kUpflowDomain},
-    {"GroupNormalization", GroupNormalization},
-    {"InstanceNormalization", InstanceNormalization},
-    {"BatchNormalization", BatchNormalization},
-    {"MeanVarianceNormalization", MeanVarianceNormalization},
-    {"LRN", Lrn},
+    {"GroupNormalization", Parsed<GroupNormalization>},
+    {"InstanceNormalization", Parsed<GroupNormalization>},
+    {"BatchNormalization", Parsed<BatchNormalization>},
+    {"MeanVarianceNormalization", Parsed<MeanVarianceNormalization>},
+    {"LRN", Parsed<Lrn>},
 };
 
 }  // namespace

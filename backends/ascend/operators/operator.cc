@@ -3,15 +3,6 @@
 #include <numeric>
 
 namespace upflow::ascend {
-namespace {
-
-template <class T>
-T OrFail(Result<T> result, Builder& builder) {
-  builder.Fail(result.status());
-  return result.ok() ? *std::move(result) : T();
-}
-
-}  // namespace
 
 Array Op::operator[](size_t input) const {
   const ValueId value = node_.input(input);
@@ -38,23 +29,6 @@ void Op::Set(size_t output, const Array& result) const {
     return;
   }
   slot.array = Cast(result, slot.dtype);
-}
-
-int64_t Op::Int(std::string_view name, int64_t if_absent) const {
-  return OrFail(attributes().Int(name, if_absent), builder_);
-}
-
-double Op::Float(std::string_view name, float if_absent) const {
-  return OrFail(attributes().Float(name, if_absent), builder_);
-}
-
-std::string Op::String(std::string_view name, std::string_view if_absent) const {
-  return OrFail(attributes().String(name, if_absent), builder_);
-}
-
-int64_t Op::Axis(int64_t if_absent, std::string_view name) const {
-  const int64_t axis = Int(name, if_absent);
-  return axis < 0 ? axis + (*this)[0].rank() : axis;
 }
 
 const Operator* FindOperator(const Node& node) {

@@ -14,6 +14,7 @@
 #include "backends/ascend/primitives/types.h"
 #include "backends/ascend/program/builder.h"
 #include "graph/ir/graph.h"
+#include "graph/ops/attribute_reader.h"
 #include "graph/ops/op.h"
 
 namespace upflow::ascend {
@@ -32,7 +33,6 @@ class Op {
   Op(const Node& node, std::span<Slot> slots, Builder& builder) : node_(node), slots_(slots), builder_(builder) {}
 
   const Node& node() const { return node_; }
-  const Attributes& attributes() const { return node_.attributes; }
   Builder& builder() const { return builder_; }
 
   // Absent if the node lacks that input, or if it is computed inside a fused kernel.
@@ -45,12 +45,6 @@ class Op {
   DType dtype(size_t output = 0) const { return slots_[node_.output(output)].dtype; }
   // `result` has the elements in order, in any shape and type. Does nothing unless the node wants that output.
   void Set(size_t output, const Array& result) const;
-
-  int64_t Int(std::string_view name, int64_t if_absent) const;
-  double Float(std::string_view name, float if_absent) const;
-  std::string String(std::string_view name, std::string_view if_absent) const;
-  // An attribute that names an axis of input 0.
-  int64_t Axis(int64_t if_absent, std::string_view name = "axis") const;
 
  private:
   const Node& node_;
@@ -74,6 +68,15 @@ struct Operator {
 template <Array (*Primitive)(const Array&)>
 Result<Array> Unary(const Op& op) {
   return Primitive(op[0]);
+}
+
+template <class Attributes>
+Attributes AttributesOf(Result<Array> (*lower)(const Attributes& attributes, const Op& op));
+
+// The row of a lowering that takes its operator's struct.
+template <auto kLower>
+Result<Array> Parsed(const Op& op) {
+  return kLower(ops::As<decltype(AttributesOf(kLower))>(op.node()), op);
 }
 
 std::span<const Operator> ElementwiseOperators();

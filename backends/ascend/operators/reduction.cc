@@ -2,15 +2,17 @@
 #include "backends/ascend/operators/operator.h"
 #include "backends/ascend/primitives/network.h"
 #include "graph/ops/axes.h"
-#include "graph/ops/reduce.h"
+#include "graph/ops/image/window.h"
+#include "graph/ops/normalization/norm.h"
+#include "graph/ops/reduction/reduce.h"
 
 namespace upflow::ascend {
 namespace {
 
 template <Array (*Formula)(const Array&, const Extents&)>
-Result<Array> OverAxes(const Op& op) {
-  UF_ASSIGN_OR_RETURN(const auto reduce, ops::Reduce::Parse(op.node(), op[0].rank(), op.known(1)));
-  return Formula(op[0], reduce.axes);
+Result<Array> OverAxes(const ops::Reduce& reduce, const Op& op) {
+  UF_ASSIGN_OR_RETURN(const Extents axes, reduce.AxesOf(op[0].rank(), ops::ListOf(op.known(1))));
+  return Formula(op[0], axes);
 }
 
 template <Reduction Kind>
@@ -51,15 +53,13 @@ Array PositionOf(Reduction extreme, const Array& x, int64_t axis, bool last) {
 }
 
 template <Reduction Extreme>
-Result<Array> ArgReduce(const Op& op) {
-  UF_ASSIGN_OR_RETURN(const auto arg, ops::ArgReduce::Parse(op.attributes(), op[0].rank()));
-  return PositionOf(Extreme, op[0], arg.axis, arg.select_last_index);
+Result<Array> ArgReduce(const ops::ArgReduce& arg, const Op& op) {
+  return PositionOf(Extreme, op[0], arg.axis.In(op[0].rank()), arg.select_last_index);
 }
 
 template <Array (*Formula)(const Array&, int64_t)>
-Result<Array> OverJoinedAxes(const Op& op) {
-  UF_ASSIGN_OR_RETURN(const auto axes, ops::Softmax::Parse(op.node(), op[0].rank()));
-  const auto [outer, extent, inner] = ops::SplitAt(op[0].dims, axes.begin, axes.end);
+Result<Array> OverOneAxis(const ops::Softmax& softmax, const Op& op) {
+  const auto [outer, extent, inner] = ops::SplitAt(op[0].dims, softmax.axis.In(op[0].rank()));
   return Formula(Reshape(op[0], inner == 1 ? Extents{outer, extent} : Extents{outer, extent, inner}), 1);
 }
 
@@ -68,9 +68,8 @@ Array Hardmax(const Array& x, int64_t axis) {
 }
 
 // aclnnTopk leaves the order of equal elements open; a stable sort does not.
-Result<Array> TopK(const Op& op) {
-  UF_ASSIGN_OR_RETURN(const auto top, ops::TopK::Parse(op.attributes(), op[0].rank()));
-  const auto axis = static_cast<int64_t>(top.axis);
+Result<Array> TopK(const ops::TopK& top, const Op& op) {
+  const auto axis = static_cast<int64_t>(top.axis.In(op[0].rank()));
   const Array x = CastInto(kCubeFloats | kCommonIntegers, op[0], "aclnnSort");
   const Array values = op.builder().Temporary(x.dtype, x.dims);
   const Array indices = op.builder().Temporary(DType::kInt64, x.dims);
@@ -80,12 +79,12 @@ Result<Array> TopK(const Op& op) {
   return Slice(values, axis, 0, k);
 }
 
-Result<Array> CumSum(const Op& op) {
+Result<Array> CumSum(const ops::Cumulative& sum, const Op& op) {
   UF_ASSIGN_OR_RETURN(const size_t axis, ops::ResolveAxis(op.known(1)->IntAt(0), op[0].rank()));
   const Array x = AsSigned(Widened(op[0]));
   Array y = op.builder().Temporary(x.dtype, x.dims);
   op.builder().Call(UF_ACLNN(CumsumV2),
-                    {x, static_cast<int64_t>(axis), op.Int("exclusive", 0), op.Int("reverse", 0), Out{y}});
+                    {x, static_cast<int64_t>(axis), int64_t{sum.exclusive}, int64_t{sum.reverse}, Out{y}});
   return y;
 }
 
@@ -94,40 +93,40 @@ Result<Array> GlobalPool(const Op& op) {
   return Reduce(Kind, op[0], AxesBetween(2, op[0].rank()));
 }
 
-Result<Array> GlobalLpPool(const Op& op) {
-  const double p = op.node().opset < 2 ? op.Float("p", 2) : op.Int("p", 2);
+Result<Array> GlobalLpPool(const ops::GlobalLpPool& pool, const Op& op) {
+  const double p = pool.p;
   const Array x = Abs(Widened(op[0]));
   return Pow(Sum(Pow(x, Like(x, p)), AxesBetween(2, x.rank())), Like(x, 1 / p));
 }
 
-Result<Array> LpNormalization(const Op& op) {
+Result<Array> LpNormalization(const ops::LpNorm& lp, const Op& op) {
   const Array x = Widened(op[0]);
-  const Array norm = (op.Int("p", 2) == 1 ? L1 : L2)(x, {op.Axis(-1)});
+  const Array norm = (lp.p == 1 ? L1 : L2)(x, {static_cast<int64_t>(lp.axis.In(x.rank()))});
   return Where(Equal(norm, Like(x, 0)), Like(x, 0), x / norm);
 }
 
 constexpr Operator kOperators[] = {
-    {"ReduceSum", OverAxes<Sum>},
-    {"ReduceMean", OverAxes<Plain<Reduction::kMean>>},
-    {"ReduceMax", OverAxes<Plain<Reduction::kMax>>},
-    {"ReduceMin", OverAxes<Plain<Reduction::kMin>>},
-    {"ReduceProd", OverAxes<Plain<Reduction::kProduct>>},
-    {"ReduceL1", OverAxes<L1>},
-    {"ReduceL2", OverAxes<L2>},
-    {"ReduceSumSquare", OverAxes<SumSquare>},
-    {"ReduceLogSum", OverAxes<LogSum>},
-    {"ReduceLogSumExp", OverAxes<LogSumExp>},
-    {"ArgMax", ArgReduce<Reduction::kMax>},
-    {"ArgMin", ArgReduce<Reduction::kMin>},
-    {"Softmax", OverJoinedAxes<Softmax>},
-    {"LogSoftmax", OverJoinedAxes<LogSoftmax>},
-    {"Hardmax", OverJoinedAxes<Hardmax>},
-    {.name = "TopK", .lower = TopK, .types = kAllNumbers & ~(kF64 | kU64)},
-    {.name = "CumSum", .lower = CumSum, .host_inputs = Inputs(1)},
+    {"ReduceSum", Parsed<OverAxes<Sum>>},
+    {"ReduceMean", Parsed<OverAxes<Plain<Reduction::kMean>>>},
+    {"ReduceMax", Parsed<OverAxes<Plain<Reduction::kMax>>>},
+    {"ReduceMin", Parsed<OverAxes<Plain<Reduction::kMin>>>},
+    {"ReduceProd", Parsed<OverAxes<Plain<Reduction::kProduct>>>},
+    {"ReduceL1", Parsed<OverAxes<L1>>},
+    {"ReduceL2", Parsed<OverAxes<L2>>},
+    {"ReduceSumSquare", Parsed<OverAxes<SumSquare>>},
+    {"ReduceLogSum", Parsed<OverAxes<LogSum>>},
+    {"ReduceLogSumExp", Parsed<OverAxes<LogSumExp>>},
+    {"ArgMax", Parsed<ArgReduce<Reduction::kMax>>},
+    {"ArgMin", Parsed<ArgReduce<Reduction::kMin>>},
+    {"Softmax", Parsed<OverOneAxis<Softmax>>},
+    {"LogSoftmax", Parsed<OverOneAxis<LogSoftmax>>},
+    {"Hardmax", Parsed<OverOneAxis<Hardmax>>},
+    {.name = "TopK", .lower = Parsed<TopK>, .types = kAllNumbers & ~(kF64 | kU64)},
+    {.name = "CumSum", .lower = Parsed<CumSum>, .host_inputs = Inputs(1)},
     {"GlobalAveragePool", GlobalPool<Reduction::kMean>},
     {"GlobalMaxPool", GlobalPool<Reduction::kMax>},
-    {"GlobalLpPool", GlobalLpPool},
-    {"LpNormalization", LpNormalization},
+    {"GlobalLpPool", Parsed<GlobalLpPool>},
+    {"LpNormalization", Parsed<LpNormalization>},
 };
 
 }  // namespace

@@ -5,8 +5,8 @@
 #include "backends/ascend/primitives/network.h"
 #include "graph/base/checked_allocator.h"
 #include "graph/ops/axes.h"
-#include "graph/ops/resize.h"
-#include "graph/ops/sampling.h"
+#include "graph/ops/image/resize.h"
+#include "graph/ops/image/sampling.h"
 
 namespace upflow::ascend {
 namespace {
@@ -51,12 +51,11 @@ bool IsPlainBilinear(const ops::Resize& resize, const std::vector<ops::ResizeAxi
          Contains(kCubeFloats, x.dtype);
 }
 
-Result<Array> Resize(const Op& op) {
+Result<Array> Resize(const ops::Resize& resize, const Op& op) {
   Builder& builder = op.builder();
   Array x = op[0];
-  UF_ASSIGN_OR_RETURN(const auto resize, ops::Resize::Parse(op.node(), x.rank()));
-  UF_ASSIGN_OR_RETURN(const auto axes, resize.Resolve(x.dims, op.known(resize.roi_input), op.known(resize.scales_input),
-                                                      op.known(resize.sizes_input)));
+  UF_ASSIGN_OR_RETURN(const auto axes, resize.Resolve(x.dims, op.known(ops::Resize::kRoi),
+                                                      op.known(ops::Resize::kScales), op.known(ops::Resize::kSizes)));
   if (IsPlainBilinear(resize, axes, x)) {
     Array y = builder.Temporary(x.dtype, op.dims());
     builder.Call(UF_ACLNN(UpsampleBilinear2d),
@@ -85,22 +84,20 @@ Result<Array> Resize(const Op& op) {
   return Clamp(Round(x), Lowest(op.dtype()), op.dtype() == DType::kUint64 ? 0x1p64 : Highest(op.dtype()));
 }
 
-Result<Array> GridSample(const Op& op) {
+Result<Array> GridSample(const ops::GridSample& sample, const Op& op) {
   const Array x = op[0];
   if (x.rank() != 4 || !IsFloat(x.dtype)) return Unsupported("aclnnGridSampler2D takes only floats of rank 4");
-  const std::string mode = op.String("mode", "linear");
-  const std::string padding = op.String("padding_mode", "zeros");
-  const int64_t interpolation = mode.ends_with("linear") ? 0 : mode == "nearest" ? 1 : 2;
-  const int64_t border = padding == "zeros" ? 0 : padding == "border" ? 1 : 2;
+  // CANN numbers both as we do.
+  const auto interpolation = static_cast<int64_t>(sample.mode);
+  const auto border = static_cast<int64_t>(sample.padding);
   const DType common = x.dtype == op[1].dtype ? x.dtype : DType::kFloat64;
   Array y = op.builder().Temporary(common, op.dims());
-  op.builder().Call(UF_ACLNN(GridSampler2D),
-                    {Cast(x, common), Cast(op[1], common), interpolation, border, op.Int("align_corners", 0), Out{y}});
+  op.builder().Call(UF_ACLNN(GridSampler2D), {Cast(x, common), Cast(op[1], common), interpolation, border,
+                                              int64_t{sample.align_corners}, Out{y}});
   return y;
 }
 
-Result<Array> RoiAlign(const Op& op) {
-  UF_ASSIGN_OR_RETURN(const auto align, ops::RoiAlign::Parse(op.node()));
+Result<Array> RoiAlign(const ops::RoiAlign& align, const Op& op) {
   if (align.half_pixel || align.takes_maximum) {
     return Unsupported("aclnnRoiAlign serves only the mode avg with output_half_pixel coordinates");
   }
@@ -113,10 +110,9 @@ Result<Array> RoiAlign(const Op& op) {
 }
 
 constexpr Operator kOperators[] = {
-    {.name = "Resize", .lower = Resize, .host_inputs = Inputs(1, 2, 3)},
-    {"Upsample", Resize},
-    {"GridSample", GridSample},
-    {"RoiAlign", RoiAlign},
+    {.name = "Resize", .lower = Parsed<Resize>, .host_inputs = Inputs(1, 2, 3)},
+    {"GridSample", Parsed<GridSample>},
+    {"RoiAlign", Parsed<RoiAlign>},
 };
 
 }  // namespace

@@ -1,4 +1,4 @@
-#include "graph/ops/window.h"
+#include "graph/ops/image/window.h"
 
 #include <algorithm>
 
@@ -81,7 +81,7 @@ Result<Array> Conv(const Op& op) {
   const Array input = op[0];
   const Array weights = op[1];
   const Array bias = op[2];
-  UF_ASSIGN_OR_RETURN(const auto conv, ops::Conv::Parse(op.attributes(), weights.dims));
+  UF_ASSIGN_OR_RETURN(const auto conv, ops::As<ops::Conv>(op.node()).For(weights.dims));
   if (input.rank() > 5) return Unsupported("CANN convolves over at most 3 axes");
   const int64_t math = CubeMath(input);
   if (input.count() == 0) return WithChannelBias(Full(builder, input.dtype, op.dims(), 0), bias);
@@ -116,7 +116,7 @@ Result<Array> Conv(const Op& op) {
 
 Result<Array> ConvTranspose(const Op& op) {
   const Array x = op[0];
-  UF_ASSIGN_OR_RETURN(const auto conv, ops::ConvTranspose::Parse(op.attributes(), op[1].dims));
+  UF_ASSIGN_OR_RETURN(const auto conv, ops::As<ops::ConvTranspose>(op.node()).For(op[1].dims));
   if (x.rank() > 5) return Unsupported("CANN convolves over at most 3 axes");
   if (x.count() == 0) return WithChannelBias(Full(op.builder(), x.dtype, op.dims(), 0), op[2]);
   // CANN crops both ends alike. What ONNX asks beyond that is done to its result.
@@ -147,7 +147,7 @@ Result<Array> ConvTranspose(const Op& op) {
 
 Result<Array> MaxPool(const Op& op) {
   if (op.wants(1)) return Unsupported("CANN's pools do not give ONNX's indices");
-  UF_ASSIGN_OR_RETURN(const auto pool, ops::Pool::Parse(op.attributes()));
+  const auto pool = ops::As<ops::Pool>(op.node());
   Builder& builder = op.builder();
   const Array x = AsPlane(op[0]);
   const Axes axes = WithLastWindowPadded(AsPlane(pool.window.Resolve(op[0].dims)));
@@ -194,7 +194,7 @@ CheckedVector<int64_t> TapCounts(const WindowAxis& axis, bool counts_padding) {
 }
 
 Result<Array> AveragePool(const Op& op) {
-  UF_ASSIGN_OR_RETURN(const auto pool, ops::Pool::Parse(op.attributes()));
+  const auto pool = ops::As<ops::Pool>(op.node());
   Builder& builder = op.builder();
   const Array x = AsPlane(op[0]);
   const Axes axes = AsPlane(pool.window.Resolve(op[0].dims));
@@ -222,7 +222,7 @@ Result<Array> AveragePool(const Op& op) {
 }
 
 Result<Array> LpPool(const Op& op) {
-  UF_ASSIGN_OR_RETURN(const auto pool, ops::Pool::Parse(op.attributes()));
+  const auto pool = ops::As<ops::Pool>(op.node());
   const Array x = Abs(Widened(op[0]));
   const Array sum = ReduceWindows(Reduction::kSum, Pow(x, Like(x, pool.p)), pool.window.Resolve(x.dims), 0);
   return Pow(sum, Like(x, 1.0 / pool.p));

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "backends/ascend/program/program.h"
-#include "graph/ops/slice.h"
+#include "graph/ops/movement/slice.h"
 
 namespace upflow::ascend {
 

@@ -5,8 +5,8 @@
 #include "backends/cpu/generic/families.h"
 #include "backends/cpu/generic/product_views.h"
 #include "backends/cpu/generic/site.h"
-#include "graph/ops/einsum.h"
-#include "graph/ops/matmul.h"
+#include "graph/ops/linear/einsum.h"
+#include "graph/ops/linear/matmul.h"
 
 namespace upflow::cpu {
 namespace {
@@ -19,7 +19,7 @@ Result<Script> MatMul(Site& site) {
   site.Require(node.inputs[1], Layout::kRowMajor);
   ops::Gemm gemm{.alpha = 1};
   if (node.Is("Gemm")) {
-    UF_ASSIGN_OR_RETURN(gemm, ops::Gemm::Parse(node.attributes));
+    gemm = ops::As<ops::Gemm>(node);
   }
   const bool adds = site.has_input(2) && gemm.beta != 0;
   if (!IsFloat(dtype) && (gemm.alpha != 1 || (adds && gemm.beta != 1))) {
@@ -46,7 +46,7 @@ Result<Script> MatMul(Site& site) {
 }
 
 // A view with one axis for each label. A label that occurs twice walks a diagonal.
-View ByLabel(const View& view, const ops::Einsum::Labels& labels, size_t label_count) {
+View ByLabel(const View& view, const ops::Equation::Labels& labels, size_t label_count) {
   View labelled = View{.buffer = view.buffer}.Inserted(0, label_count);
   for (size_t axis = 0; axis < view.rank(); ++axis) {
     if (view.dims[axis] == 1) continue;
@@ -61,7 +61,7 @@ Result<Script> Einsum(Site& site) {
   std::vector<size_t> ranks;
   ranks.reserve(node.inputs.size());
   for (const ValueId input : node.inputs) ranks.push_back(site.graph().type(input).rank());
-  UF_ASSIGN_OR_RETURN(const auto einsum, ops::Einsum::Parse(node.attributes, ranks));
+  UF_ASSIGN_OR_RETURN(const auto einsum, ops::As<ops::Einsum>(node).EquationFor(ranks));
   if (!einsum.IsOneStep()) return Unsupported("it is cheaper in several steps");
   Extents summed = AxisRange(0, einsum.label_count);
   for (const size_t label : einsum.result) std::erase(summed, label);

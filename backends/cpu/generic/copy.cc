@@ -5,8 +5,9 @@
 #include "backends/cpu/generic/families.h"
 #include "backends/cpu/generic/movers.h"
 #include "graph/ops/axes.h"
-#include "graph/ops/rearrange.h"
-#include "graph/ops/slice.h"
+#include "graph/ops/movement/rearrange.h"
+#include "graph/ops/movement/slice.h"
+#include "graph/ops/shape/generator.h"
 
 namespace upflow::cpu {
 namespace {
@@ -17,13 +18,13 @@ Status Broadcast(Schedule& s, const Copier& copier) {
 }
 
 Status Transpose(Schedule& s, const Copier& copier) {
-  UF_ASSIGN_OR_RETURN(const auto transpose, ops::Transpose::Parse(s.node().attributes, s.Input(0).rank()));
-  copier.Add(s, s.Input(0).Permuted(transpose.perm), s.Output(0));
+  const Extents perm = ops::As<ops::Transpose>(s.node()).Permutation(s.Input(0).rank());
+  copier.Add(s, s.Input(0).Permuted(perm), s.Output(0));
   return Ok();
 }
 
 Status ShuffleBlocks(Schedule& s, const Copier& copier) {
-  UF_ASSIGN_OR_RETURN(const auto shuffle, ops::BlockShuffle::Parse(s.node(), s.Input(0).dims));
+  const auto shuffle = ops::As<ops::BlockShuffle>(s.node()).Of(s.Input(0).dims);
   const View from = s.Input(0).Reshaped(shuffle.view).Permuted(shuffle.perm);
   copier.Add(s, from, s.Output(0).Reshaped(from.dims));
   return Ok();
@@ -31,10 +32,10 @@ Status ShuffleBlocks(Schedule& s, const Copier& copier) {
 
 Status Slice(Schedule& s, const Copier& copier) {
   View from = s.Input(0);
-  UF_ASSIGN_OR_RETURN(const auto slice,
-                      ops::Slice::Parse(s.node(), from.dims, s.OnHost(1), s.OnHost(2), s.OnHost(3), s.OnHost(4)));
+  UF_ASSIGN_OR_RETURN(const auto ranges,
+                      ops::SliceRanges(from.dims, s.OnHost(1), s.OnHost(2), s.OnHost(3), s.OnHost(4)));
   for (size_t axis = 0; axis < from.rank(); ++axis) {
-    const ops::SliceRange& range = slice.ranges[axis];
+    const ops::SliceRange& range = ranges[axis];
     from = from.Narrowed(axis, range.start, range.count, range.step);
   }
   copier.Add(s, from, s.Output(0));
@@ -43,7 +44,7 @@ Status Slice(Schedule& s, const Copier& copier) {
 
 Status Concat(Schedule& s, const Copier& copier) {
   const View whole = s.Output(0);
-  UF_ASSIGN_OR_RETURN(const size_t axis, ops::AxisAttribute(s.node().attributes, whole.rank(), 1));
+  const size_t axis = ops::As<ops::Concat>(s.node()).axis.In(whole.rank());
   int64_t start = 0;
   for (const ValueId input : s.node().inputs) {
     const View part = s.Of(input);
@@ -55,11 +56,12 @@ Status Concat(Schedule& s, const Copier& copier) {
 
 Status Split(Schedule& s, const Copier& copier) {
   const View whole = s.Input(0);
-  UF_ASSIGN_OR_RETURN(const auto split, ops::Split::Parse(s.node(), whole.dims, s.OnHost(1)));
+  const size_t axis = ops::As<ops::Split>(s.node()).axis.In(whole.rank());
   int64_t start = 0;
-  for (size_t i = 0; i < split.sizes.size(); ++i) {
-    if (s.node().output(i) != kNoValue) copier.Add(s, whole.Narrowed(split.axis, start, split.sizes[i]), s.Output(i));
-    start += split.sizes[i];
+  for (const ValueId output : s.node().outputs) {
+    const View part = s.Of(output);
+    copier.Add(s, whole.Narrowed(axis, start, part.dims[axis]), part);
+    start += part.dims[axis];
   }
   return Ok();
 }
@@ -76,13 +78,16 @@ Status Repeat(Schedule& s, const Copier& copier) {
 }
 
 Status Fill(Schedule& s, const Copier& copier) {
-  Tensor value = Tensor::FromDoubles(DType::kFloat32, {}, {{0.0}});
-  if (s.node().attributes.Has("value")) {
-    UF_ASSIGN_OR_RETURN(value, s.node().attributes.TensorValue("value"));
-  }
+  const Tensor value = ops::As<ops::ConstantOfShape>(s.node()).value;
   copier.Add(s, s.Table(value.Reshaped({})), s.Output(0));
   return Ok();
 }
+
+struct Padding {
+  ops::Pad::Mode mode;
+  Extents before;
+  Extents after;
+};
 
 // A stretch of a padded axis whose sources are evenly spaced.
 struct Stretch {
@@ -104,7 +109,7 @@ int64_t PadSource(ops::Pad::Mode mode, int64_t position, int64_t extent) {
   return phase < extent ? phase : period - phase;
 }
 
-std::vector<Stretch> Stretches(const ops::Pad& pad, size_t axis, int64_t input, int64_t output) {
+std::vector<Stretch> Stretches(const Padding& pad, size_t axis, int64_t input, int64_t output) {
   const int64_t cropped = std::max<int64_t>(-pad.before[axis], 0);
   const int64_t kept = input - cropped + std::min<int64_t>(pad.after[axis], 0);
   std::vector<Stretch> stretches;
@@ -125,7 +130,7 @@ std::vector<Stretch> Stretches(const ops::Pad& pad, size_t axis, int64_t input, 
 }
 
 // Pads `to` from `axis` on; the earlier axes of both views already match.
-void PadFrom(size_t axis, Schedule& s, const Copier& copier, const ops::Pad& pad, const View& fill, const View& from,
+void PadFrom(size_t axis, Schedule& s, const Copier& copier, const Padding& pad, const View& fill, const View& from,
              const View& to) {
   if (axis == to.rank()) return copier.Add(s, from, to);
   for (const Stretch& stretch : Stretches(pad, axis, from.dims[axis], to.dims[axis])) {
@@ -141,8 +146,9 @@ void PadFrom(size_t axis, Schedule& s, const Copier& copier, const ops::Pad& pad
 Script Pad(Site& site) {
   return [dtype = site.input(0).dtype, copier = Copier(site, site.input(0).dtype)](Schedule& s) -> Status {
     const Node& node = s.node();
-    UF_ASSIGN_OR_RETURN(const auto pad, ops::Pad::Parse(node, s.Input(0).rank(), s.OnHost(1), s.OnHost(3)));
-    UF_ASSIGN_OR_RETURN(const Tensor fixed_fill, ops::Pad::FillValue(node, dtype, nullptr));
+    UF_ASSIGN_OR_RETURN(const auto margins, ops::Pad::MarginsOf(s.Input(0).rank(), *s.OnHost(1), s.OnHost(3)));
+    const Padding pad{ops::As<ops::Pad>(node).mode, margins.before, margins.after};
+    UF_ASSIGN_OR_RETURN(const Tensor fixed_fill, ops::Pad::FillValue(dtype, nullptr));
     const bool has_fill = node.input(2) != kNoValue && CountOf(s.Input(2).dims) != 0;
     PadFrom(0, s, copier, pad, (has_fill ? s.Input(2) : s.Table(fixed_fill)).Reshaped({}), s.Input(0), s.Output(0));
     return Ok();
@@ -168,9 +174,9 @@ Result<Script> Dropout(Site& site) {
 Result<bool> MovesInnermostAxis(const Site& site) {
   const Node& node = site.node();
   if (!node.Is("Transpose")) return MixesLayouts(site);
-  UF_ASSIGN_OR_RETURN(const auto transpose, ops::Transpose::Parse(node.attributes, site.input(0).rank()));
+  const Extents perm = ops::As<ops::Transpose>(node).Permutation(site.input(0).rank());
   const std::optional<size_t> axis = site.InnermostAxis(node.outputs[0]);
-  return axis && !site.IsDenseAlong(node.inputs[0], {&transpose.perm[*axis], 1});
+  return axis && !site.IsDenseAlong(node.inputs[0], {&perm[*axis], 1});
 }
 
 Result<Script> Lower(Site& site) {

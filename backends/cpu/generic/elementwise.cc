@@ -1,7 +1,7 @@
 // Elementwise operators, fused into one pass over memory. Each node's result is still rounded to its own type, so
 // fusing changes no answer.
 
-#include "graph/ops/elementwise.h"
+#include "graph/ops/elementwise/elementwise.h"
 
 #include <algorithm>
 #include <limits>
@@ -11,7 +11,8 @@
 #include "backends/cpu/generic/families.h"
 #include "backends/cpu/generic/site.h"
 #include "graph/ops/attention/gated_activation.h"
-#include "graph/ops/cast.h"
+#include "graph/ops/elementwise/activation.h"
+#include "graph/ops/elementwise/cast.h"
 
 namespace upflow::cpu {
 namespace {
@@ -78,13 +79,13 @@ class Fusion {
   }
 
   Result<Term> Cast(const Node& node, Term x) const {
-    UF_ASSIGN_OR_RETURN(const bool saturate, node.attributes.Flag("saturate", true));
+    const auto cast = ops::As<ops::Cast>(node);
     const DType to = site_.graph().type(node.outputs[0]).dtype;
-    if (IsFloat(x.dtype) && ops::CastsInfinityToNan(node, to)) {
+    if (IsFloat(x.dtype) && cast.infinity_is_nan) {
       x = x.Widened();
       x = x + x * x.Constant(0);  // NaN for an infinity, else unchanged.
     }
-    return x.As(to, saturate);
+    return x.As(to, cast.saturate);
   }
 
   static Result<Term> Unary(const Node& node, const Term& x) {
@@ -92,7 +93,7 @@ class Fusion {
     if (op == "BitwiseNot") return Apply("Not", {x});
     if (op == "IsNaN") return Test(op, {x});
     if (op == "IsInf") return IsInf(node, x);
-    UF_ASSIGN_OR_RETURN(const ops::Activation activation, ops::Activation::Parse(node));
+    const auto activation = ops::As<ops::Activation>(node);
     const bool is_exact_on_integers = IsOneOf(op, {"Abs", "Neg", "Not", "Relu", "Sign"});
     return Apply(activation.tanh_approximation ? "GeluTanh" : op,
                  {IsFloat(x.dtype) || is_exact_on_integers ? x : x.As(DType::kFloat64)}, activation.alpha,
@@ -103,20 +104,13 @@ class Fusion {
     const std::string_view op = node.op;
     if (IsOneOf(op, {"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"})) return Test(op, {x, y});
     if (op.starts_with("Bitwise")) return Apply(op.substr(std::string_view("Bitwise").size()), {x, y});
-    if (op == "BitShift") {
-      UF_ASSIGN_OR_RETURN(const std::string direction, node.attributes.String("direction"));
-      return Apply(direction == "LEFT" ? "ShiftLeft" : "ShiftRight", {x, y});
-    }
-    if (op == "Mod") {
-      UF_ASSIGN_OR_RETURN(const bool follows_dividend, node.attributes.Flag("fmod", false));
-      return Apply(follows_dividend ? "Remainder" : "Modulo", {x, y});
-    }
+    if (op == "BitShift") return Apply(ops::As<ops::BitShift>(node).to_left ? "ShiftLeft" : "ShiftRight", {x, y});
+    if (op == "Mod") return Apply(ops::As<ops::Mod>(node).has_sign_of_dividend ? "Remainder" : "Modulo", {x, y});
     return Apply(op, {x, y});
   }
 
   static Result<Term> IsInf(const Node& node, const Term& x) {
-    UF_ASSIGN_OR_RETURN(const bool positive, node.attributes.Flag("detect_positive", true));
-    UF_ASSIGN_OR_RETURN(const bool negative, node.attributes.Flag("detect_negative", true));
+    const auto [negative, positive] = ops::As<ops::IsInf>(node);
     const auto equals = [&](bool wanted, double infinity) {
       return Test("Equal", {x, x.Constant(wanted ? infinity : std::numeric_limits<double>::quiet_NaN())});
     };
@@ -139,14 +133,8 @@ class Fusion {
   }
 
   Result<Term> Clip(const Node& node, Term x) {
-    // With no tensors, this gives the attributes of the opsets that had them.
-    UF_ASSIGN_OR_RETURN(const ops::Clip fixed, ops::Clip::Parse(node, x.dtype, nullptr, nullptr));
-    const auto bound = [&](std::string_view op, size_t input, const std::optional<Tensor>& attribute) {
-      if (node.input(input) != kNoValue) x = Apply(op, {x, Stored(node.inputs[input]).Widened()});
-      if (attribute) x = Apply(op, {x, x.Constant(attribute->DoubleAt(0))});
-    };
-    bound("Max", 1, fixed.min);
-    bound("Min", 2, fixed.max);
+    if (node.input(1) != kNoValue) x = Apply("Max", {x, Stored(node.inputs[1]).Widened()});
+    if (node.input(2) != kNoValue) x = Apply("Min", {x, Stored(node.inputs[2]).Widened()});
     return x;
   }
 

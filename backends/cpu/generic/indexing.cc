@@ -1,7 +1,7 @@
 // Gathers and scatters. A first sweep checks the indices and turns them into offsets, so no element moves unless all
 // are in range.
 
-#include "graph/ops/indexing.h"
+#include "graph/ops/movement/indexing.h"
 
 #include "backends/cpu/generic/families.h"
 #include "backends/cpu/generic/movers.h"
@@ -45,6 +45,8 @@ class Locator {
   Routine routine_;
 };
 
+size_t BatchAxes(const Node& node) { return node.Is("GatherND") ? ops::As<ops::GatherNd>(node).batch_axes : 0; }
+
 // The node's indices pick whole slices of `data`, along one axis or, for the ND operators, several.
 Result<Selection> SelectSlices(Schedule& s, const Locator& locator, const View& data) {
   const Node& node = s.node();
@@ -52,10 +54,10 @@ Result<Selection> SelectSlices(Schedule& s, const Locator& locator, const View& 
   size_t axis = 0;
   size_t shared_axes = 0;
   if (node.Is("Gather")) {
-    UF_ASSIGN_OR_RETURN(axis, ops::AxisAttribute(node.attributes, data.rank(), 0));
+    axis = ops::As<ops::Gather>(node).axis.In(data.rank());
     tuples = tuples.Inserted(tuples.rank());
   } else {
-    UF_ASSIGN_OR_RETURN(axis, node.attributes.Int("batch_dims", 0));
+    axis = BatchAxes(node);
     shared_axes = axis;
   }
   const size_t depth = tuples.dims.back();
@@ -65,7 +67,10 @@ Result<Selection> SelectSlices(Schedule& s, const Locator& locator, const View& 
 }
 
 Result<Selection> SelectElements(Schedule& s, const Locator& locator, View data) {
-  UF_ASSIGN_OR_RETURN(const size_t axis, ops::AxisAttribute(s.node().attributes, data.rank(), 0));
+  const Node& node = s.node();
+  const size_t axis =
+      (node.Is("GatherElements") ? ops::As<ops::GatherElements>(node).axis : ops::As<ops::ScatterElements>(node).axis)
+          .In(data.rank());
   const View indices = s.Input(1);
   const View offsets = locator.Locate(s, indices.Inserted(indices.rank()), data, axis);
   for (size_t other = 0; other < data.rank(); ++other) {
@@ -78,7 +83,7 @@ Result<Selection> SelectElements(Schedule& s, const Locator& locator, View data)
   return Selection{offsets, data.Narrowed(axis, 0, 1)};
 }
 
-bool PicksElements(const Node& node) { return node.op.ends_with("Elements") || node.Is("Scatter"); }
+bool PicksElements(const Node& node) { return node.op.ends_with("Elements"); }
 
 Result<Selection> Select(Schedule& s, const Locator& locator, const View& data) {
   return PicksElements(s.node()) ? SelectElements(s, locator, data) : SelectSlices(s, locator, data);
@@ -90,12 +95,10 @@ Result<bool> HasUnitSlices(const Site& site) {
   if (PicksElements(node)) return true;
   size_t slice_begin = 0;
   if (node.Is("Gather")) {
-    UF_ASSIGN_OR_RETURN(const size_t axis, ops::AxisAttribute(node.attributes, site.input(0).rank(), 0));
-    slice_begin = axis + 1;
+    slice_begin = ops::As<ops::Gather>(node).axis.In(site.input(0).rank()) + 1;
   } else {
-    UF_ASSIGN_OR_RETURN(const int64_t batch_dims, node.attributes.Int("batch_dims", 0));
     const Dim& depth = site.input(1).shape->back();
-    slice_begin = batch_dims + (depth.is_static() ? depth.value() : 0);
+    slice_begin = BatchAxes(node) + (depth.is_static() ? depth.value() : 0);
   }
   return site.InnermostAxis(node.inputs[0]).value_or(0) < slice_begin;
 }
@@ -113,7 +116,9 @@ Result<Script> Gather(Site& site, const Locator& locator) {
 // Indices may repeat, so the updates are applied in order.
 Result<Script> Scatter(Site& site, const Locator& locator) {
   using enum ops::ScatterReduction;
-  UF_ASSIGN_OR_RETURN(const ops::ScatterReduction reduction, ops::ParseScatterReduction(site.node().attributes));
+  const Node& node = site.node();
+  const ops::ScatterReduction reduction =
+      PicksElements(node) ? ops::As<ops::ScatterElements>(node).reduction : ops::As<ops::ScatterNd>(node).reduction;
   const bool replaces = reduction == kNone;
   const DType dtype = replaces ? BitsType(site.input(0).dtype) : site.input(0).dtype;
   FormulaBuilder f(/*in_order=*/true);
@@ -143,7 +148,6 @@ Result<Script> Lower(Site& site) {
 
 }  // namespace
 
-const Family kIndexing =
-    LoweredFamily<Lower>("indexing", "Gather GatherElements GatherND Scatter ScatterElements ScatterND");
+const Family kIndexing = LoweredFamily<Lower>("indexing", "Gather GatherElements GatherND ScatterElements ScatterND");
 
 }  // namespace upflow::cpu

@@ -101,7 +101,7 @@ Result<Script> Conv(Site& site) {
   if (is_depthwise) interleaver.emplace(site, kUint8);
   return [=](Schedule& s) -> Status {
     View weights = s.Input(weights_input);
-    UF_ASSIGN_OR_RETURN(const auto conv, ops::Conv::Parse(s.node().attributes, weights.dims));
+    UF_ASSIGN_OR_RETURN(const auto conv, ops::As<ops::Conv>(s.node()).For(weights.dims));
     const size_t rank = conv.window.rank();
     const int64_t filters = weights.dims[0] / conv.group;
     const int64_t channels = weights.dims[1];

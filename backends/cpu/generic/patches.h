@@ -8,7 +8,7 @@
 
 #include "backends/cpu/generic/view.h"
 #include "graph/base/checked_allocator.h"
-#include "graph/ops/window.h"
+#include "graph/ops/image/window.h"
 
 namespace upflow::cpu {
 

@@ -3,6 +3,9 @@
 #include "backends/cpu/generic/families.h"
 #include "backends/cpu/generic/site.h"
 #include "graph/ops/axes.h"
+#include "graph/ops/movement/indexing.h"
+#include "graph/ops/movement/rearrange.h"
+#include "graph/ops/shape/generator.h"
 
 namespace upflow::cpu {
 namespace {
@@ -26,7 +29,7 @@ Script Range(Site& site) {
 }
 
 Result<Script> Trilu(Site& site) {
-  UF_ASSIGN_OR_RETURN(const bool upper, site.node().attributes.Flag("upper", true));
+  const bool upper = ops::As<ops::Trilu>(site.node()).upper;
   FormulaBuilder f;
   const Term x = f.Read(BitsType(site.input(0).dtype));
   const Term diagonal = f.Position();
@@ -40,7 +43,7 @@ Result<Script> Trilu(Site& site) {
 }
 
 Result<Script> EyeLike(Site& site) {
-  UF_ASSIGN_OR_RETURN(const int64_t k, site.node().attributes.Int("k", 0));
+  const int64_t k = ops::As<ops::EyeLike>(site.node()).diagonal;
   FormulaBuilder f;
   f.Write(Test("Equal", {f.Position(), f.Number()}).As(site.output(0).dtype));
   return [k, routine = site.Compile(f)](Schedule& s) {
@@ -50,11 +53,11 @@ Result<Script> EyeLike(Site& site) {
 }
 
 Result<Script> OneHot(Site& site) {
-  UF_ASSIGN_OR_RETURN(const size_t axis, ops::AxisAttribute(site.node().attributes, site.output(0).rank(), -1));
+  const size_t axis = ops::As<ops::OneHot>(site.node()).axis.In(site.output(0).rank());
   FormulaBuilder f;
   Term index = f.Read(site.input(0).dtype).As(DType::kInt64);
   const Term depth = f.Number();
-  if (site.node().opset >= 11 && !IsUnsignedInteger(site.input(0).dtype)) {
+  if (!IsUnsignedInteger(site.input(0).dtype)) {
     index = Where(Test("Less", {index, index.Constant(0)}), index + depth, index);
   }
   const Term is_hot = Test("Equal", {index, f.Position()});

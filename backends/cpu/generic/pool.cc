@@ -3,7 +3,7 @@
 #include "backends/cpu/generic/families.h"
 #include "backends/cpu/generic/patches.h"
 #include "backends/cpu/generic/site.h"
-#include "graph/ops/norm.h"
+#include "graph/ops/normalization/norm.h"
 
 namespace upflow::cpu {
 namespace {
@@ -12,7 +12,7 @@ Result<Script> Pool(Site& site) {
   if (site.has_output(1)) return Unsupported("no code is generated for the indices of a MaxPool");
   const Node& node = site.node();
   const DType dtype = site.input(0).dtype;
-  UF_ASSIGN_OR_RETURN(const ops::Pool pool, ops::Pool::Parse(node.attributes));
+  const auto pool = ops::As<ops::Pool>(node);
   FormulaBuilder f;
   Term x = f.Read(dtype, site.layout(node.inputs[0]) == Layout::kNhwc ? Access::kDense : Access::kAny).Widened();
   if (node.Is("LpPool")) x = Power(Apply("Abs", {x}), pool.p);
@@ -35,7 +35,7 @@ Result<Script> Pool(Site& site) {
 // Its window slides along the channels.
 Result<Script> Lrn(Site& site) {
   const DType dtype = site.input(0).dtype;
-  UF_ASSIGN_OR_RETURN(const ops::Lrn lrn, ops::Lrn::Parse(site.node().attributes));
+  const auto lrn = ops::As<ops::Lrn>(site.node());
   FormulaBuilder f;
   const Term squares = f.Fold(Combine::kSum, Power(f.Read(dtype).Widened(), 2), /*folds_columns=*/false);
   const Term base = squares.Constant(lrn.bias) + squares * squares.Constant(double{lrn.alpha} / lrn.size);

@@ -1,6 +1,6 @@
 // Reductions and running totals. Sums and products of floats are kept in float64, and no thread shares a result.
 
-#include "graph/ops/reduce.h"
+#include "graph/ops/reduction/reduce.h"
 
 #include "backends/cpu/generic/families.h"
 #include "backends/cpu/generic/movers.h"
@@ -117,30 +117,30 @@ class ExtremeFinder {
 
 Result<Script> ArgReduce(Site& site) {
   const Node& node = site.node();
-  UF_ASSIGN_OR_RETURN(const auto reduce, ops::ArgReduce::Parse(node.attributes, site.input(0).rank()));
-  const Extents axes = AxisRange(reduce.axis, reduce.axis + 1);
+  const auto reduce = ops::As<ops::ArgReduce>(node);
+  const size_t axis = reduce.axis.In(site.input(0).rank());
+  const Extents axes = AxisRange(axis, axis + 1);
   const ExtremeFinder finder(site, node.Is("ArgMax") ? Combine::kMax : Combine::kMin, reduce.select_last_index,
                              site.IsDenseAlong(node.inputs[0], axes));
   return [=](Schedule& s) -> Status {
-    if (s.Input(0).dims[reduce.axis] == 0) {
-      return InvalidArgument("axis {} is empty, so it has no extreme", reduce.axis);
+    if (s.Input(0).dims[axis] == 0) {
+      return InvalidArgument("axis {} is empty, so it has no extreme", axis);
     }
-    finder.Add(s, s.Input(0), reduce.axis, ResultOf(s, axes));
+    finder.Add(s, s.Input(0), axis, ResultOf(s, axes));
     return Ok();
   };
 }
 
 Result<Script> Hardmax(Site& site) {
   const Node& node = site.node();
-  UF_ASSIGN_OR_RETURN(const auto axes, ops::Softmax::Parse(node, site.input(0).rank()));
+  const size_t axis = ops::As<ops::Softmax>(node).axis.In(site.input(0).rank());
   site.Require(node.inputs[0], Layout::kRowMajor);
   site.Require(node.outputs[0], Layout::kRowMajor);
-  const ExtremeFinder finder(site, Combine::kMax, false,
-                             site.IsDenseAlong(node.inputs[0], AxisRange(axes.begin, axes.end)));
+  const ExtremeFinder finder(site, Combine::kMax, false, site.IsDenseAlong(node.inputs[0], AxisRange(axis, axis + 1)));
   FormulaBuilder f;
   f.Write(Test("Equal", {f.Read(kInt64), f.Position()}).As(site.input(0).dtype));
   return [=, mark = site.Compile(f)](Schedule& s) {
-    const auto [outer, extent, inner] = ops::SplitAt(s.Input(0).dims, axes.begin, axes.end);
+    const auto [outer, extent, inner] = ops::SplitAt(s.Input(0).dims, axis);
     const Extents dims = {outer, extent, inner};
     const View winners = s.Scratch(kInt64, {outer, 1, inner});
     finder.Add(s, s.Input(0).Reshaped(dims), 1, winners);
@@ -150,8 +150,7 @@ Result<Script> Hardmax(Site& site) {
 }
 
 Result<Script> Accumulate(Site& site) {
-  UF_ASSIGN_OR_RETURN(const bool exclusive, site.node().attributes.Flag("exclusive", false));
-  UF_ASSIGN_OR_RETURN(const bool reverse, site.node().attributes.Flag("reverse", false));
+  const auto op = ops::As<ops::Cumulative>(site.node());
   site.UseOnHost(1);
   const DType dtype = site.input(0).dtype;
   const DType wide = IsFloat(dtype) ? kFloat64 : dtype;
@@ -167,12 +166,14 @@ Result<Script> Accumulate(Site& site) {
   return [=](Schedule& s) -> Status {
     UF_ASSIGN_OR_RETURN(const size_t axis, ops::ResolveAxis(s.OnHost(1)->IntAt(0), s.Input(0).rank()));
     const int64_t count = s.Input(0).dims[axis];
-    const auto in_order = [&](const View& view) { return reverse ? view.Narrowed(axis, count - 1, count, -1) : view; };
+    const auto in_order = [&](const View& view) {
+      return op.reverse ? view.Narrowed(axis, count - 1, count, -1) : view;
+    };
     // Entry i is the total of the first i elements.
     const View totals = s.Scratch(wide, s.Input(0).Narrowed(axis, 0, count + 1).dims);
     copier.Add(s, s.Table(Tensor::FromInts(wide, {}, {{adds ? 0 : 1}})), totals.Narrowed(axis, 0, 1));
     s.Add(step, {totals.Narrowed(axis, 0, count), in_order(s.Input(0)), totals.Narrowed(axis, 1, count)});
-    s.Add(store, {totals.Narrowed(axis, exclusive ? 0 : 1, count), in_order(s.Output(0))});
+    s.Add(store, {totals.Narrowed(axis, op.exclusive ? 0 : 1, count), in_order(s.Output(0))});
     return Ok();
   };
 }
@@ -185,8 +186,9 @@ Result<Script> Lower(Site& site) {
   if (op == "Hardmax") return Hardmax(site);
   const size_t rank = site.input(0).rank();
   if (op.starts_with("Global")) return Reduce(site, op == "GlobalMaxPool" ? "Max" : "Mean", AxisRange(2, rank));
-  UF_ASSIGN_OR_RETURN(const auto reduce, ops::Reduce::Parse(node, rank, site.Bake(node.input(1))));
-  return Reduce(site, op.substr(std::string_view("Reduce").size()), reduce.axes);
+  UF_ASSIGN_OR_RETURN(const Extents axes,
+                      ops::As<ops::Reduce>(node).AxesOf(rank, ops::ListOf(site.Bake(node.input(1)))));
+  return Reduce(site, op.substr(std::string_view("Reduce").size()), axes);
 }
 
 }  // namespace

@@ -1,6 +1,6 @@
 // Resize, one axis at a time. The operator's many conventions end up in tables of taps, so the code only looks them up.
 
-#include "graph/ops/resize.h"
+#include "graph/ops/image/resize.h"
 
 #include <algorithm>
 #include <optional>
@@ -68,8 +68,8 @@ class Resampler {
 
   Status Resize(Schedule& s, View from, const View& result) const {
     UF_ASSIGN_OR_RETURN(const std::vector<ops::ResizeAxis> axes,
-                        resize_.Resolve(from.dims, s.OnHost(resize_.roi_input), s.OnHost(resize_.scales_input),
-                                        s.OnHost(resize_.sizes_input)));
+                        resize_.Resolve(from.dims, s.OnHost(ops::Resize::kRoi), s.OnHost(ops::Resize::kScales),
+                                        s.OnHost(ops::Resize::kSizes)));
     if (CountOf(from.dims) == 0) return InvalidArgument("empty data {} cannot be enlarged", FormatExtents(from.dims));
     Extents changing = MemoryOrder(from.rank(), layout_);
     std::erase_if(changing, [&](int64_t axis) { return axes[axis].is_identity(); });
@@ -126,7 +126,7 @@ class Resampler {
 
 Result<Script> Lower(Site& site) {
   const Node& node = site.node();
-  UF_ASSIGN_OR_RETURN(ops::Resize resize, ops::Resize::Parse(node, site.input(0).rank()));
+  auto resize = ops::As<ops::Resize>(node);
   if (resize.mode != ops::Resize::Mode::kNearest && !IsFloat(site.input(0).dtype)) {
     return Unsupported("code is generated to interpolate floats, not {}", site.input(0).dtype);
   }
@@ -140,6 +140,6 @@ Layout LayoutOf(const Planner& planner, const Node& node) { return planner.layou
 
 }  // namespace
 
-const Family kResize = LoweredFamily<Lower>("resize", "Resize Upsample", LayoutOf);
+const Family kResize = LoweredFamily<Lower>("resize", "Resize", LayoutOf);
 
 }  // namespace upflow::cpu

@@ -5,9 +5,9 @@
 #include "backends/cpu/generic/families.h"
 #include "backends/cpu/generic/movers.h"
 #include "graph/ops/axes.h"
-#include "graph/ops/norm.h"
-#include "graph/ops/reduce.h"
-#include "graph/ops/residual_norm.h"
+#include "graph/ops/normalization/norm.h"
+#include "graph/ops/normalization/residual_norm.h"
+#include "graph/ops/reduction/reduce.h"
 
 namespace upflow::cpu {
 namespace {
@@ -21,17 +21,17 @@ Routine RowRoutine(Site& site, const RowNorm& norm) {
 Result<Script> Softmax(Site& site) {
   const Node& node = site.node();
   const DType dtype = site.input(0).dtype;
-  UF_ASSIGN_OR_RETURN(const auto axes, ops::Softmax::Parse(node, site.input(0).rank()));
+  const size_t axis = ops::As<ops::Softmax>(node).axis.In(site.input(0).rank());
   const Layout layout = site.layout(node.outputs[0]);
   site.Require(node.inputs[0], layout);
   const Routine routine =
       RowRoutine(site, {.kind = node.Is("Softmax") ? Kind::kSoftmax : Kind::kLogSoftmax, .dtype = dtype});
   std::optional<Copier> transposer;
-  if (layout == Layout::kRowMajor && site.InnermostAxis(node.inputs[0]).value_or(0) >= axes.end) {
+  if (layout == Layout::kRowMajor && site.InnermostAxis(node.inputs[0]).value_or(0) > axis) {
     transposer.emplace(site, dtype, /*may_transpose=*/true);
   }
   return [=](Schedule& s) {
-    const auto [outer, extent, inner] = ops::SplitAt(s.Input(0).dims, axes.begin, axes.end);
+    const auto [outer, extent, inner] = ops::SplitAt(s.Input(0).dims, axis);
     const Extents rows = {outer, inner, extent};
     if (!transposer) {
       s.Add(routine, {s.Output(0).Reshaped(rows), s.Input(0).Reshaped(rows)});
@@ -80,8 +80,8 @@ Script Standardize(Site& site, const std::vector<ValueId>& operands, size_t row_
 Result<Script> LayerNorm(Site& site) {
   const Node& node = site.node();
   const Type& data = site.input(0);
-  UF_ASSIGN_OR_RETURN(const auto norm, ops::LayerNorm::Parse(node.attributes, data.rank()));
-  const size_t row_axes = data.rank() - norm.axis;
+  const auto norm = ops::As<ops::LayerNorm>(node);
+  const size_t row_axes = data.rank() - norm.axis.In(data.rank());
   std::vector<ValueId> operands = {node.inputs[0]};
   for (const ValueId parameter : {node.input(1), node.input(2)}) {
     if (parameter == kNoValue) continue;
@@ -161,8 +161,8 @@ Result<kit::Claim> Claim(const Planner& planner, NodeId id) {
 // In channels-last, the channels of each position are a row.
 Layout LayoutOf(const Planner& planner, const Node& node) {
   if (!node.op.ends_with("Softmax")) return Layout::kRowMajor;
-  const Result<ops::Softmax> axes = ops::Softmax::Parse(node, planner.type(node.inputs[0]).rank());
-  return axes.ok() && axes->begin == 1 && axes->end == 2 ? FollowInputs(planner, node) : Layout::kRowMajor;
+  const size_t axis = ops::As<ops::Softmax>(node).axis.In(planner.type(node.inputs[0]).rank());
+  return axis == 1 ? FollowInputs(planner, node) : Layout::kRowMajor;
 }
 
 }  // namespace

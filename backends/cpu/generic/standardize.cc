@@ -3,7 +3,7 @@
 #include "backends/cpu/generic/families.h"
 #include "backends/cpu/generic/site.h"
 #include "graph/ops/axes.h"
-#include "graph/ops/norm.h"
+#include "graph/ops/normalization/norm.h"
 
 namespace upflow::cpu {
 namespace {
@@ -42,7 +42,7 @@ Access ParameterAccess(const Site& site) {
 }
 
 Result<Script> BatchNorm(Site& site) {
-  UF_ASSIGN_OR_RETURN(const auto norm, ops::BatchNorm::Parse(site.node()));
+  const auto norm = ops::As<ops::BatchNorm>(site.node());
   if (norm.training || site.node().outputs.size() > 1 || site.input(0).rank() < 2) {
     return Unsupported("code is generated only for inference on data with channels");
   }
@@ -73,29 +73,22 @@ Routine AverageRoutine(Site& site, bool of_squared_deviations, bool folds_column
 // An instance normalisation is one with a group for each channel.
 Result<Script> GroupNorm(Site& site) {
   const Node& node = site.node();
-  const bool per_channel = node.Is("InstanceNormalization");
-  ops::GroupNorm norm{};
-  if (per_channel) {
-    UF_ASSIGN_OR_RETURN(norm.epsilon, ops::Epsilon(node.attributes));
-  } else {
-    UF_ASSIGN_OR_RETURN(norm, ops::GroupNorm::Parse(node));
-  }
-  const bool has_single_channels = per_channel || site.input(0)[1] == norm.groups;
+  const auto norm = ops::As<ops::GroupNorm>(node);
+  const bool has_single_channels = !norm.groups || site.input(0)[1] == *norm.groups;
   const bool folds_columns = !has_single_channels || site.InnermostAxis(node.inputs[0]) != 1;
   const Routine find_mean = AverageRoutine(site, false, folds_columns);
   const Routine find_variance = AverageRoutine(site, true, folds_columns);
   const Routine prepare = FactorRoutine(site, kFloat64, kFloat64, norm.epsilon);
-  const Routine apply = AffineRoutine(site, kFloat64, site.input(2).dtype,
-                                      norm.parameters_per_group ? Access::kAny : ParameterAccess(site));
+  const Routine apply = AffineRoutine(site, kFloat64, site.input(2).dtype, ParameterAccess(site));
   return [=](Schedule& s) {
     const Extents dims = s.Input(0).dims;
-    const int64_t groups = per_channel ? dims[1] : norm.groups;
+    const int64_t groups = norm.groups.value_or(dims[1]);
     const int64_t width = dims[1] / groups;
     const auto per_sample = [&](int64_t channels) {
       return s.Scratch(kFloat64, {dims[0], groups, channels}).Inserted(3, dims.size() - 2);
     };
     const auto parameter = [&](size_t input) {
-      return s.Input(input).Reshaped({groups, norm.parameters_per_group ? 1 : width}).Inserted(2, dims.size() - 2);
+      return s.Input(input).Reshaped({groups, width}).Inserted(2, dims.size() - 2);
     };
     const View data = s.Input(0).Blocked(1, groups, width);
     const Extents within_group = AxisRange(2, data.rank());
@@ -115,8 +108,9 @@ Result<Script> GroupNorm(Site& site) {
 Result<Script> LpNorm(Site& site) {
   const Node& node = site.node();
   const DType dtype = site.input(0).dtype;
-  UF_ASSIGN_OR_RETURN(const size_t axis, ops::AxisAttribute(node.attributes, site.input(0).rank(), -1));
-  UF_ASSIGN_OR_RETURN(const int64_t p, node.attributes.Int("p", 2));
+  const auto op = ops::As<ops::LpNorm>(node);
+  const size_t axis = op.axis.In(site.input(0).rank());
+  const int64_t p = op.p;
   const Extents axes = AxisRange(axis, axis + 1);
   FormulaBuilder measure;
   const Term magnitude = Apply("Abs", {measure.Read(dtype, Access::kDense).As(kFloat64)});

@@ -7,7 +7,7 @@
 #include <limits>
 
 #include "backends/cpu/generic/families.h"
-#include "graph/ops/reduce.h"
+#include "graph/ops/reduction/reduce.h"
 
 namespace upflow::cpu {
 namespace {
@@ -56,9 +56,10 @@ class TopKInstance final : public kit::Instance {
     constexpr int64_t kElementsPerTask = 8192;
     const ExtentsView dims = kit::DimsOf(tensors[kernel.node.input(0)]);
     const ValueId result = kernel.node.output(kernel.node.output(0) != kNoValue ? 0 : 1);
-    length_ = dims[kernel.op.axis];
-    k_ = kit::DimsOf(tensors[result])[kernel.op.axis];
-    stride_ = CountOf(dims.subspan(kernel.op.axis + 1));
+    const size_t axis = kernel.op.axis.In(dims.size());
+    length_ = dims[axis];
+    k_ = kit::DimsOf(tensors[result])[axis];
+    stride_ = CountOf(dims.subspan(axis + 1));
     lanes_ = CountOf(dims) / length_;
     tasks_ = std::clamp<int64_t>(CountOf(dims) / kElementsPerTask, 1, std::min<int64_t>(lanes_, 256));
     capacity_ = std::min(length_, 2 * k_ + 32);
@@ -136,7 +137,7 @@ Result<kit::Claim> Claim(const Planner& /*planner*/, NodeId id) { return kit::Cl
 
 KernelResult Make(const kit::KernelSpec& spec, Toolbox& toolbox) {
   const Node& node = spec.graph.nodes.front();
-  UF_ASSIGN_OR_RETURN(const ops::TopK op, ops::TopK::Parse(node.attributes, spec.graph.type(node.input(0)).rank()));
+  const auto op = ops::As<ops::TopK>(node);
   return std::make_unique<TopK>(toolbox.host(), node, op);
 }
 

@@ -28,9 +28,9 @@ Result<Convolution> MatchOne(const Scope& scope, NodeId id) {
                    .weights_are_packed = scope.is_constant(node.input(1)),
                    .fusion = Fusion(graph, id)};
   if (node.Is("Conv")) {
-    UF_ASSIGN_OR_RETURN(conv.op, ops::Conv::Parse(node.attributes, *weight_dims));
+    UF_ASSIGN_OR_RETURN(conv.op, ops::As<ops::Conv>(node).For(*weight_dims));
   } else {
-    UF_ASSIGN_OR_RETURN(conv.transposed, ops::ConvTranspose::Parse(node.attributes, *weight_dims));
+    UF_ASSIGN_OR_RETURN(conv.transposed, ops::As<ops::ConvTranspose>(node).For(*weight_dims));
     conv.op = {conv.transposed->window, conv.transposed->group};
     // The kernel keeps a table with an entry for each combination of remainders.
     constexpr double kMostPhases = 1 << 16;

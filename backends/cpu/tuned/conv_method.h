@@ -9,7 +9,7 @@
 
 #include "backends/cpu/family.h"
 #include "backends/cpu/tuned/fusion.h"
-#include "graph/ops/window.h"
+#include "graph/ops/image/window.h"
 
 namespace upflow::cpu {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "graph/ops/elementwise.h"
+#include "graph/ops/elementwise/activation.h"
 
 namespace upflow::cpu {
 namespace {
@@ -17,11 +17,8 @@ bool TakeClip(const Graph& graph, const Node& node, Fusion& fusion) {
     if (graph.constant(bound) == nullptr || bound == fusion.bias || bound == fusion.addend) return false;
     bounds.push_back(bound);
   }
-  const Result<ops::Clip> clip = ops::Clip::Parse(node, graph.type(fusion.result).dtype, graph.constant(node.input(1)),
-                                                  graph.constant(node.input(2)));
-  if (!clip.ok()) return false;
-  if (clip->min) fusion.coefficients.alpha = clip->min->DoubleAt(0);
-  if (clip->max) fusion.coefficients.beta = clip->max->DoubleAt(0);
+  if (const Tensor* low = graph.constant(node.input(1))) fusion.coefficients.alpha = low->DoubleAt(0);
+  if (const Tensor* high = graph.constant(node.input(2))) fusion.coefficients.beta = high->DoubleAt(0);
   fusion.baked = std::move(bounds);
   return true;
 }
@@ -40,11 +37,11 @@ bool TakeActivation(const Graph& graph, const Node& node, Fusion& fusion) {
   const auto* found = std::find_if(std::begin(kActivations), std::end(kActivations),
                                    [&](const auto& entry) { return node.Is(entry.first); });
   if (found == std::end(kActivations)) return false;
-  const Result<ops::Activation> op = ops::Activation::Parse(node);
-  if (!op.ok() || (node.Is("Swish") && op->alpha != 1)) return false;
-  fusion.activation = op->tanh_approximation ? Activation::kGeluTanh : found->second;
-  fusion.coefficients.alpha = node.Is("HardSwish") ? 1.0F / 6 : op->alpha;
-  fusion.coefficients.beta = node.Is("HardSwish") ? 0.5F : op->beta;
+  const auto op = ops::As<ops::Activation>(node);
+  if (node.Is("Swish") && op.alpha != 1) return false;
+  fusion.activation = op.tanh_approximation ? Activation::kGeluTanh : found->second;
+  fusion.coefficients.alpha = node.Is("HardSwish") ? 1.0F / 6 : op.alpha;
+  fusion.coefficients.beta = node.Is("HardSwish") ? 0.5F : op.beta;
   return true;
 }
 
@@ -91,8 +88,7 @@ void Fusion::Extend(const Scope& scope, size_t channel_axis) {
   NodeId next = scope.Next(result);
   for (; next != kNoNode && graph.nodes[next].Is("Add"); next = scope.Next(result)) {
     const ValueId operand = OtherInput(graph.nodes[next], result);
-    // Before opset 7, an attribute may say how the operands line up.
-    if (operand == result || graph.nodes[next].attributes.Has("axis")) return;
+    if (operand == result) return;
     if (!TakeSummand(graph, operand, channel_axis)) return;
     append(next);
   }

@@ -1,7 +1,7 @@
 // MatMul and Gemm. A constant B is packed once; any other is packed into the workspace at each launch.
 // With 16-bit floats B stays as it is, which halves the traffic, and the rest is computed in float32 in the workspace.
 
-#include "graph/ops/matmul.h"
+#include "graph/ops/linear/matmul.h"
 
 #include "backends/cpu/family.h"
 #include "backends/cpu/tuned/fusion.h"
@@ -32,7 +32,7 @@ Result<MatMul> Match(const Scope& scope, NodeId id) {
   // A vector B leaves the result without an axis of columns.
   const size_t column_axis = graph.type(node.output(0)).rank() - (graph.type(matmul.b).rank() > 1 ? 1 : 0);
   if (node.Is("Gemm")) {
-    UF_ASSIGN_OR_RETURN(const ops::Gemm gemm, ops::Gemm::Parse(node.attributes));
+    const auto gemm = ops::As<ops::Gemm>(node);
     if (gemm.transpose_a) return Unsupported("the tuned kernel does not transpose A");
     const ValueId c = node.input(2);
     if (c != kNoValue && (gemm.beta != 1 || !matmul.fusion.TakeSummand(graph, c, column_axis))) {

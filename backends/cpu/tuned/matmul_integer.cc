@@ -34,7 +34,7 @@ Scaled Match(const Scope& scope, NodeId id) {
   const Node& node = graph.nodes[mul];
   const ValueId factors = node.input(node.input(0) == floats ? 1 : 0);
   const Type& given = graph.type(factors);
-  if (factors == floats || !given.shape || given.rank() > type.rank() || node.attributes.Has("axis")) return scaled;
+  if (factors == floats || !given.shape || given.rank() > type.rank()) return scaled;
   if (ProductOf(*given.shape) != 1 && !IsPerChannel(given, type, type.rank() - 1)) return scaled;
   Scaled fused{Fusion(graph, id), factors};
   fused.fusion.nodes = {id, cast, mul};

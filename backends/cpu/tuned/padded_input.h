@@ -5,7 +5,7 @@
 
 #include "backends/kit/backend.h"
 #include "graph/base/checked_allocator.h"
-#include "graph/ops/window.h"
+#include "graph/ops/image/window.h"
 
 namespace upflow::cpu {
 

@@ -1,7 +1,7 @@
 // RNN, GRU and LSTM in float32. One product takes the inputs of all steps; then each step is a product of the batch's
 // hidden states, and the gates.
 
-#include "graph/ops/recurrent.h"
+#include "graph/ops/recurrent/recurrent.h"
 
 #include <algorithm>
 
@@ -266,7 +266,7 @@ InstanceResult Recurrent::Resize(kit::Tensors tensors) const {
 Result<kit::Claim> Claim(const Planner& planner, NodeId id) {
   const Node& node = planner.node(id);
   UF_RETURN_IF_ERROR(RequireFloat32(planner.graph(), node));
-  UF_ASSIGN_OR_RETURN(const ops::Recurrent op, ops::Recurrent::Parse(node));
+  const auto op = ops::As<ops::Recurrent>(node);
   UF_RETURN_IF_ERROR(KindOf(node, op).status());
   kit::Claim claim{.nodes = {id}};
   for (const ValueId weights : {node.input(kWeights), node.input(kRecurrence)}) {
@@ -278,7 +278,7 @@ Result<kit::Claim> Claim(const Planner& planner, NodeId id) {
 
 KernelResult Make(const kit::KernelSpec& spec, Toolbox& toolbox) {
   const Node& node = spec.graph.nodes.front();
-  UF_ASSIGN_OR_RETURN(ops::Recurrent op, ops::Recurrent::Parse(node));
+  const auto op = ops::As<ops::Recurrent>(node);
   UF_ASSIGN_OR_RETURN(const Kind kind, KindOf(node, op));
   return std::make_unique<Recurrent>(spec, toolbox, std::move(op), kind);
 }

@@ -6,9 +6,9 @@
 #include <utility>
 
 #include "graph/ops/definition.h"
-#include "graph/ops/matmul.h"
+#include "graph/ops/image/window.h"
+#include "graph/ops/linear/matmul.h"
 #include "graph/ops/quantized/operands.h"
-#include "graph/ops/window.h"
 
 namespace upflow::ops {
 namespace {
@@ -57,18 +57,20 @@ Result<Types> InferQLinearMatMul(const InferContext& context) {
 }
 
 Result<Types> InferConvInteger(const InferContext& context) {
+  UF_ASSIGN_OR_RETURN(const Conv conv, Parse<Conv>(context.node));
   UF_RETURN_IF_ERROR(RequireSameDType(context, {0, 2}, kBytes));
   UF_RETURN_IF_ERROR(RequireSameDType(context, {1, 3}, kBytes));
-  UF_ASSIGN_OR_RETURN(std::optional<Shape> shape, ConvShape(context, 0, 1));
+  UF_ASSIGN_OR_RETURN(std::optional<Shape> shape, conv.ResultShape(context, 0, 1));
   UF_RETURN_IF_ERROR(RequireScalar(context, 2));
   UF_RETURN_IF_ERROR(CheckChannelParameter(context, 3, shape));
   return Single(DType::kInt32, std::move(shape));
 }
 
 Result<Types> InferQLinearConv(const InferContext& context) {
+  UF_ASSIGN_OR_RETURN(const Conv conv, Parse<Conv>(context.node));
   UF_RETURN_IF_ERROR(CheckQLinearOperands(context, kBytes, DTypes(DType::kFloat32)));
   UF_RETURN_IF_ERROR(RequireDType(context, 8, DTypes(DType::kInt32)));
-  UF_ASSIGN_OR_RETURN(std::optional<Shape> shape, ConvShape(context, 0, 3));
+  UF_ASSIGN_OR_RETURN(std::optional<Shape> shape, conv.ResultShape(context, 0, 3));
   for (const size_t input : {1, 2}) {
     UF_RETURN_IF_ERROR(RequireScalar(context, input));
     UF_RETURN_IF_ERROR(CheckChannelParameter(context, input + 3, shape));
@@ -77,11 +79,40 @@ Result<Types> InferQLinearConv(const InferContext& context) {
   return Single(context.input(7).dtype, std::move(shape));
 }
 
+void ReadWindow(AttributeReader& read) { read.Fail(Conv::Parse(read).status()); }
+
+template <size_t kWeights>
+double FlopsOfConv(const Work& work) {
+  return 2 * work.results() * Work::Count(work.inputs[kWeights].subspan(1));
+}
+
 constexpr OpDef kOps[] = {
-    {.name = "MatMulInteger", .since_opset = 10, .min_inputs = 2, .max_inputs = 4, .infer = InferMatMulInteger},
-    {.name = "QLinearMatMul", .since_opset = 10, .min_inputs = 8, .max_inputs = 8, .infer = InferQLinearMatMul},
-    {.name = "ConvInteger", .since_opset = 10, .min_inputs = 2, .max_inputs = 4, .infer = InferConvInteger},
-    {.name = "QLinearConv", .since_opset = 10, .min_inputs = 8, .max_inputs = 9, .infer = InferQLinearConv},
+    {.name = "MatMulInteger",
+     .since_opset = 10,
+     .min_inputs = 2,
+     .max_inputs = 4,
+     .infer = InferMatMulInteger,
+     .flops = MatMulFlops},
+    {.name = "QLinearMatMul",
+     .since_opset = 10,
+     .min_inputs = 8,
+     .max_inputs = 8,
+     .infer = InferQLinearMatMul,
+     .flops = MatMulFlops},
+    {.name = "ConvInteger",
+     .since_opset = 10,
+     .min_inputs = 2,
+     .max_inputs = 4,
+     .infer = InferConvInteger,
+     .read_attributes = ReadWindow,
+     .flops = FlopsOfConv<1>},
+    {.name = "QLinearConv",
+     .since_opset = 10,
+     .min_inputs = 8,
+     .max_inputs = 9,
+     .infer = InferQLinearConv,
+     .read_attributes = ReadWindow,
+     .flops = FlopsOfConv<3>},
 };
 const Registration kRegistration(kOps);
 
