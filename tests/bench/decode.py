@@ -8,10 +8,12 @@ if a step after 64 tokens takes over 10% longer in a buffer of 8,192 than in one
 tokens, or if anything falls back. Needs `upflow` importable, as with PYTHONPATH=build/python.
 """
 
+import json
 import statistics
 import sys
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -61,13 +63,13 @@ def small_decoder(layers: int, head: int) -> onnx.ModelProto:
 class Decoder:
     """With a capacity, each cache is one buffer that is both past and present. Without one, it grows."""
 
-    def __init__(self, session: upflow.InferenceSession, capacity: int = 0, device: str = "cpu") -> None:
+    def __init__(self, session: upflow.InferenceSession, head: int, capacity: int = 0, device: str = "cpu") -> None:
         self.session, self.binding, self.capacity = session, session.io_binding(), capacity
         self.binding.bind_output("logits")
         self.caches = {}
         for port in session.get_inputs():
             if port.name.startswith("past"):
-                shape: list[Any] = [1, port.shape[1], capacity, port.shape[3]]
+                shape: list[Any] = [1, port.shape[1], capacity, head]
                 cache = self.caches[port.name] = upflow.OrtValue.ortvalue_from_shape_and_type(shape, np.float32, device)
                 self.binding.bind_ortvalue_input(port.name, cache)
                 present = port.name.replace("past_key_values", "present")
@@ -91,10 +93,13 @@ class Decoder:
 
 
 def main() -> int:
-    session = upflow.InferenceSession(
-        sys.argv[1] if sys.argv[1:] else small_decoder(8, 64), device="cpu", fallback=False
-    )
-    growing, small, large = (Decoder(session, capacity) for capacity in (0, SMALL, LARGE))
+    head = 64
+    if sys.argv[1:]:
+        config = json.loads(Path(sys.argv[1]).with_name("genai_config.json").read_text())
+        head = config["model"]["decoder"]["head_size"]
+    model = sys.argv[1] if sys.argv[1:] else small_decoder(8, head)
+    session = upflow.InferenceSession(model, device="cpu", fallback=False)
+    growing, small, large = (Decoder(session, head, capacity) for capacity in (0, SMALL, LARGE))
     tokens = [list(decoder.generate(list(range(100, 148)), VALID - 48)) for decoder in (growing, small, large)]
     kernels = sum(len(graph["kernels"]) for graph in session.describe()["kernel_graphs"])
     agree = tokens[0] == tokens[1] == tokens[2]

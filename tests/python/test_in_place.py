@@ -26,8 +26,8 @@ def test_a_cache_in_place_generates_what_a_growing_one_does(device):
     theirs = onnxruntime.InferenceSession(decoder.SerializeToString())
     feed = {port.name: np.zeros((1, 2, 0, 16), np.float32) for port in theirs.get_inputs()}
     session = upflow.InferenceSession(decoder, device=device, fallback=False)
-    tokens = list(Decoder(session).generate(PROMPT, 5))
-    assert list(Decoder(session, 16, device).generate(PROMPT, 5)) == tokens
+    tokens = list(Decoder(session, 16).generate(PROMPT, 5))
+    assert list(Decoder(session, 16, capacity=20, device=device).generate(PROMPT, 5)) == tokens
     text = np.array([PROMPT + tokens[:-1]])
     logits = theirs.run(["logits"], feed | {"input_ids": text, "attention_mask": np.ones_like(text)})[0]
     assert logits[0, len(PROMPT) - 1 :].argmax(-1).tolist() == tokens
@@ -113,7 +113,7 @@ def test_a_cache_that_is_also_its_own_update_is_not_written_in_place(body):
 
 
 def test_a_full_cache_is_an_error_and_stays_as_it_was():
-    decoder = Decoder(upflow.InferenceSession(small_decoder(1, 16), device="cpu"), len(PROMPT))
+    decoder = Decoder(upflow.InferenceSession(small_decoder(1, 16), device="cpu"), 16, len(PROMPT))
     decoder.step(PROMPT, 0)
     before = [cache.numpy().copy() for cache in decoder.caches.values()]
     with pytest.raises(
