@@ -51,7 +51,7 @@ std::string WhereItRuns(Node node) {
   if (std::ranges::any_of(cpu::AllFamilies(), [&](const cpu::Family* each) { return each->StartsFrom(node); }))
     backends += "cpu, ";
   if (ascend::FindOperator(node) != nullptr) backends += "ascend, ";
-  return backends + "reference";
+  return backends + (op->decompose != nullptr ? "decomposed" : "reference");
 }
 
 std::string Tables() {

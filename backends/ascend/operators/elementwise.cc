@@ -20,13 +20,6 @@ Result<Array> Fold(const Op& op) {
   return result;
 }
 
-Result<Array> Mean(const Op& op) {
-  const std::vector<Array> operands = op.inputs();
-  Array sum = Widened(operands[0]);
-  for (size_t i = 1; i < operands.size(); ++i) sum = sum + Widened(operands[i]);
-  return sum / Like(sum, std::ssize(operands));
-}
-
 Array Plus(const Array& a, const Array& b) { return a + b; }
 Array Minus(const Array& a, const Array& b) { return a - b; }
 Array Times(const Array& a, const Array& b) { return a * b; }
@@ -141,7 +134,6 @@ constexpr Operator kOperators[] = {
     {"Sum", Fold<Plus>},
     {"Max", Fold<Maximum>},
     {"Min", Fold<Minimum>},
-    {"Mean", Mean},
     {.name = "Mod", .lower = Parsed<Mod>, .peeked_inputs = Inputs(1)},
     {.name = "Pow", .lower = PowOp, .peeked_inputs = Inputs(1)},
     {.name = "Clip", .lower = Clip, .peeked_inputs = Inputs(1, 2)},

@@ -5,7 +5,6 @@
 #include "backends/ascend/cann/aclnn_math.h"
 #include "backends/ascend/cann/aclnn_nn.h"
 #include "backends/ascend/operators/operator.h"
-#include "graph/ops/movement/rearrange.h"
 
 namespace upflow::ascend {
 namespace {
@@ -88,20 +87,6 @@ Result<Array> ScatterND(const ops::ScatterNd& scatter, const Op& op) {
                  Reshape(op[2], dims));
 }
 
-// An index out of range selects nothing, which a comparison gives for free.
-Result<Array> OneHot(const ops::OneHot& one_hot, const Op& op) {
-  const auto rank = std::ssize(op.dims());
-  const int64_t axis = one_hot.axis.In(rank);
-  const int64_t depth = op.dims()[axis];
-  Extents dims = op.dims();
-  dims[axis] = 1;
-  Array index = Reshape(Cast(op[0], DType::kInt64), dims);
-  index = Where(Less(index, Like(index, 0)), index + Like(index, depth), index);
-  const Array values = Flatten(op[2]);
-  const Array is_hot = Equal(index, AlongAxis(Iota(op.builder(), depth), axis, rank));
-  return Where(is_hot, Slice(values, 0, 1, 1), Slice(values, 0, 0, 1));
-}
-
 Result<Array> NonZero(const Op& op) {
   const Array x = op[0];
   if (x.rank() == 0) return Unsupported("aclnnNonzeroV2 takes no scalar");
@@ -111,25 +96,13 @@ Result<Array> NonZero(const Op& op) {
   return Array{};
 }
 
-Result<Array> ReverseSequence(const ops::ReverseSequence& reverse, const Op& op) {
-  const Array x = op[0];
-  const int64_t time_axis = reverse.time_axis;
-  const int64_t steps = x.dims[time_axis];
-  const Array lengths = AlongAxis(CheckedIndices(op[1], steps + 1), reverse.batch_axis(), x.rank());
-  const Array time = AlongAxis(Iota(op.builder(), steps), time_axis, x.rank());
-  const Array source = Where(Less(time, lengths), lengths - time - Like(time, 1), time);
-  return TakeElements(x, time_axis, Expand(source, x.dims));
-}
-
 constexpr Operator kOperators[] = {
     {.name = "Gather", .lower = Parsed<Gather>, .peeked_inputs = Inputs(1)},
     {.name = "GatherElements", .lower = Parsed<GatherElements>, .peeked_inputs = Inputs(1)},
     {"GatherND", Parsed<GatherND>},
     {.name = "ScatterElements", .lower = Parsed<ScatterElements>, .peeked_inputs = Inputs(1)},
     {"ScatterND", Parsed<ScatterND>},
-    {"OneHot", Parsed<OneHot>},
     {"NonZero", NonZero},
-    {"ReverseSequence", Parsed<ReverseSequence>},
 };
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include "backends/ascend/operators/operator.h"
 #include "backends/ascend/primitives/network.h"
+#include "graph/ops/formula.h"
 #include "graph/ops/linear/einsum.h"
 #include "graph/ops/linear/matmul.h"
 
@@ -77,7 +78,7 @@ Result<Array> Einsum(const Op& op) {
   for (const Array& input : inputs) ranks.push_back(input.dims.size());
   UF_ASSIGN_OR_RETURN(const auto einsum, ops::As<ops::Einsum>(op.node()).EquationFor(ranks));
   if (!einsum.IsOneStep()) return Unsupported("it is cheaper in several steps");
-  Extents summed = AxesBetween(0, static_cast<int64_t>(einsum.label_count));
+  Extents summed = ops::AxesBetween(0, static_cast<int64_t>(einsum.label_count));
   for (const size_t label : einsum.result) std::erase(summed, label);
   const auto operand = [&](size_t i) { return ByLabel(inputs[i], einsum.operands[i], einsum.label_count); };
   const Array result =

@@ -23,11 +23,6 @@ Result<Array> Transpose(const ops::Transpose& transpose, const Op& op) {
   return Permute(op[0], transpose.Permutation(op[0].rank()));
 }
 
-Result<Array> BlockShuffle(const ops::BlockShuffle& shuffle, const Op& op) {
-  const auto [view, perm] = shuffle.Of(op[0].dims);
-  return Permute(Reshape(op[0], view), perm);
-}
-
 Result<Array> Tile(const Op& op) {
   Array x = op[0];
   for (int64_t axis = x.rank() - 1; axis >= 0; --axis) {
@@ -106,30 +101,10 @@ Result<Array> Range(const Op& op) {
   return start == 0 ? scaled : scaled + Like(steps, start);
 }
 
-// For each element of a matrix, its column minus its row.
-Array Diagonals(Builder& builder, int64_t rows, int64_t columns) {
-  return Iota(builder, columns) - Reshape(Iota(builder, rows), {rows, 1});
-}
-
-Result<Array> EyeLike(const ops::EyeLike& eye, const Op& op) {
-  const Array diagonals = Diagonals(op.builder(), op.dims()[0], op.dims()[1]);
-  return Equal(diagonals, Like(diagonals, eye.diagonal));
-}
-
-// With k on the device, so that no run waits for it.
-Result<Array> Trilu(const ops::Trilu& trilu, const Op& op) {
-  const Array x = op[0];
-  const Array diagonals = Diagonals(op.builder(), x.dims[x.rank() - 2], x.dims.back());
-  const Array k = op[1] ? Reshape(op[1], {}) : Like(diagonals, 0);
-  return Where(trilu.upper ? LessOrEqual(k, diagonals) : LessOrEqual(diagonals, k), x, Like(x, 0));
-}
-
 constexpr Operator kOperators[] = {
     {"Identity", Identity},
     {.name = "Dropout", .lower = Dropout, .peeked_inputs = Inputs(2)},
     {"Transpose", Parsed<Transpose>},
-    {"DepthToSpace", Parsed<BlockShuffle>},
-    {"SpaceToDepth", Parsed<BlockShuffle>},
     {"Expand", [](const Op& op) -> Result<Array> { return Expand(op[0], op.dims()); }},
     {"Tile", Tile},
     {"Slice", SliceOp},
@@ -138,8 +113,6 @@ constexpr Operator kOperators[] = {
     {.name = "Pad", .lower = Parsed<PadOp>, .host_inputs = Inputs(2)},
     {"ConstantOfShape", Parsed<ConstantOfShape>},
     {"Range", Range},
-    {"EyeLike", Parsed<EyeLike>},
-    {"Trilu", Parsed<Trilu>},
 };
 
 }  // namespace

@@ -10,26 +10,6 @@
 namespace upflow::ascend {
 namespace {
 
-Array Mean(const Array& x, const Extents& axes) { return Reduce(Reduction::kMean, x, axes); }
-
-struct Moments {
-  Array mean;
-  Array centered;
-  Array variance;
-};
-
-Moments MomentsOf(const Array& x, const Extents& axes) {
-  const Array wide = Widened(x);
-  const Array mean = Mean(wide, axes);
-  const Array centered = wide - mean;
-  return {.mean = mean, .centered = centered, .variance = Mean(centered * centered, axes)};
-}
-
-Array Affine(const Array& x, const Array& scale, const Array& bias) {
-  const Array scaled = x * Cast(scale, x.dtype);
-  return bias ? scaled + Cast(bias, x.dtype) : scaled;
-}
-
 // CANN's calls want parameters of the data's type and of exactly the normalised extents, where ONNX lets them
 // broadcast.
 bool FitsTail(const Array& parameter, const Array& x, const Extents& tail) {
@@ -41,20 +21,9 @@ Result<Array> LayerNormalization(const ops::LayerNorm& norm, const Op& op) {
   const Array x = op[0];
   const size_t axis = norm.axis.In(x.rank());
   const Extents tail(x.dims.begin() + axis, x.dims.end());
-  // CANN gives its statistics in the data's type, not in stash_type.
-  if (!op.wants(1) && !op.wants(2) && FitsTail(op[1], x, tail) && FitsTail(op[2], x, tail)) {
-    return LayerNorm(x, Reshape(op[1], tail), op[2] ? Reshape(op[2], tail) : Array{}, norm.epsilon);
-  }
-  const auto [mean, centered, variance] = MomentsOf(x, AxesBetween(axis, x.rank()));
-  const Array inverse_deviation = Like(variance, 1) / Sqrt(variance + norm.epsilon);
-  op.Set(1, mean);
-  op.Set(2, inverse_deviation);
-  return Affine(centered * inverse_deviation, op[1], op[2]);
-}
-
-Array ComposedRmsNorm(const Array& x, const Array& scale, int64_t first_axis, float epsilon) {
-  const Array wide = Widened(x);
-  return Affine(wide / Sqrt(Mean(wide * wide, AxesBetween(first_axis, x.rank())) + epsilon), scale, {});
+  if (op.wants(1) || op.wants(2)) return Unsupported("CANN gives its statistics in the data's type, not in stash_type");
+  if (!FitsTail(op[1], x, tail) || !FitsTail(op[2], x, tail)) return Unsupported("CANN takes no such parameters");
+  return LayerNorm(x, Reshape(op[1], tail), op[2] ? Reshape(op[2], tail) : Array{}, norm.epsilon);
 }
 
 Result<Array> RmsNormalization(const ops::LayerNorm& norm, const Op& op) {
@@ -62,10 +31,8 @@ Result<Array> RmsNormalization(const ops::LayerNorm& norm, const Op& op) {
   const Array x = op[0];
   const size_t axis = norm.axis.In(x.rank());
   const Extents tail(x.dims.begin() + axis, x.dims.end());
-  const bool fills_a_block = x.dims.back() * SizeOf(x.dtype) >= 32;  // Which the 310P demands.
-  if (builder.compiles() || !fills_a_block || !FitsTail(op[1], x, tail)) {
-    return ComposedRmsNorm(x, op[1], axis, norm.epsilon);
-  }
+  if (x.dims.back() * SizeOf(x.dtype) < 32) return Unsupported("the 310P's aclnnRmsNorm needs rows of 32 bytes");
+  if (!FitsTail(op[1], x, tail)) return Unsupported("CANN takes no such scale");
   Extents statistics = x.dims;
   std::fill(statistics.begin() + axis, statistics.end(), 1);
   Array y = builder.Temporary(x.dtype, x.dims);
@@ -81,16 +48,11 @@ Result<Array> ResidualNorm(const Op& op) {
   UF_ASSIGN_OR_RETURN(const auto norm, ops::Parse<ops::ResidualNorm>(op.node()));
   Builder& builder = op.builder();
   if (!Contains(kCubeFloats, op[kData].dtype)) return Unsupported("CANN has no such call for {}", op[kData].dtype);
+  if (norm.centers && !op[kBias]) return Unsupported("aclnnAddLayerNorm needs a bias");
   const auto input = [&](size_t index) { return !op[index] || norm.may_round_sum ? op[index] : Widened(op[index]); };
   const Extents dims = BroadcastDims(op[kData].dims, op[kResidual].dims);
   const Array x = Expand(input(kData), dims);
   const Array residual = Expand(op[kSumBias] ? input(kResidual) + input(kSumBias) : input(kResidual), dims);
-  if (builder.compiles() || (norm.centers && !op[kBias])) {
-    const Array sum = x + residual;
-    op.Set(kSum, sum);
-    return norm.centers ? LayerNorm(sum, input(kScale), input(kBias), norm.epsilon)
-                        : ComposedRmsNorm(sum, input(kScale), sum.rank() - 1, norm.epsilon);
-  }
   const double epsilon = norm.epsilon;
   Extents statistics = dims;
   statistics.back() = 1;
@@ -108,47 +70,18 @@ Result<Array> ResidualNorm(const Op& op) {
   return y;
 }
 
-// Scale and bias have one element for each channel.
-Array GroupNorm(const Array& x, int64_t groups, const Array& scale, const Array& bias, float epsilon) {
-  Builder& builder = *x.builder;
-  const auto [batch, channels, area] = ops::SplitAt(x.dims, 1);
-  if (builder.compiles() || x.dtype == DType::kFloat64) {
-    const Moments moments = MomentsOf(Reshape(x, {batch, groups, channels / groups * area}), {2});
-    const Array normal = Reshape(moments.centered / Sqrt(moments.variance + epsilon), {batch, channels, area});
-    return Affine(normal, AlongAxis(scale, 1, 3), AlongAxis(bias, 1, 3));
-  }
-  Array y = builder.Temporary(x.dtype, x.dims);
-  builder.Call(UF_ACLNN(GroupNorm),
-               {x, scale, bias, batch, channels, area, groups, epsilon, Out{y},
-                Out{builder.Temporary(x.dtype, {batch, groups})}, Out{builder.Temporary(x.dtype, {batch, groups})}});
-  return y;
-}
-
 // Also InstanceNormalization, as aclnnInstanceNorm exists only on the 310P.
 Result<Array> GroupNormalization(const ops::GroupNorm& norm, const Op& op) {
-  return GroupNorm(op[0], norm.groups.value_or(op[0].dims[1]), op[1], op[2], norm.epsilon);
-}
-
-// Most are folded into a convolution. For the rest, this form takes every rank and every mix of types.
-Result<Array> BatchNormalization(const ops::BatchNorm& norm, const Op& op) {
-  const int64_t batch = op[0].dims[0];
-  const int64_t channels = op[1].count();
-  const Array x = Widened(Reshape(op[0], {batch, channels, op[0].count() / std::max<int64_t>(batch * channels, 1)}));
-  const auto parameter = [&](size_t input) { return AlongAxis(Cast(op[input], x.dtype), 1, 3); };
-  if (!norm.training) {
-    return Affine(x - parameter(3), parameter(1) / Sqrt(parameter(4) + norm.epsilon), parameter(2));
-  }
-  if (op.wants(3) || op.wants(4)) return Unsupported("the saved statistics of opsets before 14 are not mapped");
-  const auto [mean, centered, variance] = MomentsOf(x, {0, 2});
-  op.Set(1, parameter(3) * norm.momentum + mean * (1.0 - norm.momentum));
-  op.Set(2, parameter(4) * norm.momentum + variance * (1.0 - norm.momentum));
-  return Affine(centered, parameter(1) / Sqrt(variance + norm.epsilon), parameter(2));
-}
-
-Result<Array> MeanVarianceNormalization(const ops::MeanVarianceNorm& norm, const Op& op) {
-  UF_ASSIGN_OR_RETURN(const auto axes, ops::ResolveAxes(norm.axes, op[0].rank()));
-  const Moments moments = MomentsOf(op[0], Extents(axes.begin(), axes.end()));
-  return moments.centered / (Sqrt(moments.variance) + ops::MeanVarianceNorm::kEpsilon);
+  Builder& builder = op.builder();
+  const Array x = op[0];
+  if (x.dtype == DType::kFloat64) return Unsupported("CANN has no such call for {}", x.dtype);
+  const auto [batch, channels, area] = ops::SplitAt(x.dims, 1);
+  const int64_t groups = norm.groups.value_or(channels);
+  Array y = builder.Temporary(x.dtype, x.dims);
+  builder.Call(UF_ACLNN(GroupNorm),
+               {x, op[1], op[2], batch, channels, area, groups, norm.epsilon, Out{y},
+                Out{builder.Temporary(x.dtype, {batch, groups})}, Out{builder.Temporary(x.dtype, {batch, groups})}});
+  return y;
 }
 
 // CANN's operator cannot express an even size.
@@ -171,8 +104,6 @@ constexpr Operator kOperators[] = {
     {.name = ops::ResidualNorm::kName, .lower = ResidualNorm, .domain = kUpflowDomain},
     {"GroupNormalization", Parsed<GroupNormalization>},
     {"InstanceNormalization", Parsed<GroupNormalization>},
-    {"BatchNormalization", Parsed<BatchNormalization>},
-    {"MeanVarianceNormalization", Parsed<MeanVarianceNormalization>},
     {"LRN", Parsed<Lrn>},
 };
 

@@ -1,7 +1,5 @@
 #include "backends/ascend/operators/operator.h"
 
-#include <numeric>
-
 namespace upflow::ascend {
 
 Array Op::operator[](size_t input) const {
@@ -45,12 +43,6 @@ const Operator* FindOperator(const Node& node) {
 Number NumberAt(const Tensor& tensor, int64_t index) {
   if (IsFloat(tensor.dtype())) return tensor.DoubleAt(index);
   return tensor.IntAt(index);
-}
-
-Extents AxesBetween(int64_t begin, int64_t end) {
-  Extents axes(end - begin);
-  std::iota(axes.begin(), axes.end(), begin);
-  return axes;
 }
 
 }  // namespace upflow::ascend

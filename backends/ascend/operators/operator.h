@@ -96,7 +96,5 @@ const Operator* FindOperator(const Node& node);
 
 // An element of a host tensor, without loss.
 Number NumberAt(const Tensor& tensor, int64_t index = 0);
-// The numbers from `begin` up to `end`.
-Extents AxesBetween(int64_t begin, int64_t end);
 
 }  // namespace upflow::ascend

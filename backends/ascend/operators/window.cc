@@ -6,6 +6,7 @@
 #include "backends/ascend/operators/operator.h"
 #include "backends/ascend/primitives/network.h"
 #include "graph/base/checked_allocator.h"
+#include "graph/ops/formula.h"
 
 namespace upflow::ascend {
 namespace {
@@ -70,7 +71,7 @@ Array ReduceWindows(Reduction reduction, const Array& x, Axes axes, Number fill)
   for (const auto step : {&WindowAxis::stride, &WindowAxis::dilation}) {
     for (size_t i = 0; i < axes.size(); ++i) windows.strides.push_back(strides[2 + i] * (axes[i].*step));
   }
-  const Array reduced = Reduce(reduction, windows, AxesBetween(1 + std::ssize(axes), windows.rank()));
+  const Array reduced = Reduce(reduction, windows, ops::AxesBetween(1 + std::ssize(axes), windows.rank()));
   return Reshape(reduced, Each(axes, &WindowAxis::output, {x.dims[0], x.dims[1]}));
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graph/ops/elementwise/shape_arithmetic.h"
+#include "graph/ops/formula.h"
 
 namespace upflow::ops {
 namespace {
@@ -31,6 +32,13 @@ Result<Types> InferPredicate(const InferContext& context) {
 }
 
 double FlopsOfFold(const Work& work) { return work.results() * std::max<double>(work.inputs.size() - 1, 1); }
+
+void DecomposeMean(Builder& b) {
+  const size_t count = b.node().inputs.size();
+  Expr sum;
+  for (size_t input = 0; input < count; ++input) sum = b.AddIfPresent(sum, Widened(b, b.Input(input)));
+  OutputLikeInput(b, b.Op("Div", {sum, Like(b, sum, static_cast<double>(count))}));
+}
 
 Result<Types> InferPow(const InferContext& context) {
   UF_RETURN_IF_ERROR(RequireDType(context, 0, kFloats | kIndices));
@@ -122,7 +130,11 @@ constexpr OpDef kOps[] = {
     Binary("Xor", 7, InferUniform<kBools>),
 
     {.name = "Max", .max_inputs = kVariadic, .infer = InferUniform<kNumbers>, .flops = FlopsOfFold},
-    {.name = "Mean", .max_inputs = kVariadic, .infer = InferUniform<kFloats>, .flops = FlopsOfFold},
+    {.name = "Mean",
+     .max_inputs = kVariadic,
+     .infer = InferUniform<kFloats>,
+     .flops = FlopsOfFold,
+     .decompose = DecomposeMean},
     {.name = "Min", .max_inputs = kVariadic, .infer = InferUniform<kNumbers>, .flops = FlopsOfFold},
     {.name = "Sum", .max_inputs = kVariadic, .infer = InferUniform<kFloats>, .flops = FlopsOfFold},
     {.name = "Where", .since_opset = 9, .min_inputs = 3, .max_inputs = 3, .infer = InferWhere},

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graph/ops/definition.h"
+#include "graph/ops/formula.h"
 #include "graph/ops/image/window.h"
 
 namespace upflow::ops {
@@ -126,6 +127,13 @@ double Pool::Flops(const Work& work) const {
 Result<GlobalLpPool> GlobalLpPool::Parse(AttributeReader& read) { return GlobalLpPool{read.Count("p", 2)}; }
 
 Result<Types> GlobalLpPool::Infer(const InferContext& context) const { return InferGlobalPool(context); }
+
+void GlobalLpPool::Decompose(Builder& b) const {
+  const Expr x = b.Op("Abs", {Widened(b, b.Input(0))});
+  const auto power = static_cast<double>(p);
+  const Expr sum = Reduced(b, "ReduceSum", b.Op("Pow", {x, Like(b, x, power)}), AxesBetween(2, b.RankOf(x)));
+  OutputLikeInput(b, b.Op("Pow", {sum, Like(b, x, 1 / power)}));
+}
 
 namespace {
 

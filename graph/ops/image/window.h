@@ -98,6 +98,7 @@ struct GlobalLpPool {
 
   static Result<GlobalLpPool> Parse(AttributeReader& read);
   Result<Types> Infer(const InferContext& context) const;
+  void Decompose(Builder& b) const;
 };
 
 }  // namespace upflow::ops

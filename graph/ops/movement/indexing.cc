@@ -1,5 +1,7 @@
 #include "graph/ops/movement/indexing.h"
 
+#include "graph/ops/formula.h"
+
 namespace upflow::ops {
 namespace {
 
@@ -133,6 +135,19 @@ Result<Types> OneHot::Infer(const InferContext& context) const {
                                    : contents       ? contents->front()
                                                     : context.new_symbol());
   return Single(dtype, std::move(shape));
+}
+
+void OneHot::Decompose(Builder& b) const {
+  const int64_t rank = b.RankOf(b.Input(0)) + 1;
+  const auto at = static_cast<int64_t>(axis.In(rank));
+  const std::optional<Tensor> fixed = b.constant(b.Input(1));
+  const Expr depth = fixed ? b.Int(fixed->IntAt(0)) : b.Reshape(b.Cast(b.Input(1), DType::kInt64), {});
+  Expr index = b.Op("Unsqueeze", {b.Cast(b.Input(0), DType::kInt64), b.Ints({at})});
+  if (!IsUnsignedInteger(b.dtype(b.Input(0)))) {
+    index = b.Op("Where", {b.Op("Less", {index, b.Int(0)}), b.Op("Add", {index, depth}), index});
+  }
+  const Expr is_hot = b.Op("Equal", {index, AlongAxis(b, b.Op("Range", {b.Int(0), depth, b.Int(1)}), at, rank)});
+  b.Output(0, b.Op("Where", {is_hot, b.Pick(b.Input(2), 0, 1), b.Pick(b.Input(2), 0, 0)}));
 }
 
 namespace {

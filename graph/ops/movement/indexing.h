@@ -53,6 +53,7 @@ struct OneHot {
 
   static Result<OneHot> Parse(AttributeReader& read);
   Result<Types> Infer(const InferContext& context) const;
+  void Decompose(Builder& b) const;
 };
 
 }  // namespace upflow::ops

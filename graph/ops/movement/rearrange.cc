@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "graph/ops/formula.h"
+
 namespace upflow::ops {
 namespace {
 
@@ -108,6 +110,23 @@ Result<Types> BlockShuffle::Infer(const InferContext& context) const {
   return Single(data.dtype, std::move(shape));
 }
 
+void BlockShuffle::Decompose(Builder& b) const {
+  const Expr x = b.Input(0);
+  const Expr side = b.Ints({block});
+  const auto scaled = [&](const char* op, int64_t axis) {
+    return b.Op(op, {b.Extent(x, axis), axis == 1 ? b.Ints({block * block}) : side});
+  };
+  const Expr batch = b.Extent(x, 0);
+  const Expr channels = scaled(to_depth ? "Mul" : "Div", 1);
+  const Expr height = scaled(to_depth ? "Div" : "Mul", 2);
+  const Expr width = scaled(to_depth ? "Div" : "Mul", 3);
+  const Expr view = to_depth        ? b.List({batch, b.Extent(x, 1), height, side, width, side})
+                    : channel_major ? b.List({batch, channels, side, side, b.Extent(x, 2), b.Extent(x, 3)})
+                                    : b.List({batch, side, side, channels, b.Extent(x, 2), b.Extent(x, 3)});
+  const Expr moved = b.Transpose(ReshapedTo(b, x, view), Of(Extents(4)).perm);
+  b.Output(0, ReshapedTo(b, moved, b.List({batch, channels, height, width})));
+}
+
 Result<Concat> Concat::Parse(AttributeReader& read) { return Concat{{read.Int("axis")}}; }
 
 Result<Types> Concat::Infer(const InferContext& context) const {
@@ -142,6 +161,13 @@ Result<Types> Trilu::Infer(const InferContext& context) const {
   return LikeInput(context);
 }
 
+void Trilu::Decompose(Builder& b) const {
+  const Expr x = b.Input(0);
+  const Expr k = b.has_input(1) ? b.Reshape(b.Input(1), {}) : b.Int(0);
+  const Expr is_kept = b.Op(upper ? "GreaterOrEqual" : "LessOrEqual", {Diagonals(b, x), k});
+  b.Output(0, b.Op("Where", {is_kept, x, Like(b, x, 0)}));
+}
+
 Result<ReverseSequence> ReverseSequence::Parse(AttributeReader& read) {
   const int64_t batch = read.Int("batch_axis", 1);
   const int64_t time = read.Int("time_axis", 0);
@@ -154,6 +180,16 @@ Result<Types> ReverseSequence::Infer(const InferContext& context) const {
   UF_RETURN_IF_ERROR(RequireDType(context, 1, kIndices));
   if (context.input(0).shape) UF_RETURN_IF_ERROR(RequireShape(context, 1, {context.input(0)[batch_axis()]}));
   return LikeInput(context);
+}
+
+void ReverseSequence::Decompose(Builder& b) const {
+  const Expr x = b.Input(0);
+  const int64_t rank = b.RankOf(x);
+  const Expr lengths = AlongAxis(b, CheckedLengths(b, b.Input(1), x, time_axis), batch_axis(), rank);
+  const Expr time = AlongAxis(b, b.Positions(x, time_axis), time_axis, rank);
+  const Expr mirrored = b.Op("Sub", {Plus(b, lengths, -1), time});
+  const Expr source = b.Op("Where", {b.Op("Less", {time, lengths}), mirrored, time});
+  b.Output(0, b.Op("GatherElements", {x, b.Op("Expand", {source, b.Op("Shape", {x})})}, {{"axis", time_axis}}));
 }
 
 namespace {

@@ -33,6 +33,7 @@ struct BlockShuffle {
 
   static Result<BlockShuffle> Parse(AttributeReader& read);
   Result<Types> Infer(const InferContext& context) const;
+  void Decompose(Builder& b) const;
   Transposition Of(ExtentsView dims) const;
 };
 
@@ -48,6 +49,7 @@ struct Trilu {
 
   static Result<Trilu> Parse(AttributeReader& read);
   Result<Types> Infer(const InferContext& context) const;
+  void Decompose(Builder& b) const;
 };
 
 // The first two axes are those of time and of the batch.
@@ -56,6 +58,7 @@ struct ReverseSequence {
 
   static Result<ReverseSequence> Parse(AttributeReader& read);
   Result<Types> Infer(const InferContext& context) const;
+  void Decompose(Builder& b) const;
   int64_t batch_axis() const { return 1 - time_axis; }
 };
 

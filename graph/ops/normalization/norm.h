@@ -15,6 +15,7 @@ struct LayerNorm {
 
   static Result<LayerNorm> Parse(AttributeReader& read);
   Result<Types> Infer(const InferContext& context) const;
+  void Decompose(Builder& b) const;
 };
 
 struct BatchNorm {
@@ -25,6 +26,7 @@ struct BatchNorm {
 
   static Result<BatchNorm> Parse(AttributeReader& read);
   Result<Types> Infer(const InferContext& context) const;
+  void Decompose(Builder& b) const;
 };
 
 // GroupNormalization and InstanceNormalization. There is one scale and one bias for each channel.
@@ -34,6 +36,7 @@ struct GroupNorm {
 
   static Result<GroupNorm> Parse(AttributeReader& read);
   Result<Types> Infer(const InferContext& context) const;
+  void Decompose(Builder& b) const;
 };
 
 struct MeanVarianceNorm {
@@ -43,6 +46,7 @@ struct MeanVarianceNorm {
 
   static Result<MeanVarianceNorm> Parse(AttributeReader& read);
   Result<Types> Infer(const InferContext& context) const;
+  void Decompose(Builder& b) const;
 };
 
 struct LpNorm {
@@ -51,6 +55,7 @@ struct LpNorm {
 
   static Result<LpNorm> Parse(AttributeReader& read);
   Result<Types> Infer(const InferContext& context) const;
+  void Decompose(Builder& b) const;
 };
 
 struct Lrn {

@@ -45,6 +45,7 @@ struct Recurrent {
   static Result<Recurrent> Parse(AttributeReader& read);
   Result<Types> Infer(const InferContext& context) const;
   double Flops(const Work& work) const;
+  void Decompose(Builder& b) const;
   int64_t directions() const { return direction == Direction::kBoth ? 2 : 1; }
 };
 

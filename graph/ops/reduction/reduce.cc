@@ -1,7 +1,10 @@
 #include "graph/ops/reduction/reduce.h"
 
 #include <algorithm>
+#include <limits>
 #include <numeric>
+
+#include "graph/ops/formula.h"
 
 namespace upflow::ops {
 namespace {
@@ -114,6 +117,50 @@ Result<Types> Cumulative::Infer(const InferContext& context) const {
 
 namespace {
 
+Expr L1(Builder& b, Expr x, const Extents& axes) { return Reduced(b, "ReduceSum", b.Op("Abs", {x}), axes); }
+
+Expr SumSquare(Builder& b, Expr x, const Extents& axes) {
+  const Expr wide = Widened(b, x);
+  return Reduced(b, "ReduceSum", b.Op("Mul", {wide, wide}), axes);
+}
+
+Expr L2(Builder& b, Expr x, const Extents& axes) { return b.Op("Sqrt", {SumSquare(b, AsReal(b, x), axes)}); }
+
+Expr LogSum(Builder& b, Expr x, const Extents& axes) {
+  return b.Op("Log", {Reduced(b, "ReduceSum", AsReal(b, x), axes)});
+}
+
+Expr LogSumExp(Builder& b, Expr x, const Extents& axes) {
+  const Expr real = AsReal(b, x);
+  const Expr peak = Reduced(b, "ReduceMax", real, axes);
+  // Subtracting an infinite peak would give NaN.
+  const Expr is_finite = b.Op("Less", {b.Op("Abs", {peak}), Like(b, peak, std::numeric_limits<double>::infinity())});
+  const Expr shift = b.Op("Where", {is_finite, peak, Like(b, peak, 0)});
+  return b.Op("Add", {LogSum(b, b.Op("Exp", {b.Op("Sub", {real, shift})}), axes), shift});
+}
+
+// `kFormula` keeps the rank.
+template <Expr (*kFormula)(Builder&, Expr, const Extents&)>
+void OverAxes(Builder& b) {
+  const auto op = As<Reduce>(b.node());
+  const std::optional<Tensor> listed = b.constant(b.Input(1));
+  if (b.has_input(1) && !listed) return b.Fail(Unsupported("its axes are not known yet"));
+  const Result<Extents> axes = op.AxesOf(b.RankOf(b.Input(0)), listed ? listed->ToInts() : Extents());
+  if (!axes.ok()) return b.Fail(axes.status());
+  const Expr y = kFormula(b, b.Input(0), *axes);
+  OutputLikeInput(b, op.keep_dims || axes->empty() ? y : b.Op("Squeeze", {y, b.Ints(*axes)}));
+}
+
+// The first of the greatest elements, or the first NaN. ArgMax would refuse an empty axis.
+void DecomposeHardmax(Builder& b) {
+  const Expr x = b.Input(0);
+  const int64_t axis = As<Softmax>(b.node()).axis.value;
+  const Expr is_nan = b.Op("Not", {b.Op("Equal", {x, x})});
+  const Expr wins = b.Op("Or", {is_nan, b.Op("Equal", {x, Reduced(b, "ReduceMax", x, {axis})})});
+  const Expr so_far = b.Op("CumSum", {b.Cast(wins, DType::kInt32), b.Int(axis)});
+  OutputLikeInput(b, b.Op("And", {wins, b.Op("Equal", {so_far, Like(b, so_far, 1)})}));
+}
+
 // Input 1 names the axes.
 constexpr OpDef AlongAxes(std::string_view name, int since_opset = 1, int min_inputs = 1) {
   return {.name = name,
@@ -124,23 +171,29 @@ constexpr OpDef AlongAxes(std::string_view name, int since_opset = 1, int min_in
           .structural_inputs = Inputs(1)};
 }
 
+constexpr OpDef Composite(std::string_view name, void (*decompose)(Builder&)) {
+  OpDef row = Define<Reduce>(AlongAxes(name));
+  row.decompose = decompose;
+  return row;
+}
+
 constexpr OpDef kOps[] = {
     Define<ArgReduce>({.name = "ArgMax"}),
     Define<ArgReduce>({.name = "ArgMin"}),
     Define<Cumulative>(AlongAxes("CumProd", /*since_opset=*/26, /*min_inputs=*/2)),
     Define<Cumulative>(AlongAxes("CumSum", /*since_opset=*/11, /*min_inputs=*/2)),
-    Define<Softmax>({.name = "Hardmax"}),
+    Define<Softmax>({.name = "Hardmax", .decompose = DecomposeHardmax}),
     Define<Softmax>({.name = "LogSoftmax"}),
-    Define<Reduce>(AlongAxes("ReduceL1")),
-    Define<Reduce>(AlongAxes("ReduceL2")),
-    Define<Reduce>(AlongAxes("ReduceLogSum")),
-    Define<Reduce>(AlongAxes("ReduceLogSumExp")),
+    Composite("ReduceL1", OverAxes<L1>),
+    Composite("ReduceL2", OverAxes<L2>),
+    Composite("ReduceLogSum", OverAxes<LogSum>),
+    Composite("ReduceLogSumExp", OverAxes<LogSumExp>),
     Define<Reduce>(AlongAxes("ReduceMax")),
     Define<Reduce>(AlongAxes("ReduceMean")),
     Define<Reduce>(AlongAxes("ReduceMin")),
     Define<Reduce>(AlongAxes("ReduceProd")),
     Define<Reduce>(AlongAxes("ReduceSum")),
-    Define<Reduce>(AlongAxes("ReduceSumSquare")),
+    Composite("ReduceSumSquare", OverAxes<SumSquare>),
     Define<Softmax>({.name = "Softmax"}),
     Define<TopK>({.name = "TopK", .min_inputs = 2, .max_inputs = 2, .max_outputs = 2, .value_inputs = Inputs(1)}),
 };

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "graph/ops/formula.h"
+
 namespace upflow::ops {
 namespace {
 
@@ -74,6 +76,11 @@ Result<Types> EyeLike::Infer(const InferContext& context) const {
   const DType result = dtype != DType::kUndefined ? dtype : context.input(0).dtype;
   if (!Contains(kReals, result)) return InvalidModel("its result would be {}, but must hold real numbers", result);
   return Single(result, context.input(0).shape);
+}
+
+void EyeLike::Decompose(Builder& b) const {
+  const Expr is_one = b.Op("Equal", {Diagonals(b, b.Input(0)), b.Int(diagonal)});
+  b.Output(0, b.Cast(is_one, dtype != DType::kUndefined ? dtype : b.dtype(b.Input(0))));
 }
 
 namespace {

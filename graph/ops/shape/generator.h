@@ -21,6 +21,7 @@ struct EyeLike {
 
   static Result<EyeLike> Parse(AttributeReader& read);
   Result<Types> Infer(const InferContext& context) const;
+  void Decompose(Builder& b) const;
 };
 
 }  // namespace upflow::ops
