@@ -1,1 +1,3 @@
 upflow_library(upflow_test_onnx SOURCES onnx_text.cc PRIVATE upflow_onnx)
+upflow_library(upflow_test_samples SOURCES samples.cc PUBLIC upflow PRIVATE fmt::fmt)
+target_compile_options(upflow_test_samples PRIVATE -O0)

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "backends/ascend/emulator/control.h"
+#include "tests/support/samples.h"
 
 namespace upflow::testing {
 
@@ -40,13 +41,5 @@ uf::Runtime QuietRuntime(uint32_t threads = 2);
 
 // `text` is in ONNX's text syntax. Refuses any fallback.
 uf::Model LoadText(const uf::Device& device, std::string_view text, uint32_t flags = 0);
-
-// Seeded values, exact in every type, with `extent` for every unknown one. The first letter of an input's name picks:
-// p positive, u inside (-1, 1), i indices from -2 to 1, e the extremes of the type, any other small and not zero.
-uf::Tensors SampleInputs(const uf::Model& model, int64_t extent = 3, uint32_t seed = 1);
-
-// "" if types and shapes are equal, integers too, and floats differ by at most `tolerance` of the largest expected
-// magnitude. 0 stands for a few roundings of the type.
-std::string Difference(const uf::Tensors& got, const uf::Tensors& expected, double tolerance = 0);
 
 }  // namespace upflow::testing

@@ -8,7 +8,7 @@
 #include <functional>
 
 #include "tests/backends/ascend/harness.h"
-#include "tests/backends/ascend/operator_cases.h"
+#include "tests/ops/operator_cases.h"
 #include "tests/support/precision.h"
 
 namespace upflow::testing {
@@ -50,7 +50,7 @@ int Main(int argc, char** argv) {
     *equals = '\0';
     options.push_back({argv[i], equals + 1});
   }
-  const std::vector<std::string> models = ReadModels(argv[1]);
+  const std::vector<OperatorCase> cases = ReadOperatorCases(argv[1]);
   const uf::Runtime runtime = QuietRuntime(1);
   const uf::Device reference = uf::Device::Open(runtime, "reference");
   const uf::Device device = uf::Device::Open(runtime, argv[2], options);
@@ -58,12 +58,12 @@ int Main(int argc, char** argv) {
   const bool saturates = Saturates(device);
 
   size_t compared = 0;
-  for (const std::string& model : models) {
-    Check::Add(model.substr(model.find('(')), [&] {
-      if (saturates && HasSpecialFloats(model)) GTEST_SKIP() << "floats saturate on this chip";
+  for (const OperatorCase& each : cases) {
+    Check::Add(each.model.substr(each.model.find('(')), [&] {
+      if (saturates && each.HasSpecialFloats()) GTEST_SKIP() << "floats saturate on this chip";
       try {
-        const double tolerance = HasFloat32Product(model) ? ToleranceAskedFor(options) : 0;
-        EXPECT_EQ(DifferenceFromReference(device, reference, model, tolerance), "");
+        const double tolerance = each.HasFloat32Product() ? ToleranceAskedFor(options) : 0;
+        EXPECT_EQ(each.FaultOn(device, reference, UF_MODEL_NO_FALLBACK, tolerance), "");
         ++compared;
       } catch (const uf::Error& error) {
         const bool is_too_exact = std::strstr(error.what(), "which precision=fp16 rules out") != nullptr;
@@ -72,7 +72,7 @@ int Main(int argc, char** argv) {
       }
     });
   }
-  Check::Add("MostCasesRan", [&] { EXPECT_GT(compared, models.size() / 2); });
+  Check::Add("MostCasesRan", [&] { EXPECT_GT(compared, cases.size() / 2); });
   return RUN_ALL_TESTS();
 }
 

@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "tests/backends/ascend/harness.h"
-#include "tests/backends/ascend/operator_cases.h"
+#include "tests/ops/operator_cases.h"
 
 namespace upflow::testing {
 namespace {
@@ -25,18 +25,18 @@ TEST_P(Operators, AgreeWithTheReference) {
   const uf::Runtime runtime = QuietRuntime(1);
   const uf::Device reference = uf::Device::Open(runtime, "reference");
   const uf::Device device = emulator.Open(runtime, {{"path", path}});
-  const std::vector<std::string> models = ReadModels(UPFLOW_OPERATOR_CASES);
+  const std::vector<OperatorCase> cases = ReadOperatorCases(UPFLOW_OPERATOR_CASES);
   size_t compared = 0;
-  for (const std::string& text : models) {
-    if (may_decline && HasSpecialFloats(text)) continue;
+  for (const OperatorCase& each : cases) {
+    if (may_decline && each.HasSpecialFloats()) continue;
     try {
-      EXPECT_EQ(DifferenceFromReference(device, reference, text), "") << text;
+      EXPECT_EQ(each.FaultOn(device, reference), "") << each.model;
       ++compared;
     } catch (const uf::Error& error) {
-      EXPECT_TRUE(may_decline && error.code() == UF_UNSUPPORTED) << error.what() << "\n" << text;
+      EXPECT_TRUE(may_decline && error.code() == UF_UNSUPPORTED) << error.what() << "\n" << each.model;
     }
   }
-  EXPECT_GT(compared, models.size() / 2);
+  EXPECT_GT(compared, cases.size() / 2);
   if (!may_decline) {
     EXPECT_EQ(emulator.violations(), "");
   }

@@ -21,7 +21,7 @@ def test_node_cases_pass_alone_or_with_a_fallback(upflow, path):
     alone = statuses(upflow, [NODE_CASES], *flags, "--no-fallback")
     differing = (ROOT / "tests/conformance/differing_cases.txt").read_text().splitlines()
     assert [name for name, status in alone.items() if status == "wrong" and name not in differing] == []
-    assert list(alone.values()).count("pass") >= 1440
+    assert list(alone.values()).count("pass") >= 1457
 
     declined = [NODE_CASES / name for name, status in alone.items() if status != "pass"]
     failing = [NODE_CASES / name for name, status in statuses(upflow, declined, *flags).items() if status != "pass"]

@@ -133,7 +133,12 @@ Value Softmax(const Value& x, const Dims& axes) {
   return weights / Sum(weights, axes, true);
 }
 
-Value LogSoftmax(const Value& x, const Dims& axes) { return x - LogSumExp(x, axes, true); }
+// Shifting first keeps small results exact beside a huge input.
+Value LogSoftmax(const Value& x, const Dims& axes) {
+  if (x.count() == 0) return x;
+  const Value shifted = x - Reduce(Binary::kMax, x, axes, true);
+  return shifted - LogSumExp(shifted, axes, true);
+}
 
 Normalized Normalize(const Value& x, int64_t first_axis, double epsilon, bool centre) {
   const Dims axes = AxesFrom(first_axis, x);
