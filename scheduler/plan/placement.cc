@@ -1,6 +1,7 @@
 #include "scheduler/plan/placement.h"
 
 #include <algorithm>
+#include <set>
 
 #include "graph/passes/decompose.h"
 #include "scheduler/device/custom_op.h"
@@ -243,11 +244,15 @@ Result<std::vector<Assignment>> Assign(const Graph& graph, const CompileOptions&
   return assignments;
 }
 
+// A node's name and operator. Unlike its id, they outlast a decomposition of others.
+using NodeKey = std::pair<std::string, std::string>;
+
 // Decomposes what the chosen devices have left, by one level, and says whether that changed the graph.
 Result<bool> DecomposeLeftovers(Graph& graph, const std::vector<Assignment>& leftovers, const CompileOptions& options,
-                                std::vector<const OpDef*>& declined) {
+                                const std::set<NodeKey>& kept_whole, std::vector<const OpDef*>& declined) {
   std::vector<NodeId> nodes;
   for (const Assignment& left : leftovers) nodes.insert(nodes.end(), left.nodes.begin(), left.nodes.end());
+  std::erase_if(nodes, [&](NodeId id) { return kept_whole.contains({graph.nodes[id].name, graph.nodes[id].op}); });
   if (nodes.empty()) return false;
   std::ranges::sort(nodes);
   UF_ASSIGN_OR_RETURN(const std::vector<const OpDef*> decomposed, Decompose(graph, nodes));
@@ -259,9 +264,7 @@ Result<bool> DecomposeLeftovers(Graph& graph, const std::vector<Assignment>& lef
   return true;
 }
 
-}  // namespace
-
-Result<Placement> Place(Graph& graph, const CompileOptions& options) {
+Result<Placement> PlaceInPieces(Graph& graph, const CompileOptions& options, const std::set<NodeKey>& kept_whole) {
   std::vector<const OpDef*> declined;
   // After a decomposition all nodes are offered anew, as the pieces may fuse with their neighbours.
   for (int level = 0;; ++level) {
@@ -271,7 +274,7 @@ Result<Placement> Place(Graph& graph, const CompileOptions& options) {
     Placer placer(graph, options, placement);
     for (auto& [device, nodes] : assignments) UF_RETURN_IF_ERROR(placer.OfferTo(device, nodes, options.may_fuse));
     if (level < kMostDecompositions) {
-      UF_ASSIGN_OR_RETURN(const bool changed, DecomposeLeftovers(graph, assignments, options, declined));
+      UF_ASSIGN_OR_RETURN(const bool changed, DecomposeLeftovers(graph, assignments, options, kept_whole, declined));
       if (changed) continue;
     }
     for (auto& [device, nodes] : assignments) {
@@ -280,6 +283,55 @@ Result<Placement> Place(Graph& graph, const CompileOptions& options) {
     UF_RETURN_IF_ERROR(placer.Verdict());
     return placement;
   }
+}
+
+// The nodes of `original` that lost a piece to a fallback which has a kernel for all of the node. The oracle's kernels
+// do not count, as they are slow.
+Result<std::set<NodeKey>> BetterWhole(const Graph& original, const Placement& placement, Runtime& runtime) {
+  std::set<NodeKey> unchanged;
+  std::vector<NodeRole> roles;
+  for (const Node& node : original.nodes) {
+    unchanged.emplace(node.name, node.op);
+    roles.push_back(RoleOf(original, node));
+  }
+  std::map<std::string, std::set<std::string>> losers;  // By fallback. A piece has the name of its node.
+  for (const Fallback& fallback : placement.fallbacks) {
+    if (fallback.device != "host" && !unchanged.contains({fallback.node, fallback.op}))
+      losers[fallback.device].insert(fallback.node);
+  }
+  std::set<NodeKey> better;
+  for (const auto& [device_name, names] : losers) {
+    UF_ASSIGN_OR_RETURN(const std::shared_ptr<Device> device, runtime.OpenDevice(device_name));
+    if ((device->kind().flags & UFB_KIND_ORACLE) != 0) continue;
+    std::vector<NodeId> nodes;
+    for (NodeId id = 0; id < std::ssize(original.nodes); ++id) {
+      const Node& node = original.nodes[id];
+      const bool may_be_split = roles[id] == NodeRole::kKernel && FindOp(node)->decompose != nullptr;
+      if (may_be_split && node.custom_op == nullptr && names.contains(node.name)) nodes.push_back(id);
+    }
+    if (nodes.empty()) continue;
+    UF_ASSIGN_OR_RETURN(const std::vector<Group> groups,
+                        Offer(original, roles, nodes, *device).Make(/*may_fuse=*/false));
+    for (const Group& group : groups)
+      better.emplace(original.nodes[group.nodes[0]].name, original.nodes[group.nodes[0]].op);
+  }
+  return better;
+}
+
+}  // namespace
+
+Result<Placement> Place(Graph& graph, const CompileOptions& options) {
+  Runtime& runtime = options.device->runtime();
+  // The oracle is the last fallback of every device.
+  const bool has_fast_fallback = !options.rules.empty() || runtime.FallbacksOf(*options.device).size() > 1;
+  if (!options.may_fall_back || !has_fast_fallback) return PlaceInPieces(graph, options, {});
+  Graph original = graph;
+  UF_ASSIGN_OR_RETURN(Placement placement, PlaceInPieces(graph, options, {}));
+  if (placement.fallbacks.empty()) return placement;
+  UF_ASSIGN_OR_RETURN(const std::set<NodeKey> kept_whole, BetterWhole(original, placement, runtime));
+  if (kept_whole.empty()) return placement;
+  graph = std::move(original);
+  return PlaceInPieces(graph, options, kept_whole);
 }
 
 Status Unfuse(const Graph& graph, const CompileOptions& options, const std::vector<size_t>& groups,
