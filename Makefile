@@ -87,12 +87,12 @@ test-packages: all $(HEAVY_ENVIRONMENT)
 test-ray: configure $(RAY_ENVIRONMENT)
 	@tools/install-packages $(RAY_PACKAGES)
 	$(BUILD_TARGET) upflow_python upflow_ascend_emulator
-	tools/only-loopback $(RAY_PYTHON) -m pytest tests/python/on_ray $(PYTEST_FLAGS)
+	tools/only-loopback $(RAY_PYTHON) -m pytest tests/plugin/python/on_ray $(PYTEST_FLAGS)
 
 test-neon: configure $(LIGHT_ENVIRONMENT)
 	@tools/install-packages $(NEON_PACKAGES)
 	$(BUILD_TARGET) upflow_cli cpu_backend_test cpu_tuned_test upflow_backend_emulated_neon
-	$(LIGHT_PYTHON) -m pytest tests/backends/cpu_neon $(PYTEST_FLAGS)
+	$(LIGHT_PYTHON) -m pytest tests/backends/cpu/neon $(PYTEST_FLAGS)
 
 abi-baselines: packages
 	@tools/install-packages $(TEST_PACKAGES)
@@ -104,7 +104,7 @@ test-minilm: all $(LIGHT_ENVIRONMENT)
 	    -k 'minilm and not workloads and not float16' $(PYTEST_FLAGS)
 
 test-models: all $(HEAVY_ENVIRONMENT)
-	$(HEAVY_PYTHON) -m pytest tests/models tests/python/test_hosts.py $(PYTEST_FLAGS)
+	$(HEAVY_PYTHON) -m pytest tests/models tests/plugin/python/test_hosts.py $(PYTEST_FLAGS)
 	$(HEAVY_PYTHON) tests/bench/ratios.py published
 
 # The tests of the runtime systems, under ThreadSanitizer and then under AddressSanitizer with UBSan.

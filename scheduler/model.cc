@@ -4,10 +4,10 @@
 #include "graph/passes/extra_outputs.h"
 #include "graph/passes/named_extents.h"
 #include "graph/passes/simplify.h"
-#include "scheduler/cache/plan_cache.h"
+#include "scheduler/device/runtime.h"
 #include "scheduler/eager/op.h"
-#include "scheduler/precompiled/precompiled_model.h"
-#include "scheduler/runtime.h"
+#include "scheduler/store/plan_cache.h"
+#include "scheduler/store/precompiled_model.h"
 
 namespace upflow {
 namespace {
@@ -65,17 +65,17 @@ bool IsWorthKeeping(const Graph& loaded) {
   return bytes < kMostWeightBytes && SharesInputSymbols(loaded);
 }
 
-Program::Maker GeneralMakerFor(std::optional<Graph> kept, CompileOptions options) {
+Executable::Maker GeneralMakerFor(std::optional<Graph> kept, CompileOptions options) {
   if (!kept) return nullptr;
   options.on_progress = nullptr;
   options.bundle = nullptr;
-  return [loaded = *std::move(kept), options]() -> Result<std::unique_ptr<Program>> {
+  return [loaded = *std::move(kept), options]() -> Result<std::unique_ptr<Executable>> {
     Graph graph = loaded;
     SeparateInputSymbols(graph);
     Decisions decisions;
     UF_ASSIGN_OR_RETURN(std::unique_ptr<const Plan> plan, SimplifyAndCompile(std::move(graph), options, decisions));
     const OpCompiler compiler(options);
-    return Program::Of(std::move(plan), &compiler);
+    return Executable::Of(std::move(plan), &compiler);
   };
 }
 
@@ -98,17 +98,17 @@ Result<Compiled> Compile(const ModelSource& source, ModelFiles& files,
   return compiled;
 }
 
-Result<std::unique_ptr<Program>> ProgramOf(const ModelSource& source, ModelFiles& files,
-                                           const std::optional<PrecompiledModel>& precompiled,
-                                           const CompileOptions& options) {
+Result<std::unique_ptr<Executable>> ExecutableOf(const ModelSource& source, ModelFiles& files,
+                                                 const std::optional<PrecompiledModel>& precompiled,
+                                                 const CompileOptions& options) {
   const PlanCache cache(source, files, options);
   const OpCompiler compiler(options);
   if (std::optional<PlanCache::Hit> hit = cache.Load()) {
-    return Program::Of(std::move(hit->plan), &compiler, GeneralMakerFor(std::move(hit->kept), options));
+    return Executable::Of(std::move(hit->plan), &compiler, GeneralMakerFor(std::move(hit->kept), options));
   }
   UF_ASSIGN_OR_RETURN(Compiled compiled, Compile(source, files, precompiled, options));
   cache.Save(compiled.decisions, compiled.kept);
-  return Program::Of(std::move(compiled.plan), &compiler, GeneralMakerFor(std::move(compiled.kept), options));
+  return Executable::Of(std::move(compiled.plan), &compiler, GeneralMakerFor(std::move(compiled.kept), options));
 }
 
 constexpr std::string_view kKernelsAreMissing =
@@ -117,23 +117,23 @@ constexpr std::string_view kKernelsAreMissing =
 
 }  // namespace
 
-Result<std::unique_ptr<Program>> LoadModel(const ModelSource& source, CompileOptions options) {
+Result<std::unique_ptr<Executable>> LoadModel(const ModelSource& source, CompileOptions options) {
   UF_ASSIGN_OR_RETURN(ModelFiles files, OpenFiles(source));
   UF_ASSIGN_OR_RETURN(options.evaluate, EvaluatorFor(options));
   UF_ASSIGN_OR_RETURN(const auto precompiled, PrecompiledModel::Open(source, files.model()));
   if (precompiled) {
     UF_ASSIGN_OR_RETURN(options.bundle, precompiled->ReadKernelsFor(*options.device));
   }
-  Result<std::unique_ptr<Program>> program = ProgramOf(source, files, precompiled, options);
-  if (precompiled && program.status().code() == ErrorCode::kBuildFailure) {
-    return program.status().In("{}", kKernelsAreMissing);
+  Result<std::unique_ptr<Executable>> executable = ExecutableOf(source, files, precompiled, options);
+  if (precompiled && executable.status().code() == ErrorCode::kBuildFailure) {
+    return executable.status().In("{}", kKernelsAreMissing);
   }
-  UF_RETURN_IF_ERROR(program.status());
+  UF_RETURN_IF_ERROR(executable.status());
   if (precompiled && options.stats->built > 0) {
     options.device->runtime().log().Write(LogLevel::kWarning, "{} to save building them", kKernelsAreMissing);
   }
-  ReportFallbacks((*program)->plan());
-  return program;
+  ReportFallbacks((*executable)->plan());
+  return executable;
 }
 
 Status PrecompileModel(const ModelSource& source, CompileOptions options, const std::string& path) {

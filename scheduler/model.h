@@ -3,13 +3,13 @@
 #include <memory>
 #include <string>
 
-#include "scheduler/model_source.h"
-#include "scheduler/run/program.h"
+#include "scheduler/run/executable.h"
+#include "scheduler/store/model_source.h"
 
 namespace upflow {
 
 // Loads, simplifies and compiles. Without `options.may_fuse` the passes are left out too.
-Result<std::unique_ptr<Program>> LoadModel(const ModelSource& source, CompileOptions options);
+Result<std::unique_ptr<Executable>> LoadModel(const ModelSource& source, CompileOptions options);
 
 // Does the same, and writes the model with its kernels to `path`.
 Status PrecompileModel(const ModelSource& source, CompileOptions options, const std::string& path);

@@ -117,8 +117,8 @@ class Claimer {
     claim.prebuilt = true;
     BindInputs(graph_, claim);
     const kit::KernelSpec spec = SpecOf(graph_, claim);
-    if (std::optional<std::vector<Slot>> slots = SampleSlots(spec)) {
-      const Result<Program> program = Lower(spec, path, *std::move(slots), target_, context_.cann().libraries);
+    if (std::optional<std::vector<KernelOperand>> operands = SampleOperands(spec)) {
+      const Result<Program> program = Lower(spec, path, *std::move(operands), target_, context_.cann().libraries);
       // Any other failure is about the node's values, and belongs to the run that meets them.
       if (program.status().code() == ErrorCode::kUnsupported) return program.status();
       if (program.ok()) {

@@ -36,10 +36,10 @@ class Device final : public kit::Device {
 
   // CANN keeps the binaries, in a cache of its own inside ours. The artifact only says which operators they are.
   Result<std::string> Build(const kit::KernelSpec& spec) override {
-    std::optional<std::vector<Slot>> slots = IsStatic(spec) ? SampleSlots(spec) : std::nullopt;
-    if (!slots) return std::string();
+    std::optional<std::vector<KernelOperand>> operands = IsStatic(spec) ? SampleOperands(spec) : std::nullopt;
+    if (!operands) return std::string();
     UF_ASSIGN_OR_RETURN(const Program program,
-                        Lower(spec, PathOf(spec), *std::move(slots), target_, context_->cann().libraries));
+                        Lower(spec, PathOf(spec), *std::move(operands), target_, context_->cann().libraries));
     UF_RETURN_IF_ERROR(compiler_.Compile(program));
     std::string operators;
     for (const auto& call : program.calls) {
@@ -82,7 +82,7 @@ class Device final : public kit::Device {
     Result<Program> LowerFor(Path path, kit::Tensors tensors) const {
       const Context& context = *device_.context_;
       UF_ASSIGN_OR_RETURN(Program program,
-                          Lower(spec_, path, SlotsFor(spec_, tensors), device_.target_, context.cann().libraries));
+                          Lower(spec_, path, OperandsFor(spec_, tensors), device_.target_, context.cann().libraries));
       // CANN's limits depend on the shapes, and a refusal must come before the launch for the nodes to fall back.
       if (!IsStatic(spec_)) UF_RETURN_IF_ERROR(Probe(context, program));
       return program;

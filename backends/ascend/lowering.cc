@@ -7,7 +7,7 @@
 namespace upflow::ascend {
 namespace {
 
-std::optional<std::vector<Slot>> SlotsIfUnknownExtentsAre(int64_t guess, Graph graph) {
+std::optional<std::vector<KernelOperand>> OperandsIfUnknownExtentsAre(int64_t guess, Graph graph) {
   for (const Port& input : graph.inputs) {
     for (Dim& extent : *graph.values[input.value].type.shape) {
       if (!extent.is_static()) extent = guess;
@@ -16,22 +16,22 @@ std::optional<std::vector<Slot>> SlotsIfUnknownExtentsAre(int64_t guess, Graph g
   for (const Node& node : graph.nodes) {
     if (!InferNode(graph, node).ok()) return std::nullopt;
   }
-  std::vector<Slot> slots;
+  std::vector<KernelOperand> operands;
   for (const Value& value : graph.values) {
     if (!value.type.shape) return std::nullopt;
-    Slot& slot = slots.emplace_back(Slot{.dtype = value.type.dtype, .known = value.constant});
-    for (const Dim& extent : *value.type.shape) slot.dims.push_back(extent.is_static() ? extent.value() : -1);
+    KernelOperand& operand = operands.emplace_back(KernelOperand{.dtype = value.type.dtype, .known = value.constant});
+    for (const Dim& extent : *value.type.shape) operand.dims.push_back(extent.is_static() ? extent.value() : -1);
   }
-  return slots;
+  return operands;
 }
 
-bool IsOpen(const Slot& slot) {
-  return std::ranges::any_of(slot.dims, [](int64_t extent) { return extent < 0; });
+bool IsOpen(const KernelOperand& operand) {
+  return std::ranges::any_of(operand.dims, [](int64_t extent) { return extent < 0; });
 }
 
-bool HasNoResults(const Graph& graph, const std::vector<Slot>& slots) {
-  const auto is_empty = [&](const Port& port) { return std::ranges::count(slots[port.value].dims, 0) > 0; };
-  return std::ranges::all_of(graph.outputs, is_empty) && !IsOpen(slots[graph.outputs.back().value]);
+bool HasNoResults(const Graph& graph, const std::vector<KernelOperand>& operands) {
+  const auto is_empty = [&](const Port& port) { return std::ranges::count(operands[port.value].dims, 0) > 0; };
+  return std::ranges::all_of(graph.outputs, is_empty) && !IsOpen(operands[graph.outputs.back().value]);
 }
 
 Result<Array> LowerNodes(std::string_view recipe, std::span<const Op> ops) {
@@ -57,16 +57,17 @@ Path PathOf(const kit::KernelSpec& spec) {
   return spec.recipe.starts_with(ToString(Path::kCompiled)) ? Path::kCompiled : Path::kPrebuilt;
 }
 
-std::vector<Slot> SlotsFor(const kit::KernelSpec& spec, kit::Tensors tensors) {
-  std::vector<Slot> slots;
-  slots.reserve(tensors.size());
+std::vector<KernelOperand> OperandsFor(const kit::KernelSpec& spec, kit::Tensors tensors) {
+  std::vector<KernelOperand> operands;
+  operands.reserve(tensors.size());
   for (size_t value = 0; value < tensors.size(); ++value) {
     const ExtentsView dims = kit::DimsOf(tensors[value]);
-    Slot& slot = slots.emplace_back(Slot{kit::DTypeOf(tensors[value]), {dims.begin(), dims.end()}});
-    slot.known = spec.graph.values[value].constant;
-    if (!slot.known && (spec.uses[value] & UFB_USE_HOST) != 0) slot.known = kit::HostTensor(tensors[value]);
+    KernelOperand& operand =
+        operands.emplace_back(KernelOperand{kit::DTypeOf(tensors[value]), {dims.begin(), dims.end()}});
+    operand.known = spec.graph.values[value].constant;
+    if (!operand.known && (spec.uses[value] & UFB_USE_HOST) != 0) operand.known = kit::HostTensor(tensors[value]);
   }
-  return slots;
+  return operands;
 }
 
 bool WaitsForHostValue(const kit::KernelSpec& spec) {
@@ -81,7 +82,7 @@ bool IsStatic(const kit::KernelSpec& spec) {
   });
 }
 
-std::optional<std::vector<Slot>> SampleSlots(const kit::KernelSpec& spec) {
+std::optional<std::vector<KernelOperand>> SampleOperands(const kit::KernelSpec& spec) {
   if (WaitsForHostValue(spec)) return std::nullopt;
   // One extent that is ordinary, one that broadcasts with anything, one that any window fits in, and those that an
   // unknown one may have to equal.
@@ -92,37 +93,37 @@ std::optional<std::vector<Slot>> SampleSlots(const kit::KernelSpec& spec) {
     }
   }
   for (const int64_t guess : guesses) {
-    std::optional<std::vector<Slot>> slots = SlotsIfUnknownExtentsAre(guess, spec.graph);
+    std::optional<std::vector<KernelOperand>> operands = OperandsIfUnknownExtentsAre(guess, spec.graph);
     // An empty result takes no call, and so proves nothing.
-    if (slots && (IsStatic(spec) || !HasNoResults(spec.graph, *slots))) return slots;
+    if (operands && (IsStatic(spec) || !HasNoResults(spec.graph, *operands))) return operands;
   }
   return std::nullopt;
 }
 
-Result<Program> Lower(const kit::KernelSpec& spec, Path path, std::vector<Slot> slots, const Target& target,
+Result<Program> Lower(const kit::KernelSpec& spec, Path path, std::vector<KernelOperand> operands, const Target& target,
                       const Libraries& libraries) {
   const Graph& graph = spec.graph;
-  if (HasNoResults(graph, slots)) return Program{};
+  if (HasNoResults(graph, operands)) return Program{};
 
   Builder builder(target, libraries, path);
-  for (ValueId value = 0; value < std::ssize(slots); ++value) {
+  for (ValueId value = 0; value < std::ssize(operands); ++value) {
     if ((spec.uses[value] & UFB_USE_DEVICE) == 0) continue;
-    Slot& slot = slots[value];
-    slot.array = builder.Value(value, slot.dtype, slot.dims);
-    if (spec.layouts[value] == Layout::kFractalNz) slot.array.format = ACL_FORMAT_FRACTAL_NZ;
+    KernelOperand& operand = operands[value];
+    operand.array = builder.Value(value, operand.dtype, operand.dims);
+    if (spec.layouts[value] == Layout::kFractalNz) operand.array.format = ACL_FORMAT_FRACTAL_NZ;
   }
   std::vector<Op> ops;
   ops.reserve(graph.nodes.size());
-  for (const Node& node : graph.nodes) ops.emplace_back(node, slots, builder);
+  for (const Node& node : graph.nodes) ops.emplace_back(node, operands, builder);
   UF_ASSIGN_OR_RETURN(const Array result, LowerNodes(spec.recipe, ops));
   if (result) ops.back().Set(0, result);
   UF_RETURN_IF_ERROR(builder.status());
 
   for (const Port& output : graph.outputs) {
-    const Slot& slot = slots[output.value];
-    if (IsOpen(slot)) continue;
-    if (!slot.array) return Internal("{} left an output unwritten", graph.nodes.back().op);
-    Store(slot.array, builder.Value(output.value, slot.dtype, slot.dims));
+    const KernelOperand& operand = operands[output.value];
+    if (IsOpen(operand)) continue;
+    if (!operand.array) return Internal("{} left an output unwritten", graph.nodes.back().op);
+    Store(operand.array, builder.Value(output.value, operand.dtype, operand.dims));
   }
   return std::move(builder).Finish();
 }

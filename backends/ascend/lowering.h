@@ -19,7 +19,7 @@ std::string RecipeFor(Path path, std::string_view fusion);
 Path PathOf(const kit::KernelSpec& spec);
 
 // The shapes of a run, by ValueId.
-std::vector<Slot> SlotsFor(const kit::KernelSpec& spec, kit::Tensors tensors);
+std::vector<KernelOperand> OperandsFor(const kit::KernelSpec& spec, kit::Tensors tensors);
 
 // Whether its Program depends on the elements of an input that is not a constant.
 bool WaitsForHostValue(const kit::KernelSpec& spec);
@@ -27,9 +27,9 @@ bool WaitsForHostValue(const kit::KernelSpec& spec);
 bool IsStatic(const kit::KernelSpec& spec);
 // Shapes that the kernel could meet: its only ones if it is static. Nothing if it needs host inputs that are not known
 // yet, or if none of a few guesses at its unknown extents passes the shape rules.
-std::optional<std::vector<Slot>> SampleSlots(const kit::KernelSpec& spec);
+std::optional<std::vector<KernelOperand>> SampleOperands(const kit::KernelSpec& spec);
 
-Result<Program> Lower(const kit::KernelSpec& spec, Path path, std::vector<Slot> slots, const Target& target,
+Result<Program> Lower(const kit::KernelSpec& spec, Path path, std::vector<KernelOperand> operands, const Target& target,
                       const Libraries& libraries);
 
 }  // namespace upflow::ascend

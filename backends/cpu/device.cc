@@ -42,10 +42,10 @@ Result<Options> ParseOptions(const ufb_device_request& request) {
 }
 
 // Notes what a kernel asks for, and answers from the code that is at hand, if any.
-class DeviceToolbox final : public Toolbox {
+class DeviceCodegen final : public Codegen {
  public:
-  DeviceToolbox(kit::Host host, const Target& target, std::span<const EntryPoint> code)
-      : Toolbox(host, target), code_(code) {}
+  DeviceCodegen(kit::Host host, const Target& target, std::span<const EntryPoint> code)
+      : Codegen(host, target), code_(code) {}
   const std::vector<CompileRequest>& requests() const { return requests_; }
 
  private:
@@ -99,9 +99,9 @@ class Device final : public kit::Device {
 
   Result<std::string> Build(const kit::KernelSpec& spec) override {
     UF_ASSIGN_OR_RETURN(const Family* family, FamilyOf(spec));
-    DeviceToolbox toolbox(host_, target_, {});
-    UF_RETURN_IF_ERROR(family->make(spec, toolbox).status());
-    UF_ASSIGN_OR_RETURN(std::vector<std::string> pieces, compilers_->Compile(toolbox.requests()));
+    DeviceCodegen codegen(host_, target_, {});
+    UF_RETURN_IF_ERROR(family->make(spec, codegen).status());
+    UF_ASSIGN_OR_RETURN(std::vector<std::string> pieces, compilers_->Compile(codegen.requests()));
     // The compiler may have been upgraded since the device was opened, and its code must not pass for the old one's.
     const std::string installed = BuildIdOf(compiler_path_);
     pieces.push_back(installed.empty() ? compiler_id_ : installed);
@@ -122,10 +122,10 @@ class Device final : public kit::Device {
       UF_ASSIGN_OR_RETURN(mappings.emplace_back(), code_space_.Map(piece));
       code.push_back(reinterpret_cast<EntryPoint>(const_cast<char*>(mappings.back().get())));
     }
-    DeviceToolbox toolbox(host_, target_, code);
-    UF_ASSIGN_OR_RETURN(std::unique_ptr<kit::Kernel> kernel, family->make(spec, toolbox));
-    if (toolbox.requests().size() != code.size()) {
-      return Internal("the kernel needs {} pieces of code, but was built with {}", toolbox.requests().size(),
+    DeviceCodegen codegen(host_, target_, code);
+    UF_ASSIGN_OR_RETURN(std::unique_ptr<kit::Kernel> kernel, family->make(spec, codegen));
+    if (codegen.requests().size() != code.size()) {
+      return Internal("the kernel needs {} pieces of code, but was built with {}", codegen.requests().size(),
                       code.size());
     }
     return std::make_unique<LoadedKernel>(std::move(mappings), std::move(kernel));

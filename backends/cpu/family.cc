@@ -1,19 +1,6 @@
 #include "backends/cpu/family.h"
 
-#include "backends/cpu/generic/families.h"
-
 namespace upflow::cpu {
-
-// Defined in tuned/.
-extern const Family kTunedAttention;
-extern const Family kTunedCachedAttention;
-extern const Family kTunedConv;
-extern const Family kTunedMatMul;
-extern const Family kTunedMatMulBlockQuantized;
-extern const Family kTunedMatMulInteger;
-extern const Family kTunedRecurrent;
-extern const Family kTunedRotary;
-extern const Family kTunedTensorScatter;
 
 bool Family::StartsFrom(const Node& node) const {
   const std::string word = node.domain.empty() ? node.op : node.domain + "." + node.op;
@@ -22,35 +9,6 @@ bool Family::StartsFrom(const Node& node) const {
     if ((at == 0 || ops[at - 1] == ' ') && (end == ops.size() || ops[end] == ' ')) return true;
   }
   return false;
-}
-
-std::span<const Family* const> AllFamilies() {
-  static constexpr std::initializer_list<const Family*> kFamilies = {
-      &kTunedConv,
-      &kTunedMatMul,
-      &kTunedMatMulInteger,
-      &kTunedMatMulBlockQuantized,
-      &kTunedAttention,
-      &kTunedCachedAttention,
-      &kTunedRotary,
-      &kTunedTensorScatter,
-      &kTunedRecurrent,
-      &kRowNorm,
-      &kReduce,
-      &kPool,
-      &kCopy,
-      &kIndexing,
-      &kPattern,
-      &kContract,
-      &kIntegerProduct,
-      &kWidened,
-      &kQuantize,
-      &kResize,
-      &kStandardize,
-      &kTopK,
-      &kElementwise,
-  };
-  return kFamilies;
 }
 
 Result<const Family*> FamilyOf(const kit::KernelSpec& spec) {

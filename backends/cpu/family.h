@@ -14,10 +14,10 @@ namespace upflow::cpu {
 
 // What a kernel is made with. A kernel is made twice from one spec: first only to learn which code it needs, and again
 // when that code is at hand. So making one should be cheap, and must ask for the same code in the same order.
-class Toolbox {
+class Codegen {
  public:
-  Toolbox(kit::Host host, const Target& target) : host_(host), target_(target) {}
-  virtual ~Toolbox() = default;
+  Codegen(kit::Host host, const Target& target) : host_(host), target_(target) {}
+  virtual ~Codegen() = default;
 
   kit::Host host() const { return host_; }
   const Target& target() const { return target_; }
@@ -48,7 +48,7 @@ struct Family {
   // A claim with `node` in it, or the reason why there is none; then later families are asked. Only the last of its
   // nodes may have results that others read. Its recipe may hold a note, which NoteOf() gives back.
   Result<kit::Claim> (*claim)(const Planner& planner, NodeId node) = nullptr;
-  KernelResult (*make)(const kit::KernelSpec& spec, Toolbox& toolbox) = nullptr;
+  KernelResult (*make)(const kit::KernelSpec& spec, Codegen& codegen) = nullptr;
   bool claims_last_node_first = false;  // For a family that fuses a node with its producers.
 
   bool StartsFrom(const Node& node) const;

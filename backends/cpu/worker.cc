@@ -19,7 +19,8 @@ namespace {
 
 std::string Explain(int error) { return std::generic_category().message(error); }
 
-// A host may have closed its standard streams, and then new descriptors take the numbers that the child's must get.
+// An application may have closed its standard streams, and then new descriptors take the numbers that the child's must
+// get.
 int AboveStandardStreams(int descriptor) {
   if (descriptor < 0 || descriptor > STDERR_FILENO) return descriptor;
   const int moved = fcntl(descriptor, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
@@ -58,7 +59,7 @@ Status Worker::Spawn(int its_socket) {
 #if __GLIBC_PREREQ(2, 34)
   posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1);
 #endif
-  // In a group of its own, it misses a Ctrl-C that the host handles, and End() reaches whatever it has started.
+  // In a group of its own, it misses a Ctrl-C that the application handles, and End() reaches whatever it has started.
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
   posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
@@ -100,7 +101,7 @@ Result<CompileReply> Worker::Ask(std::string_view request) {
 
 std::string Worker::End() {
   const pid_t pid = std::exchange(pid_, 0);
-  // If the host collects children itself, or we are its forked copy, the number is not ours to signal.
+  // If the application collects children itself, or we are its forked copy, the number is not ours to signal.
   siginfo_t state{};
   if (waitid(P_PID, pid, &state, WEXITED | WNOHANG | WNOWAIT) != 0) return "ended";
   kill(-pid, SIGKILL);

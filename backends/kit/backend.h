@@ -1,7 +1,7 @@
 #pragma once
 
 // backend.h in C++: a backend implements these classes, and ExportBackend() makes the C table from them.
-// The contract of each method is that of the slot with the same name.
+// The contract of each method is that of the function with the same name in ufb_backend.
 
 #include <upflow/backend.h>
 

@@ -39,7 +39,7 @@ void Delete(Handle* handle) {
 }
 
 template <class Body>
-ufb_error* Slot(const Body& body) {
+ufb_error* AtBoundary(const Body& body) {
   const Status status = Guarded(body);
   return status.ok() ? nullptr : make_error.load()(static_cast<int32_t>(status.code()), status.message().c_str());
 }
@@ -53,7 +53,7 @@ Result<std::byte*> ReserveIn(const ufb_byte_sink& sink, size_t size) {
 ufb_error* Open(const ufb_host* host, const ufb_device_request* request, ufb_device** out) {
   make_error = host->make_error;
   if (host->struct_size > offsetof(ufb_host, should_stop)) should_stop = host->should_stop;
-  return Slot([&]() -> Status {
+  return AtBoundary([&]() -> Status {
     auto opened = std::make_unique<ufb_device>();
     UF_ASSIGN_OR_RETURN(opened->device, open_device.load()(Host(host), *request));
     const DeviceInfo& facts = opened->facts = opened->device->Describe();
@@ -70,14 +70,14 @@ ufb_error* Open(const ufb_host* host, const ufb_device_request* request, ufb_dev
 }
 
 ufb_error* ClaimNodes(ufb_device* device, const ufb_partition_args* args) {
-  return Slot([&] {
+  return AtBoundary([&] {
     Partition partition(*args);
     return device->device->ClaimNodes(partition);
   });
 }
 
 ufb_error* Build(ufb_device* device, const ufb_graph* encoded, const ufb_byte_sink* sink) {
-  return Slot([&]() -> Status {
+  return AtBoundary([&]() -> Status {
     UF_ASSIGN_OR_RETURN(const KernelSpec spec, DecodeSpec(*encoded));
     UF_ASSIGN_OR_RETURN(const std::string artifact, device->device->Build(spec));
     UF_ASSIGN_OR_RETURN(std::byte * bytes, ReserveIn(*sink, artifact.size()));
@@ -87,14 +87,14 @@ ufb_error* Build(ufb_device* device, const ufb_graph* encoded, const ufb_byte_si
 }
 
 ufb_error* Load(ufb_device* device, const ufb_graph* encoded, const void* artifact, size_t size, ufb_kernel** out) {
-  return Slot([&]() -> Status {
+  return AtBoundary([&]() -> Status {
     UF_ASSIGN_OR_RETURN(KernelSpec spec, DecodeSpec(*encoded));
     return HandOver(device->device->Load(std::move(spec), {static_cast<const char*>(artifact), size}), out);
   });
 }
 
 ufb_error* Pack(const ufb_kernel* kernel, int32_t value, const ufb_tensor* constant, const ufb_byte_sink* sink) {
-  return Slot([&] {
+  return AtBoundary([&] {
     return As<const Kernel>(kernel)->Pack(value, HostTensor(*constant),
                                           [&](size_t size) { return ReserveIn(*sink, size); });
   });
@@ -102,7 +102,7 @@ ufb_error* Pack(const ufb_kernel* kernel, int32_t value, const ufb_tensor* const
 
 ufb_error* Resize(const ufb_kernel* kernel, const ufb_tensor* tensors, size_t count, ufb_instance** out,
                   size_t* out_workspace_size) {
-  return Slot([&]() -> Status {
+  return AtBoundary([&]() -> Status {
     UF_RETURN_IF_ERROR(HandOver(As<const Kernel>(kernel)->Resize({tensors, count}), out));
     *out_workspace_size = As<Instance>(*out)->workspace_size();
     return Ok();
@@ -110,50 +110,50 @@ ufb_error* Resize(const ufb_kernel* kernel, const ufb_tensor* tensors, size_t co
 }
 
 ufb_error* Launch(ufb_instance* instance, const ufb_launch_args* args) {
-  return Slot([&] { return As<Instance>(instance)->Launch(LaunchArgs(*args)); });
+  return AtBoundary([&] { return As<Instance>(instance)->Launch(LaunchArgs(*args)); });
 }
 
 ufb_error* Allocate(ufb_device* device, size_t size, void** out) {
-  return Slot([&]() -> Status {
+  return AtBoundary([&]() -> Status {
     UF_ASSIGN_OR_RETURN(*out, device->device->Allocate(size));
     return Ok();
   });
 }
 
 ufb_error* CreateStream(ufb_device* device, ufb_stream** out) {
-  return Slot([&] { return HandOver(device->device->CreateStream(), out); });
+  return AtBoundary([&] { return HandOver(device->device->CreateStream(), out); });
 }
 
 ufb_error* Copy(ufb_stream* stream, int32_t direction, void* destination, const void* source, size_t size) {
-  return Slot([&] { return As<Stream>(stream)->Copy(direction, destination, source, size); });
+  return AtBoundary([&] { return As<Stream>(stream)->Copy(direction, destination, source, size); });
 }
 
 ufb_error* Synchronize(ufb_stream* stream) {
-  return Slot([&] { return As<Stream>(stream)->Synchronize(); });
+  return AtBoundary([&] { return As<Stream>(stream)->Synchronize(); });
 }
 
 ufb_error* CreateEvent(ufb_device* device, ufb_event** out) {
-  return Slot([&] { return HandOver(device->device->CreateEvent(), out); });
+  return AtBoundary([&] { return HandOver(device->device->CreateEvent(), out); });
 }
 
 ufb_error* RecordEvent(ufb_stream* stream, ufb_event* event) {
-  return Slot([&] { return As<Stream>(stream)->Record(*As<Event>(event)); });
+  return AtBoundary([&] { return As<Stream>(stream)->Record(*As<Event>(event)); });
 }
 
 ufb_error* WaitEvent(ufb_stream* stream, ufb_event* event) {
-  return Slot([&] { return As<Stream>(stream)->Wait(*As<Event>(event)); });
+  return AtBoundary([&] { return As<Stream>(stream)->Wait(*As<Event>(event)); });
 }
 
 ufb_error* BeginCapture(ufb_stream* stream) {
-  return Slot([&] { return As<Stream>(stream)->BeginCapture(); });
+  return AtBoundary([&] { return As<Stream>(stream)->BeginCapture(); });
 }
 
 ufb_error* EndCapture(ufb_stream* stream, ufb_capture** out) {
-  return Slot([&] { return HandOver(As<Stream>(stream)->EndCapture(), out); });
+  return AtBoundary([&] { return HandOver(As<Stream>(stream)->EndCapture(), out); });
 }
 
 ufb_error* Replay(ufb_stream* stream, ufb_capture* capture) {
-  return Slot([&] { return As<Stream>(stream)->Replay(*As<Capture>(capture)); });
+  return AtBoundary([&] { return As<Stream>(stream)->Replay(*As<Capture>(capture)); });
 }
 
 }  // namespace

@@ -15,7 +15,7 @@ upflow_backend(reference
     generator.cc
     indexing.cc
     key_index.cc
-    lanes.cc
+    axis_slices.cc
     linear_algebra.cc
     matmul.cc
     ml_features.cc

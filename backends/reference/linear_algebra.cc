@@ -72,7 +72,7 @@ Result<Scratch<Number>> Contract(const Call& call, const Load& load) {
     values.push_back({input.dims(), Scratch<Number>(elements.begin(), elements.end())});
   }
   UF_ASSIGN_OR_RETURN(const ops::Equation op, ops::As<ops::Einsum>(call.node()).EquationFor(ranks));
-  for (const ops::EinsumStep& step : ops::PlanContraction(op, ExtentsByLabel(op, dims))) {
+  for (const ops::Contraction& step : ops::PlanContraction(op, ExtentsByLabel(op, dims))) {
     std::vector<Operand<Number>> operands;
     operands.reserve(step.inputs.size());
     for (const size_t input : step.inputs) operands.push_back(std::move(values[input]));

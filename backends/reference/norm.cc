@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "backends/reference/axis_slices.h"
 #include "backends/reference/families.h"
-#include "backends/reference/lanes.h"
 #include "backends/reference/numerics.h"
 #include "graph/ops/axes.h"
 
@@ -13,9 +13,9 @@ namespace {
 
 double InverseDeviation(double variance, double epsilon) { return 1 / std::sqrt(variance + epsilon); }
 
-void Standardise(Doubles& lane, const Moments& moments, double epsilon) {
+void Standardise(Doubles& slice, const Moments& moments, double epsilon) {
   const double factor = InverseDeviation(moments.variance, epsilon);
-  for (double& x : lane) x = (x - moments.mean) * factor;
+  for (double& x : slice) x = (x - moments.mean) * factor;
 }
 
 // Applies inputs 1 and 2, the scale and the optional bias. `view` is the shape that they broadcast to, after
@@ -38,9 +38,9 @@ Status LayerNorm(const ops::LayerNorm& op, Call& call) {
   Doubles values = ToDoubles(data);
   Doubles means;
   Doubles inverse_deviations;
-  Lanes(data.dims(), op.axis.In(data.rank()), data.rank()).RewriteEach(values, [&](Doubles& lane) {
-    const Moments moments = MomentsOf(lane);
-    Standardise(lane, moments, op.epsilon);
+  AxisSlices(data.dims(), op.axis.In(data.rank()), data.rank()).RewriteEach(values, [&](Doubles& slice) {
+    const Moments moments = MomentsOf(slice);
+    Standardise(slice, moments, op.epsilon);
     means.push_back(moments.mean);
     inverse_deviations.push_back(InverseDeviation(moments.variance, op.epsilon));
   });
@@ -52,9 +52,9 @@ Status LayerNorm(const ops::LayerNorm& op, Call& call) {
 Status RmsNorm(const ops::LayerNorm& op, Call& call) {
   const Tensor& data = call.input(0);
   Doubles values = ToDoubles(data);
-  Lanes(data.dims(), op.axis.In(data.rank()), data.rank()).RewriteEach(values, [&](Doubles& lane) {
-    const double mean_square = Dot(lane.data(), lane.data(), std::ssize(lane)) / static_cast<double>(lane.size());
-    Standardise(lane, {.mean = 0, .variance = mean_square}, op.epsilon);
+  AxisSlices(data.dims(), op.axis.In(data.rank()), data.rank()).RewriteEach(values, [&](Doubles& slice) {
+    const double mean_square = Dot(slice.data(), slice.data(), std::ssize(slice)) / static_cast<double>(slice.size());
+    Standardise(slice, {.mean = 0, .variance = mean_square}, op.epsilon);
   });
   return StoreAffine(call, std::move(values), data.dims());
 }
@@ -72,10 +72,10 @@ Status BatchNorm(const ops::BatchNorm& op, Call& call) {
   Doubles batch_means;
   Doubles batch_variances;
   Extents view = ChannelView(call.input(0), std::ssize(means));
-  Lanes(view, Ints{0, 2}).RewriteEach(values, [&](Doubles& lane) {
+  AxisSlices(view, Ints{0, 2}).RewriteEach(values, [&](Doubles& slice) {
     const size_t channel = batch_means.size();
-    const Moments moments = op.training ? MomentsOf(lane) : Moments{means[channel], variances[channel]};
-    Standardise(lane, moments, op.epsilon);
+    const Moments moments = op.training ? MomentsOf(slice) : Moments{means[channel], variances[channel]};
+    Standardise(slice, moments, op.epsilon);
     means[channel] = std::lerp(moments.mean, means[channel], op.momentum);
     variances[channel] = std::lerp(moments.variance, variances[channel], op.momentum);
     batch_means.push_back(moments.mean);
@@ -92,44 +92,44 @@ Status BatchNorm(const ops::BatchNorm& op, Call& call) {
 Status GroupNorm(const ops::GroupNorm& op, Call& call) {
   const int64_t groups = op.groups.value_or(call.input(0).dims()[1]);
   Doubles values = ToDoubles(call.input(0));
-  Lanes(ChannelView(call.input(0), groups), 2, 3).RewriteEach(values, [&](Doubles& lane) {
-    Standardise(lane, MomentsOf(lane), op.epsilon);
+  AxisSlices(ChannelView(call.input(0), groups), 2, 3).RewriteEach(values, [&](Doubles& slice) {
+    Standardise(slice, MomentsOf(slice), op.epsilon);
   });
   return StoreAffine(call, std::move(values), ChannelView(call.input(0), call.input(1).count()), 1);
 }
 
 template <class Rewrite>
-Status StoreRewritten(const Call& call, const Lanes& lanes, const Rewrite& rewrite) {
+Status StoreRewritten(const Call& call, const AxisSlices& slices, const Rewrite& rewrite) {
   Doubles values = ToDoubles(call.input(0));
-  lanes.RewriteEach(values, rewrite);
+  slices.RewriteEach(values, rewrite);
   call.StoreOutput(0, values);
   return Ok();
 }
 
 Status MeanVarianceNorm(const ops::MeanVarianceNorm& op, Call& call) {
   UF_ASSIGN_OR_RETURN(const std::vector<size_t> axes, ops::ResolveAxes(op.axes, call.input(0).rank()));
-  return StoreRewritten(call, Lanes(call.input(0).dims(), Ints(axes.begin(), axes.end())), [](Doubles& lane) {
-    const Moments moments = MomentsOf(lane);
-    for (double& x : lane) x = (x - moments.mean) / (std::sqrt(moments.variance) + ops::MeanVarianceNorm::kEpsilon);
+  return StoreRewritten(call, AxisSlices(call.input(0).dims(), Ints(axes.begin(), axes.end())), [](Doubles& slice) {
+    const Moments moments = MomentsOf(slice);
+    for (double& x : slice) x = (x - moments.mean) / (std::sqrt(moments.variance) + ops::MeanVarianceNorm::kEpsilon);
   });
 }
 
 Status LpNormalise(const ops::LpNorm& op, Call& call) {
   const size_t axis = op.axis.In(call.input(0).rank());
-  return StoreRewritten(call, Lanes(call.input(0).dims(), axis, axis + 1), [&](Doubles& lane) {
-    const double norm = LpNorm(lane, static_cast<double>(op.p));
-    for (double& x : lane) x = norm == 0 ? 0 : x / norm;
+  return StoreRewritten(call, AxisSlices(call.input(0).dims(), axis, axis + 1), [&](Doubles& slice) {
+    const double norm = LpNorm(slice, static_cast<double>(op.p));
+    for (double& x : slice) x = norm == 0 ? 0 : x / norm;
   });
 }
 
 Status Lrn(const ops::Lrn& op, Call& call) {
-  return StoreRewritten(call, Lanes(call.input(0).dims(), 1, 2), [&](Doubles& lane) {
-    const Doubles channels = lane;
-    for (int64_t channel = 0; channel < std::ssize(lane); ++channel) {
+  return StoreRewritten(call, AxisSlices(call.input(0).dims(), 1, 2), [&](Doubles& slice) {
+    const Doubles channels = slice;
+    for (int64_t channel = 0; channel < std::ssize(slice); ++channel) {
       const int64_t begin = std::max<int64_t>(channel - (op.size - 1) / 2, 0);
-      const int64_t end = std::min<int64_t>(channel + op.size / 2 + 1, std::ssize(lane));
+      const int64_t end = std::min<int64_t>(channel + op.size / 2 + 1, std::ssize(slice));
       const double squares = Dot(&channels[begin], &channels[begin], end - begin);
-      lane[channel] /= std::pow(op.bias + op.alpha * squares / static_cast<double>(op.size), op.beta);
+      slice[channel] /= std::pow(op.bias + op.alpha * squares / static_cast<double>(op.size), op.beta);
     }
   });
 }

@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "backends/reference/arithmetic.h"
+#include "backends/reference/axis_slices.h"
 #include "backends/reference/families.h"
-#include "backends/reference/lanes.h"
 #include "backends/reference/numerics.h"
 #include "graph/ops/axes.h"
 #include "graph/ops/image/window.h"
@@ -19,25 +19,25 @@ namespace {
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 template <class T>
-T Fold(const Scratch<T>& lane, T (*operation)(T, T), std::type_identity_t<T> initial) {
-  return std::accumulate(lane.begin(), lane.end(), initial, operation);
+T Fold(const Scratch<T>& slice, T (*operation)(T, T), std::type_identity_t<T> initial) {
+  return std::accumulate(slice.begin(), slice.end(), initial, operation);
 }
 
-double Sum(const Doubles& lane) { return Fold(lane, kAdd.on_floats, 0); }
-double Product(const Doubles& lane) { return Fold(lane, kMultiply.on_floats, 1); }
-double Largest(const Doubles& lane) { return Fold(lane, kMaximum.on_floats, -kInfinity); }
-double Smallest(const Doubles& lane) { return Fold(lane, kMinimum.on_floats, kInfinity); }
-double Mean(const Doubles& lane) { return Sum(lane) / static_cast<double>(lane.size()); }
-double L1(const Doubles& lane) { return LpNorm(lane, 1); }
-double L2(const Doubles& lane) { return LpNorm(lane, 2); }
-double SumOfSquares(const Doubles& lane) { return Dot(lane.data(), lane.data(), std::ssize(lane)); }
-double LogSum(const Doubles& lane) { return std::log(Sum(lane)); }
+double Sum(const Doubles& slice) { return Fold(slice, kAdd.on_floats, 0); }
+double Product(const Doubles& slice) { return Fold(slice, kMultiply.on_floats, 1); }
+double Largest(const Doubles& slice) { return Fold(slice, kMaximum.on_floats, -kInfinity); }
+double Smallest(const Doubles& slice) { return Fold(slice, kMinimum.on_floats, kInfinity); }
+double Mean(const Doubles& slice) { return Sum(slice) / static_cast<double>(slice.size()); }
+double L1(const Doubles& slice) { return LpNorm(slice, 1); }
+double L2(const Doubles& slice) { return LpNorm(slice, 2); }
+double SumOfSquares(const Doubles& slice) { return Dot(slice.data(), slice.data(), std::ssize(slice)); }
+double LogSum(const Doubles& slice) { return std::log(Sum(slice)); }
 
-double LogSumExp(const Doubles& lane) {
-  const double largest = Largest(lane);
+double LogSumExp(const Doubles& slice) {
+  const double largest = Largest(slice);
   if (!std::isfinite(largest)) return largest;
   double sum = 0;
-  for (const double x : lane) sum += std::exp(x - largest);
+  for (const double x : slice) sum += std::exp(x - largest);
   return largest + std::log(sum);
 }
 
@@ -46,29 +46,29 @@ int64_t Highest(DType dtype) {
   return IsSignedInteger(dtype) ? ~Lowest(dtype) : static_cast<int64_t>(UINT64_MAX >> (64 - BitsOf(dtype)));
 }
 
-int64_t Sum(DType /*dtype*/, const Ints& lane) { return Fold(lane, kAdd.on_ints, 0); }
-int64_t Product(DType /*dtype*/, const Ints& lane) { return Fold(lane, kMultiply.on_ints, 1); }
-int64_t Largest(DType dtype, const Ints& lane) { return Fold(lane, kMaximum.For(dtype), Lowest(dtype)); }
-int64_t Smallest(DType dtype, const Ints& lane) { return Fold(lane, kMinimum.For(dtype), Highest(dtype)); }
+int64_t Sum(DType /*dtype*/, const Ints& slice) { return Fold(slice, kAdd.on_ints, 0); }
+int64_t Product(DType /*dtype*/, const Ints& slice) { return Fold(slice, kMultiply.on_ints, 1); }
+int64_t Largest(DType dtype, const Ints& slice) { return Fold(slice, kMaximum.For(dtype), Lowest(dtype)); }
+int64_t Smallest(DType dtype, const Ints& slice) { return Fold(slice, kMinimum.For(dtype), Highest(dtype)); }
 
-int64_t Mean(DType dtype, const Ints& lane) {
-  return lane.empty() ? 0 : kDivide.For(dtype)(Sum(dtype, lane), std::ssize(lane));
+int64_t Mean(DType dtype, const Ints& slice) {
+  return slice.empty() ? 0 : kDivide.For(dtype)(Sum(dtype, slice), std::ssize(slice));
 }
 
-int64_t L1(DType dtype, const Ints& lane) {
+int64_t L1(DType dtype, const Ints& slice) {
   int64_t sum = 0;
-  for (const int64_t x : lane) sum = kAdd.on_ints(sum, Magnitude(dtype, x));
+  for (const int64_t x : slice) sum = kAdd.on_ints(sum, Magnitude(dtype, x));
   return sum;
 }
 
-int64_t SumOfSquares(DType /*dtype*/, const Ints& lane) {
-  return std::inner_product(lane.begin(), lane.end(), lane.begin(), int64_t{0}, kAdd.on_ints, kMultiply.on_ints);
+int64_t SumOfSquares(DType /*dtype*/, const Ints& slice) {
+  return std::inner_product(slice.begin(), slice.end(), slice.begin(), int64_t{0}, kAdd.on_ints, kMultiply.on_ints);
 }
 
 template <class T, class Reduce>
-Status StoreReduced(const Call& call, const Lanes& lanes, const Scratch<T>& data, const Reduce& reduce) {
-  Scratch<T> results(lanes.count());
-  for (int64_t lane = 0; lane < lanes.count(); ++lane) results[lane] = reduce(lanes.Read(lane, data));
+Status StoreReduced(const Call& call, const AxisSlices& slices, const Scratch<T>& data, const Reduce& reduce) {
+  Scratch<T> results(slices.count());
+  for (int64_t slice = 0; slice < slices.count(); ++slice) results[slice] = reduce(slices.Read(slice, data));
   call.StoreOutput(0, results);
   return Ok();
 }
@@ -80,9 +80,9 @@ using OnInts = int64_t (*)(DType, const Ints&);
 Status ReduceWith(const ops::Reduce& op, const Call& call, OnFloats on_floats, OnInts on_ints) {
   const Tensor& data = call.input(0);
   UF_ASSIGN_OR_RETURN(const Extents axes, op.AxesOf(data.rank(), ops::ListOf(call.optional_input(1))));
-  const Lanes lanes(data.dims(), axes);
-  if (IsFloat(data.dtype()) || on_ints == nullptr) return StoreReduced(call, lanes, ToDoubles(data), on_floats);
-  return StoreReduced(call, lanes, ToInts(data), [&](const Ints& lane) { return on_ints(data.dtype(), lane); });
+  const AxisSlices slices(data.dims(), axes);
+  if (IsFloat(data.dtype()) || on_ints == nullptr) return StoreReduced(call, slices, ToDoubles(data), on_floats);
+  return StoreReduced(call, slices, ToInts(data), [&](const Ints& slice) { return on_ints(data.dtype(), slice); });
 }
 
 template <OnFloats kOnFloats, OnInts kOnInts = nullptr>
@@ -90,7 +90,7 @@ Status Reduce(const ops::Reduce& op, Call& call) {
   return ReduceWith(op, call, kOnFloats, kOnInts);
 }
 
-Lanes PlanesOf(const Tensor& data) { return {data.dims(), 2, data.rank()}; }
+AxisSlices PlanesOf(const Tensor& data) { return {data.dims(), 2, data.rank()}; }
 
 template <OnFloats kReduce>
 Status GlobalPool(Call& call) {
@@ -110,9 +110,9 @@ Status ArgReduce(const ops::ArgReduce& op, Call& call) {
   if (call.node().op == "ArgMin") {
     for (int64_t& key : keys) key = key == kNanKey && IsFloat(data.dtype()) ? key : ~key;
   }
-  return StoreReduced(call, Lanes(data.dims(), axis, axis + 1), keys, [&](const Ints& lane) {
-    if (op.select_last_index) return lane.rend() - std::max_element(lane.rbegin(), lane.rend()) - 1;
-    return std::max_element(lane.begin(), lane.end()) - lane.begin();
+  return StoreReduced(call, AxisSlices(data.dims(), axis, axis + 1), keys, [&](const Ints& slice) {
+    if (op.select_last_index) return slice.rend() - std::max_element(slice.rbegin(), slice.rend()) - 1;
+    return std::max_element(slice.begin(), slice.end()) - slice.begin();
   });
 }
 
@@ -120,20 +120,20 @@ Status TopK(const ops::TopK& op, Call& call) {
   const Tensor& data = call.input(0);
   const size_t axis = op.axis.In(data.rank());
   const Ints keys = OrderKeys(data, data.dims());
-  const Lanes from(data.dims(), axis, axis + 1);
-  const Lanes to(call.output(call.has_output(0) ? 0 : 1).dims(), axis, axis + 1);
+  const AxisSlices from(data.dims(), axis, axis + 1);
+  const AxisSlices to(call.output(call.has_output(0) ? 0 : 1).dims(), axis, axis + 1);
   Ints indices(to.count() * to.length());
   Ints offsets(indices.size());
-  for (int64_t lane = 0; lane < from.count(); ++lane) {
+  for (int64_t slice = 0; slice < from.count(); ++slice) {
     Scratch<std::pair<int64_t, int64_t>> ranked(from.length());
     for (int64_t i = 0; i < from.length(); ++i) {
-      const int64_t key = keys[from.Offset(lane, i)];
+      const int64_t key = keys[from.Offset(slice, i)];
       ranked[i] = {op.largest ? ~key : key, i};
     }
     std::partial_sort(ranked.begin(), ranked.begin() + to.length(), ranked.end());
     for (int64_t i = 0; i < to.length(); ++i) {
-      indices[to.Offset(lane, i)] = ranked[i].second;
-      offsets[to.Offset(lane, i)] = from.Offset(lane, ranked[i].second);
+      indices[to.Offset(slice, i)] = ranked[i].second;
+      offsets[to.Offset(slice, i)] = from.Offset(slice, ranked[i].second);
     }
   }
   if (call.has_output(0)) GatherElements(data, offsets, call.output(0));
@@ -141,21 +141,21 @@ Status TopK(const ops::TopK& op, Call& call) {
   return Ok();
 }
 
-void Softmax(Doubles& lane) { SoftmaxInPlace(lane); }
+void Softmax(Doubles& slice) { SoftmaxInPlace(slice); }
 
-void LogSoftmax(Doubles& lane) {
+void LogSoftmax(Doubles& slice) {
   // Shifting first keeps small results exact beside a huge input.
-  const double largest = Largest(lane);
-  for (double& x : lane) x -= largest;
-  const double log_sum = LogSumExp(lane);
-  for (double& x : lane) x -= log_sum;
+  const double largest = Largest(slice);
+  for (double& x : slice) x -= largest;
+  const double log_sum = LogSumExp(slice);
+  for (double& x : slice) x -= log_sum;
 }
 
 // NaN wins, as in ArgMax.
-void Hardmax(Doubles& lane) {
+void Hardmax(Doubles& slice) {
   const auto is_below = [](double a, double b) { return !std::isnan(a) && (std::isnan(b) || a < b); };
-  const auto winner = std::max_element(lane.begin(), lane.end(), is_below);
-  std::fill(lane.begin(), lane.end(), 0);
+  const auto winner = std::max_element(slice.begin(), slice.end(), is_below);
+  std::fill(slice.begin(), slice.end(), 0);
   *winner = 1;
 }
 
@@ -164,7 +164,7 @@ Status AlongAxis(const ops::Softmax& op, Call& call) {
   const Tensor& data = call.input(0);
   const size_t axis = op.axis.In(data.rank());
   Doubles values = ToDoubles(data);
-  Lanes(data.dims(), axis, axis + 1).RewriteEach(values, kRewrite);
+  AxisSlices(data.dims(), axis, axis + 1).RewriteEach(values, kRewrite);
   call.StoreOutput(0, values);
   return Ok();
 }
@@ -173,10 +173,10 @@ template <class T>
 Status Scan(const ops::Cumulative& op, const Call& call, Scratch<T> values, T (*operation)(T, T),
             std::type_identity_t<T> initial) {
   UF_ASSIGN_OR_RETURN(const size_t axis, ops::ResolveAxis(call.input(1).IntAt(0), call.input(0).rank()));
-  Lanes(call.input(0).dims(), axis, axis + 1).RewriteEach(values, [&](Scratch<T>& lane) {
+  AxisSlices(call.input(0).dims(), axis, axis + 1).RewriteEach(values, [&](Scratch<T>& slice) {
     T total = initial;
-    for (size_t i = 0; i < lane.size(); ++i) {
-      T& element = lane[op.reverse ? lane.size() - 1 - i : i];
+    for (size_t i = 0; i < slice.size(); ++i) {
+      T& element = slice[op.reverse ? slice.size() - 1 - i : i];
       const T before = std::exchange(total, operation(total, element));
       element = op.exclusive ? before : total;
     }

@@ -71,7 +71,7 @@ Status StringSplit(const ops::StringSplit& op, Call& call) {
   return Ok();
 }
 
-// Maps single characters as Unicode does, whatever the host's locale.
+// Maps single characters as Unicode does, whatever the application's locale.
 class CaseMapper {
  public:
   using Alphabet = ops::StringNormalizer::Alphabet;

@@ -16,7 +16,7 @@ namespace upflow {
 using OperatorName = std::pair<std::string, std::string>;  // The domain first.
 using CustomOps = std::map<OperatorName, std::shared_ptr<const OpDef>>;
 
-// What a host changes in a model as it is loaded.
+// What an application changes in a model as it is loaded.
 struct ImportOptions {
   // In place of the stored ones, whose data need not exist. The loader copies them.
   std::map<std::string, Tensor> initializers;
@@ -28,7 +28,7 @@ struct ImportOptions {
   CustomOps operators;
   std::map<OperatorName, std::string> functions;
 
-  // For a cache's key. Nothing if a load depends on the host's code, which no digest covers.
+  // For a cache's key. Nothing if a load depends on the application's code, which no digest covers.
   std::optional<Digest> digest() const;
 };
 

@@ -11,8 +11,8 @@
 
 #include "graph/base/status.h"
 #include "scheduler/device/versioned.h"
-#include "scheduler/host/float_mode.h"
-#include "scheduler/host/fork_guard.h"
+#include "scheduler/os/float_mode.h"
+#include "scheduler/os/fork_guard.h"
 
 struct uf_error {
   upflow::Status status;

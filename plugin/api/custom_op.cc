@@ -5,7 +5,7 @@
 #include <list>
 #include <set>
 
-#include "scheduler/structural/host_op.h"
+#include "scheduler/structural/callback_op.h"
 
 using namespace upflow;
 using namespace upflow::api;
@@ -82,7 +82,7 @@ class EncodedNode {
   uf_custom_node view_{};
 };
 
-// The host's functions, and its data.
+// The application's functions, and its data.
 struct Callbacks {
   ~Callbacks() {
     if (release != nullptr) release(spec.user_data);
@@ -166,8 +166,8 @@ uf_error* uf_custom_op_create(const uf_custom_op_spec* spec, uf_custom_op** out_
     UF_RETURN_IF_ERROR(CheckSpec(given, op->name));
     if (given.compute != nullptr) {
       op->with_kernel =
-          std::make_shared<HostOp>(op->name.first, op->name.second, std::bind_front(&Callbacks::Infer, callbacks),
-                                   std::bind_front(&Callbacks::Compute, callbacks));
+          std::make_shared<CallbackOp>(op->name.first, op->name.second, std::bind_front(&Callbacks::Infer, callbacks),
+                                       std::bind_front(&Callbacks::Compute, callbacks));
     }
     callbacks->release = given.release;
     return op.release();

@@ -15,8 +15,8 @@ struct uf_custom_op {
 
 namespace upflow::api {
 
-// Chooses one definition for each operator. The first is that of `device`'s backend, then the host's, then that of
-// another backend.
+// Chooses one definition for each operator. The first is that of `device`'s backend, then the application's, then that
+// of another backend.
 Status AddCustomOps(const Device& device, std::span<uf_custom_op* const> of_host, ImportOptions& options);
 
 }  // namespace upflow::api

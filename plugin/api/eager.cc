@@ -2,9 +2,9 @@
 
 #include "graph/onnx/old_opsets.h"
 #include "plugin/api/handles.h"
+#include "scheduler/device/transfer.h"
 #include "scheduler/eager/op.h"
 #include "scheduler/eager/op_batch.h"
-#include "scheduler/memory/transfer.h"
 
 using namespace upflow;
 using namespace upflow::api;

@@ -9,8 +9,8 @@
 
 #include "plugin/api/boundary.h"
 #include "scheduler/build/parallel_build.h"
+#include "scheduler/device/runtime.h"
 #include "scheduler/queue/future.h"
-#include "scheduler/runtime.h"
 
 struct uf_runtime {
   std::shared_ptr<upflow::Runtime> runtime;

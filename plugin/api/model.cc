@@ -2,7 +2,7 @@
 
 #include "plugin/api/custom_op.h"
 #include "plugin/api/reports.h"
-#include "scheduler/memory/transfer.h"
+#include "scheduler/device/transfer.h"
 #include "scheduler/model.h"
 
 using namespace upflow;
@@ -82,10 +82,10 @@ Result<uf_model*> Load(const uf_device* device, ModelSource source, const uf_mod
   UF_ASSIGN_OR_RETURN(const CompileOptions options, Prepare(device, given, source));
   Runtime& runtime = device->device->runtime();
   const std::string name = source.path.empty() ? "the model" : source.path;
-  UF_ASSIGN_OR_RETURN(const std::shared_ptr<const Program> program, LoadModel(source, options).In("{}", name));
-  const Graph& graph = program->plan().graph;
+  UF_ASSIGN_OR_RETURN(const std::shared_ptr<const Executable> executable, LoadModel(source, options).In("{}", name));
+  const Graph& graph = executable->plan().graph;
   return new uf_model{.runtime = runtime.shared_from_this(),
-                      .program = program,
+                      .executable = executable,
                       .stats = options.stats,
                       .name = name,
                       .inputs = DescribePorts(graph, graph.inputs, graph.interface->inputs),
@@ -152,7 +152,7 @@ uf_error* uf_model_output(const uf_model* model, size_t index, uf_port_info* inf
 uf_error* uf_model_metadata(const uf_model* model, uf_bytes** out_json) {
   return Create(out_json, [&]() -> Result<uf_bytes*> {
     UF_REQUIRE(model);
-    return new uf_bytes{MetadataReport(*model->program->plan().graph.interface)};
+    return new uf_bytes{MetadataReport(*model->executable->plan().graph.interface)};
   });
 }
 
@@ -166,6 +166,6 @@ uf_error* uf_model_build_stats(const uf_model* model, uf_build_stats* stats) {
 uf_error* uf_model_describe(const uf_model* model, uf_bytes** out_json) {
   return Create(out_json, [&]() -> Result<uf_bytes*> {
     UF_REQUIRE(model);
-    return new uf_bytes{PlanReport(model->program->plan())};
+    return new uf_bytes{PlanReport(model->executable->plan())};
   });
 }

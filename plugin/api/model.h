@@ -5,11 +5,11 @@
 
 #include "plugin/api/handles.h"
 #include "plugin/api/ports.h"
-#include "scheduler/run/program.h"
+#include "scheduler/run/executable.h"
 
 struct uf_model {
   std::shared_ptr<upflow::Runtime> runtime;
-  std::shared_ptr<const upflow::Program> program;
+  std::shared_ptr<const upflow::Executable> executable;
   std::shared_ptr<const upflow::BuildStats> stats;
   std::string name;  // What errors call it.
   std::vector<upflow::api::PortInfo> inputs;

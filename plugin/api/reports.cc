@@ -5,7 +5,7 @@
 #include <set>
 
 #include "graph/ir/model_interface.h"
-#include "scheduler/runtime.h"
+#include "scheduler/device/runtime.h"
 
 namespace upflow::api {
 namespace {

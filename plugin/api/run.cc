@@ -46,7 +46,7 @@ Status CheckCall(const uf_model* model, size_t input_count) {
   UF_RETURN_IF_ERROR(model->runtime->fork_guard().Check());
   if (input_count == model->inputs.size()) return Ok();
   std::vector<std::string_view> names;
-  for (const Port& port : model->program->plan().graph.inputs) names.push_back(port.name);
+  for (const Port& port : model->executable->plan().graph.inputs) names.push_back(port.name);
   return InvalidArgument("{} takes {} inputs ({}), but was given {}", model->name, names.size(), Joined(names),
                          input_count);
 }
@@ -63,10 +63,10 @@ Result<std::vector<FuturePtr>> OutputBuffersOf(const uf_model& model, const uf_r
                    options.output_buffers != nullptr ? model.outputs.size() : 0);
 }
 
-Status Execute(const Program& program, std::span<const Buffer* const> inputs, uint32_t flags,
+Status Execute(const Executable& executable, std::span<const Buffer* const> inputs, uint32_t flags,
                std::span<const FuturePtr> output_buffers, RunControl& control, std::span<Buffer> outputs) {
   const std::vector<Buffer> given = CopiesOf(output_buffers);
-  return program.Run(
+  return executable.Run(
       inputs, {.control = control, .keep_on_device = (flags & UF_RUN_KEEP_ON_DEVICE) != 0, .output_buffers = given},
       outputs);
 }
@@ -117,7 +117,7 @@ uf_error* uf_model_run(uf_model* model, uf_tensor* const* inputs, size_t input_c
 
     ShortArray<Buffer> outputs(output_count);
     const auto run = [&] {
-      return Execute(*model->program, buffers.items(), given.flags, output_buffers, control, outputs.items());
+      return Execute(*model->executable, buffers.items(), given.flags, output_buffers, control, outputs.items());
     };
     UF_RETURN_IF_ERROR(
         (output_buffers.empty() ? run() : WriteInTurn(output_buffers, run, should_stop)).In("{}", model->name));
@@ -141,10 +141,10 @@ uf_error* uf_model_start(uf_model* model, uf_tensor* const* inputs, size_t input
     UF_ASSIGN_OR_RETURN(run->output_buffers, OutputBuffersOf(*model, given));
     run->outcome->outputs.resize(model->outputs.size());
 
-    const auto work = [program = model->program, name = model->name, reads, writes = run->output_buffers,
+    const auto work = [executable = model->executable, name = model->name, reads, writes = run->output_buffers,
                        outcome = run->outcome, flags = given.flags]() -> Status {
       UF_RETURN_IF_ERROR(outcome->control.Check());
-      return Execute(*program, BuffersOf(reads), flags, writes, outcome->control, outcome->outputs).In("{}", name);
+      return Execute(*executable, BuffersOf(reads), flags, writes, outcome->control, outcome->outputs).In("{}", name);
     };
     const auto report = [given](const Status& status) {
       const uf_error error{status};
@@ -152,7 +152,7 @@ uf_error* uf_model_start(uf_model* model, uf_tensor* const* inputs, size_t input
     };
     run->task = std::make_shared<Task>(work, report);
     run->task->StopWhen([outcome = run->outcome] { return outcome->control.Check(); });
-    TaskQueue& drivers = model->runtime->drivers(model->program->plan().blocks_on != nullptr);
+    TaskQueue& drivers = model->runtime->drivers(model->executable->plan().blocks_on != nullptr);
     Accesses{.reads = reads, .writes = run->output_buffers}.Submit(drivers, run->task);
     return run.release();
   });

@@ -1,7 +1,7 @@
 #include <cstring>
 
 #include "plugin/api/handles.h"
-#include "scheduler/memory/transfer.h"
+#include "scheduler/device/transfer.h"
 
 using namespace upflow;
 using namespace upflow::api;
@@ -57,7 +57,7 @@ Status ReadInTurn(const uf_tensor* tensor, Task::Work read) {
 }
 
 // Calls `release` when the last copy goes, unless it is disarmed first.
-struct HostRelease {
+struct ReleaseCallback {
   uf_release_fn release;
   void* user_data;
   void operator()(void* /*data*/) const {
@@ -79,9 +79,9 @@ uf_error* uf_tensor_wrap(int32_t dtype, const int64_t* dims, size_t rank, void* 
   return Create(out_tensor, [&]() -> Result<uf_tensor*> {
     UF_ASSIGN_OR_RETURN(Extents extents, ExtentsOf("dims", dims, rank));
     UF_ASSIGN_OR_RETURN(const Tensor borrowed, Borrow(dtype, std::move(extents), data, size));
-    const auto owner = release != nullptr ? std::shared_ptr<void>(data, HostRelease{}) : nullptr;
+    const auto owner = release != nullptr ? std::shared_ptr<void>(data, ReleaseCallback{}) : nullptr;
     uf_tensor* tensor = NewTensor(Buffer::Of({borrowed.dtype(), borrowed.dims(), data, owner}), nullptr);
-    if (release != nullptr) *std::get_deleter<HostRelease>(owner) = {release, user_data};
+    if (release != nullptr) *std::get_deleter<ReleaseCallback>(owner) = {release, user_data};
     return tensor;
   });
 }
@@ -166,9 +166,9 @@ uf_error* uf_tensor_download_storage(uf_tensor* tensor, void* data, size_t size)
 uf_error* uf_tensor_set_user_data(uf_tensor* tensor, const void* key, void* value, uf_release_fn release) {
   return Call([&]() -> Status {
     UF_ASSIGN_OR_RETURN(const Buffer* buffer, StorageOf(tensor));
-    const std::shared_ptr<void> attached(value, HostRelease{});
+    const std::shared_ptr<void> attached(value, ReleaseCallback{});
     buffer->storage->Attach(key, attached);
-    *std::get_deleter<HostRelease>(attached) = {release, value};
+    *std::get_deleter<ReleaseCallback>(attached) = {release, value};
     return Ok();
   });
 }

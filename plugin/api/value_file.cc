@@ -1,7 +1,7 @@
 #include "graph/onnx/value_file.h"
 
 #include "plugin/api/handles.h"
-#include "scheduler/memory/transfer.h"
+#include "scheduler/device/transfer.h"
 
 using namespace upflow;
 using namespace upflow::api;

@@ -5,8 +5,8 @@
 #include <condition_variable>
 #include <deque>
 
-#include "scheduler/host/clock.h"
-#include "scheduler/runtime.h"
+#include "scheduler/device/runtime.h"
+#include "scheduler/os/clock.h"
 
 namespace upflow {
 namespace {

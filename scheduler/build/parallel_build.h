@@ -8,9 +8,9 @@
 #include <string>
 #include <vector>
 
-#include "scheduler/build/kernel.h"
 #include "scheduler/build/kernel_bundle.h"
 #include "scheduler/device/encoded_graph.h"
+#include "scheduler/device/kernel.h"
 
 namespace upflow {
 

@@ -11,7 +11,7 @@ ufb_error* MakeBackendError(int32_t code, const char* message);
 
 Status ConsumeBackendError(ufb_error* error);
 
-// Takes over what a slot returned.
+// Takes over what a backend function returned.
 inline Status Check(ufb_error* error) { return error == nullptr ? Ok() : ConsumeBackendError(error); }
 
 }  // namespace upflow

@@ -22,15 +22,15 @@ Result<std::vector<DeviceKind>> KindsOf(const ufb_backend* table, const std::str
         UFB_ABI_MAJOR, UFB_ABI_MINOR);
   }
   const ufb_backend api = Widened(table);
-  UF_RETURN_IF_ERROR(RequireSlots({{"open_device", api.open_device != nullptr},
-                                   {"describe_device", api.describe_device != nullptr},
-                                   {"close_device", api.close_device != nullptr},
-                                   {"partition", api.partition != nullptr},
-                                   {"load_kernel", api.load_kernel != nullptr},
-                                   {"release_kernel", api.release_kernel != nullptr},
-                                   {"resize", api.resize != nullptr},
-                                   {"launch", api.launch != nullptr},
-                                   {"release_instance", api.release_instance != nullptr}}));
+  UF_RETURN_IF_ERROR(RequireFunctions({{"open_device", api.open_device != nullptr},
+                                       {"describe_device", api.describe_device != nullptr},
+                                       {"close_device", api.close_device != nullptr},
+                                       {"partition", api.partition != nullptr},
+                                       {"load_kernel", api.load_kernel != nullptr},
+                                       {"release_kernel", api.release_kernel != nullptr},
+                                       {"resize", api.resize != nullptr},
+                                       {"launch", api.launch != nullptr},
+                                       {"release_instance", api.release_instance != nullptr}}));
   for (const ufb_operator* theirs : std::span(api.operators, api.operator_count)) {
     const ufb_operator op = Widened(theirs);
     if (op.domain == nullptr || op.name == nullptr || op.infer == nullptr) {
@@ -50,7 +50,8 @@ void* OpenLibrary(const std::string& path) {
   return dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
 }
 
-// Found when the library is loaded: a relative path would mean something else once the host changes its directory.
+// Found when the library is loaded: a relative path would mean something else once the application changes its
+// directory.
 const fs::path kOwnLibrary = [] {
   Dl_info library{};
   if (dladdr(reinterpret_cast<void*>(&InstalledBackendFolder), &library) == 0) return fs::path();

@@ -13,7 +13,8 @@
 
 namespace upflow {
 
-// The definition of an operator that a host or a backend brings. Its nodes hold it, so nothing is registered anywhere.
+// The definition of an operator that an application or a backend brings. Its nodes hold it, so nothing is registered
+// anywhere.
 class CustomOp : public OpDef {
  public:
   // A shape rule in the terms of the C ABIs.

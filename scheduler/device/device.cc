@@ -2,11 +2,11 @@
 
 #include <bit>
 
-#include "scheduler/build/kernel.h"
+#include "scheduler/device/kernel.h"
+#include "scheduler/device/runtime.h"
 #include "scheduler/device/versioned.h"
-#include "scheduler/host/exit_guard.h"
+#include "scheduler/os/exit_guard.h"
 #include "scheduler/queue/task_queue.h"
-#include "scheduler/runtime.h"
 
 namespace upflow {
 namespace {
@@ -133,12 +133,12 @@ Status Device::CheckInfo() const {
     return InvalidArgument("a host device can have no tail padding, and no alignment above {}", kHostAlignment);
   }
   if (is_host()) return Ok();
-  return RequireSlots({{"allocate", api().allocate != nullptr},
-                       {"deallocate", api().deallocate != nullptr},
-                       {"create_stream", api().create_stream != nullptr},
-                       {"destroy_stream", api().destroy_stream != nullptr},
-                       {"copy", api().copy != nullptr},
-                       {"synchronize", api().synchronize != nullptr}});
+  return RequireFunctions({{"allocate", api().allocate != nullptr},
+                           {"deallocate", api().deallocate != nullptr},
+                           {"create_stream", api().create_stream != nullptr},
+                           {"destroy_stream", api().destroy_stream != nullptr},
+                           {"copy", api().copy != nullptr},
+                           {"synchronize", api().synchronize != nullptr}});
 }
 
 Allocator::Source Device::DeviceMemory() {

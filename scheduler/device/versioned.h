@@ -28,8 +28,8 @@ Status Narrow(Struct ours, Struct* theirs) {
   return Ok();
 }
 
-inline Status RequireSlots(std::initializer_list<std::pair<const char*, bool>> slots) {
-  for (const auto& [name, filled] : slots) {
+inline Status RequireFunctions(std::initializer_list<std::pair<const char*, bool>> functions) {
+  for (const auto& [name, filled] : functions) {
     if (!filled) return InvalidArgument("the backend's table lacks the slot {}", name);
   }
   return Ok();

@@ -5,13 +5,13 @@
 #include "graph/base/digest.h"
 #include "graph/onnx/loader.h"
 #include "graph/onnx/old_opsets.h"
-#include "scheduler/memory/transfer.h"
-#include "scheduler/runtime.h"
+#include "scheduler/device/runtime.h"
+#include "scheduler/device/transfer.h"
 
 namespace upflow {
 namespace {
 
-constexpr size_t kMaxPrograms = 32;
+constexpr size_t kMaxExecutables = 32;
 
 bool IsPresent(const Buffer* input) { return input != nullptr && input->present(); }
 
@@ -37,17 +37,17 @@ Op::Op(const Plan& plan, const Step& step, const CompileOptions& options)
 
 Status Op::Run(std::span<const Buffer* const> inputs, const RunOptions& options, std::span<Buffer> outputs) const {
   UF_ASSIGN_OR_RETURN(const Extent extent, PreferredExtent(inputs));
-  UF_ASSIGN_OR_RETURN(std::shared_ptr<const Program> program, ProgramFor(inputs, extent));
-  if (program == nullptr) {
-    UF_ASSIGN_OR_RETURN(program, ProgramFor(inputs, Extent::kExact));
+  UF_ASSIGN_OR_RETURN(std::shared_ptr<const Executable> executable, ExecutableFor(inputs, extent));
+  if (executable == nullptr) {
+    UF_ASSIGN_OR_RETURN(executable, ExecutableFor(inputs, Extent::kExact));
   }
-  if (program->plan().inputs.size() == inputs.size() && program->plan().outputs.size() == outputs.size()) {
-    return program->Run(inputs, options, outputs);
+  if (executable->plan().inputs.size() == inputs.size() && executable->plan().outputs.size() == outputs.size()) {
+    return executable->Run(inputs, options, outputs);
   }
   std::vector<const Buffer*> present;
   std::copy_if(inputs.begin(), inputs.end(), std::back_inserter(present), IsPresent);
-  std::vector<Buffer> results(program->plan().outputs.size());
-  UF_RETURN_IF_ERROR(program->Run(present, options, results));
+  std::vector<Buffer> results(executable->plan().outputs.size());
+  UF_RETURN_IF_ERROR(executable->Run(present, options, results));
   for (size_t index = 0, next = 0; index < outputs.size() && next < results.size(); ++index) {
     if (node_.outputs[index] != kNoValue) outputs[index] = std::move(results[next++]);
   }
@@ -63,19 +63,19 @@ Result<std::vector<Buffer>> Op::Run(std::span<const Buffer> inputs, RunControl& 
   return status.message().starts_with(label) ? Status(status.code(), status.message().substr(label.size())) : status;
 }
 
-std::shared_ptr<const Program> Op::PlainProgramFor(std::span<const Buffer* const> inputs) const {
+std::shared_ptr<const Executable> Op::PlainExecutableFor(std::span<const Buffer* const> inputs) const {
   for (size_t index = 0; index < inputs.size(); ++index) {
     if (!IsPresent(inputs[index]) || (definition_ != nullptr && definition_->IsShapedBy(index))) return nullptr;
   }
-  Result<std::shared_ptr<const Program>> program = ProgramFor(inputs, Extent::kAny);
-  if (program.ok() && *program == nullptr) program = ProgramFor(inputs, Extent::kExact);
-  const bool is_plain = program.ok() && (*program)->plan().inputs.size() == inputs.size() &&
-                        (*program)->plan().outputs.size() == node_.outputs.size();
-  return is_plain ? *program : nullptr;
+  Result<std::shared_ptr<const Executable>> executable = ExecutableFor(inputs, Extent::kAny);
+  if (executable.ok() && *executable == nullptr) executable = ExecutableFor(inputs, Extent::kExact);
+  const bool is_plain = executable.ok() && (*executable)->plan().inputs.size() == inputs.size() &&
+                        (*executable)->plan().outputs.size() == node_.outputs.size();
+  return is_plain ? *executable : nullptr;
 }
 
 // How filters are best packed depends on the size of the image. Most models only ever get one, so the first gets a
-// program of its own.
+// executable of its own.
 Result<Op::Extent> Op::PreferredExtent(std::span<const Buffer* const> inputs) const {
   if (!has_filters_) return Extent::kAny;
   UF_ASSIGN_OR_RETURN(const Extents key, KeyOf(inputs, Extent::kExact));
@@ -84,14 +84,15 @@ Result<Op::Extent> Op::PreferredExtent(std::span<const Buffer* const> inputs) co
   return key == first_key_ ? Extent::kExact : Extent::kAny;
 }
 
-Result<std::shared_ptr<const Program>> Op::ProgramFor(std::span<const Buffer* const> inputs, Extent extent) const {
+Result<std::shared_ptr<const Executable>> Op::ExecutableFor(std::span<const Buffer* const> inputs,
+                                                            Extent extent) const {
   UF_ASSIGN_OR_RETURN(Extents key, KeyOf(inputs, extent));
   std::unique_lock lock(mutex_);
   const auto known =
       std::find_if(entries_.begin(), entries_.end(), [&](const Entry& entry) { return entry.key == key; });
   if (known != entries_.end()) {
     entries_.splice(entries_.begin(), entries_, known);
-    return known->program;
+    return known->executable;
   }
   lock.unlock();
 
@@ -100,21 +101,21 @@ Result<std::shared_ptr<const Program>> Op::ProgramFor(std::span<const Buffer* co
   options.may_fall_back_at_load = extent == Extent::kExact;
   Result<Graph> graph = GraphFor(inputs, extent);
   const OpCompiler compiler(options);
-  Result<std::unique_ptr<Program>> compiled =
-      graph.ok() ? Program::Compile(*std::move(graph), options, &compiler) : graph.status();
+  Result<std::unique_ptr<Executable>> compiled =
+      graph.ok() ? Executable::Compile(*std::move(graph), options, &compiler) : graph.status();
   const ErrorCode code = compiled.status().code();
   const bool needs_extents =
       extent == Extent::kAny && (code == ErrorCode::kUnsupported || code == ErrorCode::kInvalidModel);
   if (code == ErrorCode::kInvalidModel && !needs_extents)
     return Status(ErrorCode::kInvalidArgument, compiled.status().message());
   if (!needs_extents) UF_RETURN_IF_ERROR(compiled.status());
-  std::shared_ptr<const Program> program = needs_extents ? nullptr : *std::move(compiled);
-  if (program != nullptr) ReportFallbacks(program->plan());
+  std::shared_ptr<const Executable> executable = needs_extents ? nullptr : *std::move(compiled);
+  if (executable != nullptr) ReportFallbacks(executable->plan());
 
   lock.lock();
-  entries_.push_front({.key = std::move(key), .program = program});
-  if (entries_.size() > kMaxPrograms) entries_.pop_back();
-  return program;
+  entries_.push_front({.key = std::move(key), .executable = executable});
+  if (entries_.size() > kMaxExecutables) entries_.pop_back();
+  return executable;
 }
 
 Result<Extents> Op::KeyOf(std::span<const Buffer* const> inputs, Extent extent) const {

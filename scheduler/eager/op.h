@@ -4,12 +4,12 @@
 #include <memory>
 #include <mutex>
 
-#include "scheduler/run/program.h"
+#include "scheduler/run/executable.h"
 
 namespace upflow {
 
 // One operator outside a plan: an eager op, a kernel whose build waits for the run, or a constant being folded. It is
-// compiled as a graph of one node when it first meets a set of input types and ranks, and keeps the latest programs.
+// compiled as a graph of one node when it first meets a set of input types and ranks, and keeps the latest executables.
 class Op final : public StructuralOp {
  public:
   // Of the node's values, only the number of outputs and which are absent count.
@@ -24,20 +24,20 @@ class Op final : public StructuralOp {
   Status Run(std::span<const Buffer* const> inputs, const RunOptions& options, std::span<Buffer> outputs) const;
   Result<std::vector<Buffer>> Run(std::span<const Buffer> inputs, RunControl& control) const override;
 
-  // The program that takes the inputs and outputs as they are. Null if there is none, or only their elements could
+  // The executable that takes the inputs and outputs as they are. Null if there is none, or only their elements could
   // tell.
-  std::shared_ptr<const Program> PlainProgramFor(std::span<const Buffer* const> inputs) const;
+  std::shared_ptr<const Executable> PlainExecutableFor(std::span<const Buffer* const> inputs) const;
 
  private:
   enum class Extent : bool { kAny, kExact };
 
   struct Entry {
     Extents key;
-    std::shared_ptr<const Program> program;  // Null if these types need a program for each shape.
+    std::shared_ptr<const Executable> executable;  // Null if these types need an executable for each shape.
   };
 
   Result<Extent> PreferredExtent(std::span<const Buffer* const> inputs) const;
-  Result<std::shared_ptr<const Program>> ProgramFor(std::span<const Buffer* const> inputs, Extent extent) const;
+  Result<std::shared_ptr<const Executable>> ExecutableFor(std::span<const Buffer* const> inputs, Extent extent) const;
   Result<Extents> KeyOf(std::span<const Buffer* const> inputs, Extent extent) const;
   Result<Graph> GraphFor(std::span<const Buffer* const> inputs, Extent extent) const;
 

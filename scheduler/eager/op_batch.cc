@@ -1,8 +1,8 @@
 #include "scheduler/eager/op_batch.h"
 
-#include "scheduler/host/clock.h"
+#include "scheduler/device/runtime.h"
+#include "scheduler/os/clock.h"
 #include "scheduler/run/execution.h"
-#include "scheduler/runtime.h"
 
 namespace upflow {
 namespace {
@@ -15,7 +15,7 @@ constexpr uint64_t kMostBytes = uint64_t{64} << 20;
 
 // It holds an execution, as no instance may be launched again while the device may be using it.
 struct OpBatch::Launched {
-  std::shared_ptr<const Program> program;
+  std::shared_ptr<const Executable> executable;
   std::unique_ptr<Execution> execution;
   std::vector<Buffer> output_buffers;
   RunControl control;
@@ -29,13 +29,14 @@ OpBatch::~OpBatch() = default;
 
 std::optional<Status> OpBatch::Launch(const Op& op, std::span<const Buffer* const> inputs,
                                       std::vector<Buffer> output_buffers, std::span<Buffer> outputs) {
-  std::shared_ptr<const Program> program = op.PlainProgramFor(inputs);
-  if (program == nullptr || !Execution::CanEnqueue(program->plan(), *device_, inputs, output_buffers) || !Open()) {
+  std::shared_ptr<const Executable> executable = op.PlainExecutableFor(inputs);
+  if (executable == nullptr || !Execution::CanEnqueue(executable->plan(), *device_, inputs, output_buffers) ||
+      !Open()) {
     return std::nullopt;
   }
-  std::unique_ptr<Execution> execution = program->executions().Take();
+  std::unique_ptr<Execution> execution = executable->executions().Take();
   Launched& run = launched_.emplace_back();
-  run.program = std::move(program);
+  run.executable = std::move(executable);
   run.execution = std::move(execution);
   run.output_buffers = std::move(output_buffers);
   run.options.shared_stream = &stream_;
@@ -70,7 +71,7 @@ Status OpBatch::Settle() {
     Launched& run = launched_.back();
     (void)Guarded([&] {
       (void)run.execution->EndEnqueued(run.status.ok() ? fault : run.status);
-      run.program->executions().GiveBack(std::move(run.execution));
+      run.executable->executions().GiveBack(std::move(run.execution));
       device_->memory().allocator->Age(Now);
       return Ok();
     });

@@ -59,7 +59,7 @@ class Allocator {
   };
 
   enum class Fit : bool {
-    kTight,  // For what the host may keep.
+    kTight,  // For what the application may keep.
     kLoose,  // For what ends with its run, and so may take a cached block of up to twice its size.
   };
 

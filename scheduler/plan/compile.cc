@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
+#include "scheduler/device/runtime.h"
 #include "scheduler/plan/bodies.h"
 #include "scheduler/plan/grouping.h"
 #include "scheduler/plan/segments.h"
 #include "scheduler/plan/weights.h"
-#include "scheduler/runtime.h"
 
 namespace upflow {
 namespace {

@@ -5,8 +5,8 @@
 
 #include "graph/passes/decompose.h"
 #include "scheduler/device/custom_op.h"
+#include "scheduler/device/runtime.h"
 #include "scheduler/device/versioned.h"
-#include "scheduler/runtime.h"
 
 namespace upflow {
 namespace {
@@ -52,7 +52,7 @@ bool Fold(Graph& graph, const Node& node) {
   return true;
 }
 
-// One call of a backend's partition slot.
+// One call of a backend's partition function.
 class Offer {
  public:
   Offer(const Graph& graph, const std::vector<NodeRole>& roles, const std::vector<NodeId>& nodes, Device& device)

@@ -1,6 +1,6 @@
 #include "scheduler/plan/plan.h"
 
-#include "scheduler/runtime.h"
+#include "scheduler/device/runtime.h"
 
 namespace upflow {
 

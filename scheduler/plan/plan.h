@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "graph/ops/op.h"
-#include "scheduler/build/kernel.h"
+#include "scheduler/device/kernel.h"
 
 namespace upflow {
 

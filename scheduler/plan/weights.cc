@@ -4,8 +4,8 @@
 #include <map>
 #include <mutex>
 
-#include "scheduler/memory/transfer.h"
-#include "scheduler/runtime.h"
+#include "scheduler/device/runtime.h"
+#include "scheduler/device/transfer.h"
 
 namespace upflow {
 namespace {

@@ -1,6 +1,6 @@
 #include "scheduler/queue/run_control.h"
 
-#include "scheduler/host/clock.h"
+#include "scheduler/os/clock.h"
 
 namespace upflow {
 

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "graph/base/status.h"
-#include "scheduler/host/exit_guard.h"
+#include "scheduler/os/exit_guard.h"
 
 namespace upflow {
 

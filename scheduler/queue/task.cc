@@ -7,8 +7,8 @@
 #include <algorithm>
 #include <climits>
 
-#include "scheduler/host/clock.h"
-#include "scheduler/host/float_mode.h"
+#include "scheduler/os/clock.h"
+#include "scheduler/os/float_mode.h"
 
 namespace upflow {
 namespace {

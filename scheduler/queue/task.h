@@ -8,11 +8,12 @@
 #include <vector>
 
 #include "graph/base/status.h"
-#include "scheduler/host/exit_guard.h"
+#include "scheduler/os/exit_guard.h"
 
 namespace upflow {
 
-// Gives the error with which a wait should end early, if any. As it may be the host's callback, it has to be polled.
+// Gives the error with which a wait should end early, if any. As it may be the application's callback, it has to be
+// polled.
 using StopCheck = std::function<Status()>;
 inline constexpr double kSecondsBetweenStopChecks = 0.01;
 

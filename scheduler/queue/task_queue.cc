@@ -7,12 +7,12 @@
 #include <mutex>
 #include <thread>
 
-#include "scheduler/host/clock.h"
+#include "scheduler/os/clock.h"
 
 namespace upflow {
 namespace {
 
-// A host that submits in a loop is back within this time, and then saves the system call that a wake-up takes.
+// An application that submits in a loop is back within this time, and then saves the system call that a wake-up takes.
 constexpr double kSpinSeconds = 50e-6;
 // A long backlog is looked through less often.
 constexpr double kPauseOverWatch = 20;
@@ -95,7 +95,7 @@ struct TaskQueue::State {
       has_backlog.wait(lock, [&] { return !waiting.empty() || closing; });
       has_backlog.wait_for(lock, std::chrono::duration<double>(pause), [&] { return closing; });
       const double start = Now();
-      // Under the lock, or a task could start and end meanwhile, and the host free what the check reads.
+      // Under the lock, or a task could start and end meanwhile, and the application free what the check reads.
       std::vector<std::pair<std::shared_ptr<Task>, Status>> stopped;
       std::erase_if(waiting, [&](const std::shared_ptr<Task>& task) {
         const Status stop = task->CheckStop();

@@ -3,7 +3,7 @@
 #include <memory>
 #include <vector>
 
-#include "scheduler/run/gather_programs.h"
+#include "scheduler/run/compiled_gather.h"
 
 namespace upflow {
 
@@ -17,7 +17,7 @@ class Compiler {
 
 // What the runs of a plan call besides its kernels.
 struct Callees {
-  GatherPrograms gather;
+  CompiledGather gather;
   std::vector<std::unique_ptr<const StructuralOp>> by_step;  // For the structural ones.
 };
 

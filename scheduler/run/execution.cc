@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <set>
 
-#include "scheduler/memory/transfer.h"
+#include "scheduler/device/runtime.h"
+#include "scheduler/device/transfer.h"
 #include "scheduler/run/in_place.h"
 #include "scheduler/run/input_check.h"
 #include "scheduler/run/replay.h"
 #include "scheduler/run/stages.h"
-#include "scheduler/runtime.h"
 
 namespace upflow {
 namespace {

@@ -5,7 +5,7 @@
 #include <deque>
 #include <tuple>
 
-#include "scheduler/host/exit_guard.h"
+#include "scheduler/os/exit_guard.h"
 
 namespace upflow {
 

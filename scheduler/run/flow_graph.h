@@ -4,8 +4,8 @@
 #include <memory>
 #include <vector>
 
-#include "scheduler/host/threads.h"
 #include "scheduler/queue/task_queue.h"
+#include "scheduler/queue/threads.h"
 
 namespace upflow {
 

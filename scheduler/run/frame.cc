@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "scheduler/device/runtime.h"
 #include "scheduler/run/in_place.h"
-#include "scheduler/runtime.h"
 
 namespace upflow {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "scheduler/memory/transfer.h"
+#include "scheduler/device/transfer.h"
 
 namespace upflow {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "scheduler/host/clock.h"
-#include "scheduler/host/stop_token.h"
+#include "scheduler/os/clock.h"
+#include "scheduler/os/stop_token.h"
 
 namespace upflow {
 namespace {

@@ -3,7 +3,7 @@
 #include <functional>
 
 #include "graph/base/status.h"
-#include "scheduler/host/threads.h"
+#include "scheduler/queue/threads.h"
 
 namespace upflow {
 

@@ -4,11 +4,11 @@
 #include <functional>
 
 #include "scheduler/device/encoded_graph.h"
+#include "scheduler/device/runtime.h"
+#include "scheduler/device/transfer.h"
 #include "scheduler/memory/strings.h"
-#include "scheduler/memory/transfer.h"
 #include "scheduler/run/launch.h"
 #include "scheduler/run/pipeline.h"
-#include "scheduler/runtime.h"
 
 namespace upflow {
 namespace {

@@ -6,10 +6,10 @@
 #include <string>
 #include <vector>
 
-#include "scheduler/memory/transfer.h"
+#include "scheduler/device/runtime.h"
+#include "scheduler/device/transfer.h"
+#include "scheduler/run/executable.h"
 #include "scheduler/run/frame.h"
-#include "scheduler/run/program.h"
-#include "scheduler/runtime.h"
 
 namespace upflow {
 namespace {
@@ -59,8 +59,8 @@ bool WasFullyInformed(const Plan& plan, const Step& step) {
   return step.nodes.size() == 1 && std::ranges::all_of(step.operands, was_known);
 }
 
-Result<std::unique_ptr<Program>> Compile(const Plan& plan, const Step& step, const Instance& instance,
-                                         const Status& refusal) {
+Result<std::unique_ptr<Executable>> Compile(const Plan& plan, const Step& step, const Instance& instance,
+                                            const Status& refusal) {
   // A conversion has no nodes, and only the kernel that packed a weight can read it.
   if (step.nodes.empty() || step.has_packed_weights) return refusal;
   CompileOptions options{
@@ -74,9 +74,9 @@ Result<std::unique_ptr<Program>> Compile(const Plan& plan, const Step& step, con
                         step.device->name(), refusal.message());
   }
   UF_ASSIGN_OR_RETURN(Graph graph, GraphOf(plan, step, instance));
-  UF_ASSIGN_OR_RETURN(std::unique_ptr<Program> program, Program::Compile(std::move(graph), options));
-  ReportFallbacks(program->plan());
-  return program;
+  UF_ASSIGN_OR_RETURN(std::unique_ptr<Executable> executable, Executable::Compile(std::move(graph), options));
+  ReportFallbacks(executable->plan());
+  return executable;
 }
 
 // Borrows the bytes of a slot, which may lie in an arena.
@@ -107,8 +107,8 @@ Status Deliver(Frame& frame, const Step& step, const KernelOperand& operand, con
 
 Status Substitute::Launch(Frame& frame, const Step& step, const Instance& instance, const InFlight& in_flight) {
   if (frame.options->shared_stream != nullptr) return refusal_;  // It is run again, with a stream of its own.
-  if (program_ == nullptr) {
-    UF_ASSIGN_OR_RETURN(program_, Compile(frame.plan, step, instance, refusal_).In("at the shapes of this run"));
+  if (executable_ == nullptr) {
+    UF_ASSIGN_OR_RETURN(executable_, Compile(frame.plan, step, instance, refusal_).In("at the shapes of this run"));
   }
   if (in_flight.stream.handle() != nullptr) UF_RETURN_IF_ERROR(in_flight.stream.Synchronize());
   std::vector<Buffer> inputs;
@@ -116,7 +116,7 @@ Status Substitute::Launch(Frame& frame, const Step& step, const Instance& instan
     if (!IsFed(frame.plan, step, index)) continue;
     UF_ASSIGN_OR_RETURN(inputs.emplace_back(), Borrow(frame, step.operands[index].slot, instance.dims[index]));
   }
-  UF_ASSIGN_OR_RETURN(const std::vector<Buffer> results, program_->Run(inputs, frame.options->control));
+  UF_ASSIGN_OR_RETURN(const std::vector<Buffer> results, executable_->Run(inputs, frame.options->control));
   auto result = results.begin();
   for (const KernelOperand& operand : step.operands) {
     if (operand.is_output) UF_RETURN_IF_ERROR(Deliver(frame, step, operand, *result++, in_flight));

@@ -10,10 +10,10 @@ namespace upflow {
 struct Frame;
 struct Instance;
 struct InFlight;
-class Program;
+class Executable;
 
 // Stands in for a kernel that its device claimed at load, but refuses at the shapes of a run. The kernel's nodes are
-// placed again, unfused and with all their extents known, and run as a program of their own.
+// placed again, unfused and with all their extents known, and run as an executable of their own.
 class Substitute {
  public:
   explicit Substitute(Status refusal) : refusal_(std::move(refusal)) {}
@@ -23,7 +23,7 @@ class Substitute {
 
  private:
   Status refusal_;
-  std::shared_ptr<const Program> program_;
+  std::shared_ptr<const Executable> executable_;
 };
 
 }  // namespace upflow

@@ -17,21 +17,21 @@ using Buffers = std::vector<Buffer>;
 
 // A compiled body, and the types of its ports.
 struct Body {
-  std::unique_ptr<StructuralOp> program;
+  std::unique_ptr<StructuralOp> executable;
   std::vector<Type> inputs;
   std::vector<Type> outputs;
 
   static Result<Body> Of(const Node& node, size_t index, std::string_view name, const StructuralContext& context) {
     UF_ASSIGN_OR_RETURN(const std::shared_ptr<const Graph> graph, node.attributes.Body(name));
     Body body;
-    UF_ASSIGN_OR_RETURN(body.program, context.body(index).In("{}", name));
+    UF_ASSIGN_OR_RETURN(body.executable, context.body(index).In("{}", name));
     for (const Port& port : graph->inputs) body.inputs.push_back(graph->type(port.value));
     for (const Port& port : graph->outputs) body.outputs.push_back(graph->type(port.value));
     return body;
   }
 
   Result<Buffers> RunTurn(int64_t turn, std::span<const Buffer> arguments, RunControl& control) const {
-    return program->Run(arguments, control).In("turn {}", turn);
+    return executable->Run(arguments, control).In("turn {}", turn);
   }
 
   // The stack of an output after no turns. Extents that only a turn could tell are zero.
@@ -60,7 +60,7 @@ class IfOp final : public StructuralOp {
 
   Result<Buffers> Run(std::span<const Buffer> inputs, RunControl& control) const override {
     UF_ASSIGN_OR_RETURN(const int64_t condition, ScalarOf(inputs[0]));
-    return (condition != 0 ? then_ : else_).program->Run(inputs.subspan(1), control);
+    return (condition != 0 ? then_ : else_).executable->Run(inputs.subspan(1), control);
   }
 
  private:

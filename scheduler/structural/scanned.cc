@@ -5,8 +5,8 @@
 
 #include "graph/ops/axes.h"
 #include "scheduler/device/device.h"
+#include "scheduler/device/transfer.h"
 #include "scheduler/memory/strings.h"
-#include "scheduler/memory/transfer.h"
 #include "scheduler/structural/pieces.h"
 
 namespace upflow::structural {

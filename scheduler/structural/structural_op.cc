@@ -1,7 +1,7 @@
 #include "scheduler/structural/structural_op.h"
 
+#include "scheduler/structural/callback_op.h"
 #include "scheduler/structural/families.h"
-#include "scheduler/structural/host_op.h"
 
 namespace upflow {
 
@@ -32,7 +32,7 @@ Result<Buffer> DeviceGather::MakeDense(const Buffer& view, RunControl& control) 
 }
 
 Result<std::unique_ptr<StructuralOp>> MakeStructuralOp(const Node& node, const StructuralContext& context) {
-  if (node.custom_op != nullptr) return MakeHostCall(node, context);
+  if (node.custom_op != nullptr) return MakeCallbackCall(node, context);
   if (node.Is("If")) return structural::MakeIf(node, context);
   if (node.Is("Loop")) return structural::MakeLoop(node, context);
   if (node.Is("Scan")) return structural::MakeScan(node, context);

@@ -17,5 +17,5 @@ endfunction()
 upflow_conformance_test(example example)
 upflow_conformance_test(reference reference)
 upflow_conformance_test(cpu cpu)
-# tests/cli/test_selftest.py covers the prebuilt path.
+# tests/plugin/cli/test_selftest.py covers the prebuilt path.
 upflow_conformance_test(ascend_compiled ascend ascend-emu path=compiled)

@@ -6,9 +6,9 @@
 #include <fstream>
 
 #include "graph/onnx/loader.h"
-#include "scheduler/cache/disk_cache.h"
-#include "scheduler/cache/saved_plan.h"
-#include "scheduler/precompiled/precompiled_model.h"
+#include "scheduler/os/disk_cache.h"
+#include "scheduler/store/precompiled_model.h"
+#include "scheduler/store/saved_plan.h"
 #include "tests/fuzz/require.h"
 
 namespace upflow {

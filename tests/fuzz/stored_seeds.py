@@ -26,7 +26,7 @@ def cache_entries(scratch: Path) -> Iterator[bytes]:
 
 
 def precompiled_models(scratch: Path) -> Iterator[bytes]:
-    yield (ROOT / "tests/cli/format_1.upflow").read_bytes()
+    yield (ROOT / "tests/plugin/cli/format_1.upflow").read_bytes()
     for model in sorted(ROOT.glob("tests/cases/*/model.onnx")):
         Upflow()("compile", model, "--device", "reference", "--output", scratch / "model.upflow")
         yield (scratch / "model.upflow").read_bytes()

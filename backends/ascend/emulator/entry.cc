@@ -13,7 +13,7 @@ namespace {
 
 using Text = std::array<char, 1024>;
 
-// Trivially destructible, since a host may call CANN while its thread exits.
+// Trivially destructible, since an application may call CANN while its thread exits.
 struct ThreadState {
   const char* call = "";
   bool must_fail = false;

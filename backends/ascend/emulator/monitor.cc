@@ -31,7 +31,7 @@ struct Observations {
   void* compile_hook_data = nullptr;
 };
 
-// Holds the lock while it lives. The state is never destroyed, since hosts call CANN from their own destructors.
+// Holds the lock while it lives. The state is never destroyed, since applications call CANN from their own destructors.
 class Monitor {
  public:
   Observations* operator->() const { return &Shared().observations; }

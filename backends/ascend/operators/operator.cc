@@ -4,7 +4,7 @@ namespace upflow::ascend {
 
 Array Op::operator[](size_t input) const {
   const ValueId value = node_.input(input);
-  return value != kNoValue ? slots_[value].array : Array{};
+  return value != kNoValue ? operands_[value].array : Array{};
 }
 
 std::vector<Array> Op::inputs() const {
@@ -15,18 +15,18 @@ std::vector<Array> Op::inputs() const {
 
 const Tensor* Op::known(size_t input) const {
   const ValueId value = node_.input(input);
-  return value != kNoValue && slots_[value].known ? &*slots_[value].known : nullptr;
+  return value != kNoValue && operands_[value].known ? &*operands_[value].known : nullptr;
 }
 
 void Op::Set(size_t output, const Array& result) const {
   if (!wants(output)) return;
-  Slot& slot = slots_[node_.output(output)];
-  if (result.count() != CountOf(slot.dims)) {
-    builder_.Fail(
-        Internal("output {} came out as {}, but is {}", output, FormatExtents(result.dims), FormatExtents(slot.dims)));
+  KernelOperand& operand = operands_[node_.output(output)];
+  if (result.count() != CountOf(operand.dims)) {
+    builder_.Fail(Internal("output {} came out as {}, but is {}", output, FormatExtents(result.dims),
+                           FormatExtents(operand.dims)));
     return;
   }
-  slot.array = Cast(result, slot.dtype);
+  operand.array = Cast(result, operand.dtype);
 }
 
 const Operator* FindOperator(const Node& node) {

@@ -20,7 +20,7 @@
 namespace upflow::ascend {
 
 // A value of a kernel, for one set of shapes.
-struct Slot {
+struct KernelOperand {
   DType dtype = DType::kUndefined;
   Extents dims;
   std::optional<Tensor> known;  // The elements, if the host has them.
@@ -30,7 +30,8 @@ struct Slot {
 // One node while it is lowered. Its attributes and shapes have passed the operator's shape rule.
 class Op {
  public:
-  Op(const Node& node, std::span<Slot> slots, Builder& builder) : node_(node), slots_(slots), builder_(builder) {}
+  Op(const Node& node, std::span<KernelOperand> operands, Builder& builder)
+      : node_(node), operands_(operands), builder_(builder) {}
 
   const Node& node() const { return node_; }
   Builder& builder() const { return builder_; }
@@ -41,14 +42,14 @@ class Op {
   const Tensor* known(size_t input) const;  // Null if only the device has it.
 
   bool wants(size_t output) const { return node_.output(output) != kNoValue; }
-  const Extents& dims(size_t output = 0) const { return slots_[node_.output(output)].dims; }
-  DType dtype(size_t output = 0) const { return slots_[node_.output(output)].dtype; }
+  const Extents& dims(size_t output = 0) const { return operands_[node_.output(output)].dims; }
+  DType dtype(size_t output = 0) const { return operands_[node_.output(output)].dtype; }
   // `result` has the elements in order, in any shape and type. Does nothing unless the node wants that output.
   void Set(size_t output, const Array& result) const;
 
  private:
   const Node& node_;
-  std::span<Slot> slots_;
+  std::span<KernelOperand> operands_;
   Builder& builder_;
 };
 

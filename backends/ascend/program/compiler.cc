@@ -146,7 +146,7 @@ Status Compiler::Recompile(const CompiledCall& call) {
   return status.ok() ? status : BuildFailure("{}: {}", call, status.message());
 }
 
-Status CompiledStep::Prepare() {
+Status CompiledLauncher::Prepare() {
   owners_.clear();
   buffers_.clear();
   for (size_t i = 0; i < call_.inputs.size() + call_.outputs.size(); ++i) {
@@ -161,14 +161,14 @@ Status CompiledStep::Prepare() {
   return Ok();
 }
 
-Status CompiledStep::Execute(Stream& stream) {
+Status CompiledLauncher::Execute(Stream& stream) {
   const int input_count = static_cast<int>(call_.inputs.size());
   return cann_.aclopExecuteV2(call_.type, input_count, description_->inputs.data(), buffers_.data(),
                               static_cast<int>(call_.outputs.size()), description_->outputs.data(),
                               buffers_.data() + input_count, description_->attributes.get(), stream.handle());
 }
 
-Status CompiledStep::Run(Addresses addresses, Stream& stream) {
+Status CompiledLauncher::Run(Addresses addresses, Stream& stream) {
   if (!description_) UF_RETURN_IF_ERROR(Prepare());
   const size_t input_count = call_.inputs.size();
   for (size_t i = 0; i < buffers_.size(); ++i) {

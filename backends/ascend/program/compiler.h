@@ -6,7 +6,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "backends/ascend/program/aclnn_step.h"
+#include "backends/ascend/program/aclnn_launcher.h"
 #include "backends/ascend/program/program.h"
 #include "backends/ascend/runtime/context.h"
 #include "backends/ascend/target.h"
@@ -53,10 +53,10 @@ class Compiler {
 };
 
 // Runs one compiled call again and again. Use it inside the context.
-class CompiledStep {
+class CompiledLauncher {
  public:
-  // The arguments outlive the step.
-  CompiledStep(const Cann& cann, Compiler& compiler, const CompiledCall& call)
+  // The arguments outlive the launcher.
+  CompiledLauncher(const Cann& cann, Compiler& compiler, const CompiledCall& call)
       : cann_(cann), compiler_(compiler), call_(call) {}
 
   Status Run(Addresses addresses, Stream& stream);

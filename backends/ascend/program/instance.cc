@@ -1,6 +1,6 @@
 #include "backends/ascend/program/instance.h"
 
-#include "backends/ascend/program/aclnn_step.h"
+#include "backends/ascend/program/aclnn_launcher.h"
 
 namespace upflow::ascend {
 namespace {
@@ -13,12 +13,13 @@ class Instance final : public kit::Instance {
         constants_(std::move(constants)),
         addresses_(program_.storages.size()),
         reports_(program_.checks.size()) {
-    steps_.reserve(program_.calls.size());
+    launchers_.reserve(program_.calls.size());
     for (const auto& call : program_.calls) {
       if (const auto* prebuilt = std::get_if<AclnnCall>(&call)) {
-        steps_.emplace_back(std::in_place_type<AclnnStep>, context.cann(), program_, *prebuilt);
+        launchers_.emplace_back(std::in_place_type<AclnnLauncher>, context.cann(), program_, *prebuilt);
       } else {
-        steps_.emplace_back(std::in_place_type<CompiledStep>, context.cann(), compiler, std::get<CompiledCall>(call));
+        launchers_.emplace_back(std::in_place_type<CompiledLauncher>, context.cann(), compiler,
+                                std::get<CompiledCall>(call));
       }
     }
   }
@@ -26,14 +27,14 @@ class Instance final : public kit::Instance {
   ~Instance() override {
     const Context::Scope scope(context_);
     context_.cann().libraries.Warn(scope.status());
-    steps_.clear();
+    launchers_.clear();
   }
 
   size_t workspace_size() const override { return program_.workspace_size; }
 
   Status Launch(const kit::LaunchArgs& args) override {
     auto& stream = static_cast<Stream&>(*args.stream());
-    Status status = context_.Inside([&] { return RunSteps(args, stream); });
+    Status status = context_.Inside([&] { return RunCalls(args, stream); });
     if (!status.ok()) stream.NoteFailedLaunch();
     return status;
   }
@@ -55,16 +56,16 @@ class Instance final : public kit::Instance {
     return nullptr;
   }
 
-  Status RunSteps(const kit::LaunchArgs& args, Stream& stream) {
+  Status RunCalls(const kit::LaunchArgs& args, Stream& stream) {
     if (program_.HasCompiledCall()) UF_RETURN_IF_ERROR(stream.ReserveForCompiledOperator());
     for (size_t i = 0; i < reports_.size(); ++i) {
       UF_ASSIGN_OR_RETURN(reports_[i], stream.scratchpad().Expect(args.label(), program_.checks[i]));
     }
     for (size_t i = 0; i < addresses_.size(); ++i) addresses_[i] = AddressOf(program_.storages[i], args);
     stream.NoteLaunch(args.label(), addresses_);
-    for (auto& step : steps_) {
-      if (program_.open_output && &step == &steps_.back()) break;
-      UF_RETURN_IF_ERROR(std::visit([&](auto& runner) { return runner.Run(addresses_, stream); }, step));
+    for (auto& launcher : launchers_) {
+      if (program_.open_output && &launcher == &launchers_.back()) break;
+      UF_RETURN_IF_ERROR(std::visit([&](auto& each) { return each.Run(addresses_, stream); }, launcher));
     }
     return program_.open_output ? CloseOutput(args, stream) : Ok();
   }
@@ -73,7 +74,7 @@ class Instance final : public kit::Instance {
     const auto& [value, room] = *program_.open_output;
     Extents dims = room.dims;
     if (room.count() > 0) {
-      UF_ASSIGN_OR_RETURN(dims, std::get<AclnnStep>(steps_.back()).RunAndMeasure(addresses_, stream));
+      UF_ASSIGN_OR_RETURN(dims, std::get<AclnnLauncher>(launchers_.back()).RunAndMeasure(addresses_, stream));
     }
     if (dims.size() != room.dims.size() || CountOf(dims) > room.count()) {
       return DeviceFailure("CANN reports a result of {} in room for {}", FormatExtents(dims), FormatExtents(room.dims));
@@ -87,7 +88,7 @@ class Instance final : public kit::Instance {
   const Buffer constants_;
   std::vector<void*> addresses_;
   std::vector<Scratchpad::Report> reports_;
-  std::vector<std::variant<AclnnStep, CompiledStep>> steps_;
+  std::vector<std::variant<AclnnLauncher, CompiledLauncher>> launchers_;
 };
 
 }  // namespace
@@ -109,7 +110,7 @@ Status Probe(const Context& context, const Program& program) {
   return context.Inside([&] {
     for (const auto& call : program.calls) {
       const auto* prebuilt = std::get_if<AclnnCall>(&call);
-      if (prebuilt != nullptr) UF_RETURN_IF_ERROR(AclnnStep(context.cann(), program, *prebuilt).Probe());
+      if (prebuilt != nullptr) UF_RETURN_IF_ERROR(AclnnLauncher(context.cann(), program, *prebuilt).Probe());
     }
     return Ok();
   });

@@ -9,11 +9,11 @@ namespace upflow::cpu {
 
 Value Variable::Get() const {
   const LlvmModule& llvm = builder_->llvm();
-  return {*builder_, type_, LLVMBuildLoad2(llvm.code, llvm.TypeOf(type_), slot_, "")};
+  return {*builder_, type_, LLVMBuildLoad2(llvm.code, llvm.TypeOf(type_), address_, "")};
 }
 
 void Variable::Set(const Value& value) const {
-  LLVMBuildStore(builder_->llvm().code, builder_->Constant(type_, value).handle(), slot_);
+  LLVMBuildStore(builder_->llvm().code, builder_->Constant(type_, value).handle(), address_);
 }
 
 Builder::Builder(const Target& target) : target_(target), llvm_(std::make_unique<LlvmModule>()) {}

@@ -34,11 +34,12 @@ class Variable {
 
  private:
   friend class Builder;
-  Variable(Builder& builder, Type type, LLVMOpaqueValue* slot) : builder_(&builder), type_(type), slot_(slot) {}
+  Variable(Builder& builder, Type type, LLVMOpaqueValue* address)
+      : builder_(&builder), type_(type), address_(address) {}
 
   Builder* builder_;
   Type type_;
-  LLVMOpaqueValue* slot_;
+  LLVMOpaqueValue* address_;
 };
 
 class Builder {
@@ -65,7 +66,7 @@ class Builder {
   Value FirstLanes(const Value& count, int lanes);
 
   Variable Declare(const Value& initial);
-  // Uninitialised, aligned to a cache line. Keep it to a few KB: kernels run on the host's threads.
+  // Uninitialised, aligned to a cache line. Keep it to a few KB: kernels run on the application's threads.
   Pointer StackArray(Scalar element, int64_t count);
 
   // A Value made inside a body must not be used after it: pass it out through a Variable.

@@ -123,9 +123,9 @@ LLVMValueRef LlvmModule::Allocate(LLVMTypeRef type) const {
   LLVMBasicBlockRef current = LLVMGetInsertBlock(code);
   LLVMBasicBlockRef entry = LLVMGetEntryBasicBlock(function);
   LLVMPositionBuilder(code, entry, LLVMGetFirstInstruction(entry));
-  LLVMValueRef slot = LLVMBuildAlloca(code, type, "");
+  LLVMValueRef address = LLVMBuildAlloca(code, type, "");
   LLVMPositionBuilderAtEnd(code, current);
-  return slot;
+  return address;
 }
 
 Result<std::string> LlvmModule::Compile(const Target& target) const {

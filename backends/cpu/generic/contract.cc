@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "backends/cpu/generic/families.h"
+#include "backends/cpu/generic/lowering.h"
 #include "backends/cpu/generic/product_views.h"
-#include "backends/cpu/generic/site.h"
 #include "graph/ops/linear/einsum.h"
 #include "graph/ops/linear/matmul.h"
 
@@ -13,15 +13,15 @@ namespace {
 
 DType SumType(DType dtype) { return IsFloat(dtype) ? DType::kFloat64 : dtype; }
 
-Result<Script> MatMul(Site& site) {
-  const Node& node = site.node();
-  const DType dtype = site.input(0).dtype;
-  site.Require(node.inputs[1], Layout::kRowMajor);
+Result<ScheduleBuilder> MatMul(LoweringContext& context) {
+  const Node& node = context.node();
+  const DType dtype = context.input(0).dtype;
+  context.Require(node.inputs[1], Layout::kRowMajor);
   ops::Gemm gemm{.alpha = 1};
   if (node.Is("Gemm")) {
     gemm = ops::As<ops::Gemm>(node);
   }
-  const bool adds = site.has_input(2) && gemm.beta != 0;
+  const bool adds = context.has_input(2) && gemm.beta != 0;
   if (!IsFloat(dtype) && (gemm.alpha != 1 || (adds && gemm.beta != 1))) {
     return Unsupported("alpha and beta must be 1 for integers");
   }
@@ -35,7 +35,7 @@ Result<Script> MatMul(Site& site) {
     sum = sum + c * c.Constant(gemm.beta);
   }
   f.Write(sum.As(dtype));
-  return [=, routine = site.Compile(f)](Schedule& s) {
+  return [=, routine = context.Compile(f)](Schedule& s) {
     const ProductViews product(gemm.transpose_a ? Transposed(s.Input(0)) : s.Input(0),
                                gemm.transpose_b ? Transposed(s.Input(1)) : s.Input(1), s.Output(0));
     std::vector<View> operands = {product.right, product.left, product.result};
@@ -56,26 +56,26 @@ View ByLabel(const View& view, const ops::Equation::Labels& labels, size_t label
   return labelled;
 }
 
-Result<Script> Einsum(Site& site) {
-  const Node& node = site.node();
+Result<ScheduleBuilder> Einsum(LoweringContext& context) {
+  const Node& node = context.node();
   std::vector<size_t> ranks;
   ranks.reserve(node.inputs.size());
-  for (const ValueId input : node.inputs) ranks.push_back(site.graph().type(input).rank());
+  for (const ValueId input : node.inputs) ranks.push_back(context.graph().type(input).rank());
   UF_ASSIGN_OR_RETURN(const auto einsum, ops::As<ops::Einsum>(node).EquationFor(ranks));
   if (!einsum.IsOneStep()) return Unsupported("it is cheaper in several steps");
   Extents summed = AxisRange(0, einsum.label_count);
   for (const size_t label : einsum.result) std::erase(summed, label);
   const auto is_dense_along_a_sum = [&](size_t input) {
-    const std::optional<size_t> axis = site.InnermostAxis(node.inputs[input]);
+    const std::optional<size_t> axis = context.InnermostAxis(node.inputs[input]);
     return axis && std::count(summed.begin(), summed.end(), einsum.operands[input][*axis]) != 0;
   };
 
-  const DType dtype = site.input(0).dtype;
+  const DType dtype = context.input(0).dtype;
   FormulaBuilder f;
   Term product = f.Read(dtype).As(SumType(dtype));
-  if (site.has_input(1)) product = product * f.Read(dtype).As(product.dtype);
+  if (context.has_input(1)) product = product * f.Read(dtype).As(product.dtype);
   f.Write(f.Fold(Combine::kSum, product, is_dense_along_a_sum(0) && is_dense_along_a_sum(ranks.size() - 1)).As(dtype));
-  Routine routine = site.Compile(f);
+  Routine routine = context.Compile(f);
   if (routine.loops == Routine::Loops::kFoldsColumns) routine.leader = 0;
   return [=](Schedule& s) {
     std::vector<View> operands = {ByLabel(s.Input(0), einsum.operands[0], einsum.label_count)};
@@ -86,7 +86,9 @@ Result<Script> Einsum(Site& site) {
   };
 }
 
-Result<Script> Lower(Site& site) { return site.node().Is("Einsum") ? Einsum(site) : MatMul(site); }
+Result<ScheduleBuilder> Lower(LoweringContext& context) {
+  return context.node().Is("Einsum") ? Einsum(context) : MatMul(context);
+}
 
 }  // namespace
 

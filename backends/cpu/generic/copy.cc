@@ -143,8 +143,8 @@ void PadFrom(size_t axis, Schedule& s, const Copier& copier, const Padding& pad,
   }
 }
 
-Script Pad(Site& site) {
-  return [dtype = site.input(0).dtype, copier = Copier(site, site.input(0).dtype)](Schedule& s) -> Status {
+ScheduleBuilder Pad(LoweringContext& context) {
+  return [dtype = context.input(0).dtype, copier = Copier(context, context.input(0).dtype)](Schedule& s) -> Status {
     const Node& node = s.node();
     UF_ASSIGN_OR_RETURN(const auto margins, ops::Pad::MarginsOf(s.Input(0).rank(), *s.OnHost(1), s.OnHost(3)));
     const Padding pad{ops::As<ops::Pad>(node).mode, margins.before, margins.after};
@@ -156,33 +156,33 @@ Script Pad(Site& site) {
 }
 
 // In inference it keeps every element.
-Result<Script> Dropout(Site& site) {
-  const Tensor* training = site.Bake(site.node().input(2));
-  if (site.has_input(2) && (training == nullptr || training->IntAt(0) != 0)) {
+Result<ScheduleBuilder> Dropout(LoweringContext& context) {
+  const Tensor* training = context.Bake(context.node().input(2));
+  if (context.has_input(2) && (training == nullptr || training->IntAt(0) != 0)) {
     return Unsupported("no code is generated for dropping elements at random");
   }
-  if (!site.has_output(0)) return Unsupported("the data output is absent");
-  const Copier data(site, site.input(0).dtype, MixesLayouts(site));
-  if (!site.has_output(1)) return [=](Schedule& s) { return Broadcast(s, data); };
-  const DType mask_type = site.output(1).dtype;
-  return [=, mask = Copier(site, mask_type)](Schedule& s) {
+  if (!context.has_output(0)) return Unsupported("the data output is absent");
+  const Copier data(context, context.input(0).dtype, MixesLayouts(context));
+  if (!context.has_output(1)) return [=](Schedule& s) { return Broadcast(s, data); };
+  const DType mask_type = context.output(1).dtype;
+  return [=, mask = Copier(context, mask_type)](Schedule& s) {
     mask.Add(s, s.Table(Tensor::FromInts(mask_type, {}, {{1}})), s.Output(1));
     return Broadcast(s, data);
   };
 }
 
-Result<bool> MovesInnermostAxis(const Site& site) {
-  const Node& node = site.node();
-  if (!node.Is("Transpose")) return MixesLayouts(site);
-  const Extents perm = ops::As<ops::Transpose>(node).Permutation(site.input(0).rank());
-  const std::optional<size_t> axis = site.InnermostAxis(node.outputs[0]);
-  return axis && !site.IsDenseAlong(node.inputs[0], {&perm[*axis], 1});
+Result<bool> MovesInnermostAxis(const LoweringContext& context) {
+  const Node& node = context.node();
+  if (!node.Is("Transpose")) return MixesLayouts(context);
+  const Extents perm = ops::As<ops::Transpose>(node).Permutation(context.input(0).rank());
+  const std::optional<size_t> axis = context.InnermostAxis(node.outputs[0]);
+  return axis && !context.IsDenseAlong(node.inputs[0], {&perm[*axis], 1});
 }
 
-Result<Script> Lower(Site& site) {
-  const Node& node = site.node();
-  if (node.Is("Pad")) return Pad(site);
-  if (node.Is("Dropout")) return Dropout(site);
+Result<ScheduleBuilder> Lower(LoweringContext& context) {
+  const Node& node = context.node();
+  if (node.Is("Pad")) return Pad(context);
+  if (node.Is("Dropout")) return Dropout(context);
   using Rearrangement = Status (*)(Schedule&, const Copier&);
   static constexpr std::pair<std::string_view, Rearrangement> kRearrangements[] = {
       {"Concat", Concat}, {"ConstantOfShape", Fill},       {"DepthToSpace", ShuffleBlocks},
@@ -192,10 +192,10 @@ Result<Script> Lower(Site& site) {
   for (const auto& [op, function] : kRearrangements) {
     if (node.op == op) rearrange = function;
   }
-  if (rearrange == ShuffleBlocks) site.Require(node.inputs[0], Layout::kRowMajor);
-  const bool has_first_output = site.has_output(0);
-  UF_ASSIGN_OR_RETURN(const bool transposes, has_first_output ? MovesInnermostAxis(site) : false);
-  const Copier copier(site, has_first_output ? site.output(0).dtype : site.input(0).dtype, transposes);
+  if (rearrange == ShuffleBlocks) context.Require(node.inputs[0], Layout::kRowMajor);
+  const bool has_first_output = context.has_output(0);
+  UF_ASSIGN_OR_RETURN(const bool transposes, has_first_output ? MovesInnermostAxis(context) : false);
+  const Copier copier(context, has_first_output ? context.output(0).dtype : context.input(0).dtype, transposes);
   return [=](Schedule& s) { return rearrange(s, copier); };
 }
 

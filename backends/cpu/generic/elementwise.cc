@@ -9,7 +9,7 @@
 #include <set>
 
 #include "backends/cpu/generic/families.h"
-#include "backends/cpu/generic/site.h"
+#include "backends/cpu/generic/lowering.h"
 #include "graph/ops/attention/gated_activation.h"
 #include "graph/ops/elementwise/activation.h"
 #include "graph/ops/elementwise/cast.h"
@@ -26,18 +26,18 @@ bool IsOneOf(std::string_view op, std::initializer_list<std::string_view> ops) {
 // The formula of a group of nodes.
 class Fusion {
  public:
-  explicit Fusion(Site& site) : site_(site), result_(site.node().outputs[0]) {}
+  explicit Fusion(LoweringContext& context) : context_(context), result_(context.node().outputs[0]) {}
 
-  Result<Script> Lower() {
-    for (const NodeId id : site_.nodes()) {
-      const Node& node = site_.graph().nodes[id];
+  Result<ScheduleBuilder> Lower() {
+    for (const NodeId id : context_.nodes()) {
+      const Node& node = context_.graph().nodes[id];
       UF_ASSIGN_OR_RETURN(const Term term, Express(node));
-      terms_.emplace(node.outputs[0], term.As(site_.graph().type(node.outputs[0]).dtype));
+      terms_.emplace(node.outputs[0], term.As(context_.graph().type(node.outputs[0]).dtype));
     }
     formula_.Write(terms_.at(result_));
     operands_.push_back(result_);
     if (operands_.size() > kMaxOperands) return Unsupported("a kernel takes at most {} inputs", kMaxOperands - 1);
-    return [routine = site_.Compile(formula_), operands = operands_](Schedule& s) {
+    return [routine = context_.Compile(formula_), operands = operands_](Schedule& s) {
       std::vector<View> views;
       views.reserve(operands.size());
       for (const ValueId value : operands) views.push_back(s.Of(value));
@@ -48,20 +48,20 @@ class Fusion {
 
  private:
   Access AccessOf(ValueId value) const {
-    const Type& type = site_.graph().type(value);
-    const Type& result = site_.output(0);
-    const std::optional<size_t> column = site_.InnermostAxis(result_);
+    const Type& type = context_.graph().type(value);
+    const Type& result = context_.output(0);
+    const std::optional<size_t> column = context_.InnermostAxis(result_);
     if (!column || *column + type.rank() < result.rank()) return Access::kRepeated;
     const size_t axis = *column + type.rank() - result.rank();
     if (type[axis] == 1) return Access::kRepeated;
     const bool never_broadcasts = type[axis].is_static() || type[axis] == result[*column];
-    return never_broadcasts && site_.InnermostAxis(value) == axis ? Access::kDense : Access::kAny;
+    return never_broadcasts && context_.InnermostAxis(value) == axis ? Access::kDense : Access::kAny;
   }
 
   Term Stored(ValueId value) {
     if (const auto known = terms_.find(value); known != terms_.end()) return known->second;
-    const Type& type = site_.graph().type(value);
-    if (type.rank() == site_.output(0).rank()) site_.Require(value, site_.layout(result_));
+    const Type& type = context_.graph().type(value);
+    if (type.rank() == context_.output(0).rank()) context_.Require(value, context_.layout(result_));
     operands_.push_back(value);
     return terms_.emplace(value, formula_.Read(type.dtype, AccessOf(value))).first->second;
   }
@@ -80,7 +80,7 @@ class Fusion {
 
   Result<Term> Cast(const Node& node, Term x) const {
     const auto cast = ops::As<ops::Cast>(node);
-    const DType to = site_.graph().type(node.outputs[0]).dtype;
+    const DType to = context_.graph().type(node.outputs[0]).dtype;
     if (IsFloat(x.dtype) && cast.infinity_is_nan) {
       x = x.Widened();
       x = x + x * x.Constant(0);  // NaN for an infinity, else unchanged.
@@ -139,9 +139,9 @@ class Fusion {
   }
 
   Term Pow(const Node& node, const Term& base) {
-    const Tensor* constant = site_.graph().constant(node.inputs[1]);
+    const Tensor* constant = context_.graph().constant(node.inputs[1]);
     if (constant != nullptr && constant->count() == 1 && IsFloat(base.dtype)) {
-      return Power(base, site_.Bake(node.inputs[1])->DoubleAt(0));
+      return Power(base, context_.Bake(node.inputs[1])->DoubleAt(0));
     }
     const Term exponent = Stored(node.inputs[1]);
     if (IsInteger(base.dtype) && IsInteger(exponent.dtype)) {
@@ -150,14 +150,14 @@ class Fusion {
     return Apply("Pow", {base.As(DType::kFloat64), exponent.As(DType::kFloat64)});
   }
 
-  Site& site_;
+  LoweringContext& context_;
   const ValueId result_;
   FormulaBuilder formula_;
   std::map<ValueId, Term> terms_;
   std::vector<ValueId> operands_;
 };
 
-Result<Script> Lower(Site& site) { return Fusion(site).Lower(); }
+Result<ScheduleBuilder> Lower(LoweringContext& context) { return Fusion(context).Lower(); }
 
 // A smaller result would be computed again wherever it is broadcast, so it stays a kernel of its own.
 bool CanJoin(const Planner& planner, NodeId producer, const std::vector<NodeId>& group) {
@@ -170,7 +170,7 @@ bool CanJoin(const Planner& planner, NodeId producer, const std::vector<NodeId>&
 }
 
 Result<kit::Claim> ClaimWithProducers(const Planner& planner, NodeId last) {
-  UF_ASSIGN_OR_RETURN(kit::Claim claim, Site::Claim(planner, {last}, Lower));
+  UF_ASSIGN_OR_RETURN(kit::Claim claim, LoweringContext::Claim(planner, {last}, Lower));
   // Later nodes first, so that all readers of a value have had their turn before its producer.
   std::set<NodeId, std::greater<>> producers;
   const auto note_producers_of = [&](NodeId node) {
@@ -184,7 +184,7 @@ Result<kit::Claim> ClaimWithProducers(const Planner& planner, NodeId last) {
     if (!CanJoin(planner, producer, claim.nodes)) continue;
     std::vector<NodeId> nodes = claim.nodes;
     nodes.insert(nodes.begin(), producer);
-    Result<kit::Claim> larger = Site::Claim(planner, std::move(nodes), Lower);
+    Result<kit::Claim> larger = LoweringContext::Claim(planner, std::move(nodes), Lower);
     if (!larger.ok()) continue;
     claim = *std::move(larger);
     note_producers_of(producer);

@@ -1,5 +1,5 @@
-// Gathers and scatters. A first sweep checks the indices and turns them into offsets, so no element moves unless all
-// are in range.
+// Gathers and scatters. A first loop nest checks the indices and turns them into offsets, so no element moves unless
+// all are in range.
 
 #include "graph/ops/movement/indexing.h"
 
@@ -18,14 +18,14 @@ struct Selection {
 
 class Locator {
  public:
-  Locator(Site& site, DType index_type) {
+  Locator(LoweringContext& context, DType index_type) {
     FormulaBuilder f;
     const Term so_far = f.Read(DType::kInt64);
     const Term index = f.Read(index_type).As(DType::kInt64);
     const Term extent = f.Number();
     const Term stride = f.Number();
     f.Write(so_far + Apply("CheckedIndex", {index, extent}) * stride);
-    routine_ = site.Compile(f);
+    routine_ = context.Compile(f);
   }
 
   // Each tuple along the last axis of `tuples` indexes the axes of `data` from `first_axis` on.
@@ -90,23 +90,23 @@ Result<Selection> Select(Schedule& s, const Locator& locator, const View& data) 
 }
 
 // Whether each index selects just one element.
-Result<bool> HasUnitSlices(const Site& site) {
-  const Node& node = site.node();
+Result<bool> HasUnitSlices(const LoweringContext& context) {
+  const Node& node = context.node();
   if (PicksElements(node)) return true;
   size_t slice_begin = 0;
   if (node.Is("Gather")) {
-    slice_begin = ops::As<ops::Gather>(node).axis.In(site.input(0).rank()) + 1;
+    slice_begin = ops::As<ops::Gather>(node).axis.In(context.input(0).rank()) + 1;
   } else {
-    const Dim& depth = site.input(1).shape->back();
+    const Dim& depth = context.input(1).shape->back();
     slice_begin = BatchAxes(node) + (depth.is_static() ? depth.value() : 0);
   }
-  return site.InnermostAxis(node.inputs[0]).value_or(0) < slice_begin;
+  return context.InnermostAxis(node.inputs[0]).value_or(0) < slice_begin;
 }
 
-Result<Script> Gather(Site& site, const Locator& locator) {
-  site.Require(site.node().inputs[0], Layout::kRowMajor);
-  UF_ASSIGN_OR_RETURN(const bool per_column, HasUnitSlices(site));
-  return [=, fetch = FetchRoutine(site, site.input(0).dtype, per_column)](Schedule& s) -> Status {
+Result<ScheduleBuilder> Gather(LoweringContext& context, const Locator& locator) {
+  context.Require(context.node().inputs[0], Layout::kRowMajor);
+  UF_ASSIGN_OR_RETURN(const bool per_column, HasUnitSlices(context));
+  return [=, fetch = FetchRoutine(context, context.input(0).dtype, per_column)](Schedule& s) -> Status {
     UF_ASSIGN_OR_RETURN(const Selection selection, Select(s, locator, s.Input(0)));
     s.Add(fetch, {selection.offsets, selection.data, s.Output(0)});
     return Ok();
@@ -114,13 +114,13 @@ Result<Script> Gather(Site& site, const Locator& locator) {
 }
 
 // Indices may repeat, so the updates are applied in order.
-Result<Script> Scatter(Site& site, const Locator& locator) {
+Result<ScheduleBuilder> Scatter(LoweringContext& context, const Locator& locator) {
   using enum ops::ScatterReduction;
-  const Node& node = site.node();
+  const Node& node = context.node();
   const ops::ScatterReduction reduction =
       PicksElements(node) ? ops::As<ops::ScatterElements>(node).reduction : ops::As<ops::ScatterNd>(node).reduction;
   const bool replaces = reduction == kNone;
-  const DType dtype = replaces ? BitsType(site.input(0).dtype) : site.input(0).dtype;
+  const DType dtype = replaces ? BitsType(context.input(0).dtype) : context.input(0).dtype;
   FormulaBuilder f(/*in_order=*/true);
   const Term offset = f.Read(DType::kInt64);
   Term update = f.Read(dtype);
@@ -130,8 +130,8 @@ Result<Script> Scatter(Site& site, const Locator& locator) {
     update = Apply(op, {f.ReadAt(offset, dtype).Widened(), update.Widened()}).As(dtype);
   }
   f.WriteAt(offset, update);
-  const Copier copier(site, dtype, MixesLayouts(site));
-  return [=, routine = site.Compile(f)](Schedule& s) -> Status {
+  const Copier copier(context, dtype, MixesLayouts(context));
+  return [=, routine = context.Compile(f)](Schedule& s) -> Status {
     UF_ASSIGN_OR_RETURN(const Selection selection, Select(s, locator, s.Output(0)));
     copier.Add(s, s.Input(0), s.Output(0));
     std::vector<View> operands = {selection.offsets, s.Input(2), selection.data};
@@ -141,9 +141,9 @@ Result<Script> Scatter(Site& site, const Locator& locator) {
   };
 }
 
-Result<Script> Lower(Site& site) {
-  const Locator locator(site, site.input(1).dtype);
-  return site.node().op.starts_with("Gather") ? Gather(site, locator) : Scatter(site, locator);
+Result<ScheduleBuilder> Lower(LoweringContext& context) {
+  const Locator locator(context, context.input(1).dtype);
+  return context.node().op.starts_with("Gather") ? Gather(context, locator) : Scatter(context, locator);
 }
 
 }  // namespace

@@ -30,22 +30,22 @@ struct Inputs {
 };
 
 // Its operands are those of OperandsOf().
-Routine ProductRoutine(Site& site, Access data_access, bool folds_columns) {
-  const Inputs at(site.node());
+Routine ProductRoutine(LoweringContext& context, Access data_access, bool folds_columns) {
+  const Inputs at(context.node());
   FormulaBuilder f;
   const auto centered = [&](size_t input, Access access, Access zero_access) {
-    const Term x = f.Read(site.input(input).dtype, access).As(kInt32);
-    return x - f.Read(site.input(input).dtype, zero_access).As(kInt32);
+    const Term x = f.Read(context.input(input).dtype, access).As(kInt32);
+    return x - f.Read(context.input(input).dtype, zero_access).As(kInt32);
   };
-  const bool has_one_zero = !site.has_input(at.weight_zero) || ProductOf(*site.input(at.weight_zero).shape) == 1;
+  const bool has_one_zero = !context.has_input(at.weight_zero) || ProductOf(*context.input(at.weight_zero).shape) == 1;
   const Term data = centered(0, data_access, Access::kRepeated);
   const Term weight =
       centered(at.weights, Access::kDense, has_one_zero || folds_columns ? Access::kRepeated : Access::kAny);
   Term result = f.Fold(Combine::kSum, data * weight, folds_columns);
-  if (site.has_input(Inputs::kBias)) result = result + f.Read(kInt32);
+  if (context.has_input(Inputs::kBias)) result = result + f.Read(kInt32);
   if (at.requantizes) {
-    const DType precision = site.input(Inputs::kResultScale).dtype;
-    const DType to = site.output(0).dtype;
+    const DType precision = context.input(Inputs::kResultScale).dtype;
+    const DType to = context.output(0).dtype;
     const Term data_scale = f.Read(precision, Access::kRepeated).Widened();
     const Term scales = (data_scale * f.Read(precision).Widened()).As(precision).Widened();
     const Term factor = (scales / f.Read(precision, Access::kRepeated).Widened()).As(precision).As(kFloat64);
@@ -53,7 +53,7 @@ Routine ProductRoutine(Site& site, Access data_access, bool folds_columns) {
     result = Quantized(quotient, f.Read(to, Access::kRepeated).As(kFloat32), to);
   }
   f.Write(result, Access::kAny);
-  return site.Compile(f);
+  return context.Compile(f);
 }
 
 // `of_data` and `of_weights` line a scale or zero point up with the three views.
@@ -77,9 +77,9 @@ std::vector<View> OperandsOf(Schedule& s, const View& data, const View& weights,
   return operands;
 }
 
-Script MatMul(Site& site) {
-  site.Require(site.node().inputs[Inputs(site.node()).weights], Layout::kRowMajor);
-  return [routine = ProductRoutine(site, Access::kRepeated, /*folds_columns=*/false)](Schedule& s) {
+ScheduleBuilder MatMul(LoweringContext& context) {
+  context.Require(context.node().inputs[Inputs(context.node()).weights], Layout::kRowMajor);
+  return [routine = ProductRoutine(context, Access::kRepeated, /*folds_columns=*/false)](Schedule& s) {
     const ProductViews product(s.Input(0), s.Input(Inputs(s.node()).weights), s.Output(0));
     // A list, or a tensor [batch..., m, 1].
     const auto per_row = [](const View& view) { return view.Inserted(view.rank(), view.rank() == 1 ? 2 : 1); };
@@ -90,15 +90,15 @@ Script MatMul(Site& site) {
 }
 
 // In channels-last, the lanes are a group's input channels, or the groups if each has just one.
-Result<Script> Conv(Site& site) {
-  const Node& node = site.node();
+Result<ScheduleBuilder> Conv(LoweringContext& context) {
+  const Node& node = context.node();
   const size_t weights_input = Inputs(node).weights;
-  const bool is_depthwise = site.input(weights_input)[1] == 1;
-  site.Require(node.inputs[0], Layout::kNhwc);
-  site.Require(node.inputs[weights_input], Layout::kNhwc);
-  const Routine routine = ProductRoutine(site, Access::kDense, !is_depthwise);
+  const bool is_depthwise = context.input(weights_input)[1] == 1;
+  context.Require(node.inputs[0], Layout::kNhwc);
+  context.Require(node.inputs[weights_input], Layout::kNhwc);
+  const Routine routine = ProductRoutine(context, Access::kDense, !is_depthwise);
   std::optional<Copier> interleaver;
-  if (is_depthwise) interleaver.emplace(site, kUint8);
+  if (is_depthwise) interleaver.emplace(context, kUint8);
   return [=](Schedule& s) -> Status {
     View weights = s.Input(weights_input);
     UF_ASSIGN_OR_RETURN(const auto conv, ops::As<ops::Conv>(s.node()).For(weights.dims));
@@ -132,11 +132,11 @@ Result<Script> Conv(Site& site) {
 
 bool Convolves(const Node& node) { return node.Is("ConvInteger") || node.Is("QLinearConv"); }
 
-Result<Script> Lower(Site& site) {
-  if (!IsInteger(site.input(0).dtype) || !IsInteger(site.input(Inputs(site.node()).weights).dtype)) {
+Result<ScheduleBuilder> Lower(LoweringContext& context) {
+  if (!IsInteger(context.input(0).dtype) || !IsInteger(context.input(Inputs(context.node()).weights).dtype)) {
     return Unsupported("code is generated for integer operands only");
   }
-  return Convolves(site.node()) ? Conv(site) : MatMul(site);
+  return Convolves(context.node()) ? Conv(context) : MatMul(context);
 }
 
 Layout LayoutOf(const Planner& /*planner*/, const Node& node) {

@@ -4,12 +4,12 @@
 
 namespace upflow::cpu {
 
-Copier::Copier(Site& site, DType dtype, bool may_transpose) {
+Copier::Copier(LoweringContext& context, DType dtype, bool may_transpose) {
   FormulaBuilder f;
   f.Write(f.Read(BitsType(dtype)));
-  plain_ = site.Compile(f);
+  plain_ = context.Compile(f);
   if (may_transpose && SizeOf(dtype) == 4) {
-    transposing_ = {.code = site.Code(Transposition()), .loops = Routine::Loops::kTransposes, .cost = 10};
+    transposing_ = {.code = context.Code(Transposition()), .loops = Routine::Loops::kTransposes, .cost = 10};
   }
 }
 
@@ -21,19 +21,19 @@ void Copier::Add(Schedule& schedule, const View& from, const View& to) const {
   }
 }
 
-bool MixesLayouts(const Site& site) {
-  const Node& node = site.node();
+bool MixesLayouts(const LoweringContext& context) {
+  const Node& node = context.node();
   return std::any_of(node.inputs.begin(), node.inputs.end(), [&](ValueId input) {
-    return input != kNoValue && site.graph().type(input).rank() == site.output(0).rank() &&
-           site.layout(input) != site.layout(node.outputs[0]);
+    return input != kNoValue && context.graph().type(input).rank() == context.output(0).rank() &&
+           context.layout(input) != context.layout(node.outputs[0]);
   });
 }
 
-Routine FetchRoutine(Site& site, DType dtype, bool per_column) {
+Routine FetchRoutine(LoweringContext& context, DType dtype, bool per_column) {
   FormulaBuilder f;
   const Term offset = f.Read(DType::kInt64, per_column ? Access::kDense : Access::kRepeated);
   f.Write(f.ReadAt(offset, BitsType(dtype), per_column ? Access::kAny : Access::kDense));
-  return site.Compile(f);
+  return context.Compile(f);
 }
 
 size_t InnermostAxis(const View& view) {

@@ -1,27 +1,27 @@
 // Reductions over sliding windows.
 
 #include "backends/cpu/generic/families.h"
+#include "backends/cpu/generic/lowering.h"
 #include "backends/cpu/generic/patches.h"
-#include "backends/cpu/generic/site.h"
 #include "graph/ops/normalization/norm.h"
 
 namespace upflow::cpu {
 namespace {
 
-Result<Script> Pool(Site& site) {
-  if (site.has_output(1)) return Unsupported("no code is generated for the indices of a MaxPool");
-  const Node& node = site.node();
-  const DType dtype = site.input(0).dtype;
+Result<ScheduleBuilder> Pool(LoweringContext& context) {
+  if (context.has_output(1)) return Unsupported("no code is generated for the indices of a MaxPool");
+  const Node& node = context.node();
+  const DType dtype = context.input(0).dtype;
   const auto pool = ops::As<ops::Pool>(node);
   FormulaBuilder f;
-  Term x = f.Read(dtype, site.layout(node.inputs[0]) == Layout::kNhwc ? Access::kDense : Access::kAny).Widened();
+  Term x = f.Read(dtype, context.layout(node.inputs[0]) == Layout::kNhwc ? Access::kDense : Access::kAny).Widened();
   if (node.Is("LpPool")) x = Power(Apply("Abs", {x}), pool.p);
   Term result = f.Fold(node.Is("MaxPool") ? Combine::kMax : Combine::kSum, x, /*folds_columns=*/false);
   const Term divisor = f.Number();
   if (node.Is("AveragePool")) result = result / divisor.As(result.dtype);
   if (node.Is("LpPool")) result = Power(result, 1.0 / pool.p);
   f.Write(result.As(dtype), Access::kAny);
-  return [pool, routine = site.Compile(f)](Schedule& s) {
+  return [pool, routine = context.Compile(f)](Schedule& s) {
     const View data = s.Input(0);
     for (const Patch& patch : Patch::Cover(pool.window.Resolve(data.dims), pool.count_include_pad)) {
       const View windows = patch.Windows(data, 2);
@@ -33,9 +33,9 @@ Result<Script> Pool(Site& site) {
 }
 
 // Its window slides along the channels.
-Result<Script> Lrn(Site& site) {
-  const DType dtype = site.input(0).dtype;
-  const auto lrn = ops::As<ops::Lrn>(site.node());
+Result<ScheduleBuilder> Lrn(LoweringContext& context) {
+  const DType dtype = context.input(0).dtype;
+  const auto lrn = ops::As<ops::Lrn>(context.node());
   FormulaBuilder f;
   const Term squares = f.Fold(Combine::kSum, Power(f.Read(dtype).Widened(), 2), /*folds_columns=*/false);
   const Term base = squares.Constant(lrn.bias) + squares * squares.Constant(double{lrn.alpha} / lrn.size);
@@ -43,7 +43,7 @@ Result<Script> Lrn(Site& site) {
   const Term factor =
       is_positive ? Apply("Exp", {Apply("Log", {base}) * base.Constant(-lrn.beta)}) : Power(base, -lrn.beta);
   f.Write((f.Read(dtype).Widened() * factor).As(dtype), Access::kAny);
-  return [size = lrn.size, routine = site.Compile(f)](Schedule& s) {
+  return [size = lrn.size, routine = context.Compile(f)](Schedule& s) {
     const View data = s.Input(0);
     const ops::WindowAxis channels = {.input = data.dims[1],
                                       .output = data.dims[1],
@@ -60,7 +60,9 @@ Result<Script> Lrn(Site& site) {
   };
 }
 
-Result<Script> Lower(Site& site) { return site.node().Is("LRN") ? Lrn(site) : Pool(site); }
+Result<ScheduleBuilder> Lower(LoweringContext& context) {
+  return context.node().Is("LRN") ? Lrn(context) : Pool(context);
+}
 
 }  // namespace
 

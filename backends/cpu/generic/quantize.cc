@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "backends/cpu/generic/families.h"
-#include "backends/cpu/generic/site.h"
+#include "backends/cpu/generic/lowering.h"
 #include "graph/ops/quantized/linear.h"
 
 namespace upflow::cpu {
@@ -23,7 +23,7 @@ namespace {
 using enum DType;
 
 // The operands of `routine` are the data, the scale, the zero point and the result.
-Script WithParameters(const ops::LinearConversion& conversion, const Routine& routine, DType quantized) {
+ScheduleBuilder WithParameters(const ops::LinearConversion& conversion, const Routine& routine, DType quantized) {
   return [=](Schedule& s) -> Status {
     using enum ops::Quantization::Granularity;
     const View data = s.Input(0);
@@ -55,48 +55,49 @@ Script WithParameters(const ops::LinearConversion& conversion, const Routine& ro
   };
 }
 
-Access ParameterAccess(const Site& site) {
-  return ProductOf(*site.input(1).shape) == 1 ? Access::kRepeated : Access::kAny;
+Access ParameterAccess(const LoweringContext& context) {
+  return ProductOf(*context.input(1).shape) == 1 ? Access::kRepeated : Access::kAny;
 }
 
 // Float32 holds every quantised number exactly, except the 32-bit ones.
 DType ExactType(DType quantized) { return SizeOf(quantized) < 4 ? kFloat32 : kFloat64; }
 
-Result<Script> Quantize(Site& site) {
-  UF_ASSIGN_OR_RETURN(const auto op, ops::Parse<ops::QuantizeLinear>(site.node()));
-  const DType precision = op.PrecisionFor(site.input(1).dtype);
+Result<ScheduleBuilder> Quantize(LoweringContext& context) {
+  UF_ASSIGN_OR_RETURN(const auto op, ops::Parse<ops::QuantizeLinear>(context.node()));
+  const DType precision = op.PrecisionFor(context.input(1).dtype);
   if (!IsFloat(precision)) return Unsupported("no code is generated for dividing in {}", precision);
-  const DType to = site.output(0).dtype;
+  const DType to = context.output(0).dtype;
   FormulaBuilder f;
-  const Term x = f.Read(site.input(0).dtype, Access::kDense).As(precision).Widened();
-  const Term scale = f.Read(site.input(1).dtype, ParameterAccess(site)).As(precision).Widened();
-  const Term zero_point = f.Read(to, ParameterAccess(site)).As(ExactType(to));
+  const Term x = f.Read(context.input(0).dtype, Access::kDense).As(precision).Widened();
+  const Term scale = f.Read(context.input(1).dtype, ParameterAccess(context)).As(precision).Widened();
+  const Term zero_point = f.Read(to, ParameterAccess(context)).As(ExactType(to));
   f.Write(Quantized((x / scale).As(precision).As(zero_point.dtype), zero_point, to, op.saturate));
-  return WithParameters(op, site.Compile(f), to);
+  return WithParameters(op, context.Compile(f), to);
 }
 
-Result<Script> Dequantize(Site& site) {
-  UF_ASSIGN_OR_RETURN(const auto op, ops::Parse<ops::DequantizeLinear>(site.node()));
-  const DType from = site.input(0).dtype;
+Result<ScheduleBuilder> Dequantize(LoweringContext& context) {
+  UF_ASSIGN_OR_RETURN(const auto op, ops::Parse<ops::DequantizeLinear>(context.node()));
+  const DType from = context.input(0).dtype;
   FormulaBuilder f;
   const Term x = f.Read(from, Access::kDense).As(ExactType(from));
-  const Term scale = f.Read(site.input(1).dtype, ParameterAccess(site)).As(x.dtype);
-  const Term zero_point = f.Read(from, ParameterAccess(site)).As(x.dtype);
-  f.Write(((x - zero_point) * scale).As(site.output(0).dtype));
-  return WithParameters(op, site.Compile(f), from);
+  const Term scale = f.Read(context.input(1).dtype, ParameterAccess(context)).As(x.dtype);
+  const Term zero_point = f.Read(from, ParameterAccess(context)).As(x.dtype);
+  f.Write(((x - zero_point) * scale).As(context.output(0).dtype));
+  return WithParameters(op, context.Compile(f), from);
 }
 
 // The operands are the data and its extreme, which zero counts for and NaN does not.
-Routine BoundRoutine(Site& site, Combine combine) {
+Routine BoundRoutine(LoweringContext& context, Combine combine) {
   FormulaBuilder f;
   const Term x = f.Read(kFloat32, Access::kDense);
   const Term zero = x.Constant(0);
   f.Write(f.Fold(combine, Where(Test(combine == Combine::kMin ? "Less" : "Greater", {x, zero}), x, zero), true));
-  return site.Compile(f);
+  return context.Compile(f);
 }
 
-Result<Script> QuantizeDynamically(Site& site) {
-  if (!site.has_output(0) || !site.has_output(1) || !site.has_output(2)) return Unsupported("an output is absent");
+Result<ScheduleBuilder> QuantizeDynamically(LoweringContext& context) {
+  if (!context.has_output(0) || !context.has_output(1) || !context.has_output(2))
+    return Unsupported("an output is absent");
   FormulaBuilder choose;
   const Term lowest = choose.Read(kFloat32, Access::kRepeated);
   const Term span = choose.Read(kFloat32, Access::kRepeated) - lowest;
@@ -109,8 +110,8 @@ Result<Script> QuantizeDynamically(Site& site) {
   const Term scale = convert.Read(kFloat32, Access::kRepeated);
   convert.Write(Quantized(x / scale, convert.Read(kUint8, Access::kRepeated).As(kFloat32), kUint8));
 
-  const Routine routines[] = {BoundRoutine(site, Combine::kMin), BoundRoutine(site, Combine::kMax),
-                              site.Compile(choose), site.Compile(convert)};
+  const Routine routines[] = {BoundRoutine(context, Combine::kMin), BoundRoutine(context, Combine::kMax),
+                              context.Compile(choose), context.Compile(convert)};
   return [=](Schedule& s) {
     const auto& [find_lowest, find_highest, choose_parameters, quantize] = routines;
     const View data = s.Input(0);
@@ -126,11 +127,11 @@ Result<Script> QuantizeDynamically(Site& site) {
   };
 }
 
-Result<Script> Lower(Site& site) {
-  const Node& node = site.node();
-  if (site.has_output(0)) site.Require(node.inputs[0], site.layout(node.outputs[0]));
-  if (node.Is("DequantizeLinear")) return Dequantize(site);
-  return node.Is("QuantizeLinear") ? Quantize(site) : QuantizeDynamically(site);
+Result<ScheduleBuilder> Lower(LoweringContext& context) {
+  const Node& node = context.node();
+  if (context.has_output(0)) context.Require(node.inputs[0], context.layout(node.outputs[0]));
+  if (node.Is("DequantizeLinear")) return Dequantize(context);
+  return node.Is("QuantizeLinear") ? Quantize(context) : QuantizeDynamically(context);
 }
 
 Layout LayoutOf(const Planner& planner, const Node& node) { return planner.layout(node.inputs[0]); }

@@ -25,16 +25,16 @@ View ResultOf(const Schedule& s, ExtentsView axes) {
 }
 
 // The operands are the data and the result.
-Routine ExtremeRoutine(Site& site, Combine combine, bool folds_columns) {
-  const DType dtype = site.input(0).dtype;
+Routine ExtremeRoutine(LoweringContext& context, Combine combine, bool folds_columns) {
+  const DType dtype = context.input(0).dtype;
   FormulaBuilder f;
   f.Write(f.Fold(combine, f.Read(dtype, Access::kDense).Widened(), folds_columns).As(dtype), Access::kAny);
-  return site.Compile(f);
+  return context.Compile(f);
 }
 
 // The operands are the data, the number of elements in a result, and the result.
-Routine TotalRoutine(Site& site, std::string_view kind, bool folds_columns) {
-  const DType dtype = site.input(0).dtype;
+Routine TotalRoutine(LoweringContext& context, std::string_view kind, bool folds_columns) {
+  const DType dtype = context.input(0).dtype;
   const bool is_real = IsFloat(dtype) || kind == "L2" || kind == "LogSum";
   FormulaBuilder f;
   Term x = f.Read(dtype, Access::kDense).As(is_real ? kFloat64 : IsSignedInteger(dtype) ? kInt64 : kUint64);
@@ -46,11 +46,11 @@ Routine TotalRoutine(Site& site, std::string_view kind, bool folds_columns) {
   if (kind == "L2") total = Apply("Sqrt", {total});
   if (kind == "LogSum") total = Apply("Log", {total});
   f.Write(total.As(dtype), Access::kAny);
-  return site.Compile(f);
+  return context.Compile(f);
 }
 
-Script LogSumExp(Site& site, const Extents& axes, bool folds_columns) {
-  const DType dtype = site.input(0).dtype;
+ScheduleBuilder LogSumExp(LoweringContext& context, const Extents& axes, bool folds_columns) {
+  const DType dtype = context.input(0).dtype;
   const DType real = IsFloat(dtype) ? WorkingType(dtype) : kFloat64;
   FormulaBuilder f;
   const auto read_shift = [&] {
@@ -60,8 +60,8 @@ Script LogSumExp(Site& site, const Extents& axes, bool folds_columns) {
   const Term x = f.Read(dtype, Access::kDense).As(real);
   const Term sum = f.Fold(Combine::kSum, Apply("Exp", {x - read_shift()}).As(kFloat64), folds_columns);
   f.Write((Apply("Log", {sum.As(real)}) + read_shift()).As(dtype), Access::kAny);
-  const Routine find_highest = ExtremeRoutine(site, Combine::kMax, folds_columns);
-  return [=, routine = site.Compile(f)](Schedule& s) {
+  const Routine find_highest = ExtremeRoutine(context, Combine::kMax, folds_columns);
+  return [=, routine = context.Compile(f)](Schedule& s) {
     const View highest = s.Scratch(dtype, KeptDims(s.Input(0).dims, axes));
     s.Add(find_highest, {s.Input(0), highest}, axes);
     s.Add(routine, {s.Input(0), highest, highest, ResultOf(s, axes)}, axes);
@@ -70,17 +70,17 @@ Script LogSumExp(Site& site, const Extents& axes, bool folds_columns) {
 }
 
 // `kind` is what follows "Reduce" in an operator's name.
-Script Reduce(Site& site, std::string_view kind, const Extents& axes) {
-  const bool folds_columns = site.IsDenseAlong(site.node().inputs[0], axes);
-  if (kind == "LogSumExp") return LogSumExp(site, axes, folds_columns);
+ScheduleBuilder Reduce(LoweringContext& context, std::string_view kind, const Extents& axes) {
+  const bool folds_columns = context.IsDenseAlong(context.node().inputs[0], axes);
+  if (kind == "LogSumExp") return LogSumExp(context, axes, folds_columns);
   if (kind == "Max" || kind == "Min") {
-    return
-        [=, routine = ExtremeRoutine(site, kind == "Max" ? Combine::kMax : Combine::kMin, folds_columns)](Schedule& s) {
-          s.Add(routine, {s.Input(0), ResultOf(s, axes)}, axes);
-          return Ok();
-        };
+    return [=, routine =
+                   ExtremeRoutine(context, kind == "Max" ? Combine::kMax : Combine::kMin, folds_columns)](Schedule& s) {
+      s.Add(routine, {s.Input(0), ResultOf(s, axes)}, axes);
+      return Ok();
+    };
   }
-  return [=, routine = TotalRoutine(site, kind, folds_columns)](Schedule& s) {
+  return [=, routine = TotalRoutine(context, kind, folds_columns)](Schedule& s) {
     const View data = s.Input(0);
     int64_t count = 1;
     for (const int64_t axis : axes) count *= data.dims[axis];
@@ -92,15 +92,15 @@ Script Reduce(Site& site, std::string_view kind, const Extents& axes) {
 // Finds the extreme along an axis, and then its first or last position. A NaN counts as the extreme.
 class ExtremeFinder {
  public:
-  ExtremeFinder(Site& site, Combine extreme, bool takes_last, bool folds_columns)
-      : dtype_(site.input(0).dtype), find_value_(ExtremeRoutine(site, extreme, folds_columns)) {
+  ExtremeFinder(LoweringContext& context, Combine extreme, bool takes_last, bool folds_columns)
+      : dtype_(context.input(0).dtype), find_value_(ExtremeRoutine(context, extreme, folds_columns)) {
     FormulaBuilder f;
     const Term x = f.Read(dtype_, Access::kDense).Widened();
     const Term is_extreme = Apply("Or", {Test("Equal", {x, f.Read(dtype_).Widened()}), Test("IsNaN", {x})});
     const Term position = f.Position();
     const Term candidate = Where(is_extreme, position, position.Constant(takes_last ? -1 : 0x1p62));
     f.Write(f.Fold(takes_last ? Combine::kMax : Combine::kMin, candidate, folds_columns), Access::kAny);
-    find_position_ = site.Compile(f);
+    find_position_ = context.Compile(f);
   }
 
   void Add(Schedule& s, const View& data, int64_t axis, const View& positions) const {
@@ -115,13 +115,13 @@ class ExtremeFinder {
   Routine find_position_;
 };
 
-Result<Script> ArgReduce(Site& site) {
-  const Node& node = site.node();
+Result<ScheduleBuilder> ArgReduce(LoweringContext& context) {
+  const Node& node = context.node();
   const auto reduce = ops::As<ops::ArgReduce>(node);
-  const size_t axis = reduce.axis.In(site.input(0).rank());
+  const size_t axis = reduce.axis.In(context.input(0).rank());
   const Extents axes = AxisRange(axis, axis + 1);
-  const ExtremeFinder finder(site, node.Is("ArgMax") ? Combine::kMax : Combine::kMin, reduce.select_last_index,
-                             site.IsDenseAlong(node.inputs[0], axes));
+  const ExtremeFinder finder(context, node.Is("ArgMax") ? Combine::kMax : Combine::kMin, reduce.select_last_index,
+                             context.IsDenseAlong(node.inputs[0], axes));
   return [=](Schedule& s) -> Status {
     if (s.Input(0).dims[axis] == 0) {
       return InvalidArgument("axis {} is empty, so it has no extreme", axis);
@@ -131,15 +131,16 @@ Result<Script> ArgReduce(Site& site) {
   };
 }
 
-Result<Script> Hardmax(Site& site) {
-  const Node& node = site.node();
-  const size_t axis = ops::As<ops::Softmax>(node).axis.In(site.input(0).rank());
-  site.Require(node.inputs[0], Layout::kRowMajor);
-  site.Require(node.outputs[0], Layout::kRowMajor);
-  const ExtremeFinder finder(site, Combine::kMax, false, site.IsDenseAlong(node.inputs[0], AxisRange(axis, axis + 1)));
+Result<ScheduleBuilder> Hardmax(LoweringContext& context) {
+  const Node& node = context.node();
+  const size_t axis = ops::As<ops::Softmax>(node).axis.In(context.input(0).rank());
+  context.Require(node.inputs[0], Layout::kRowMajor);
+  context.Require(node.outputs[0], Layout::kRowMajor);
+  const ExtremeFinder finder(context, Combine::kMax, false,
+                             context.IsDenseAlong(node.inputs[0], AxisRange(axis, axis + 1)));
   FormulaBuilder f;
-  f.Write(Test("Equal", {f.Read(kInt64), f.Position()}).As(site.input(0).dtype));
-  return [=, mark = site.Compile(f)](Schedule& s) {
+  f.Write(Test("Equal", {f.Read(kInt64), f.Position()}).As(context.input(0).dtype));
+  return [=, mark = context.Compile(f)](Schedule& s) {
     const auto [outer, extent, inner] = ops::SplitAt(s.Input(0).dims, axis);
     const Extents dims = {outer, extent, inner};
     const View winners = s.Scratch(kInt64, {outer, 1, inner});
@@ -149,20 +150,20 @@ Result<Script> Hardmax(Site& site) {
   };
 }
 
-Result<Script> Accumulate(Site& site) {
-  const auto op = ops::As<ops::Cumulative>(site.node());
-  site.UseOnHost(1);
-  const DType dtype = site.input(0).dtype;
+Result<ScheduleBuilder> Accumulate(LoweringContext& context) {
+  const auto op = ops::As<ops::Cumulative>(context.node());
+  context.UseOnHost(1);
+  const DType dtype = context.input(0).dtype;
   const DType wide = IsFloat(dtype) ? kFloat64 : dtype;
-  const bool adds = site.node().Is("CumSum");
+  const bool adds = context.node().Is("CumSum");
   FormulaBuilder f(/*in_order=*/true);
   const Term before = f.Read(wide);
   f.Write(Apply(adds ? "Add" : "Mul", {before, f.Read(dtype).As(wide)}), Access::kAny);
-  const Routine step = site.Compile(f);
+  const Routine step = context.Compile(f);
   FormulaBuilder narrow;
   narrow.Write(narrow.Read(wide).As(dtype), Access::kAny);
-  const Routine store = site.Compile(narrow);
-  const Copier copier(site, wide);
+  const Routine store = context.Compile(narrow);
+  const Copier copier(context, wide);
   return [=](Schedule& s) -> Status {
     UF_ASSIGN_OR_RETURN(const size_t axis, ops::ResolveAxis(s.OnHost(1)->IntAt(0), s.Input(0).rank()));
     const int64_t count = s.Input(0).dims[axis];
@@ -178,17 +179,17 @@ Result<Script> Accumulate(Site& site) {
   };
 }
 
-Result<Script> Lower(Site& site) {
-  const Node& node = site.node();
+Result<ScheduleBuilder> Lower(LoweringContext& context) {
+  const Node& node = context.node();
   const std::string_view op = node.op;
-  if (op.starts_with("Arg")) return ArgReduce(site);
-  if (op.starts_with("Cum")) return Accumulate(site);
-  if (op == "Hardmax") return Hardmax(site);
-  const size_t rank = site.input(0).rank();
-  if (op.starts_with("Global")) return Reduce(site, op == "GlobalMaxPool" ? "Max" : "Mean", AxisRange(2, rank));
+  if (op.starts_with("Arg")) return ArgReduce(context);
+  if (op.starts_with("Cum")) return Accumulate(context);
+  if (op == "Hardmax") return Hardmax(context);
+  const size_t rank = context.input(0).rank();
+  if (op.starts_with("Global")) return Reduce(context, op == "GlobalMaxPool" ? "Max" : "Mean", AxisRange(2, rank));
   UF_ASSIGN_OR_RETURN(const Extents axes,
-                      ops::As<ops::Reduce>(node).AxesOf(rank, ops::ListOf(site.Bake(node.input(1)))));
-  return Reduce(site, op.substr(std::string_view("Reduce").size()), axes);
+                      ops::As<ops::Reduce>(node).AxesOf(rank, ops::ListOf(context.Bake(node.input(1)))));
+  return Reduce(context, op.substr(std::string_view("Reduce").size()), axes);
 }
 
 }  // namespace

@@ -13,7 +13,7 @@ namespace upflow::cpu {
 namespace {
 
 // The operands are the taps' offsets, the data, the taps' weights and the result.
-Routine BlendRoutine(Site& site, DType dtype, bool per_column) {
+Routine BlendRoutine(LoweringContext& context, DType dtype, bool per_column) {
   const Access table = per_column ? Access::kDense : Access::kRepeated;
   FormulaBuilder f;
   const Term offset = f.Read(DType::kInt64, table);
@@ -22,30 +22,31 @@ Routine BlendRoutine(Site& site, DType dtype, bool per_column) {
   // Outputs with fewer taps than others have spare ones, which must not turn an infinity into NaN.
   const Term share = Where(Test("Equal", {weight, weight.Constant(0)}), weight, x * weight);
   f.Write(f.Fold(Combine::kSum, share, /*folds_columns=*/false).As(dtype));
-  Routine routine = site.Compile(f);
+  Routine routine = context.Compile(f);
   routine.leader = 3;
   return routine;
 }
 
-Routine CastRoutine(Site& site, DType from, DType to) {
+Routine CastRoutine(LoweringContext& context, DType from, DType to) {
   FormulaBuilder f;
   f.Write(f.Read(from).As(to), Access::kAny);
-  return site.Compile(f);
+  return context.Compile(f);
 }
 
 class Resampler {
  public:
-  Resampler(Site& site, ops::Resize resize)
+  Resampler(LoweringContext& context, ops::Resize resize)
       : resize_(std::move(resize)),
-        dtype_(resize_.mode == ops::Resize::Mode::kCubic ? WorkingType(site.input(0).dtype) : site.input(0).dtype),
-        layout_(site.layout(site.node().outputs[0])),
-        copier_(site, dtype_) {
+        dtype_(resize_.mode == ops::Resize::Mode::kCubic ? WorkingType(context.input(0).dtype)
+                                                         : context.input(0).dtype),
+        layout_(context.layout(context.node().outputs[0])),
+        copier_(context, dtype_) {
     for (const bool per_column : {false, true}) {
       routines_[per_column] =
-          blends() ? BlendRoutine(site, dtype_, per_column) : FetchRoutine(site, dtype_, per_column);
+          blends() ? BlendRoutine(context, dtype_, per_column) : FetchRoutine(context, dtype_, per_column);
     }
-    if (const DType stored = site.input(0).dtype; stored != dtype_) {
-      casts_ = Casts{.widen = CastRoutine(site, stored, dtype_), .narrow = CastRoutine(site, dtype_, stored)};
+    if (const DType stored = context.input(0).dtype; stored != dtype_) {
+      casts_ = Casts{.widen = CastRoutine(context, stored, dtype_), .narrow = CastRoutine(context, dtype_, stored)};
     }
   }
 
@@ -124,15 +125,15 @@ class Resampler {
   Routine routines_[2];  // By whether the axis is the innermost.
 };
 
-Result<Script> Lower(Site& site) {
-  const Node& node = site.node();
+Result<ScheduleBuilder> Lower(LoweringContext& context) {
+  const Node& node = context.node();
   auto resize = ops::As<ops::Resize>(node);
-  if (resize.mode != ops::Resize::Mode::kNearest && !IsFloat(site.input(0).dtype)) {
-    return Unsupported("code is generated to interpolate floats, not {}", site.input(0).dtype);
+  if (resize.mode != ops::Resize::Mode::kNearest && !IsFloat(context.input(0).dtype)) {
+    return Unsupported("code is generated to interpolate floats, not {}", context.input(0).dtype);
   }
-  site.Require(node.inputs[0], site.layout(node.outputs[0]));
-  for (size_t input = 1; input < node.inputs.size(); ++input) site.UseOnHost(input);
-  return Resampler(site, std::move(resize));
+  context.Require(node.inputs[0], context.layout(node.outputs[0]));
+  for (size_t input = 1; input < node.inputs.size(); ++input) context.UseOnHost(input);
+  return Resampler(context, std::move(resize));
 }
 
 // Channels-last even after a global pool, whose result could be read as either.

@@ -14,21 +14,21 @@ namespace {
 
 using Kind = RowNorm::Kind;
 
-Routine RowRoutine(Site& site, const RowNorm& norm) {
-  return {.code = site.Code(norm), .loops = Routine::Loops::kWholeRows, .cost = 12};
+Routine RowRoutine(LoweringContext& context, const RowNorm& norm) {
+  return {.code = context.Code(norm), .loops = Routine::Loops::kWholeRows, .cost = 12};
 }
 
-Result<Script> Softmax(Site& site) {
-  const Node& node = site.node();
-  const DType dtype = site.input(0).dtype;
-  const size_t axis = ops::As<ops::Softmax>(node).axis.In(site.input(0).rank());
-  const Layout layout = site.layout(node.outputs[0]);
-  site.Require(node.inputs[0], layout);
+Result<ScheduleBuilder> Softmax(LoweringContext& context) {
+  const Node& node = context.node();
+  const DType dtype = context.input(0).dtype;
+  const size_t axis = ops::As<ops::Softmax>(node).axis.In(context.input(0).rank());
+  const Layout layout = context.layout(node.outputs[0]);
+  context.Require(node.inputs[0], layout);
   const Routine routine =
-      RowRoutine(site, {.kind = node.Is("Softmax") ? Kind::kSoftmax : Kind::kLogSoftmax, .dtype = dtype});
+      RowRoutine(context, {.kind = node.Is("Softmax") ? Kind::kSoftmax : Kind::kLogSoftmax, .dtype = dtype});
   std::optional<Copier> transposer;
-  if (layout == Layout::kRowMajor && site.InnermostAxis(node.inputs[0]).value_or(0) > axis) {
-    transposer.emplace(site, dtype, /*may_transpose=*/true);
+  if (layout == Layout::kRowMajor && context.InnermostAxis(node.inputs[0]).value_or(0) > axis) {
+    transposer.emplace(context, dtype, /*may_transpose=*/true);
   }
   return [=](Schedule& s) {
     const auto [outer, extent, inner] = ops::SplitAt(s.Input(0).dims, axis);
@@ -66,9 +66,10 @@ bool SpansRow(const Type& parameter, const Type& data, size_t row_axes) {
   return true;
 }
 
-Script Standardize(Site& site, const std::vector<ValueId>& operands, size_t row_axes, const RowNorm& norm) {
-  for (const ValueId operand : operands) site.Require(operand, Layout::kRowMajor);
-  return [=, routine = RowRoutine(site, norm)](Schedule& s) {
+ScheduleBuilder Standardize(LoweringContext& context, const std::vector<ValueId>& operands, size_t row_axes,
+                            const RowNorm& norm) {
+  for (const ValueId operand : operands) context.Require(operand, Layout::kRowMajor);
+  return [=, routine = RowRoutine(context, norm)](Schedule& s) {
     std::vector<View> views;
     views.reserve(operands.size());
     for (const ValueId operand : operands) views.push_back(AsRows(s.Of(operand), row_axes));
@@ -77,15 +78,15 @@ Script Standardize(Site& site, const std::vector<ValueId>& operands, size_t row_
   };
 }
 
-Result<Script> LayerNorm(Site& site) {
-  const Node& node = site.node();
-  const Type& data = site.input(0);
+Result<ScheduleBuilder> LayerNorm(LoweringContext& context) {
+  const Node& node = context.node();
+  const Type& data = context.input(0);
   const auto norm = ops::As<ops::LayerNorm>(node);
   const size_t row_axes = data.rank() - norm.axis.In(data.rank());
   std::vector<ValueId> operands = {node.inputs[0]};
   for (const ValueId parameter : {node.input(1), node.input(2)}) {
     if (parameter == kNoValue) continue;
-    const Type& type = site.graph().type(parameter);
+    const Type& type = context.graph().type(parameter);
     if (type.dtype != data.dtype || !SpansRow(type, data, row_axes)) {
       return Unsupported("scale and bias must match a row of {}, but one is {}", data, type);
     }
@@ -93,47 +94,47 @@ Result<Script> LayerNorm(Site& site) {
   }
   for (const ValueId statistic : {node.output(1), node.output(2)}) {
     if (statistic == kNoValue) continue;
-    if (site.graph().type(statistic).dtype != DType::kFloat32) return Unsupported("statistics must be float32");
+    if (context.graph().type(statistic).dtype != DType::kFloat32) return Unsupported("statistics must be float32");
     operands.push_back(statistic);
   }
-  if (!site.has_output(0)) return Unsupported("the normalised output is absent");
+  if (!context.has_output(0)) return Unsupported("the normalised output is absent");
   operands.insert(operands.begin(), node.outputs[0]);
-  return Standardize(site, operands, row_axes,
+  return Standardize(context, operands, row_axes,
                      {.kind = node.Is("LayerNormalization") ? Kind::kLayer : Kind::kRootMeanSquare,
                       .dtype = data.dtype,
                       .epsilon = norm.epsilon,
-                      .has_scale = site.has_input(1),
-                      .has_bias = site.has_input(2),
-                      .writes_mean = site.has_output(1),
-                      .writes_inverse_deviation = site.has_output(2)});
+                      .has_scale = context.has_input(1),
+                      .has_bias = context.has_input(2),
+                      .writes_mean = context.has_output(1),
+                      .writes_inverse_deviation = context.has_output(2)});
 }
 
-Result<Script> ResidualNorm(Site& site) {
+Result<ScheduleBuilder> ResidualNorm(LoweringContext& context) {
   using enum ops::ResidualNorm::Input;
   using enum ops::ResidualNorm::Output;
-  const Node& node = site.node();
+  const Node& node = context.node();
   UF_ASSIGN_OR_RETURN(const auto op, ops::Parse<ops::ResidualNorm>(node));
-  if (!site.has_output(kResult)) return Unsupported("the normalised output is absent");
+  if (!context.has_output(kResult)) return Unsupported("the normalised output is absent");
   std::vector<ValueId> operands = {node.output(kResult), node.input(kData), node.input(kResidual), node.input(kSumBias),
                                    node.input(kScale),   node.input(kBias), node.output(kSum)};
   std::erase(operands, kNoValue);
-  return Standardize(site, operands, /*row_axes=*/1,
+  return Standardize(context, operands, /*row_axes=*/1,
                      {.kind = op.centers ? Kind::kLayer : Kind::kRootMeanSquare,
-                      .dtype = site.input(kData).dtype,
+                      .dtype = context.input(kData).dtype,
                       .epsilon = op.epsilon,
-                      .addends = site.has_input(kSumBias) ? 2 : 1,
+                      .addends = context.has_input(kSumBias) ? 2 : 1,
                       .has_scale = true,
-                      .has_bias = site.has_input(kBias),
-                      .writes_sum = site.has_output(kSum)});
+                      .has_bias = context.has_input(kBias),
+                      .writes_sum = context.has_output(kSum)});
 }
 
-Result<Script> Lower(Site& site) {
-  const DType dtype = site.input(0).dtype;
+Result<ScheduleBuilder> Lower(LoweringContext& context) {
+  const DType dtype = context.input(0).dtype;
   if (WorkingType(dtype) != DType::kFloat32) {
     return Unsupported("rows are normalised in float32, which is too narrow for {}", dtype);
   }
-  if (site.node().op == ops::ResidualNorm::kName) return ResidualNorm(site);
-  return site.node().op.ends_with("Softmax") ? Softmax(site) : LayerNorm(site);
+  if (context.node().op == ops::ResidualNorm::kName) return ResidualNorm(context);
+  return context.node().op.ends_with("Softmax") ? Softmax(context) : LayerNorm(context);
 }
 
 // Whether `value` is a matrix product, with or without a bias, that nothing else reads.
@@ -155,7 +156,7 @@ Result<kit::Claim> Claim(const Planner& planner, NodeId id) {
       (EndsProduct(planner, node.inputs[Residual::kData]) || EndsProduct(planner, node.inputs[Residual::kResidual]))) {
     return Unsupported("the product before it adds the residual at less cost");
   }
-  return Site::Claim(planner, {id}, Lower);
+  return LoweringContext::Claim(planner, {id}, Lower);
 }
 
 // In channels-last, the channels of each position are a row.

@@ -19,8 +19,8 @@ class Schedule::Instance final : public kit::Instance {
     return AddBuffer(tables_.emplace_back(elements.data(), elements.data() + elements.byte_size()).data());
   }
 
-  void AddSweep(const Routine& routine, const std::vector<View>& operands, ExtentsView folded_axes) {
-    sweeps_.emplace_back(routine, operands, folded_axes, host_.thread_count());
+  void AddNest(const Routine& routine, const std::vector<View>& operands, ExtentsView folded_axes) {
+    nests_.emplace_back(routine, operands, folded_axes, host_.thread_count());
   }
 
   size_t workspace_size() const override { return workspace_size_; }
@@ -31,10 +31,10 @@ class Schedule::Instance final : public kit::Instance {
     for (const Scratch& part : scratch_) {
       buffers_[part.buffer] = static_cast<std::byte*>(args.workspace()) + part.offset;
     }
-    for (const Sweep& sweep : sweeps_) {
+    for (const LoopNest& nest : nests_) {
       // One that was stopped has left its results, which may be indices, unwritten.
-      if (&sweep != sweeps_.data()) UF_RETURN_IF_ERROR(kit::CheckStop());
-      UF_RETURN_IF_ERROR(sweep.Run(host_, buffers_));
+      if (&nest != nests_.data()) UF_RETURN_IF_ERROR(kit::CheckStop());
+      UF_RETURN_IF_ERROR(nest.Run(host_, buffers_));
     }
     return Ok();
   }
@@ -55,7 +55,7 @@ class Schedule::Instance final : public kit::Instance {
   std::vector<Scratch> scratch_;
   size_t workspace_size_ = 0;
   std::list<CheckedVector<std::byte>> tables_;
-  CheckedVector<Sweep> sweeps_;
+  CheckedVector<LoopNest> nests_;
 };
 
 Schedule::Schedule(kit::Host host, const kit::KernelSpec& spec, kit::Tensors tensors)
@@ -83,7 +83,7 @@ View Schedule::Scratch(DType dtype, Extents dims, Layout layout) {
 View Schedule::Table(const Tensor& elements) { return View::Dense(instance_->AddTable(elements), elements.dims()); }
 
 void Schedule::Add(const Routine& routine, const std::vector<View>& operands, ExtentsView folded_axes) {
-  instance_->AddSweep(routine, operands, folded_axes);
+  instance_->AddNest(routine, operands, folded_axes);
 }
 
 std::unique_ptr<kit::Instance> Schedule::Finish() && { return std::move(instance_); }
@@ -92,25 +92,25 @@ namespace {
 
 class Kernel final : public kit::Kernel {
  public:
-  Kernel(kit::Host host, kit::KernelSpec spec, Script script)
-      : host_(host), spec_(std::move(spec)), script_(std::move(script)) {}
+  Kernel(kit::Host host, kit::KernelSpec spec, ScheduleBuilder build)
+      : host_(host), spec_(std::move(spec)), build_(std::move(build)) {}
 
   InstanceResult Resize(kit::Tensors tensors) const override {
     Schedule schedule(host_, spec_, tensors);
-    UF_RETURN_IF_ERROR(script_(schedule));
+    UF_RETURN_IF_ERROR(build_(schedule));
     return std::move(schedule).Finish();
   }
 
  private:
   kit::Host host_;
   kit::KernelSpec spec_;
-  Script script_;
+  ScheduleBuilder build_;
 };
 
 }  // namespace
 
-std::unique_ptr<kit::Kernel> ScriptedKernel(kit::Host host, kit::KernelSpec spec, Script script) {
-  return std::make_unique<Kernel>(host, std::move(spec), std::move(script));
+std::unique_ptr<kit::Kernel> ScheduledKernel(kit::Host host, kit::KernelSpec spec, ScheduleBuilder build) {
+  return std::make_unique<Kernel>(host, std::move(spec), std::move(build));
 }
 
 }  // namespace upflow::cpu

@@ -5,11 +5,11 @@
 #include <vector>
 
 #include "backends/cpu/family.h"
-#include "backends/cpu/generic/sweep.h"
+#include "backends/cpu/generic/loop_nest.h"
 
 namespace upflow::cpu {
 
-// What a generic kernel does for one set of shapes: sweeps, in order, over its tensors, scratch memory and tables.
+// What a generic kernel does for one set of shapes: loop nests, in order, over its tensors, scratch memory and tables.
 class Schedule {
  public:
   Schedule(kit::Host host, const kit::KernelSpec& spec, kit::Tensors tensors);
@@ -39,8 +39,8 @@ class Schedule {
 };
 
 // Fills a Schedule.
-using Script = std::function<Status(Schedule& schedule)>;
+using ScheduleBuilder = std::function<Status(Schedule& schedule)>;
 
-std::unique_ptr<kit::Kernel> ScriptedKernel(kit::Host host, kit::KernelSpec spec, Script script);
+std::unique_ptr<kit::Kernel> ScheduledKernel(kit::Host host, kit::KernelSpec spec, ScheduleBuilder build);
 
 }  // namespace upflow::cpu

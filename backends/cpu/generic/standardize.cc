@@ -1,7 +1,8 @@
-// Normalisations whose statistics span axes that need not be rows: sweeps for the statistics, then one to apply them.
+// Normalisations whose statistics span axes that need not be rows: loop nests for the statistics, then one to apply
+// them.
 
 #include "backends/cpu/generic/families.h"
-#include "backends/cpu/generic/site.h"
+#include "backends/cpu/generic/lowering.h"
 #include "graph/ops/axes.h"
 #include "graph/ops/normalization/norm.h"
 
@@ -16,40 +17,40 @@ View AlongChannels(const View& parameter, size_t data_rank) {
 }
 
 // The operands are the data, its mean, a factor, a bias and the result. The middle three are of type `real`.
-Routine AffineRoutine(Site& site, DType real, DType bias, Access access) {
-  const DType dtype = site.input(0).dtype;
+Routine AffineRoutine(LoweringContext& context, DType real, DType bias, Access access) {
+  const DType dtype = context.input(0).dtype;
   FormulaBuilder f;
   const Term x = f.Read(dtype, Access::kDense).As(real);
   const Term centered = x - f.Read(real, access);
   const Term scaled = centered * f.Read(real, access);
   f.Write((scaled + f.Read(bias, access).As(real)).As(dtype));
-  return site.Compile(f);
+  return context.Compile(f);
 }
 
 // The operands are a mean, a variance and a scale, and then the mean and the factor for AffineRoutine().
-Routine FactorRoutine(Site& site, DType statistics, DType real, float epsilon) {
+Routine FactorRoutine(LoweringContext& context, DType statistics, DType real, float epsilon) {
   FormulaBuilder f;
   const Term mean = f.Read(statistics).As(real);
   const Term variance = f.Read(statistics).As(real);
-  const Term scale = f.Read(site.input(1).dtype).As(real);
+  const Term scale = f.Read(context.input(1).dtype).As(real);
   f.Write(mean);
   f.Write(scale / Apply("Sqrt", {variance + variance.Constant(epsilon)}));
-  return site.Compile(f);
+  return context.Compile(f);
 }
 
-Access ParameterAccess(const Site& site) {
-  return site.InnermostAxis(site.node().inputs[0]) == 1 ? Access::kDense : Access::kRepeated;
+Access ParameterAccess(const LoweringContext& context) {
+  return context.InnermostAxis(context.node().inputs[0]) == 1 ? Access::kDense : Access::kRepeated;
 }
 
-Result<Script> BatchNorm(Site& site) {
-  const auto norm = ops::As<ops::BatchNorm>(site.node());
-  if (norm.training || site.node().outputs.size() > 1 || site.input(0).rank() < 2) {
+Result<ScheduleBuilder> BatchNorm(LoweringContext& context) {
+  const auto norm = ops::As<ops::BatchNorm>(context.node());
+  if (norm.training || context.node().outputs.size() > 1 || context.input(0).rank() < 2) {
     return Unsupported("code is generated only for inference on data with channels");
   }
-  const DType real = WorkingType(site.input(0).dtype);
-  const Routine prepare = FactorRoutine(site, site.input(3).dtype, real, norm.epsilon);
+  const DType real = WorkingType(context.input(0).dtype);
+  const Routine prepare = FactorRoutine(context, context.input(3).dtype, real, norm.epsilon);
   const Routine apply =
-      AffineRoutine(site, real, site.input(2).dtype, norm.spatial ? ParameterAccess(site) : Access::kAny);
+      AffineRoutine(context, real, context.input(2).dtype, norm.spatial ? ParameterAccess(context) : Access::kAny);
   return [=](Schedule& s) {
     const auto parameter = [&](size_t input) { return AlongChannels(s.Input(input), s.Input(0).rank()); };
     const View mean = s.Scratch(real, parameter(1).dims);
@@ -61,25 +62,25 @@ Result<Script> BatchNorm(Site& site) {
 }
 
 // The operands are the data, its mean if `of_squared_deviations`, the number of elements, and the float64 result.
-Routine AverageRoutine(Site& site, bool of_squared_deviations, bool folds_columns) {
+Routine AverageRoutine(LoweringContext& context, bool of_squared_deviations, bool folds_columns) {
   FormulaBuilder f;
-  Term x = f.Read(site.input(0).dtype, Access::kDense).As(kFloat64);
+  Term x = f.Read(context.input(0).dtype, Access::kDense).As(kFloat64);
   if (of_squared_deviations) x = Power(x - f.Read(kFloat64, folds_columns ? Access::kRepeated : Access::kDense), 2);
   const Term sum = f.Fold(Combine::kSum, x, folds_columns);
   f.Write(sum / f.Number().As(kFloat64));
-  return site.Compile(f);
+  return context.Compile(f);
 }
 
 // An instance normalisation is one with a group for each channel.
-Result<Script> GroupNorm(Site& site) {
-  const Node& node = site.node();
+Result<ScheduleBuilder> GroupNorm(LoweringContext& context) {
+  const Node& node = context.node();
   const auto norm = ops::As<ops::GroupNorm>(node);
-  const bool has_single_channels = !norm.groups || site.input(0)[1] == *norm.groups;
-  const bool folds_columns = !has_single_channels || site.InnermostAxis(node.inputs[0]) != 1;
-  const Routine find_mean = AverageRoutine(site, false, folds_columns);
-  const Routine find_variance = AverageRoutine(site, true, folds_columns);
-  const Routine prepare = FactorRoutine(site, kFloat64, kFloat64, norm.epsilon);
-  const Routine apply = AffineRoutine(site, kFloat64, site.input(2).dtype, ParameterAccess(site));
+  const bool has_single_channels = !norm.groups || context.input(0)[1] == *norm.groups;
+  const bool folds_columns = !has_single_channels || context.InnermostAxis(node.inputs[0]) != 1;
+  const Routine find_mean = AverageRoutine(context, false, folds_columns);
+  const Routine find_variance = AverageRoutine(context, true, folds_columns);
+  const Routine prepare = FactorRoutine(context, kFloat64, kFloat64, norm.epsilon);
+  const Routine apply = AffineRoutine(context, kFloat64, context.input(2).dtype, ParameterAccess(context));
   return [=](Schedule& s) {
     const Extents dims = s.Input(0).dims;
     const int64_t groups = norm.groups.value_or(dims[1]);
@@ -105,22 +106,22 @@ Result<Script> GroupNorm(Site& site) {
   };
 }
 
-Result<Script> LpNorm(Site& site) {
-  const Node& node = site.node();
-  const DType dtype = site.input(0).dtype;
+Result<ScheduleBuilder> LpNorm(LoweringContext& context) {
+  const Node& node = context.node();
+  const DType dtype = context.input(0).dtype;
   const auto op = ops::As<ops::LpNorm>(node);
-  const size_t axis = op.axis.In(site.input(0).rank());
+  const size_t axis = op.axis.In(context.input(0).rank());
   const int64_t p = op.p;
   const Extents axes = AxisRange(axis, axis + 1);
   FormulaBuilder measure;
   const Term magnitude = Apply("Abs", {measure.Read(dtype, Access::kDense).As(kFloat64)});
-  const Term sum = measure.Fold(Combine::kSum, Power(magnitude, p), site.IsDenseAlong(node.inputs[0], axes));
+  const Term sum = measure.Fold(Combine::kSum, Power(magnitude, p), context.IsDenseAlong(node.inputs[0], axes));
   measure.Write(p == 2 ? Apply("Sqrt", {sum}) : Power(sum, 1.0 / p), Access::kAny);
   FormulaBuilder divide;
   const Term x = divide.Read(dtype, Access::kDense).As(kFloat64);
   const Term length = divide.Read(kFloat64);
   divide.Write(Where(Test("Equal", {length, length.Constant(0)}), length, x / length).As(dtype));
-  return [=, find_lengths = site.Compile(measure), apply = site.Compile(divide)](Schedule& s) {
+  return [=, find_lengths = context.Compile(measure), apply = context.Compile(divide)](Schedule& s) {
     const View lengths = s.Scratch(kFloat64, s.Input(0).Narrowed(axis, 0, 1).dims);
     s.Add(find_lengths, {s.Input(0), lengths}, axes);
     s.Add(apply, {s.Input(0), lengths, s.Output(0)});
@@ -128,12 +129,12 @@ Result<Script> LpNorm(Site& site) {
   };
 }
 
-Result<Script> Lower(Site& site) {
-  const Node& node = site.node();
-  if (!site.has_output(0)) return Unsupported("the normalised output is absent");
-  site.Require(node.inputs[0], site.layout(node.outputs[0]));
-  if (node.Is("BatchNormalization")) return BatchNorm(site);
-  return node.Is("LpNormalization") ? LpNorm(site) : GroupNorm(site);
+Result<ScheduleBuilder> Lower(LoweringContext& context) {
+  const Node& node = context.node();
+  if (!context.has_output(0)) return Unsupported("the normalised output is absent");
+  context.Require(node.inputs[0], context.layout(node.outputs[0]));
+  if (node.Is("BatchNormalization")) return BatchNorm(context);
+  return node.Is("LpNormalization") ? LpNorm(context) : GroupNorm(context);
 }
 
 }  // namespace

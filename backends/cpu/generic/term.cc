@@ -3,9 +3,9 @@
 namespace upflow::cpu {
 namespace {
 
-Term AddStep(Step step, std::initializer_list<Term> inputs) {
-  for (const Term& input : inputs) step.inputs.push_back(input.step);
-  return inputs.begin()->formula->Add(std::move(step));
+Term Emit(Instruction instruction, std::initializer_list<Term> inputs) {
+  for (const Term& input : inputs) instruction.inputs.push_back(input.instruction);
+  return inputs.begin()->formula->Add(std::move(instruction));
 }
 
 }  // namespace
@@ -18,17 +18,17 @@ DType BitsType(DType dtype) {
 }
 
 Term Term::As(DType to, bool saturate) const {
-  return to == dtype ? *this : AddStep({.op = "Cast", .dtype = to, .alpha = saturate ? 1.0 : 0.0}, {*this});
+  return to == dtype ? *this : Emit({.op = "Cast", .dtype = to, .alpha = saturate ? 1.0 : 0.0}, {*this});
 }
 
 Term Term::Constant(double number) const { return formula->Add({.op = "Constant", .dtype = dtype, .alpha = number}); }
 
 Term Apply(std::string_view op, std::initializer_list<Term> inputs, double alpha, double beta) {
-  return AddStep({.op = std::string(op), .dtype = inputs.end()[-1].dtype, .alpha = alpha, .beta = beta}, inputs);
+  return Emit({.op = std::string(op), .dtype = inputs.end()[-1].dtype, .alpha = alpha, .beta = beta}, inputs);
 }
 
 Term Test(std::string_view op, std::initializer_list<Term> inputs) {
-  return AddStep({.op = std::string(op), .dtype = DType::kBool}, inputs);
+  return Emit({.op = std::string(op), .dtype = DType::kBool}, inputs);
 }
 
 Term Power(const Term& base, double exponent) {
@@ -40,26 +40,26 @@ Term Power(const Term& base, double exponent) {
 }
 
 Term FormulaBuilder::ReadAt(const Term& offset, DType dtype, Access access) {
-  return AddStep({.op = "Read", .dtype = dtype, .access = access}, {offset});
+  return Emit({.op = "Read", .dtype = dtype, .access = access}, {offset});
 }
 
 void FormulaBuilder::Write(const Term& value, Access access) {
-  AddStep({.op = "Write", .dtype = value.dtype, .access = access}, {value});
+  Emit({.op = "Write", .dtype = value.dtype, .access = access}, {value});
 }
 
 void FormulaBuilder::WriteAt(const Term& offset, const Term& value) {
-  AddStep({.op = "Write", .dtype = value.dtype}, {value, offset});
+  Emit({.op = "Write", .dtype = value.dtype}, {value, offset});
 }
 
 Term FormulaBuilder::Fold(Combine combine, const Term& value, bool folds_columns) {
   formula_.combine = combine;
   formula_.folds_columns = folds_columns;
-  return AddStep({.op = "Fold", .dtype = value.dtype}, {value});
+  return Emit({.op = "Fold", .dtype = value.dtype}, {value});
 }
 
-Term FormulaBuilder::Add(Step step) {
-  const Term term{this, static_cast<int32_t>(formula_.steps.size()), step.dtype};
-  formula_.steps.push_back(std::move(step));
+Term FormulaBuilder::Add(Instruction instruction) {
+  const Term term{this, static_cast<int32_t>(formula_.instructions.size()), instruction.dtype};
+  formula_.instructions.push_back(std::move(instruction));
   return term;
 }
 

@@ -25,7 +25,7 @@ DType BitsType(DType dtype);
 
 struct Term {
   FormulaBuilder* formula;
-  int32_t step;
+  int32_t instruction;
   DType dtype;
 
   Term As(DType to, bool saturate = true) const;
@@ -62,7 +62,7 @@ class FormulaBuilder {
   void WriteAt(const Term& offset, const Term& value);  // Only in order.
   Term Fold(Combine combine, const Term& value, bool folds_columns);
 
-  Term Add(Step step);
+  Term Add(Instruction instruction);
   const Formula& formula() const { return formula_; }
 
  private:

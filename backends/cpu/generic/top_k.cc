@@ -1,4 +1,4 @@
-// TopK. Selecting is all branches, so nothing is generated. Threads take whole lanes, and most elements of a lane are
+// TopK. Selecting is all branches, so nothing is generated. Threads take whole slices, and most elements of a slice are
 // turned away by one comparison with the worst that can still be chosen.
 
 #include <algorithm>
@@ -60,8 +60,8 @@ class TopKInstance final : public kit::Instance {
     length_ = dims[axis];
     k_ = kit::DimsOf(tensors[result])[axis];
     stride_ = CountOf(dims.subspan(axis + 1));
-    lanes_ = CountOf(dims) / length_;
-    tasks_ = std::clamp<int64_t>(CountOf(dims) / kElementsPerTask, 1, std::min<int64_t>(lanes_, 256));
+    slices_ = CountOf(dims) / length_;
+    tasks_ = std::clamp<int64_t>(CountOf(dims) / kElementsPerTask, 1, std::min<int64_t>(slices_, 256));
     capacity_ = std::min(length_, 2 * k_ + 32);
   }
 
@@ -72,8 +72,8 @@ class TopKInstance final : public kit::Instance {
   Status Launch(const kit::LaunchArgs& args) override {
     const auto run = [&](int64_t task, uint32_t worker) {
       Candidate* candidates = static_cast<Candidate*>(args.workspace()) + worker * capacity_;
-      for (int64_t lane = lanes_ * task / tasks_; lane < lanes_ * (task + 1) / tasks_; ++lane) {
-        RunLane(args.tensors(), lane, candidates);
+      for (int64_t slice = slices_ * task / tasks_; slice < slices_ * (task + 1) / tasks_; ++slice) {
+        RunSlice(args.tensors(), slice, candidates);
       }
     };
     if (tasks_ == 1) {
@@ -87,8 +87,8 @@ class TopKInstance final : public kit::Instance {
  private:
   using Candidate = std::pair<Bits, int64_t>;  // Its rank and its index, so that the earlier of equals wins.
 
-  void RunLane(kit::Tensors tensors, int64_t lane, Candidate* best) const {
-    const auto start = [&](int64_t length) { return lane / stride_ * length * stride_ + lane % stride_; };
+  void RunSlice(kit::Tensors tensors, int64_t slice, Candidate* best) const {
+    const auto start = [&](int64_t length) { return slice / stride_ * length * stride_ + slice % stride_; };
     const Bits* data = static_cast<const Bits*>(tensors[kernel_.node.input(0)].data) + start(length_);
     int64_t index = 0;
     for (; index < capacity_; ++index) best[index] = {rank_of_(data[index * stride_]), index};
@@ -115,7 +115,7 @@ class TopKInstance final : public kit::Instance {
   int64_t length_;
   int64_t k_;
   int64_t stride_;
-  int64_t lanes_;
+  int64_t slices_;
   int64_t tasks_;
   int64_t capacity_;  // Of a thread's candidates.
 };
@@ -135,10 +135,10 @@ InstanceResult TopK::Resize(kit::Tensors tensors) const {
 
 Result<kit::Claim> Claim(const Planner& /*planner*/, NodeId id) { return kit::Claim{.nodes = {id}}; }
 
-KernelResult Make(const kit::KernelSpec& spec, Toolbox& toolbox) {
+KernelResult Make(const kit::KernelSpec& spec, Codegen& codegen) {
   const Node& node = spec.graph.nodes.front();
   const auto op = ops::As<ops::TopK>(node);
-  return std::make_unique<TopK>(toolbox.host(), node, op);
+  return std::make_unique<TopK>(codegen.host(), node, op);
 }
 
 }  // namespace

@@ -1,20 +1,20 @@
 // Runs another family's float32 kernel for a node of 16-bit floats, between conversions of its operands.
 
 #include "backends/cpu/generic/families.h"
-#include "backends/cpu/generic/sweep.h"
+#include "backends/cpu/generic/loop_nest.h"
 #include "backends/cpu/generic/term.h"
 
 namespace upflow::cpu {
 namespace {
 
-Routine CastRoutine(Toolbox& toolbox, DType from, DType to) {
+Routine CastRoutine(Codegen& codegen, DType from, DType to) {
   FormulaBuilder f;
   f.Write(f.Read(from, Access::kDense).As(to));
-  return {.code = toolbox.Code(f.formula()), .accesses = {Access::kDense, Access::kDense}, .cost = 6};
+  return {.code = codegen.Code(f.formula()), .accesses = {Access::kDense, Access::kDense}, .cost = 6};
 }
 
 // From buffer 0 to buffer 1.
-Sweep CastSweep(kit::Host host, const Routine& routine, int64_t count) {
+LoopNest CastNest(kit::Host host, const Routine& routine, int64_t count) {
   const View operands[] = {View::Dense(0, {count}), View::Dense(1, {count})};
   return {routine, operands, {}, static_cast<int>(host.thread_count())};
 }
@@ -25,7 +25,7 @@ class Instance final : public kit::Instance {
   Instance(kit::Host host, ValueId result) : host_(host), result_(result) {}
 
   void AddCast(ValueId value, const Routine& routine, int64_t count) {
-    casts_.push_back({value, wide_bytes_, CastSweep(host_, routine, count)});
+    casts_.push_back({value, wide_bytes_, CastNest(host_, routine, count)});
     wide_bytes_ += WholeCacheLines(count * sizeof(float));
   }
   void SetInner(std::unique_ptr<kit::Instance> inner) { inner_ = std::move(inner); }
@@ -53,11 +53,11 @@ class Instance final : public kit::Instance {
   struct Cast {
     ValueId value;
     size_t offset;
-    Sweep sweep;
+    LoopNest nest;
 
     Status Run(kit::Host host, kit::Tensors from, kit::Tensors to) const {
       const void* buffers[] = {from[value].data, to[value].data};
-      return sweep.Run(host, buffers);
+      return nest.Run(host, buffers);
     }
   };
 
@@ -71,18 +71,18 @@ class Instance final : public kit::Instance {
 
 class Kernel final : public kit::Kernel {
  public:
-  Kernel(const kit::KernelSpec& spec, Toolbox& toolbox, std::unique_ptr<kit::Kernel> inner)
-      : host_(toolbox.host()),
+  Kernel(const kit::KernelSpec& spec, Codegen& codegen, std::unique_ptr<kit::Kernel> inner)
+      : host_(codegen.host()),
         uses_(spec.uses),
         result_(spec.graph.nodes[0].outputs[0]),
-        widen_(CastRoutine(toolbox, spec.graph.type(result_).dtype, DType::kFloat32)),
-        narrow_(CastRoutine(toolbox, DType::kFloat32, spec.graph.type(result_).dtype)),
+        widen_(CastRoutine(codegen, spec.graph.type(result_).dtype, DType::kFloat32)),
+        narrow_(CastRoutine(codegen, DType::kFloat32, spec.graph.type(result_).dtype)),
         inner_(std::move(inner)) {}
 
   Status Pack(ValueId value, const Tensor& constant, const kit::Reserve& reserve) const override {
     UF_ASSIGN_OR_RETURN(const Tensor wide, Tensor::Allocate(DType::kFloat32, constant.dims()));
     const void* buffers[] = {constant.data(), wide.data()};
-    UF_RETURN_IF_ERROR(CastSweep(host_, widen_, wide.count()).Run(host_, buffers));
+    UF_RETURN_IF_ERROR(CastNest(host_, widen_, wide.count()).Run(host_, buffers));
     return inner_->Pack(value, wide, reserve);
   }
 
@@ -128,13 +128,13 @@ Result<kit::Claim> Claim(const Planner& planner, NodeId id) {
   return claim;
 }
 
-KernelResult Make(const kit::KernelSpec& spec, Toolbox& toolbox) {
+KernelResult Make(const kit::KernelSpec& spec, Codegen& codegen) {
   kit::KernelSpec wide = spec;
   wide.recipe = NoteOf(spec);
   for (Value& value : wide.graph.values) value.type.dtype = DType::kFloat32;
   UF_ASSIGN_OR_RETURN(const Family* family, FamilyOf(wide));
-  UF_ASSIGN_OR_RETURN(std::unique_ptr<kit::Kernel> inner, family->make(wide, toolbox));
-  return std::make_unique<Kernel>(spec, toolbox, std::move(inner));
+  UF_ASSIGN_OR_RETURN(std::unique_ptr<kit::Kernel> inner, family->make(wide, codegen));
+  return std::make_unique<Kernel>(spec, codegen, std::move(inner));
 }
 
 }  // namespace

@@ -141,8 +141,8 @@ class ConvInstance final : public kit::Instance {
 
 class ConvKernel final : public kit::Kernel {
  public:
-  ConvKernel(const kit::KernelSpec& spec, Toolbox& toolbox, std::vector<Convolution> stages)
-      : stages_(std::move(stages)), method_(ChooseMethod(spec, toolbox)) {}
+  ConvKernel(const kit::KernelSpec& spec, Codegen& codegen, std::vector<Convolution> stages)
+      : stages_(std::move(stages)), method_(ChooseMethod(spec, codegen)) {}
 
   Status Pack(ValueId value, const Tensor& constant, const kit::Reserve& reserve) const override {
     const size_t stage = std::ranges::find(stages_, value, &Convolution::weights) - stages_.begin();
@@ -158,19 +158,19 @@ class ConvKernel final : public kit::Kernel {
   }
 
  private:
-  std::unique_ptr<ConvMethod> ChooseMethod(const kit::KernelSpec& spec, Toolbox& toolbox) const {
+  std::unique_ptr<ConvMethod> ChooseMethod(const kit::KernelSpec& spec, Codegen& codegen) const {
     const Convolution& conv = stages_.back();
-    if (conv.gate != kNoValue) return GatedMethod(toolbox, conv);
-    if (conv.transposed) return TransposedMethod(toolbox, conv);
-    if (stages_.size() > 1) return DepthwiseMethod(toolbox, stages_);
+    if (conv.gate != kNoValue) return GatedMethod(codegen, conv);
+    if (conv.transposed) return TransposedMethod(codegen, conv);
+    if (stages_.size() > 1) return DepthwiseMethod(codegen, stages_);
     const Layout layout = LayoutsCoincide(spec.graph.type(conv.input)) ? Layout::kNhwc : spec.layouts[conv.input];
     if (layout == Layout::kNhwc) {
-      if (IsDepthwise(conv)) return DepthwiseMethod(toolbox, stages_);
+      if (IsDepthwise(conv)) return DepthwiseMethod(codegen, stages_);
       if (const int tile = WinogradTile(conv, spec.graph.type(conv.fusion.result))) {
-        return WinogradMethod(toolbox, conv, tile);
+        return WinogradMethod(codegen, conv, tile);
       }
     }
-    return DirectMethod(toolbox, conv, layout);
+    return DirectMethod(codegen, conv, layout);
   }
 
   std::vector<Convolution> stages_;
@@ -197,11 +197,11 @@ Result<kit::Claim> Claim(const Planner& planner, NodeId node) {
   return claim;
 }
 
-KernelResult Make(const kit::KernelSpec& spec, Toolbox& toolbox) {
+KernelResult Make(const kit::KernelSpec& spec, Codegen& codegen) {
   const UseDef use_def(spec.graph);
   const NodeId head = spec.graph.nodes.front().Is("Mul") ? 1 : 0;
   UF_ASSIGN_OR_RETURN(std::vector<Convolution> stages, Match(Scope(spec, use_def), head));
-  return std::make_unique<ConvKernel>(spec, toolbox, std::move(stages));
+  return std::make_unique<ConvKernel>(spec, codegen, std::move(stages));
 }
 
 Layout ResultLayout(const Planner& planner, const Node& node) {

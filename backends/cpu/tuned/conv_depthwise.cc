@@ -14,22 +14,22 @@ namespace upflow::cpu {
 namespace {
 
 struct Depthwise final : public ConvMethod {
-  Depthwise(Toolbox& toolbox, const Convolution* expansion, const Convolution& conv, const Convolution* projection)
-      : host(toolbox.host()), conv(conv), lanes(toolbox.target().float_lanes()) {
+  Depthwise(Codegen& codegen, const Convolution* expansion, const Convolution& conv, const Convolution* projection)
+      : host(codegen.host()), conv(conv), lanes(codegen.target().float_lanes()) {
     const ops::Window& window = conv.op.window;
-    filter = toolbox.Code(DepthwiseCode{.kernel_x = static_cast<int>(window.kernel.back()),
+    filter = codegen.Code(DepthwiseCode{.kernel_x = static_cast<int>(window.kernel.back()),
                                         .stride_x = static_cast<int>(window.strides.back()),
                                         .dilation_x = static_cast<int>(window.dilations.back()),
                                         .ragged = channels() % lanes != 0,
                                         .activation = conv.fusion.activation});
     if (projection != nullptr) {
       projected_channels = projection->output_channels();
-      project.emplace(toolbox, Product::VectorsFor(toolbox.target(), projected_channels),
+      project.emplace(codegen, Product::VectorsFor(codegen.target(), projected_channels),
                       projection->fusion.activation);
     }
     if (expansion == nullptr) return;
     expansion_depth = expansion->input_channels();
-    expand.emplace(toolbox, Product::VectorsFor(toolbox.target(), channels()), expansion->fusion.activation);
+    expand.emplace(codegen, Product::VectorsFor(codegen.target(), channels()), expansion->fusion.activation);
   }
 
   int64_t channels() const { return conv.output_channels(); }
@@ -265,10 +265,10 @@ bool IsPointwise(const Convolution& conv) {
          all_are(window.pads_begin, 0) && all_are(window.pads_end, 0);
 }
 
-std::unique_ptr<ConvMethod> DepthwiseMethod(Toolbox& toolbox, std::span<const Convolution> stages) {
+std::unique_ptr<ConvMethod> DepthwiseMethod(Codegen& codegen, std::span<const Convolution> stages) {
   const bool expands = !IsDepthwise(stages.front());
   const bool projects = !IsDepthwise(stages.back());
-  return std::make_unique<Depthwise>(toolbox, expands ? &stages.front() : nullptr, stages[expands ? 1 : 0],
+  return std::make_unique<Depthwise>(codegen, expands ? &stages.front() : nullptr, stages[expands ? 1 : 0],
                                      projects ? &stages.back() : nullptr);
 }
 

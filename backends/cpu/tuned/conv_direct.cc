@@ -69,13 +69,13 @@ class DirectPlan final : public ConvPlan {
 
 class Direct final : public ConvMethod {
  public:
-  Direct(Toolbox& toolbox, const Convolution& conv, Layout layout)
-      : host_(toolbox.host()),
+  Direct(Codegen& codegen, const Convolution& conv, Layout layout)
+      : host_(codegen.host()),
         conv_(conv),
         layout_(layout),
         columns_(conv.output_channels() / conv.op.group),
         depth_(conv.taps() * conv.weight_dims[1]),
-        product_(toolbox, Product::VectorsFor(toolbox.target(), columns_), conv.fusion.activation) {
+        product_(codegen, Product::VectorsFor(codegen.target(), columns_), conv.fusion.activation) {
     if (conv.op.window.kernel.size() == 1) product_.ShortenPasses();
   }
 
@@ -110,8 +110,8 @@ class Direct final : public ConvMethod {
 
 }  // namespace
 
-std::unique_ptr<ConvMethod> DirectMethod(Toolbox& toolbox, const Convolution& conv, Layout input_layout) {
-  return std::make_unique<Direct>(toolbox, conv, input_layout);
+std::unique_ptr<ConvMethod> DirectMethod(Codegen& codegen, const Convolution& conv, Layout input_layout) {
+  return std::make_unique<Direct>(codegen, conv, input_layout);
 }
 
 }  // namespace upflow::cpu

@@ -11,12 +11,12 @@ namespace upflow::cpu {
 namespace {
 
 struct Gated final : public ConvMethod {
-  Gated(Toolbox& toolbox, const Convolution& conv)
-      : host(toolbox.host()),
+  Gated(Codegen& codegen, const Convolution& conv)
+      : host(codegen.host()),
         depth(conv.input_channels()),
         columns(conv.output_channels()),
-        product(toolbox, Product::VectorsFor(toolbox.target(), columns), conv.fusion.activation),
-        scale(toolbox.Code(ScaleColumnsCode{})) {}
+        product(codegen, Product::VectorsFor(codegen.target(), columns), conv.fusion.activation),
+        scale(codegen.Code(ScaleColumnsCode{})) {}
 
   int64_t PackedFloats(size_t /*stage*/) const override { return product.PackedFloats(depth, columns); }
   void Pack(size_t /*stage*/, const float* weights, float* packed) const override {
@@ -81,8 +81,8 @@ std::unique_ptr<ConvPlan> Gated::Plan(ExtentsView input) const { return std::mak
 
 }  // namespace
 
-std::unique_ptr<ConvMethod> GatedMethod(Toolbox& toolbox, const Convolution& conv) {
-  return std::make_unique<Gated>(toolbox, conv);
+std::unique_ptr<ConvMethod> GatedMethod(Codegen& codegen, const Convolution& conv) {
+  return std::make_unique<Gated>(codegen, conv);
 }
 
 }  // namespace upflow::cpu

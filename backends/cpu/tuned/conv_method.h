@@ -55,18 +55,18 @@ class ConvMethod {
 };
 
 // Any Conv, as a matrix product over its windows. Only this method also reads a row-major input.
-std::unique_ptr<ConvMethod> DirectMethod(Toolbox& toolbox, const Convolution& conv, Layout input_layout);
+std::unique_ptr<ConvMethod> DirectMethod(Codegen& codegen, const Convolution& conv, Layout input_layout);
 
-std::unique_ptr<ConvMethod> GatedMethod(Toolbox& toolbox, const Convolution& conv);
-std::unique_ptr<ConvMethod> TransposedMethod(Toolbox& toolbox, const Convolution& conv);
+std::unique_ptr<ConvMethod> GatedMethod(Codegen& codegen, const Convolution& conv);
+std::unique_ptr<ConvMethod> TransposedMethod(Codegen& codegen, const Convolution& conv);
 
 // The size of tile with which Winograd's method clearly beats the direct one, or 0.
 int WinogradTile(const Convolution& conv, const Type& result);
-std::unique_ptr<ConvMethod> WinogradMethod(Toolbox& toolbox, const Convolution& conv, int tile);
+std::unique_ptr<ConvMethod> WinogradMethod(Codegen& codegen, const Convolution& conv, int tile);
 
 bool IsDepthwise(const Convolution& conv);
 bool IsPointwise(const Convolution& conv);
 // The stages are a depthwise convolution, perhaps with a pointwise one before it or after it.
-std::unique_ptr<ConvMethod> DepthwiseMethod(Toolbox& toolbox, std::span<const Convolution> stages);
+std::unique_ptr<ConvMethod> DepthwiseMethod(Codegen& codegen, std::span<const Convolution> stages);
 
 }  // namespace upflow::cpu

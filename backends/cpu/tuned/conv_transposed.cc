@@ -36,13 +36,13 @@ CheckedVector<Phase> PhasesOf(const ops::Window& window) {
 }
 
 struct Transposed final : public ConvMethod {
-  Transposed(Toolbox& toolbox, const Convolution& conv)
-      : host(toolbox.host()),
+  Transposed(Codegen& codegen, const Convolution& conv)
+      : host(codegen.host()),
         conv(conv),
         depth(conv.input_channels() / conv.op.group),
         columns(conv.weight_dims[1]),
         phases(PhasesOf(conv.op.window)),
-        product(toolbox, Product::VectorsFor(toolbox.target(), columns), conv.fusion.activation) {
+        product(codegen, Product::VectorsFor(codegen.target(), columns), conv.fusion.activation) {
     if (conv.op.window.kernel.size() == 1) product.ShortenPasses();
   }
 
@@ -174,8 +174,8 @@ std::unique_ptr<ConvPlan> Transposed::Plan(ExtentsView input) const {
 
 }  // namespace
 
-std::unique_ptr<ConvMethod> TransposedMethod(Toolbox& toolbox, const Convolution& conv) {
-  return std::make_unique<Transposed>(toolbox, conv);
+std::unique_ptr<ConvMethod> TransposedMethod(Codegen& codegen, const Convolution& conv) {
+  return std::make_unique<Transposed>(codegen, conv);
 }
 
 }  // namespace upflow::cpu

@@ -16,17 +16,17 @@ namespace {
 constexpr int kTaps = WinogradWeights::kTaps;
 
 struct Winograd final : public ConvMethod {
-  Winograd(Toolbox& toolbox, const Convolution& conv, int tile)
-      : host(toolbox.host()),
+  Winograd(Codegen& codegen, const Convolution& conv, int tile)
+      : host(codegen.host()),
         conv(conv),
         tile(tile),
-        lanes(toolbox.target().float_lanes()),
-        product(toolbox, Product::VectorsFor(toolbox.target(), conv.output_channels()), Activation::kClamp),
-        direct(toolbox, Product::VectorsFor(toolbox.target(), conv.output_channels()), conv.fusion.activation),
+        lanes(codegen.target().float_lanes()),
+        product(codegen, Product::VectorsFor(codegen.target(), conv.output_channels()), Activation::kClamp),
+        direct(codegen, Product::VectorsFor(codegen.target(), conv.output_channels()), conv.fusion.activation),
         weights(product, tile, conv.input_channels(), conv.output_channels()),
-        transform_input(toolbox.Code(WinogradInputCode{tile, conv.input_channels() % lanes != 0})),
+        transform_input(codegen.Code(WinogradInputCode{tile, conv.input_channels() % lanes != 0})),
         transform_output(
-            toolbox.Code(WinogradOutputCode{tile, conv.output_channels() % lanes != 0, conv.fusion.activation})) {}
+            codegen.Code(WinogradOutputCode{tile, conv.output_channels() % lanes != 0, conv.fusion.activation})) {}
 
   int64_t positions() const { return weights.positions(); }
   int64_t PackedFloats(size_t /*stage*/) const override { return positions() * weights.matrix_floats(); }
@@ -274,8 +274,8 @@ int WinogradTile(const Convolution& conv, const Type& result) {
   return cost(best) < 0.85 * kTaps * kTaps * (tiles(1) + kFetch) ? best : 0;
 }
 
-std::unique_ptr<ConvMethod> WinogradMethod(Toolbox& toolbox, const Convolution& conv, int tile) {
-  return std::make_unique<Winograd>(toolbox, conv, tile);
+std::unique_ptr<ConvMethod> WinogradMethod(Codegen& codegen, const Convolution& conv, int tile) {
+  return std::make_unique<Winograd>(codegen, conv, tile);
 }
 
 }  // namespace upflow::cpu

@@ -173,20 +173,20 @@ Result<kit::Claim> Claim(const Planner& planner, NodeId node) {
   return claim;
 }
 
-KernelResult Make(const kit::KernelSpec& spec, Toolbox& toolbox) {
+KernelResult Make(const kit::KernelSpec& spec, Codegen& codegen) {
   const UseDef use_def(spec.graph);
   UF_ASSIGN_OR_RETURN(MatMul matmul, Match(Scope(spec, use_def), 0));
   const Type& b = spec.graph.type(matmul.b);
   const Dim columns = b.rank() == 1 ? 1 : b[matmul.transpose_b ? 0 : b.rank() - 1];
-  const int vectors = columns.is_static() ? Product::VectorsFor(toolbox.target(), columns.value()) : 2;
+  const int vectors = columns.is_static() ? Product::VectorsFor(codegen.target(), columns.value()) : 2;
   // Only weights are large enough to need the code for a single row.
   const Type& a = spec.graph.type(matmul.a);
   const Product::Rows rows = matmul.b_is_packed && b.rank() == 2
                                  ? Product::RowsFor(ProductOf(std::span(*a.shape).first(a.rank() - 1)))
                                  : Product::Rows::kMany;
-  matmul.conversions = WideCopies::CodeFor(toolbox, b.dtype);
-  const Product product(toolbox, vectors, matmul.fusion.activation, rows, FloatScalarOf(b.dtype));
-  return std::make_unique<MatMulKernel>(toolbox.host(), std::move(matmul), product);
+  matmul.conversions = WideCopies::CodeFor(codegen, b.dtype);
+  const Product product(codegen, vectors, matmul.fusion.activation, rows, FloatScalarOf(b.dtype));
+  return std::make_unique<MatMulKernel>(codegen.host(), std::move(matmul), product);
 }
 
 }  // namespace

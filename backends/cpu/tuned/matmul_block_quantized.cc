@@ -28,24 +28,24 @@ Fusion Match(const Scope& scope, NodeId id) {
 }
 
 struct BlockMatMul final : public kit::Kernel {
-  BlockMatMul(const kit::KernelSpec& spec, Toolbox& toolbox, const Op& op, Fusion matched)
-      : host(toolbox.host()),
+  BlockMatMul(const kit::KernelSpec& spec, Codegen& codegen, const Op& op, Fusion matched)
+      : host(codegen.host()),
         node(spec.graph.nodes.front()),
         uses(spec.uses),
         op(op),
         fusion(std::move(matched)),
-        format{.vectors = Product::VectorsFor(toolbox.target(), op.columns),
+        format{.vectors = Product::VectorsFor(codegen.target(), op.columns),
                .bits = static_cast<int>(op.bits),
                .block_words = op.block_bytes() / 4,
                .has_zero_points = node.input(kZeroPoints) != kNoValue},
-        width(format.vectors * toolbox.target().float_lanes()) {
+        width(format.vectors * codegen.target().float_lanes()) {
     const Type& a = spec.graph.type(node.input(kData));
-    conversions = WideCopies::CodeFor(toolbox, a.dtype);
+    conversions = WideCopies::CodeFor(codegen, a.dtype);
     const Product::Rows rows = Product::RowsFor(ProductOf(std::span(*a.shape).first(a.rank() - 1)));
-    if (rows != Product::Rows::kMany) single_row = toolbox.Code(BlockRowCode{format, fusion.activation});
+    if (rows != Product::Rows::kMany) single_row = codegen.Code(BlockRowCode{format, fusion.activation});
     if (rows == Product::Rows::kOne) return;
-    expand = toolbox.Code(BlockExpansionCode{format});
-    product.emplace(toolbox, format.vectors, fusion.activation);
+    expand = codegen.Code(BlockExpansionCode{format});
+    product.emplace(codegen, format.vectors, fusion.activation);
   }
 
   // Of a packed operand, whose elements all take four bytes.
@@ -217,10 +217,10 @@ Result<kit::Claim> Claim(const Planner& planner, NodeId id) {
   return claim;
 }
 
-KernelResult Make(const kit::KernelSpec& spec, Toolbox& toolbox) {
+KernelResult Make(const kit::KernelSpec& spec, Codegen& codegen) {
   const UseDef use_def(spec.graph);
   UF_ASSIGN_OR_RETURN(const Op op, ops::Parse<Op>(spec.graph.nodes.front()));
-  return std::make_unique<BlockMatMul>(spec, toolbox, op, Match(Scope(spec, use_def), 0));
+  return std::make_unique<BlockMatMul>(spec, codegen, op, Match(Scope(spec, use_def), 0));
 }
 
 }  // namespace

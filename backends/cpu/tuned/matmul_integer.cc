@@ -45,17 +45,17 @@ Scaled Match(const Scope& scope, NodeId id) {
 }
 
 struct IntegerMatMul final : public kit::Kernel {
-  IntegerMatMul(const kit::KernelSpec& spec, Toolbox& toolbox, Scaled matched)
-      : host(toolbox.host()),
+  IntegerMatMul(const kit::KernelSpec& spec, Codegen& codegen, Scaled matched)
+      : host(codegen.host()),
         node(spec.graph.nodes.front()),
         scaled(std::move(matched)),
         depth(spec.graph.type(node.input(kB))[0].value()),
         columns(spec.graph.type(node.input(kB))[1].value()),
-        group(GroupSize(toolbox.target())),
+        group(GroupSize(codegen.target())),
         groups(PiecesOf(depth, group)),
-        width(IntegerVectors(toolbox.target()) * toolbox.target().float_lanes()),
-        prepare_rows(toolbox.Code(IntegerRowsCode{})),
-        multiply(toolbox.Code(IntegerMatrixCode{scaled.factors != kNoValue, scaled.fusion.activation})) {}
+        width(IntegerVectors(codegen.target()) * codegen.target().float_lanes()),
+        prepare_rows(codegen.Code(IntegerRowsCode{})),
+        multiply(codegen.Code(IntegerMatrixCode{scaled.factors != kNoValue, scaled.fusion.activation})) {}
 
   int64_t column_bytes() const { return sizeof(int32_t) + groups * group; }
 
@@ -191,9 +191,9 @@ Result<kit::Claim> Claim(const Planner& planner, NodeId id) {
   return claim;
 }
 
-KernelResult Make(const kit::KernelSpec& spec, Toolbox& toolbox) {
+KernelResult Make(const kit::KernelSpec& spec, Codegen& codegen) {
   const UseDef use_def(spec.graph);
-  return std::make_unique<IntegerMatMul>(spec, toolbox, Match(Scope(spec, use_def), 0));
+  return std::make_unique<IntegerMatMul>(spec, codegen, Match(Scope(spec, use_def), 0));
 }
 
 }  // namespace

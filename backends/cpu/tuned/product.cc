@@ -73,16 +73,16 @@ Product::Rows Product::RowsFor(const Dim& rows) {
   return rows == 1 ? Rows::kOne : Rows::kMany;
 }
 
-Product::Product(Toolbox& toolbox, int vectors, Activation activation, Rows rows, Scalar b)
-    : width_(vectors * toolbox.target().float_lanes()),
-      tile_rows_(TileRows(toolbox.target(), vectors)),
+Product::Product(Codegen& codegen, int vectors, Activation activation, Rows rows, Scalar b)
+    : width_(vectors * codegen.target().float_lanes()),
+      tile_rows_(TileRows(codegen.target(), vectors)),
       element_size_(SizeOf(b)),
       rows_(rows),
       longest_pass_(kLongestPass) {
-  if (rows != Rows::kMany) single_row_ = toolbox.Code(MatrixRowCode{vectors, activation, b});
+  if (rows != Rows::kMany) single_row_ = codegen.Code(MatrixRowCode{vectors, activation, b});
   if (rows == Rows::kOne) return;
-  partial_sums_ = toolbox.Code(MatrixCode{vectors, Activation::kClamp, b});
-  final_sums_ = activation == Activation::kClamp ? partial_sums_ : toolbox.Code(MatrixCode{vectors, activation, b});
+  partial_sums_ = codegen.Code(MatrixCode{vectors, Activation::kClamp, b});
+  final_sums_ = activation == Activation::kClamp ? partial_sums_ : codegen.Code(MatrixCode{vectors, activation, b});
 }
 
 void Product::ShortenPasses() { longest_pass_ = kShortPass; }

@@ -65,7 +65,7 @@ class Product {
   static int VectorsFor(const Target& target, int64_t columns);
   static Rows RowsFor(const Dim& rows);
   // A product that may have one row must have one tap.
-  Product(Toolbox& toolbox, int vectors, Activation activation, Rows rows = Rows::kMany, Scalar b = Scalar::kF32);
+  Product(Codegen& codegen, int vectors, Activation activation, Rows rows = Rows::kMany, Scalar b = Scalar::kF32);
 
   // Rounding errors grow with the root of a pass's length. Speech models amplify them a hundredfold, so convolutions
   // along one axis give up a little speed for shorter passes.

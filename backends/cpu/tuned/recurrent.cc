@@ -84,15 +84,15 @@ class Weights {
 };
 
 struct Recurrent final : public kit::Kernel {
-  Recurrent(const kit::KernelSpec& spec, Toolbox& toolbox, ops::Recurrent op, Kind kind)
-      : host(toolbox.host()),
+  Recurrent(const kit::KernelSpec& spec, Codegen& codegen, ops::Recurrent op, Kind kind)
+      : host(codegen.host()),
         node(spec.graph.nodes.front()),
         uses(spec.uses),
         op(std::move(op)),
-        product(toolbox, 2, Activation::kClamp, Product::Rows::kAny),
-        gates(toolbox.Code(GatesCode{kind})),
+        product(codegen, 2, Activation::kClamp, Product::Rows::kAny),
+        gates(codegen.Code(GatesCode{kind})),
         resets_first(kind == Kind::kGru),
-        reset(resets_first ? toolbox.Code(GatesCode{Kind::kGruReset}) : nullptr) {}
+        reset(resets_first ? codegen.Code(GatesCode{Kind::kGruReset}) : nullptr) {}
 
   Weights WeightsOf(ValueId value, ExtentsView dims) const {
     return {product, dims, resets_first && value == node.input(kRecurrence) ? dims[2] : 0};
@@ -276,11 +276,11 @@ Result<kit::Claim> Claim(const Planner& planner, NodeId id) {
   return claim;
 }
 
-KernelResult Make(const kit::KernelSpec& spec, Toolbox& toolbox) {
+KernelResult Make(const kit::KernelSpec& spec, Codegen& codegen) {
   const Node& node = spec.graph.nodes.front();
   const auto op = ops::As<ops::Recurrent>(node);
   UF_ASSIGN_OR_RETURN(const Kind kind, KindOf(node, op));
-  return std::make_unique<Recurrent>(spec, toolbox, std::move(op), kind);
+  return std::make_unique<Recurrent>(spec, codegen, std::move(op), kind);
 }
 
 }  // namespace

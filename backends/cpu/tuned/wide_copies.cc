@@ -9,10 +9,10 @@ Scalar FloatScalarOf(DType dtype) {
   return dtype == DType::kFloat16 ? Scalar::kF16 : Scalar::kBF16;
 }
 
-WideCopies::Code WideCopies::CodeFor(Toolbox& toolbox, DType dtype) {
+WideCopies::Code WideCopies::CodeFor(Codegen& codegen, DType dtype) {
   if (dtype == DType::kFloat32) return {};
-  return {.widen = toolbox.Code(CastCode{FloatScalarOf(dtype), Scalar::kF32}),
-          .narrow = toolbox.Code(CastCode{Scalar::kF32, FloatScalarOf(dtype)})};
+  return {.widen = codegen.Code(CastCode{FloatScalarOf(dtype), Scalar::kF32}),
+          .narrow = codegen.Code(CastCode{Scalar::kF32, FloatScalarOf(dtype)})};
 }
 
 WideCopies::WideCopies(kit::Host host, Code code, kit::Tensors tensors, ValueId a, const Fusion& fusion)

@@ -20,7 +20,7 @@ class WideCopies {
     EntryPoint widen = nullptr;
     EntryPoint narrow = nullptr;
   };
-  static Code CodeFor(Toolbox& toolbox, DType dtype);
+  static Code CodeFor(Codegen& codegen, DType dtype);
 
   WideCopies(kit::Host host, Code code, kit::Tensors tensors, ValueId a, const Fusion& fusion);
 

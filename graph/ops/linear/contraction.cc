@@ -123,10 +123,10 @@ std::optional<std::string> Equation::Spelled() const {
   return text;
 }
 
-std::vector<EinsumStep> PlanContraction(const Equation& equation, std::span<const int64_t> extents) {
+std::vector<Contraction> PlanContraction(const Equation& equation, std::span<const int64_t> extents) {
   const size_t count = equation.operands.size();
   if (count == 1) return {{.inputs = {0}, .equation = equation}};
-  std::vector<EinsumStep> steps;
+  std::vector<Contraction> steps;
   Pending pending(equation, extents);
   for (size_t input = 0; input < count; ++input) {
     const Pending::Term& reduced = pending.Reduce(input, count + steps.size());

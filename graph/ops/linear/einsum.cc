@@ -148,7 +148,7 @@ void Einsum::Decompose(Builder& b) const {
   }
   const Equation op = *EquationFor(ranks);
   if (op.IsOneStep() || !op.Spelled()) return b.Fail(Unsupported("it has no simpler steps that can be spelled"));
-  for (const EinsumStep& step : PlanContraction(op, GuessExtents(b, op))) {
+  for (const Contraction& step : PlanContraction(op, GuessExtents(b, op))) {
     std::vector<Expr> operands;
     operands.reserve(step.inputs.size());
     for (const size_t input : step.inputs) operands.push_back(values[input]);

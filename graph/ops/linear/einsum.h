@@ -36,13 +36,13 @@ struct Einsum {
 };
 
 // One step of a contraction. `inputs` count through the operands, and then on through the results of earlier steps.
-struct EinsumStep {
+struct Contraction {
   std::vector<size_t> inputs;
   Equation equation;  // With the labels of the whole.
 };
 
 // Steps of one or two operands, of which the last gives the result. Diagonals, and sums that concern one operand, come
 // first; then products of pairs, in the order that needs the fewest multiplications for the labels' `extents`.
-std::vector<EinsumStep> PlanContraction(const Equation& equation, std::span<const int64_t> extents);
+std::vector<Contraction> PlanContraction(const Equation& equation, std::span<const int64_t> extents);
 
 }  // namespace upflow::ops

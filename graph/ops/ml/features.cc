@@ -77,7 +77,8 @@ Result<Types> InferArrayFeatureExtractor(const InferContext& context) {
   return Single(context.input(0).dtype, std::move(shape));
 }
 
-// The scores pass through, with one column for each label. A host makes the maps, from the keys in ModelInterface.
+// The scores pass through, with one column for each label. An application makes the maps, from the keys in
+// ModelInterface.
 Result<Types> InferZipMap(const InferContext& context) {
   UF_RETURN_IF_ERROR(RequireDType(context, 0, DTypes(DType::kFloat32)));
   const int64_t strings = AttributeTensor(context.node.attributes, {"classlabels_strings"}).count();

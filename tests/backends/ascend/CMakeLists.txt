@@ -16,7 +16,7 @@ target_compile_options(upflow-operators PRIVATE -O0)
 target_link_libraries(upflow-operators PRIVATE upflow_ascend_harness GTest::gtest)
 set_target_properties(upflow-operators PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${UPFLOW_BACKEND_DIR}/selftest"
                                                   INSTALL_RPATH "$ORIGIN/../..")
-configure_file("${PROJECT_SOURCE_DIR}/tests/ops/operator_cases.txt"
+configure_file("${PROJECT_SOURCE_DIR}/tests/graph/ops/operator_cases.txt"
                "${UPFLOW_BACKEND_DIR}/selftest/operator_cases.txt" COPYONLY)
 install(TARGETS upflow-operators DESTINATION lib/upflow/selftest)
-install(FILES "${PROJECT_SOURCE_DIR}/tests/ops/operator_cases.txt" DESTINATION lib/upflow/selftest)
+install(FILES "${PROJECT_SOURCE_DIR}/tests/graph/ops/operator_cases.txt" DESTINATION lib/upflow/selftest)

@@ -8,7 +8,7 @@
 #include <functional>
 
 #include "tests/backends/ascend/harness.h"
-#include "tests/ops/operator_cases.h"
+#include "tests/graph/ops/operator_cases.h"
 #include "tests/support/precision.h"
 
 namespace upflow::testing {

@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "tests/backends/ascend/harness.h"
-#include "tests/ops/operator_cases.h"
+#include "tests/graph/ops/operator_cases.h"
 
 namespace upflow::testing {
 namespace {

@@ -185,7 +185,7 @@ UF_ACLNN(aclnnLogicalNot, kStandard,
 UF_ACLNN(aclnnCast, kAllTypes, [](In self, aclDataType type, Out out) {
   UF_EMU_REQUIRE(type == out.type() && self.format() == out.format(),
                  "out needs the given type and the format of self");
-  UF_EMU_REQUIRE(self.type() != ACL_BOOL || out.plan->program.tensors[0].IsContiguous(),
+  UF_EMU_REQUIRE(self.type() != ACL_BOOL || out.plan->computation.tensors[0].IsContiguous(),
                  "a bool input must be contiguous");
   return out.Is(DeviceCast(self, type));
 });

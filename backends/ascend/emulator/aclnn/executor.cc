@@ -12,8 +12,8 @@ namespace {
 
 struct Executor {
   static constexpr char kKind[] = "executor";
-  std::shared_ptr<const Program> program;
-  std::vector<Plan::Slot> slots;
+  std::shared_ptr<const Computation> computation;
+  std::vector<Plan::Binding> bindings;
   std::vector<std::pair<const char*, const void*>> descriptors;
   bool copies;
   bool is_repeatable = false;
@@ -55,18 +55,18 @@ aclnnStatus Rebind(aclOpExecutor* handle, std::initializer_list<Use> uses, size_
   size_t nulls = 0;
   bool is_right = false;
   for (const Use use : uses) {
-    for (const Plan::Slot& slot : executor->slots) {
-      if ((slot.use & use) == 0) continue;
-      is_right |= slot.handle == tensor && (index == position || index == position - nulls);
-      nulls += slot.handle == nullptr ? 1 : 0;
+    for (const Plan::Binding& binding : executor->bindings) {
+      if ((binding.use & use) == 0) continue;
+      is_right |= binding.handle == tensor && (index == position || index == position - nulls);
+      nulls += binding.handle == nullptr ? 1 : 0;
       ++position;
     }
   }
   if (!is_right)
     return Violation(cann::kNnInvalidArgument, "phase 1 was not given this tensor object at index {}", index);
   object->data = address;
-  for (Plan::Slot& slot : executor->slots) {
-    if (slot.handle == tensor) slot.address = address;
+  for (Plan::Binding& binding : executor->bindings) {
+    if (binding.handle == tensor) binding.address = address;
   }
   return cann::kSuccess;
 }
@@ -83,8 +83,8 @@ aclnnStatus RebindMember(aclOpExecutor* executor, Use use, size_t index, size_t 
 
 aclOpExecutor* NewExecutor(Plan plan) {
   return LatestOfThisThread() = NewHandle<aclOpExecutor*>(
-             std::make_shared<Executor>(Executor{std::make_shared<Program>(std::move(plan.program)),
-                                                 std::move(plan.slots), std::move(plan.descriptors), plan.copies}));
+             std::make_shared<Executor>(Executor{std::make_shared<Computation>(std::move(plan.computation)),
+                                                 std::move(plan.bindings), std::move(plan.descriptors), plan.copies}));
 }
 
 aclnnStatus RunExecutor(const char* name, void* workspace, uint64_t size, aclOpExecutor* handle, aclrtStream stream) {
@@ -93,22 +93,25 @@ aclnnStatus RunExecutor(const char* name, void* workspace, uint64_t size, aclOpE
     UF_CANN_TRY(Require(handle, executor, cann::kNnInternalNull));
     if (!executor->is_repeatable) RemoveHandle(handle);
     if (ThisCallMustFail()) return InjectedFailure();
-    const Program& program = *executor->program;
-    if (program.name != name) return Violation(cann::kNnInvalidArgument, "the executor was made for {}", program.name);
+    const Computation& computation = *executor->computation;
+    if (computation.name != name)
+      return Violation(cann::kNnInvalidArgument, "the executor was made for {}", computation.name);
     if (!executor->was_launched) UF_CANN_TRY(RequireLatest(handle));
     UF_CANN_TRY(CheckDescriptors(*executor));
-    if (program.workspace_size > 0 && (workspace == nullptr || size < program.workspace_size)) {
-      return Violation(cann::kNnNullArgument, "the workspace is NULL or smaller than {} bytes", program.workspace_size);
+    if (computation.workspace_size > 0 && (workspace == nullptr || size < computation.workspace_size)) {
+      return Violation(cann::kNnNullArgument, "the workspace is NULL or smaller than {} bytes",
+                       computation.workspace_size);
     }
     std::vector<void*> addresses;
-    for (const Plan::Slot& slot : executor->slots) {
-      if (slot.handle != nullptr && !executor->was_launched && Find<Tensor>(slot.handle)->data != slot.address) {
+    for (const Plan::Binding& binding : executor->bindings) {
+      if (binding.handle != nullptr && !executor->was_launched &&
+          Find<Tensor>(binding.handle)->data != binding.address) {
         return Violation(cann::kNnInvalidArgument, "a tensor's address was changed between the two phases");
       }
-      addresses.push_back(slot.address);
+      addresses.push_back(binding.address);
     }
     executor->was_launched = true;
-    return Launch(executor->program, addresses, workspace, stream);
+    return Launch(executor->computation, addresses, workspace, stream);
   });
 }
 

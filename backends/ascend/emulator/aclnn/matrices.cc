@@ -37,7 +37,8 @@ UF_ACLNN(aclnnBatchMatMul, kCubeFloats,
          [](In a, In b, DenseOut out, int8_t math_type) { return out.Takes(Product(a, b, 3, math_type)); });
 
 UF_ACLNN(aclnnMatmulWeightNz, kCubeFloats, [](In a, Weight b, DenseOut out, int8_t math_type) {
-  UF_EMU_REQUIRE(Find<Tensor>(out.plan->slots[1].handle)->format == ACL_FORMAT_FRACTAL_NZ, "mat2 must be FRACTAL_NZ");
+  UF_EMU_REQUIRE(Find<Tensor>(out.plan->bindings[1].handle)->format == ACL_FORMAT_FRACTAL_NZ,
+                 "mat2 must be FRACTAL_NZ");
   return out.Takes(Product(a, b, 2, math_type));
 });
 
@@ -64,16 +65,17 @@ UF_ACLNN(aclnnGemm, kCubeFloats,
 // Converts the buffer in place, and rewrites the descriptor during phase 1.
 UF_ACLNN(aclnnTransMatmulWeight, "f16 bf16", [](InOut weight) {
   Plan& plan = *weight.plan;
-  const Layout& given = plan.program.tensors[weight.slot];
+  const Layout& given = plan.computation.tensors[weight.tensor_index];
   UF_EMU_REQUIRE(weight.rank() == 2 && weight.count() > 0 && given.IsContiguous() && given.offset == 0,
                  "the weight must be a contiguous matrix with elements, at offset 0");
   const Dims stored = FractalDims(weight.dims());
   const int64_t padded = CountOf(stored);
-  plan.program.tensors[weight.slot] = Layout::Contiguous(weight.type(), {padded});
-  const Value buffer = Value::Argument(weight.slot, weight.type(), {padded}, ACL_FORMAT_ND);
-  plan.program.outputs.push_back({weight.slot, ToFractal(Reshape(Slice(buffer, 0, 0, weight.count()), weight.dims()))});
+  plan.computation.tensors[weight.tensor_index] = Layout::Contiguous(weight.type(), {padded});
+  const Value buffer = Value::Argument(weight.tensor_index, weight.type(), {padded}, ACL_FORMAT_ND);
+  plan.computation.outputs.push_back(
+      {weight.tensor_index, ToFractal(Reshape(Slice(buffer, 0, 0, weight.count()), weight.dims()))});
   plan.copies = true;
-  const auto tensor = Find<Tensor>(plan.slots[weight.slot].handle);
+  const auto tensor = Find<Tensor>(plan.bindings[weight.tensor_index].handle);
   tensor->format = ACL_FORMAT_FRACTAL_NZ;
   tensor->storage_dims = stored;
   tensor->layout.storage_count = padded;

@@ -2,7 +2,7 @@
 
 // What aclnn's handles stand for.
 
-#include "backends/ascend/emulator/program.h"
+#include "backends/ascend/emulator/runtime/computation.h"
 
 namespace upflow::emulator {
 

@@ -13,11 +13,11 @@ namespace {
 constexpr size_t kMaxRank = 8;
 
 // Any size would do. This one grows with the tensors, and is zero for the simplest kernels, as on the device.
-uint64_t WorkspaceSize(const Program& program) {
+uint64_t WorkspaceSize(const Computation& computation) {
   bool is_needed = false;
   uint64_t largest = 0;
-  for (const Program::Output& output : program.outputs) is_needed |= output.value.Has(Value::kNeedsWorkspace);
-  for (const Layout& tensor : program.tensors) {
+  for (const Computation::Output& output : computation.outputs) is_needed |= output.value.Has(Value::kNeedsWorkspace);
+  for (const Layout& tensor : computation.tensors) {
     is_needed |= !tensor.IsContiguous();
     largest = std::max<uint64_t>(largest, CountOf(tensor.dims) * SizeOf(tensor.type));
   }
@@ -55,21 +55,22 @@ Status Output::Takes(const Value& result) const {
   if (!*this) return Ok();
   UF_EMU_REQUIRE(dims() == result.dims() && ClassOf(type()) >= ClassOf(result.type()),
                  "the output is {}, which cannot hold the result {}", static_cast<const Value&>(*this), result);
-  plan->program.outputs.push_back({slot, result});
+  plan->computation.outputs.push_back({tensor_index, result});
   return Ok();
 }
 
 Status Output::TakesAndReshapes(const Value& result) const {
   UF_RETURN_IF_ERROR(Is(result));
-  plan->program.outputs.back().report_shape = [tensor = Find<Tensor>(plan->slots[slot].handle)](const Dims& dims) {
-    tensor->layout.dims = dims;
-    tensor->layout.strides = ContiguousStrides(dims);
-  };
+  plan->computation.outputs.back().report_shape =
+      [tensor = Find<Tensor>(plan->bindings[tensor_index].handle)](const Dims& dims) {
+        tensor->layout.dims = dims;
+        tensor->layout.strides = ContiguousStrides(dims);
+      };
   plan->copies = true;
   return Ok();
 }
 
-Plan::Plan(const char* name, TypeSet first_types) : program{.name = name}, first_types_(first_types) {
+Plan::Plan(const char* name, TypeSet first_types) : computation{.name = name}, first_types_(first_types) {
   if (std::ranges::count(TheChip().missing_operators, name) != 0) {
     status = Unsupported("{} does not have this operator", TheChip().soc_name);
   }
@@ -95,7 +96,7 @@ std::shared_ptr<T> Plan::Add(const void* handle, bool may_be_null) {
 
 Status Plan::CheckTensor(const Tensor& tensor, int use) {
   const Layout& layout = tensor.layout;
-  TypeSet types = slots.size() == 1 ? first_types_ : kAllTypes;
+  TypeSet types = bindings.size() == 1 ? first_types_ : kAllTypes;
   if (!TheChip().has_bfloat16) types = types - "bf16";
   UF_EMU_REQUIRE(types.Has(layout.type), "its type is {} ({}), but {} accepts {}", NameOf(layout.type),
                  static_cast<int>(layout.type), TheChip().soc_name, types);
@@ -115,18 +116,18 @@ Status Plan::CheckTensor(const Tensor& tensor, int use) {
 
 Output Plan::AddTensor(const aclTensor* handle, int use) {
   const auto tensor = Add<Tensor>(handle, (use & kMayBeNull) != 0);
-  const size_t slot = slots.size();
-  slots.push_back({handle, use, tensor ? tensor->data : nullptr});
-  program.tensors.push_back(tensor ? tensor->layout : Layout{});
-  if (tensor) Fail(CheckTensor(*tensor, use).In("tensor {}", slot));
+  const size_t tensor_index = bindings.size();
+  bindings.push_back({handle, use, tensor ? tensor->data : nullptr});
+  computation.tensors.push_back(tensor ? tensor->layout : Layout{});
+  if (tensor) Fail(CheckTensor(*tensor, use).In("tensor {}", tensor_index));
   if (!tensor || !status.ok()) return {};
   const Layout& layout = tensor->layout;
   if (tensor->format != ACL_FORMAT_FRACTAL_NZ) {
-    return {Value::Argument(slot, layout.type, layout.dims, tensor->format), this, slot};
+    return {Value::Argument(tensor_index, layout.type, layout.dims, tensor->format), this, tensor_index};
   }
-  program.tensors[slot] = Layout::Contiguous(layout.type, tensor->storage_dims);
-  const Value stored = Value::Argument(slot, layout.type, tensor->storage_dims, tensor->format);
-  return {FromFractal(stored, layout.dims), this, slot};
+  computation.tensors[tensor_index] = Layout::Contiguous(layout.type, tensor->storage_dims);
+  const Value stored = Value::Argument(tensor_index, layout.type, tensor->storage_dims, tensor->format);
+  return {FromFractal(stored, layout.dims), this, tensor_index};
 }
 
 std::vector<Output> Plan::AddList(const aclTensorList* handle, int use) {
@@ -158,7 +159,7 @@ aclnnStatus Plan::Finish(uint64_t* workspace_size, aclOpExecutor** executor) {
   std::shared_ptr<Context> context;
   UF_CANN_TRY(Machine().CurrentContext(context));
   if (!status.ok()) return (broke_a_rule_ ? Violation : Refuse)(CodeOf(status), "{}", status.message());
-  *workspace_size = program.workspace_size = WorkspaceSize(program);
+  *workspace_size = computation.workspace_size = WorkspaceSize(computation);
   *executor = NewExecutor(std::move(*this));
   return cann::kSuccess;
 }

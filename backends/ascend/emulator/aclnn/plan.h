@@ -11,7 +11,7 @@ class Plan;
 // An output tensor. As a Value it is what the tensor holds before the call.
 struct Output : Value {
   Plan* plan = nullptr;
-  size_t slot = 0;
+  size_t tensor_index = 0;
 
   // `result` must have exactly this shape and type. An absent output ignores it.
   Status Is(const Value& result) const;
@@ -33,7 +33,7 @@ enum Use : uint8_t {
 class Plan {
  public:
   // A tensor argument, or a member of a list.
-  struct Slot {
+  struct Binding {
     const aclTensor* handle;
     int use;
     void* address;
@@ -52,8 +52,8 @@ class Plan {
   aclnnStatus Finish(uint64_t* workspace_size, aclOpExecutor** executor);
 
   Status status;
-  Program program;
-  std::vector<Slot> slots;
+  Computation computation;
+  std::vector<Binding> bindings;
   std::vector<std::pair<const char*, const void*>> descriptors;  // The kind and handle of every argument.
   bool copies = false;                                           // Such a plan cannot be made repeatable.
 

@@ -9,7 +9,7 @@
 #include "backends/ascend/emulator/handles.h"
 #include "backends/ascend/emulator/math/reduce.h"
 #include "backends/ascend/emulator/monitor.h"
-#include "backends/ascend/emulator/program.h"
+#include "backends/ascend/emulator/runtime/computation.h"
 #include "backends/ascend/emulator/runtime/machine.h"
 
 namespace upflow::emulator {
@@ -18,7 +18,7 @@ namespace {
 struct Compiler {
   std::mutex mutex;
   std::map<aclCompileOpt, std::string> options;
-  std::map<std::string, std::shared_ptr<const Program>> compiled;
+  std::map<std::string, std::shared_ptr<const Computation>> compiled;
 };
 
 Compiler& TheCompiler() {
@@ -106,7 +106,7 @@ aclError ReadRequest(const char* type, int input_count, const aclTensorDesc* con
   return cann::kSuccess;
 }
 
-Value TensorValue(const TensorDesc& desc, size_t slot) {
+Value TensorValue(const TensorDesc& desc, size_t tensor_index) {
   if (desc.type == ACL_DT_UNDEFINED) return {};
   UF_EMU_REQUIRE(kAllTypes.Has(desc.type) && (desc.type != ACL_BF16 || TheChip().has_bfloat16),
                  "{} does not have type {}", TheChip().soc_name, static_cast<int>(desc.type));
@@ -115,23 +115,23 @@ Value TensorValue(const TensorDesc& desc, size_t slot) {
   UF_EMU_REQUIRE(desc.format != ACL_FORMAT_FRACTAL_NZ, "FRACTAL_NZ needs a storage shape, which the descriptor lacks");
   if (desc.constant) return Value::Constant(desc.type, desc.dims, *desc.constant);
   UF_EMU_REQUIRE(desc.placement == ACL_MEMTYPE_DEVICE, "the emulator takes host values only through aclSetTensorConst");
-  return Value::Argument(slot, desc.type, desc.dims, desc.format);
+  return Value::Argument(tensor_index, desc.type, desc.dims, desc.format);
 }
 
-Result<Program> Compile(const IrOperator& op, const Request& request) {
+Result<Computation> Compile(const IrOperator& op, const Request& request) {
   const Precision precision = CurrentPrecision();
   const auto lowered = [&](const Value& x) {
     return precision.lowers_vectors && x.type() == ACL_FLOAT ? Relabel(Cast(x, ACL_FLOAT16), ACL_FLOAT) : x;
   };
-  Program program{.name = request.type};
+  Computation computation{.name = request.type};
   std::vector<Value> inputs;
   std::vector<Value> outputs;
   for (const TensorDesc& desc : request.tensors) {
-    const size_t slot = program.tensors.size();
-    const Value value = TensorValue(desc, slot);
-    UF_RETURN_IF_ERROR(value.status().In("tensor {}", slot));
-    program.tensors.push_back(desc.constant ? Layout{} : Layout::Contiguous(desc.type, desc.dims));
-    if (slot < request.input_count) {
+    const size_t tensor_index = computation.tensors.size();
+    const Value value = TensorValue(desc, tensor_index);
+    UF_RETURN_IF_ERROR(value.status().In("tensor {}", tensor_index));
+    computation.tensors.push_back(desc.constant ? Layout{} : Layout::Contiguous(desc.type, desc.dims));
+    if (tensor_index < request.input_count) {
       inputs.push_back(lowered(value));
     } else {
       outputs.push_back(value);
@@ -152,9 +152,9 @@ Result<Program> Compile(const IrOperator& op, const Request& request) {
     UF_RETURN_IF_ERROR(results[i].status());
     UF_EMU_REQUIRE(outputs[i] && outputs[i].constant().empty(), "output {} is absent or constant", i);
     UF_RETURN_IF_ERROR(RequireLike("an output", outputs[i], results[i].type(), results[i].dims()));
-    program.outputs.push_back({request.input_count + i, lowered(results[i])});
+    computation.outputs.push_back({request.input_count + i, lowered(results[i])});
   }
-  return program;
+  return computation;
 }
 
 aclError ClaimStream(aclrtStream handle) {
@@ -213,11 +213,11 @@ aclError aclopCompile(const char* type, int input_count, const aclTensorDesc* co
   const IrOperator* op = FindIrOperator(type);
   if (op == nullptr) return Refuse(cann::kGraphEngineFailure, "there is no operator {}", type);
   RunCompileHook(type);
-  Result<Program> program = Compile(*op, request);
-  if (!program.ok()) return Refuse(cann::kGraphEngineFailure, "{}: {}", type, program.status().message());
+  Result<Computation> computation = Compile(*op, request);
+  if (!computation.ok()) return Refuse(cann::kGraphEngineFailure, "{}: {}", type, computation.status().message());
   Count(&Counters::compiles);
   const std::lock_guard lock(TheCompiler().mutex);
-  TheCompiler().compiled[request.Key()] = std::make_shared<Program>(*std::move(program));
+  TheCompiler().compiled[request.Key()] = std::make_shared<Computation>(*std::move(computation));
   return cann::kSuccess;
 }
 
@@ -226,7 +226,7 @@ aclError aclopExecuteV2(const char* type, int input_count, aclTensorDesc* input_
                         aclopAttr* attributes, aclrtStream stream) {
   Request request;
   UF_CANN_TRY(ReadRequest(type, input_count, input_descs, output_count, output_descs, attributes, request));
-  std::shared_ptr<Program> program;
+  std::shared_ptr<Computation> computation;
   {
     const std::lock_guard lock(TheCompiler().mutex);
     const auto found = TheCompiler().compiled.find(request.Key());
@@ -234,27 +234,27 @@ aclError aclopExecuteV2(const char* type, int input_count, aclTensorDesc* input_
       return Violation(cann::kOperatorNotFound,
                        "{} was never compiled with these descriptors, constants and attributes", type);
     }
-    program = std::make_shared<Program>(*found->second);
+    computation = std::make_shared<Computation>(*found->second);
   }
   std::vector<void*> addresses;
-  for (Layout& layout : program->tensors) {
-    const size_t slot = addresses.size();
-    const bool is_input = slot < request.input_count;
+  for (Layout& layout : computation->tensors) {
+    const size_t tensor_index = addresses.size();
+    const bool is_input = tensor_index < request.input_count;
     UF_CANN_TRY(RequirePointer(is_input ? inputs : outputs, "an array of buffers"));
     std::shared_ptr<DataBuffer> buffer;
-    UF_CANN_TRY(
-        Require(is_input ? inputs[slot] : outputs[slot - request.input_count], buffer, cann::kInvalidParameter));
+    UF_CANN_TRY(Require(is_input ? inputs[tensor_index] : outputs[tensor_index - request.input_count], buffer,
+                        cann::kInvalidParameter));
     addresses.push_back(buffer->data);
     if (layout.type == ACL_DT_UNDEFINED) continue;
     const size_t needed = std::max<size_t>(1, layout.storage_count * SizeOf(layout.type));
     if (buffer->data == nullptr || buffer->size < needed) {
-      return Violation(cann::kInvalidParameter, "buffer {} is NULL or holds {} bytes, but needs {}", slot, buffer->size,
-                       needed);
+      return Violation(cann::kInvalidParameter, "buffer {} is NULL or holds {} bytes, but needs {}", tensor_index,
+                       buffer->size, needed);
     }
     layout.storage_count = buffer->size / SizeOf(layout.type);
   }
   UF_CANN_TRY(ClaimStream(stream));
-  return Launch(program, addresses, nullptr, stream);
+  return Launch(computation, addresses, nullptr, stream);
 }
 
 void upflow_emu_forget_operators() {

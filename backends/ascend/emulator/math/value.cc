@@ -12,7 +12,7 @@ struct Value::Node {
   int traits = kMovesData;
   std::vector<Value> operands;
   Rule rule;  // Empty for an argument.
-  size_t slot = 0;
+  size_t tensor_index = 0;
   Cells constant;
 };
 
@@ -36,9 +36,9 @@ Value::Value(aclDataType type, Dims dims, std::vector<Value> operands, Rule rule
             .rule = std::move(rule)};
 }
 
-Value Value::Argument(size_t slot, aclDataType type, Dims dims, aclFormat format) {
+Value Value::Argument(size_t tensor_index, aclDataType type, Dims dims, aclFormat format) {
   Value value(type, std::move(dims), {}, nullptr);
-  value.node_->slot = slot;
+  value.node_->tensor_index = tensor_index;
   value.node_->format = format;
   return value;
 }
@@ -136,7 +136,7 @@ Result<int64_t> ResolveAxis(int64_t axis, const Value& value) {
 
 Result<View> Evaluator::Evaluate(const Value& value) {
   const Value::Node& node = value.node();
-  if (!node.rule) return arguments_.at(node.slot);
+  if (!node.rule) return arguments_.at(node.tensor_index);
   if (const auto found = shared_.find(&node); found != shared_.end()) return found->second;
   std::vector<View> operands;
   for (const Value& operand : node.operands) {

@@ -27,8 +27,8 @@ class Value {
   Value& operator=(const Value&);
   ~Value();
 
-  // The tensor that Evaluator is given at `slot`.
-  static Value Argument(size_t slot, aclDataType type, Dims dims, aclFormat format);
+  // The tensor that Evaluator is given at `tensor_index`.
+  static Value Argument(size_t tensor_index, aclDataType type, Dims dims, aclFormat format);
   static Value Constant(aclDataType type, Dims dims, Cells cells);
 
   explicit operator bool() const { return node_ != nullptr; }

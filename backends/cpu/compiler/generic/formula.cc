@@ -36,25 +36,27 @@ class FormulaWriter {
   FormulaWriter(Builder& b, const Formula& formula)
       : b_(b),
         formula_(formula),
-        steps_(formula.steps),
+        instructions_(formula.instructions),
         lanes_(formula.in_order ? 1 : b.target().float_lanes()),
         columns_(b.Argument(offsetof(Tile, columns))),
-        values_(steps_.size()) {
-    for (const Step& step : steps_) {
-      operand_of_step_.push_back(operands_.size());
-      if (!step.takes_operand()) continue;
-      TileOperand& operand = operands_.emplace_back(b, operands_.size(), ScalarOf(step.dtype));
-      if (step.access != Access::kAny) operand.column_stride = b.Int(step.access == Access::kDense ? 1 : 0);
+        values_(instructions_.size()) {
+    for (const Instruction& instruction : instructions_) {
+      operand_of_instruction_.push_back(operands_.size());
+      if (!instruction.takes_operand()) continue;
+      TileOperand& operand = operands_.emplace_back(b, operands_.size(), ScalarOf(instruction.dtype));
+      if (instruction.access != Access::kAny)
+        operand.column_stride = b.Int(instruction.access == Access::kDense ? 1 : 0);
     }
   }
 
   void Write() {
-    const size_t fold =
-        std::find_if(steps_.begin(), steps_.end(), [](const Step& step) { return step.op == "Fold"; }) - steps_.begin();
+    const size_t fold = std::find_if(instructions_.begin(), instructions_.end(),
+                                     [](const Instruction& instruction) { return instruction.op == "Fold"; }) -
+                        instructions_.begin();
     b_.For(b_.begin(), b_.end(), [&](const Value& row) {
       Cursor start;
       for (const TileOperand& operand : operands_) start.offsets.push_back(operand.origin + row * operand.row_stride);
-      if (fold == steps_.size()) {
+      if (fold == instructions_.size()) {
         ForColumns(start, [&](const Cursor& at) { Run(0, fold, at); });
       } else if (formula_.folds_columns) {
         FoldRow(fold, start);
@@ -107,20 +109,20 @@ class FormulaWriter {
   }
 
   Variable Accumulator(size_t fold, int lanes) {
-    const Scalar scalar = ScalarOf(steps_[fold].dtype);
+    const Scalar scalar = ScalarOf(instructions_[fold].dtype);
     return b_.Declare(b_.Constant({scalar, lanes}, NeutralElement(formula_.combine, scalar)));
   }
 
   Value Accumulated(size_t fold, const Variable& total, const Cursor& at) {
     Run(0, fold, at);
-    return CombinerOf(formula_.combine)(total.Get(), values_[steps_[fold].inputs[0]]);
+    return CombinerOf(formula_.combine)(total.Get(), values_[instructions_[fold].inputs[0]]);
   }
 
   void FoldEachLane(size_t fold, const Cursor& start) {
     const Variable total = Accumulator(fold, start.lanes);
     ForFoldedElements(start, [&](const Cursor& at) { total.Set(Accumulated(fold, total, at)); });
     values_[fold] = total.Get();
-    Run(fold + 1, steps_.size(), start);
+    Run(fold + 1, instructions_.size(), start);
   }
 
   void FoldRow(size_t fold, const Cursor& start) {
@@ -133,41 +135,42 @@ class FormulaWriter {
       });
     });
     values_[fold] = Reduce(total.Get(), CombinerOf(formula_.combine));
-    Run(fold + 1, steps_.size(), start);
+    Run(fold + 1, instructions_.size(), start);
   }
 
   void Run(size_t begin, size_t end, const Cursor& at) {
     for (size_t index = begin; index < end; ++index) {
-      const Step& step = steps_[index];
+      const Instruction& instruction = instructions_[index];
       std::vector<Value> inputs;
-      inputs.reserve(step.inputs.size());
-      for (const int32_t input : step.inputs) inputs.push_back(values_[input]);
-      if (step.takes_operand()) {
-        values_[index] = Touch(step, operand_of_step_[index], inputs, at);
-      } else if (step.op == "Constant") {
-        values_[index] = b_.Constant({ScalarOf(step.dtype)}, step.alpha);
-      } else if (step.op == "Cast") {
-        values_[index] = ConvertElement(inputs[0], steps_[step.inputs[0]].dtype, step.dtype, step.alpha != 0);
+      inputs.reserve(instruction.inputs.size());
+      for (const int32_t input : instruction.inputs) inputs.push_back(values_[input]);
+      if (instruction.takes_operand()) {
+        values_[index] = Touch(instruction, operand_of_instruction_[index], inputs, at);
+      } else if (instruction.op == "Constant") {
+        values_[index] = b_.Constant({ScalarOf(instruction.dtype)}, instruction.alpha);
+      } else if (instruction.op == "Cast") {
+        values_[index] = ConvertElement(inputs[0], instructions_[instruction.inputs[0]].dtype, instruction.dtype,
+                                        instruction.alpha != 0);
       } else {
-        values_[index] = ApplyOperator(b_, step, inputs, at.mask);
+        values_[index] = ApplyOperator(b_, instruction, inputs, at.mask);
       }
     }
   }
 
   // A repeated operand gives a scalar, and so does all that is computed from scalars alone.
-  Value Touch(const Step& step, size_t index, std::span<const Value> inputs, const Cursor& at) {
+  Value Touch(const Instruction& instruction, size_t index, std::span<const Value> inputs, const Cursor& at) {
     const TileOperand& operand = operands_[index];
-    const bool writes = step.op == "Write";
-    const Cursor lanes = step.access == Access::kRepeated ? Cursor() : at;
+    const bool writes = instruction.op == "Write";
+    const Cursor lanes = instruction.access == Access::kRepeated ? Cursor() : at;
     const auto spread = [&] { return b_.Iota({Scalar::kI64, lanes.lanes}) * operand.column_stride; };
-    if (step.op == "Position") return at.offsets[index] + spread();
+    if (instruction.op == "Position") return at.offsets[index] + spread();
 
     Pointer address = operand.data + at.offsets[index];
     if (inputs.size() > (writes ? 1 : 0)) {
       if (inputs.back().lanes() > 1) return address.Gather(inputs.back() + spread(), at.mask);
       address = address + inputs.back();
     }
-    const bool is_dense = step.access == Access::kDense || lanes.lanes == 1;
+    const bool is_dense = instruction.access == Access::kDense || lanes.lanes == 1;
     if (!writes) return is_dense ? address.Load(lanes.lanes, lanes.mask) : LoadAny(address, operand.column_stride, at);
     const Value value = Broadcast(inputs[0], lanes.lanes);
     is_dense ? address.Store(value, lanes.mask) : StoreAny(value, address, operand.column_stride, at);
@@ -199,12 +202,12 @@ class FormulaWriter {
 
   Builder& b_;
   const Formula& formula_;
-  const std::vector<Step>& steps_;
+  const std::vector<Instruction>& instructions_;
   const int lanes_;
   const Value columns_;
   std::vector<TileOperand> operands_;
-  std::vector<size_t> operand_of_step_;
-  std::vector<Value> values_;  // Of each step, where it was last emitted.
+  std::vector<size_t> operand_of_instruction_;
+  std::vector<Value> values_;  // Of each instruction, where it was last emitted.
 };
 
 }  // namespace

@@ -210,14 +210,15 @@ Value Minimum(const Value& x, const Value& y) {
   return IsFloat(y.scalar()) ? Select(IsNan(y), y, Min(x, y)) : Min(x, y);
 }
 
-Value ApplyOperator(Builder& b, const Step& step, std::span<const Value> inputs, const Value& mask) {
+Value ApplyOperator(Builder& b, const Instruction& instruction, std::span<const Value> inputs, const Value& mask) {
   const auto input = [&](size_t index) { return inputs[std::min(index, inputs.size() - 1)]; };
   for (const Operator& entry : kOperators) {
-    if (entry.name == step.op) return entry.apply({input(0), input(1), input(2), step.alpha, step.beta, mask});
+    if (entry.name == instruction.op)
+      return entry.apply({input(0), input(1), input(2), instruction.alpha, instruction.beta, mask});
   }
-  if (FindInLibrary(step.op) != std::end(kLibrary)) return CallLibrary(step.op, input(0), input(1));
-  b.Fail(Unsupported("a formula has the unknown operator {}", step.op));
-  return b.Constant({ScalarOf(step.dtype)}, 0);
+  if (FindInLibrary(instruction.op) != std::end(kLibrary)) return CallLibrary(instruction.op, input(0), input(1));
+  b.Fail(Unsupported("a formula has the unknown operator {}", instruction.op));
+  return b.Constant({ScalarOf(instruction.dtype)}, 0);
 }
 
 }  // namespace upflow::cpu

@@ -7,8 +7,9 @@
 
 namespace upflow::cpu {
 
-// One elementwise step. Except in Where, floats are float32 or float64. Lanes that `mask` turns off cause no Fault.
-Value ApplyOperator(Builder& b, const Step& step, std::span<const Value> inputs, const Value& mask);
+// One elementwise instruction. Except in Where, floats are float32 or float64. Lanes that `mask` turns off cause no
+// Fault.
+Value ApplyOperator(Builder& b, const Instruction& instruction, std::span<const Value> inputs, const Value& mask);
 
 // NaN if either is.
 Value Maximum(const Value& x, const Value& y);

@@ -26,10 +26,10 @@ enum class Access : uint8_t {
 //   Position                the next operand's offset itself, as an int64; that operand needs no memory
 //   Constant                `alpha`
 //   Fold(value)             combines the values over the folded axes with `combine`
-struct Step {
+struct Instruction {
   std::string op;
   DType dtype;
-  std::vector<int32_t> inputs;  // Earlier steps.
+  std::vector<int32_t> inputs;  // Earlier instructions.
   double alpha = 0;
   double beta = 0;
   Access access = Access::kAny;
@@ -38,18 +38,18 @@ struct Step {
   void Fields(auto& visit) { visit(op, dtype, inputs, alpha, beta, access); }
 };
 
-// Straight-line code that runs for each element. If one step is a Fold, those before it run for each element that is
-// folded, and those after it once for each result; they cannot see the earlier ones.
+// Straight-line code that runs for each element. If one instruction is a Fold, those before it run for each element
+// that is folded, and those after it once for each result; they cannot see the earlier ones.
 struct Formula {
   static constexpr std::string_view kFamily = "formula";
   enum class Combine : uint8_t { kSum, kProduct, kMax, kMin };
 
-  std::vector<Step> steps;
+  std::vector<Instruction> instructions;
   Combine combine = Combine::kSum;
   bool folds_columns = false;  // Else each column has a result of its own.
   bool in_order = false;       // One element at a time, so each sees what the earlier ones wrote.
 
-  void Fields(auto& visit) { visit(steps, combine, folds_columns, in_order); }
+  void Fields(auto& visit) { visit(instructions, combine, folds_columns, in_order); }
 };
 void Generate(Builder& b, const Formula& formula);
 

@@ -23,11 +23,11 @@ bool IsEmpty(const HeadView& view) { return view.items() * view.heads() * view.r
 
 }  // namespace
 
-Attender::Attender(Toolbox& toolbox, const AttentionTraits& traits, const Dim& queries, bool broadcasts_over_keys)
-    : host_(toolbox.host()) {
+Attender::Attender(Codegen& codegen, const AttentionTraits& traits, const Dim& queries, bool broadcasts_over_keys)
+    : host_(codegen.host()) {
   const bool may_be_few = !queries.is_static() || queries.value() <= kFewQueries;
-  if (may_be_few || traits.hides_keys || broadcasts_over_keys) rows_.emplace(toolbox, traits);
-  if (!queries.is_static() || !may_be_few) panels_.emplace(toolbox, traits);
+  if (may_be_few || traits.hides_keys || broadcasts_over_keys) rows_.emplace(codegen, traits);
+  if (!queries.is_static() || !may_be_few) panels_.emplace(codegen, traits);
 }
 
 int64_t Attender::WorkspaceFloats(const AttentionOperands& in) const {

@@ -13,7 +13,7 @@ namespace upflow::cpu {
 class Attender {
  public:
   // `queries` is how many there will be for each head. `broadcasts_over_keys` says that the bias or the mask may.
-  Attender(Toolbox& toolbox, const AttentionTraits& traits, const Dim& queries, bool broadcasts_over_keys);
+  Attender(Codegen& codegen, const AttentionTraits& traits, const Dim& queries, bool broadcasts_over_keys);
 
   // Needs only the operands' shapes.
   int64_t WorkspaceFloats(const AttentionOperands& in) const;

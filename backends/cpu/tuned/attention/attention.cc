@@ -17,10 +17,10 @@ bool MayBroadcastOverKeys(const Graph& graph, ValueId value) {
 
 class AttentionKernel final : public kit::Kernel {
  public:
-  AttentionKernel(const Graph& graph, const ops::Attention& op, Toolbox& toolbox)
+  AttentionKernel(const Graph& graph, const ops::Attention& op, Codegen& codegen)
       : node_(graph.nodes.front()),
         op_(op),
-        attender_(toolbox,
+        attender_(codegen,
                   {.op = op,
                    .dtype = graph.type(node_.input(kQuery)).dtype,
                    .has_bias = node_.input(kBias) != kNoValue,
@@ -71,9 +71,9 @@ Result<kit::Claim> Claim(const Planner& planner, NodeId id) {
   return kit::Claim{.nodes = {id}};
 }
 
-KernelResult Make(const kit::KernelSpec& spec, Toolbox& toolbox) {
+KernelResult Make(const kit::KernelSpec& spec, Codegen& codegen) {
   UF_ASSIGN_OR_RETURN(const auto op, ops::Parse<ops::Attention>(spec.graph.nodes.front()));
-  return std::make_unique<AttentionKernel>(spec.graph, op, toolbox);
+  return std::make_unique<AttentionKernel>(spec.graph, op, codegen);
 }
 
 }  // namespace

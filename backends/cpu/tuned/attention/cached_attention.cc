@@ -21,7 +21,7 @@ using enum CachedAttention::Output;
 constexpr double kCopyWork = 8;
 
 // The tensors of one launch.
-struct DecoderStep {
+struct LaunchTensors {
   AttentionOperands attention;  // Its keys and values are the present caches.
   HeadView new_keys, new_values, past_keys, past_values, cos, sin;
   IndexList positions;
@@ -33,23 +33,23 @@ struct DecoderStep {
   }
 };
 
-Status CheckValues(const DecoderStep& step) {
-  const AttentionOperands& in = step.attention;
-  for (int64_t item = 0; item < step.items(); ++item) {
+Status CheckValues(const LaunchTensors& launch) {
+  const AttentionOperands& in = launch.attention;
+  for (int64_t item = 0; item < launch.items(); ++item) {
     const int64_t length = in.lengths.At(item);
     UF_RETURN_IF_ERROR(ops::CheckValidLength(item, length, in.keys()));
-    if (const int64_t start = in.starts.At(item); start < 0 || start > in.keys() - step.new_keys.rows()) {
+    if (const int64_t start = in.starts.At(item); start < 0 || start > in.keys() - launch.new_keys.rows()) {
       return OutOfRange("item {} has {} new tokens from position {}, but its cache holds {}", item,
-                        step.new_keys.rows(), start, in.keys());
+                        launch.new_keys.rows(), start, in.keys());
     }
     for (const HeadView* view : {&in.bias, &in.mask}) {
       if (!*view || view->columns() >= length) continue;
       return OutOfRange("item {} has {} valid keys, but the bias or mask covers {}", item, length, view->columns());
     }
-    for (int64_t token = 0; step.cos && token < step.tokens(); ++token) {
-      if (const int64_t position = step.Position(item, token); position < 0 || position >= step.cos.rows()) {
+    for (int64_t token = 0; launch.cos && token < launch.tokens(); ++token) {
+      if (const int64_t position = launch.Position(item, token); position < 0 || position >= launch.cos.rows()) {
         return OutOfRange("token {} of item {} has position {}, but the rotary tables have {} rows", token, item,
-                          position, step.cos.rows());
+                          position, launch.cos.rows());
       }
     }
   }
@@ -58,11 +58,11 @@ Status CheckValues(const DecoderStep& step) {
 
 class CachedAttentionKernel final : public kit::Kernel {
  public:
-  CachedAttentionKernel(const Graph& graph, const CachedAttention& op, Toolbox& toolbox)
-      : host_(toolbox.host()),
+  CachedAttentionKernel(const Graph& graph, const CachedAttention& op, Codegen& codegen)
+      : host_(codegen.host()),
         node_(graph.nodes.front()),
         key_heads_(op.key_heads),
-        attender_(toolbox,
+        attender_(codegen,
                   {.op = op.attention(),
                    .dtype = graph.type(node_.input(kQuery)).dtype,
                    .has_bias = node_.input(kBias) != kNoValue,
@@ -70,12 +70,12 @@ class CachedAttentionKernel final : public kit::Kernel {
                    .hides_keys = true},
                   graph.type(node_.input(kQuery))[1], /*broadcasts_over_keys=*/false) {
     if (node_.input(kCos) == kNoValue) return;
-    rotate_ = toolbox.Code(RotationCode{FloatScalarOf(graph.type(node_.input(kQuery)).dtype), op.interleaved, false});
+    rotate_ = codegen.Code(RotationCode{FloatScalarOf(graph.type(node_.input(kQuery)).dtype), op.interleaved, false});
   }
 
   InstanceResult Resize(kit::Tensors tensors) const override {
-    const DecoderStep step = StepOf(tensors);
-    return std::make_unique<Instance>(*this, QueryFloats(step) + attender_.WorkspaceFloats(step.attention));
+    const LaunchTensors launch = TensorsOf(tensors);
+    return std::make_unique<Instance>(*this, QueryFloats(launch) + attender_.WorkspaceFloats(launch.attention));
   }
 
  private:
@@ -92,7 +92,7 @@ class CachedAttentionKernel final : public kit::Kernel {
     int64_t floats_;
   };
 
-  DecoderStep StepOf(kit::Tensors tensors) const {
+  LaunchTensors TensorsOf(kit::Tensors tensors) const {
     const auto input = [&](size_t index, bool heads_inner = false) {
       return HeadView::Of(tensors, node_.input(index), heads_inner);
     };
@@ -118,29 +118,30 @@ class CachedAttentionKernel final : public kit::Kernel {
   }
 
   // The workspace starts with the rotated queries.
-  int64_t QueryFloats(const DecoderStep& step) const {
-    const HeadView& query = step.attention.query;
-    return step.cos ? RoundedUp(query.items() * query.heads() * query.rows() * query.columns(), kLineFloats) : 0;
+  int64_t QueryFloats(const LaunchTensors& launch) const {
+    const HeadView& query = launch.attention.query;
+    return launch.cos ? RoundedUp(query.items() * query.heads() * query.rows() * query.columns(), kLineFloats) : 0;
   }
 
   Status Run(kit::Tensors tensors, float* workspace) const {
-    DecoderStep step = StepOf(tensors);
-    UF_RETURN_IF_ERROR(CheckValues(step));
-    AttentionOperands& in = step.attention;
-    CarryOver(step.past_keys, in.key);
-    CarryOver(step.past_values, in.value);
+    LaunchTensors launch = TensorsOf(tensors);
+    UF_RETURN_IF_ERROR(CheckValues(launch));
+    AttentionOperands& in = launch.attention;
+    CarryOver(launch.past_keys, in.key);
+    CarryOver(launch.past_values, in.value);
 
-    const int64_t dims[] = {step.items(), step.tokens(), in.query.heads(), in.query.columns()};
+    const int64_t dims[] = {launch.items(), launch.tokens(), in.query.heads(), in.query.columns()};
     const HeadView rotated({.data = workspace, .dims = dims, .rank = 4, .dtype = tensors[node_.input(kQuery)].dtype},
                            true);
-    const int64_t tokens = step.items() * step.tokens();
+    const int64_t tokens = launch.items() * launch.tokens();
     const int64_t threads = ThreadsFor(host_, kCopyWork * tokens * in.query.heads() * in.query.columns());
     ForEachTask(host_, threads, threads, [&](int64_t task, uint32_t) {
       const Interval share = ShareOf(tokens, task, threads);
-      for (int64_t at = share.begin; at < share.end; ++at) Admit(step, at / step.tokens(), at % step.tokens(), rotated);
+      for (int64_t at = share.begin; at < share.end; ++at)
+        Admit(launch, at / launch.tokens(), at % launch.tokens(), rotated);
     });
-    if (step.cos) in.query = rotated;
-    return attender_.Run(in, workspace + QueryFloats(step));
+    if (launch.cos) in.query = rotated;
+    return attender_.Run(in, workspace + QueryFloats(launch));
   }
 
   void CarryOver(const HeadView& past, const HeadView& present) const {
@@ -156,34 +157,34 @@ class CachedAttentionKernel final : public kit::Kernel {
   }
 
   // Writes one token into the cache, and rotates its queries.
-  void Admit(const DecoderStep& step, int64_t item, int64_t token, const HeadView& rotated) const {
+  void Admit(const LaunchTensors& launch, int64_t item, int64_t token, const HeadView& rotated) const {
     const auto copy = [&](const HeadView& from, const HeadView& to, int64_t row) {
       for (int64_t head = 0; head < from.heads(); ++head) {
         std::copy_n(from.At(item, head, token), from.row_bytes(), to.At(item, head, row));
       }
     };
     const auto rotate = [&](const HeadView& from, const HeadView& to, int64_t row) {
-      const int64_t position = step.Position(item, token);
+      const int64_t position = launch.Position(item, token);
       const RotationArguments arguments{.from = from.At(item, 0, token),
                                         .from_stride = from.head_stride(),
                                         .to = to.At(item, 0, row),
                                         .to_stride = to.head_stride(),
-                                        .cos = step.cos.At(0, 0, position),
-                                        .sin = step.sin.At(0, 0, position),
-                                        .pairs = step.cos.columns(),
+                                        .cos = launch.cos.At(0, 0, position),
+                                        .sin = launch.sin.At(0, 0, position),
+                                        .pairs = launch.cos.columns(),
                                         .size = from.columns()};
       rotate_(&arguments, 0, from.heads());
     };
-    const AttentionOperands& in = step.attention;
-    if (step.cos) rotate(in.query, rotated, token);
-    if (step.new_keys.rows() == 0) return;
+    const AttentionOperands& in = launch.attention;
+    if (launch.cos) rotate(in.query, rotated, token);
+    if (launch.new_keys.rows() == 0) return;
     const int64_t row = in.starts.At(item) + token;
-    if (step.cos) {
-      rotate(step.new_keys, in.key, row);
+    if (launch.cos) {
+      rotate(launch.new_keys, in.key, row);
     } else {
-      copy(step.new_keys, in.key, row);
+      copy(launch.new_keys, in.key, row);
     }
-    copy(step.new_values, in.value, row);
+    copy(launch.new_values, in.value, row);
   }
 
   kit::Host host_;
@@ -205,9 +206,9 @@ Result<kit::Claim> Claim(const Planner& planner, NodeId id) {
   return claim;
 }
 
-KernelResult Make(const kit::KernelSpec& spec, Toolbox& toolbox) {
+KernelResult Make(const kit::KernelSpec& spec, Codegen& codegen) {
   UF_ASSIGN_OR_RETURN(const auto op, ops::Parse<CachedAttention>(spec.graph.nodes.front()));
-  return std::make_unique<CachedAttentionKernel>(spec.graph, op, toolbox);
+  return std::make_unique<CachedAttentionKernel>(spec.graph, op, codegen);
 }
 
 }  // namespace

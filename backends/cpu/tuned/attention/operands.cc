@@ -44,10 +44,10 @@ ZeroWeights AttentionTraits::zeroes() const {
   return op.zeroes == ops::Attention::Zeroes::kAllNans ? ZeroWeights::kAllNans : ZeroWeights::kEmptyRows;
 }
 
-FloatConversion::FloatConversion(Toolbox& toolbox, DType dtype) {
+FloatConversion::FloatConversion(Codegen& codegen, DType dtype) {
   if (dtype == DType::kFloat32) return;
-  widen_ = toolbox.Code(CastCode{FloatScalarOf(dtype), Scalar::kF32});
-  narrow_ = toolbox.Code(CastCode{Scalar::kF32, FloatScalarOf(dtype)});
+  widen_ = codegen.Code(CastCode{FloatScalarOf(dtype), Scalar::kF32});
+  narrow_ = codegen.Code(CastCode{Scalar::kF32, FloatScalarOf(dtype)});
 }
 
 void FloatConversion::Widen(const void* from, float* to, int64_t count) const {

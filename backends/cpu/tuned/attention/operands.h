@@ -87,7 +87,7 @@ struct AttentionTraits {
 // Moves elements between a tensor's type and the float32 in which they are computed with.
 class FloatConversion {
  public:
-  FloatConversion(Toolbox& toolbox, DType dtype);
+  FloatConversion(Codegen& codegen, DType dtype);
   bool is_needed() const { return widen_ != nullptr; }
   void Widen(const void* from, float* to, int64_t count) const;
   void Narrow(const float* from, void* to, int64_t count) const;

@@ -12,22 +12,22 @@ constexpr int kWideVectors = 2;
 
 }  // namespace
 
-PanelAttention::Code::Code(Toolbox& toolbox, int vectors, ZeroWeights zeroes)
-    : product(toolbox, vectors, Activation::kClamp), softmax(toolbox.Code(PanelSoftmaxCode{vectors, zeroes})) {}
+PanelAttention::Code::Code(Codegen& codegen, int vectors, ZeroWeights zeroes)
+    : product(codegen, vectors, Activation::kClamp), softmax(codegen.Code(PanelSoftmaxCode{vectors, zeroes})) {}
 
-PanelAttention::PanelAttention(Toolbox& toolbox, const AttentionTraits& traits)
+PanelAttention::PanelAttention(Codegen& codegen, const AttentionTraits& traits)
     : traits_(traits),
-      conversion_(toolbox, traits.dtype),
-      wide_(toolbox, kWideVectors, traits.zeroes()),
-      narrow_(toolbox, 1, traits.zeroes()),
-      values_(toolbox, kWideVectors, Activation::kClamp, Product::Rows::kMany, FloatScalarOf(traits.dtype)),
-      transpose_(toolbox.Code(TransposeToPanelCode{FloatScalarOf(traits.dtype)})) {
+      conversion_(codegen, traits.dtype),
+      wide_(codegen, kWideVectors, traits.zeroes()),
+      narrow_(codegen, 1, traits.zeroes()),
+      values_(codegen, kWideVectors, Activation::kClamp, Product::Rows::kMany, FloatScalarOf(traits.dtype)),
+      transpose_(codegen.Code(TransposeToPanelCode{FloatScalarOf(traits.dtype)})) {
   using enum TransposeToPanelCode::Mode;
-  if (traits.op.scoring.soft_cap > 0) soft_cap_ = toolbox.Code(SoftCapCode{});
+  if (traits.op.scoring.soft_cap > 0) soft_cap_ = codegen.Code(SoftCapCode{});
   if (traits.has_bias && (traits.op.scoring.soft_cap > 0 || (traits.has_mask && traits.op.mask_fill))) {
-    add_bias_ = toolbox.Code(TransposeToPanelCode{FloatScalarOf(traits.dtype), kAdd});
+    add_bias_ = codegen.Code(TransposeToPanelCode{FloatScalarOf(traits.dtype), kAdd});
   }
-  if (traits.has_mask) select_ = toolbox.Code(TransposeToPanelCode{Scalar::kU8, kSelect});
+  if (traits.has_mask) select_ = codegen.Code(TransposeToPanelCode{Scalar::kU8, kSelect});
 }
 
 PanelAttention::Scratch PanelAttention::ScratchFor(const AttentionOperands& in) const {

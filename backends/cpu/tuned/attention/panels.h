@@ -12,7 +12,7 @@ namespace upflow::cpu {
 // never leave the core's cache. A panel meets only the keys in its window.
 class PanelAttention {
  public:
-  PanelAttention(Toolbox& toolbox, const AttentionTraits& traits);
+  PanelAttention(Codegen& codegen, const AttentionTraits& traits);
 
   // Some queries of one head.
   struct Block {
@@ -29,7 +29,7 @@ class PanelAttention {
  private:
   // For one width of panel.
   struct Code {
-    Code(Toolbox& toolbox, int vectors, ZeroWeights zeroes);
+    Code(Codegen& codegen, int vectors, ZeroWeights zeroes);
     Product product;
     EntryPoint softmax;
   };

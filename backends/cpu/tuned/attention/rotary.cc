@@ -69,11 +69,11 @@ Result<kit::Claim> Claim(const Planner& planner, NodeId id) {
   return kit::Claim{.nodes = {id}};
 }
 
-KernelResult Make(const kit::KernelSpec& spec, Toolbox& toolbox) {
+KernelResult Make(const kit::KernelSpec& spec, Codegen& codegen) {
   const Node& node = spec.graph.nodes.front();
   UF_ASSIGN_OR_RETURN(const auto op, ops::Parse<ops::Rotary>(node));
   const RotationCode code{FloatScalarOf(spec.graph.type(node.input(0)).dtype), op.interleaved, op.full_tables};
-  return std::make_unique<RotaryKernel>(Rotation{toolbox.host(), node, op.full_tables, toolbox.Code(code)});
+  return std::make_unique<RotaryKernel>(Rotation{codegen.host(), node, op.full_tables, codegen.Code(code)});
 }
 
 }  // namespace

@@ -16,13 +16,13 @@ int64_t ScoreStride(const AttentionOperands& in) { return RoundedUp(in.keys(), k
 
 }  // namespace
 
-RowAttention::RowAttention(Toolbox& toolbox, const AttentionTraits& traits)
+RowAttention::RowAttention(Codegen& codegen, const AttentionTraits& traits)
     : traits_(traits),
-      conversion_(toolbox, traits.dtype),
-      scores_(toolbox.Code(RowScoresCode{FloatScalarOf(traits.dtype)})),
-      soft_cap_(traits.op.scoring.soft_cap > 0 ? toolbox.Code(SoftCapCode{}) : nullptr),
-      softmax_(toolbox.Code(RowSoftmaxCode{traits.zeroes()})),
-      values_(toolbox.Code(RowValuesCode{FloatScalarOf(traits.dtype)})) {}
+      conversion_(codegen, traits.dtype),
+      scores_(codegen.Code(RowScoresCode{FloatScalarOf(traits.dtype)})),
+      soft_cap_(traits.op.scoring.soft_cap > 0 ? codegen.Code(SoftCapCode{}) : nullptr),
+      softmax_(codegen.Code(RowSoftmaxCode{traits.zeroes()})),
+      values_(codegen.Code(RowValuesCode{FloatScalarOf(traits.dtype)})) {}
 
 int64_t RowAttention::ScratchFloats(const AttentionOperands& in, int64_t rows) {
   return RoundedUp(rows * (in.query.columns() + in.value.columns()), kLineFloats) + (rows + 1) * ScoreStride(in);

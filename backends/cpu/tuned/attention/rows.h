@@ -10,7 +10,7 @@ namespace upflow::cpu {
 // are read where they lie, once for all the heads that share them, and a hidden one is not read into any sum.
 class RowAttention {
  public:
-  RowAttention(Toolbox& toolbox, const AttentionTraits& traits);
+  RowAttention(Codegen& codegen, const AttentionTraits& traits);
 
   // The heads share their keys and values.
   struct Block {

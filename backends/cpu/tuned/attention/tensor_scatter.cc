@@ -65,10 +65,10 @@ Result<kit::Claim> Claim(const Planner& planner, NodeId id) {
   return kit::Claim{.nodes = {id}, .aliases = AliasesOf(planner.node(id))};
 }
 
-KernelResult Make(const kit::KernelSpec& spec, Toolbox& toolbox) {
+KernelResult Make(const kit::KernelSpec& spec, Codegen& codegen) {
   const Node& node = spec.graph.nodes.front();
   UF_ASSIGN_OR_RETURN(const auto op, ops::Parse<ops::TensorScatter>(node));
-  return std::make_unique<ScatterKernel>(Scatter{toolbox.host(), node, op});
+  return std::make_unique<ScatterKernel>(Scatter{codegen.host(), node, op});
 }
 
 }  // namespace

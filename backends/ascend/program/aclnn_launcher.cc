@@ -1,0 +1,169 @@
+#include "backends/ascend/program/aclnn_launcher.h"
+
+#include <algorithm>
+#include <string_view>
+
+#include "graph/tensor/layout.h"
+
+namespace upflow::ascend {
+namespace {
+
+// Rebinding counts tensors, and operators differ in how they count lists, null tensors and tensors updated in place.
+bool HasPlainIndices(const AclnnCall& call) {
+  if (std::string_view(call.function.name).starts_with("aclnnInplace")) return false;
+  bool after_null = false;
+  for (const AclnnArgument& argument : call.arguments) {
+    if (std::holds_alternative<std::vector<Array>>(argument)) return false;
+    if (const auto* input = std::get_if<Array>(&argument)) {
+      if (*input && after_null) return false;
+      after_null |= !*input;
+    }
+  }
+  return true;
+}
+
+// Phase 1 says no to the arguments, the chip or the installed kernels, as opposed to having broken down. An
+// operator without a kernel for the chip reports a null argument, and one whose inner step refuses an internal error.
+bool IsRefusal(aclnnStatus code) {
+  return code == cann::kNnNullArgument || code == cann::kNnInvalidArgument || code == cann::kNnRuntimeError ||
+         (code >= cann::kNnInternalError && code <= cann::kNnKernelPackageMissing);
+}
+
+template <class T>
+Result<AclnnWord> Keep(Result<Owned<T>> created, std::vector<Owned<T>>& owners) {
+  UF_RETURN_IF_ERROR(created.status());
+  owners.push_back(*std::move(created));
+  return AclnnWord{.pointer = owners.back().get()};
+}
+
+}  // namespace
+
+AclnnLauncher::AclnnLauncher(const Cann& cann, const Program& program, const AclnnCall& call)
+    : cann_(cann),
+      program_(program),
+      call_(call),
+      phase1_name_(std::string(call.function.name) + "GetWorkspaceSize"),
+      phase1_(cann.libraries.Find(phase1_name_.c_str())),
+      phase2_(reinterpret_cast<aclnnLaunch*>(cann.libraries.Find(call.function.name))),
+      may_rebind_(HasPlainIndices(call)) {}
+
+Result<Owned<aclTensor>> AclnnLauncher::CreateTensor(const Array& array, bool is_output, Addresses addresses,
+                                                     Plan& plan) const {
+  Extents stored = {static_cast<int64_t>(program_.storages[array.storage].size / SizeOf(array.dtype))};
+  if (array.format == ACL_FORMAT_FRACTAL_NZ) {
+    UF_ASSIGN_OR_RETURN(stored, StoredExtents(Layout::kFractalNz, array.dtype, array.dims));
+  }
+  void* address = addresses[array.storage];
+  Result<Owned<aclTensor>> tensor = cann_.aclDestroyTensor.Later(
+      cann_.aclCreateTensor(array.dims.data(), array.dims.size(), AclTypeOf(array.dtype), array.strides.data(),
+                            array.offset, array.format, stored.data(), stored.size(), address));
+  if (tensor.ok()) {
+    const size_t index = std::count_if(plan.bindings.begin(), plan.bindings.end(),
+                                       [&](const Binding& earlier) { return earlier.is_output == is_output; });
+    plan.bindings.push_back({tensor->get(), array.storage, address, is_output, index});
+  }
+  return tensor;
+}
+
+Result<AclnnWord> AclnnLauncher::CreateWord(const AclnnArgument& argument, Addresses addresses, Plan& plan) const {
+  if (const auto* input = std::get_if<Array>(&argument)) {
+    return *input ? Keep(CreateTensor(*input, false, addresses, plan), plan.tensors) : AclnnWord{};
+  }
+  if (const auto* output = std::get_if<Out>(&argument)) {
+    return Keep(CreateTensor(output->array, true, addresses, plan), plan.tensors);
+  }
+  if (const auto* inputs = std::get_if<std::vector<Array>>(&argument)) {
+    std::vector<Owned<aclTensor>> members;
+    std::vector<const aclTensor*> pointers;
+    for (const Array& input : *inputs) {
+      UF_ASSIGN_OR_RETURN(members.emplace_back(), CreateTensor(input, false, addresses, plan));
+      pointers.push_back(members.back().get());
+    }
+    UF_ASSIGN_OR_RETURN(aclTensorList* const list, cann_.aclCreateTensorList(pointers.data(), pointers.size()));
+    for (Owned<aclTensor>& member : members) std::ignore = member.release();  // The list destroys them.
+    return Keep<aclTensorList>(cann_.aclDestroyTensorList.Later(list), plan.lists);
+  }
+  if (const auto* integers = std::get_if<Extents>(&argument)) {
+    return Keep(cann_.aclDestroyIntArray.Later(cann_.aclCreateIntArray(integers->data(), integers->size())),
+                plan.arrays);
+  }
+  if (const auto* scalar = std::get_if<Number>(&argument)) {
+    Number number = *scalar;
+    void* bytes = std::visit([](auto& value) -> void* { return &value; }, number);
+    const aclDataType type = std::holds_alternative<double>(number) ? ACL_DOUBLE : ACL_INT64;
+    return Keep(cann_.aclDestroyScalar.Later(cann_.aclCreateScalar(bytes, type)), plan.scalars);
+  }
+  if (const auto* integer = std::get_if<int64_t>(&argument)) return AclnnWord{.integer = *integer};
+  if (const auto* real = std::get_if<double>(&argument)) return AclnnWord{.real = *real};
+  return AclnnWord{.pointer = const_cast<char*>(std::get<const char*>(argument))};
+}
+
+Result<std::unique_ptr<AclnnLauncher::Plan>> AclnnLauncher::MakePlan(Addresses addresses) const {
+  if (phase1_ == nullptr) return cann_.libraries.Missing(phase1_name_);
+  auto plan = std::make_unique<Plan>();
+  std::vector<AclnnWord> words;
+  for (const AclnnArgument& argument : call_.arguments) {
+    UF_ASSIGN_OR_RETURN(words.emplace_back(), CreateWord(argument, addresses, *plan));
+  }
+  aclOpExecutor* executor = nullptr;
+  const aclnnStatus code = call_.function.call_phase1(phase1_, words.data(), &plan->workspace_size, &executor);
+  if (const Status status = cann_.libraries.Check(phase1_name_, code); !status.ok()) {
+    return IsRefusal(code) ? Unsupported("{}", status.message()) : status;
+  }
+  plan->executor = cann_.aclDestroyAclOpExecutor.Later(executor);
+  return plan;
+}
+
+Status AclnnLauncher::Probe() { return MakePlan(std::vector<void*>(program_.storages.size())).status(); }
+
+// Drops the executor if it cannot follow the addresses.
+Status AclnnLauncher::Rebind(Addresses addresses) {
+  std::unique_ptr<Plan> plan = std::move(repeatable_);
+  for (Binding& binding : plan->bindings) {
+    if (binding.address == addresses[binding.storage]) continue;
+    if (!may_rebind_) return Ok();
+    binding.address = addresses[binding.storage];
+    const auto& rebind = binding.is_output ? cann_.aclSetOutputTensorAddr : cann_.aclSetInputTensorAddr;
+    UF_RETURN_IF_ERROR(rebind(plan->executor.get(), binding.index, binding.tensor, binding.address));
+  }
+  repeatable_ = std::move(plan);
+  return Ok();
+}
+
+Status AclnnLauncher::Launch(Plan& plan, bool is_single_use, Stream& stream) const {
+  UF_ASSIGN_OR_RETURN(void* workspace, stream.scratchpad().Workspace(plan.workspace_size));
+  // Phase 2 ends a single-use executor, even when it fails.
+  aclOpExecutor* executor = is_single_use ? plan.executor.release() : plan.executor.get();
+  return cann_.libraries.Check(call_.function.name, phase2_(workspace, plan.workspace_size, executor, stream.handle()));
+}
+
+Status AclnnLauncher::Run(Addresses addresses, Stream& stream) {
+  if (repeatable_) UF_RETURN_IF_ERROR(Rebind(addresses));
+  if (repeatable_) return Launch(*repeatable_, /*is_single_use=*/false, stream);
+
+  // Phase 1, the switch and the first launch share state on this thread, so nothing may come between them.
+  UF_ASSIGN_OR_RETURN(std::unique_ptr<Plan> plan, MakePlan(addresses));
+  may_repeat_ &= cann_.aclSetAclOpExecutorRepeatable.raw() != nullptr;
+  if (may_repeat_) {
+    const aclnnStatus code = cann_.aclSetAclOpExecutorRepeatable.raw()(plan->executor.get());
+    const Status status = cann_.libraries.Check("aclSetAclOpExecutorRepeatable", code);
+    may_repeat_ = code != cann::kNnInternalError;
+    if (may_repeat_) UF_RETURN_IF_ERROR(status);
+  }
+  UF_RETURN_IF_ERROR(Launch(*plan, /*is_single_use=*/!may_repeat_, stream));
+  if (may_repeat_) repeatable_ = std::move(plan);
+  return Ok();
+}
+
+Result<Extents> AclnnLauncher::RunAndMeasure(Addresses addresses, Stream& stream) {
+  UF_ASSIGN_OR_RETURN(const std::unique_ptr<Plan> plan, MakePlan(addresses));
+  UF_RETURN_IF_ERROR(Launch(*plan, /*is_single_use=*/true, stream));
+  UF_RETURN_IF_ERROR(stream.Drain());
+  int64_t* dims = nullptr;
+  uint64_t rank = 0;
+  UF_RETURN_IF_ERROR(cann_.aclGetViewShape(plan->bindings.back().tensor, &dims, &rank));
+  const std::unique_ptr<int64_t[]> owner(dims);
+  return Extents(dims, dims + rank);
+}
+
+}  // namespace upflow::ascend

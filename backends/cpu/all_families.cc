@@ -1,0 +1,46 @@
+#include "backends/cpu/family.h"
+#include "backends/cpu/generic/families.h"
+
+namespace upflow::cpu {
+
+// Defined in tuned/.
+extern const Family kTunedAttention;
+extern const Family kTunedCachedAttention;
+extern const Family kTunedConv;
+extern const Family kTunedMatMul;
+extern const Family kTunedMatMulBlockQuantized;
+extern const Family kTunedMatMulInteger;
+extern const Family kTunedRecurrent;
+extern const Family kTunedRotary;
+extern const Family kTunedTensorScatter;
+
+std::span<const Family* const> AllFamilies() {
+  static constexpr std::initializer_list<const Family*> kFamilies = {
+      &kTunedConv,
+      &kTunedMatMul,
+      &kTunedMatMulInteger,
+      &kTunedMatMulBlockQuantized,
+      &kTunedAttention,
+      &kTunedCachedAttention,
+      &kTunedRotary,
+      &kTunedTensorScatter,
+      &kTunedRecurrent,
+      &kRowNorm,
+      &kReduce,
+      &kPool,
+      &kCopy,
+      &kIndexing,
+      &kPattern,
+      &kContract,
+      &kIntegerProduct,
+      &kWidened,
+      &kQuantize,
+      &kResize,
+      &kStandardize,
+      &kTopK,
+      &kElementwise,
+  };
+  return kFamilies;
+}
+
+}  // namespace upflow::cpu

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "graph/onnx/model_files.h"
+#include "scheduler/build/kernel_bundle.h"
+#include "scheduler/device/device.h"
+#include "scheduler/store/model_source.h"
+#include "scheduler/store/sections.h"
+
+namespace upflow {
+
+inline constexpr std::string_view kPrecompiledSuffix = ".upflow";
+
+// The files of an ONNX model, in memory.
+struct OnnxFiles {
+  std::string_view model;
+  SectionMap external;  // By location.
+  Owners owners;
+
+  // The very bytes that a load has read.
+  static Result<OnnxFiles> Read(ModelFiles& files);
+};
+
+// An ONNX model's files, and the kernels that one build of Upflow made of it for one target. Kernels are found by their
+// build keys, so any other build can still open it: that finds none, and makes its own.
+class PrecompiledModel {
+ public:
+  // Nothing if `file`, which is that of `source`, is something else. It must outlive the result.
+  static Result<std::optional<PrecompiledModel>> Open(const ModelSource& source, InputFile& file);
+  static Status Write(const std::string& path, const OnnxFiles& files, const Device& device,
+                      const KernelBundle& kernels);
+
+  Result<OnnxFiles> ReadFiles() const;
+  // Refuses a device with another target.
+  Result<std::shared_ptr<KernelBundle>> ReadKernelsFor(const Device& device) const;
+
+ private:
+  explicit PrecompiledModel(Sections sections) : sections_(std::move(sections)) {}
+
+  Sections sections_;
+};
+
+}  // namespace upflow

@@ -1,0 +1,1 @@
+upflow_test(cpu_compiler_test SOURCES compiler_test.cc PRIVATE upflow_cpu_families)
