@@ -117,9 +117,11 @@ class Separation {
     const ValueId output = node.output(0);
     if (output == kNoValue || !graph_.type(output).shape) return;
     const Shape& result = *graph_.type(output).shape;
+    // Their parameters broadcast one way, which leaves no trace in the result.
+    const bool is_norm = node.Is("LayerNormalization") || node.Is("RMSNormalization");
     for (size_t from_end = 1; from_end <= result.size(); ++from_end) {
       const Dim& extent = result[result.size() - from_end];
-      if (extent.is_static() || extent.AsSymbol()) continue;
+      if (extent.is_static() || (extent.AsSymbol() && !is_norm)) continue;
       // As declared, a broadcast of equal extents is any of them.
       const Dim declared = AsDeclared(extent);
       const Dim* first = nullptr;

@@ -89,6 +89,14 @@ def test_a_scale_is_not_folded_into_weights_that_it_would_overflow(device):
     assert np.isfinite(assert_alike(sessions(proto, device), x)).all()
 
 
+@pytest.mark.parametrize("op", ["Conv", "ConvTranspose"])
+def test_an_infinite_weight_gives_infinities_and_not_nan(op):
+    x, weights = np.abs(normal(1, 16, 24, 24)) + 1, normal(16, 16, 3, 3)
+    weights[3, 3, 0, 0] = np.inf
+    expected = assert_alike(sessions(model(f"y = {op}(x, w)", x, w=weights), "cpu"), x)
+    assert np.isinf(expected).any() and not np.isnan(expected).any()
+
+
 LARGE = np.float16([[6e4, 6e4, -6e4, -5e4]] * 4)
 SMALL = np.full((4, 4), 1e-3, np.float16)
 ONES = np.ones(4, np.float16)

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <functional>
 #include <numeric>
 
@@ -177,8 +178,18 @@ class ConvKernel final : public kit::Kernel {
   std::unique_ptr<ConvMethod> method_;
 };
 
+// Winograd's transforms and a transposed convolution's borders multiply each weight by zeros too.
+bool WouldSpreadAWeight(const Graph& graph, const Convolution& conv) {
+  const Tensor* weights = graph.constant(conv.weights);
+  if (weights == nullptr || weights->data() == nullptr) return false;
+  if (!conv.transposed && WinogradTile(conv, graph.type(conv.fusion.result)) == 0) return false;
+  return !std::ranges::all_of(std::span(weights->data<float>(), weights->count()),
+                              [](float w) { return std::isfinite(w); });
+}
+
 Result<kit::Claim> Claim(const Planner& planner, NodeId node) {
   UF_ASSIGN_OR_RETURN(const std::vector<Convolution> stages, Match(Scope(planner), node));
+  if (WouldSpreadAWeight(planner.graph(), stages.front())) return Unsupported("a weight is NaN or infinite");
   kit::Claim claim;
   for (const Convolution& conv : stages) {
     conv.fusion.AddTo(claim);
