@@ -28,7 +28,7 @@ Status CheckLossReduction(const proto::NodeProto& call) {
   for (const proto::AttributeProto& attribute : call.attribute()) {
     const std::string& word = attribute.s();
     if (attribute.name() != "reduction" || word == "none" || word == "sum" || word == "mean") continue;
-    return InvalidModel(R"(attribute "reduction" is "{}", but must be one of none, sum, mean)", word);
+    return InvalidModel(R"(reduction is "{}", but must be none, sum or mean)", word);
   }
   return Ok();
 }

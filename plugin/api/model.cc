@@ -53,7 +53,7 @@ Result<ImportOptions> DecodeOverrides(const uf_model_options& given) {
   UF_ASSIGN_OR_RETURN(const auto extents, ArrayOf("fixed_extents", given.fixed_extents, given.fixed_extent_count));
   for (const uf_fixed_extent& fixed : extents) {
     const std::string axis = TextOf(fixed.name != nullptr ? fixed.name : fixed.denotation);
-    if (axis.empty()) return InvalidArgument("a fixed extent needs a name or a denotation");
+    if (axis.empty()) return InvalidArgument("a fixed extent needs a name or a denotation, but both are NULL or empty");
     if (fixed.extent < 0) return InvalidArgument("\"{}\" cannot be fixed at {}, below 0", axis, fixed.extent);
     (fixed.name != nullptr ? options.extents_by_name : options.extents_by_denotation)[axis] = fixed.extent;
   }

@@ -122,7 +122,7 @@ GRAPHS = {
     ),
     "pattern that multiplies": (
         one_node("string x", f'RegexFullMatch<pattern = "([{"ab" * 100}]{{1000}}){{90}}">(x)'),
-        "repeats expand",
+        "invalid repetition size",
     ),
 }
 

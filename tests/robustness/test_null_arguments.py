@@ -42,6 +42,9 @@ MAY_BE_NULL = {
 }
 X = np.array([-1, 2], np.float32)
 MODEL = model_of("(float[2] x) => (y) { y = Neg(x) }").SerializeToString()
+FUNCTION = ctypes.create_string_buffer(
+    onnx.parser.parse_function('<domain: "my", opset_import: ["": 20]> F (x) => (y) { y = Neg(x) }').SerializeToString()
+)
 DO_NOTHING = ctypes.CFUNCTYPE(c_void_p, c_void_p)(lambda _: None)
 
 
@@ -94,6 +97,14 @@ def valid_arguments(function, folder, runtime, device):
         "callback": lambda: DO_NOTHING,
         "struct DLManagedTensorVersioned": lambda: create("uf_tensor_to_dlpack", to_tensor(X)),
         "uf_bytes": lambda: create("uf_model_describe", handle("uf_model")),
+        "uf_custom_op": lambda: create("uf_custom_op_create", handle("uf_custom_op_spec")),
+        "uf_custom_op_spec": lambda: struct(
+            "uf_custom_op_spec",
+            domain=b"my",
+            name=b"Flip",
+            function=ctypes.addressof(FUNCTION),
+            function_size=len(FUNCTION.raw) - 1,
+        ),
         "uf_device": lambda: create("uf_device_open", runtime, b"reference", None, 0),
         "uf_error": lambda: library().uf_error_create(1, b"words"),
         "uf_model": lambda: create("uf_model_load_memory", device, MODEL, len(MODEL), None),

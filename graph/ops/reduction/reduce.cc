@@ -32,7 +32,10 @@ Result<Reduce> Reduce::Parse(AttributeReader& read) {
 }
 
 Result<Extents> Reduce::AxesOf(size_t rank, const Extents& listed) const {
-  UF_ASSIGN_OR_RETURN(const std::vector<size_t> named, ResolveAxes(listed, rank));
+  std::vector<size_t> named;  // Naming an axis twice does no harm.
+  for (const int64_t axis : listed) {
+    UF_ASSIGN_OR_RETURN(named.emplace_back(), ResolveAxis(axis, rank));
+  }
   Extents axes;
   for (size_t axis = 0; axis < rank; ++axis) {
     if (named.empty() ? !no_axes_means_none : std::ranges::count(named, axis) != 0) axes.push_back(axis);
