@@ -102,7 +102,7 @@ Result<Array> RoiAlign(const ops::RoiAlign& align, const Op& op) {
     return Unsupported("aclnnRoiAlign serves only the mode avg with output_half_pixel coordinates");
   }
   const Array x = CastInto(kF16 | kF32, op[0], "aclnnRoiAlign");
-  const Array images = Cast(CheckedIndices(op[2], x.dims[0]), DType::kInt32);
+  const Array images = Cast(CheckedPositions(op[2], x.dims[0]), DType::kInt32);
   Array y = op.builder().Temporary(x.dtype, op.dims());
   op.builder().Call(UF_ACLNN(RoiAlign), {Image(x), Cast(op[1], x.dtype), images, "avg", align.height, align.width,
                                          align.sampling_ratio, align.spatial_scale, Out{Image(y)}});

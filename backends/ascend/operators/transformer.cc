@@ -72,8 +72,7 @@ Result<Array> TensorScatter(const Op& op) {
   const int64_t length = update.dims[axis];
   Array rows = AlongAxis(Iota(op.builder(), length), axis, cache.rank());
   if (op[2]) {
-    const Array starts =
-        scatter.is_circular ? Cast(op[2], DType::kInt64) : CheckedIndices(op[2], capacity - length + 1);
+    const Array starts = CheckedPositions(op[2], scatter.is_circular ? INT64_MAX - length : capacity - length + 1);
     rows = rows + AlongAxis(starts, 0, cache.rank());
     if (scatter.is_circular) rows = Remainder(rows, Like(rows, capacity));
   }

@@ -31,7 +31,7 @@ Array Visible(const ops::Attention& op, const AttentionOperands& in) {
     if (left != ops::Scoring::kUnbounded) require(LessOrEqual(Like(ahead, -left), ahead));
     if (right != ops::Scoring::kUnbounded) require(LessOrEqual(ahead, Like(ahead, right)));
   }
-  if (in.lengths) require(Less(Iota(builder, keys), by_item(CheckedIndices(in.lengths, keys + 1))));
+  if (in.lengths) require(Less(Iota(builder, keys), by_item(CheckedPositions(in.lengths, keys + 1))));
   return visible ? WithRank(visible, 4) : visible;
 }
 

@@ -271,20 +271,33 @@ Extents BroadcastDims(const Extents& a, const Extents& b) {
   return dims;
 }
 
-Array CheckedIndices(const Array& indices, int64_t extent) {
+namespace {
+
+// Has the run fail if one is out of range, and gives them as a list, clamped to at least `first`.
+Array Reported(const Array& indices, BoundsCheck check, int64_t first) {
   Builder& builder = *indices.builder;
-  Array wide = Cast(indices, DType::kInt64);
-  if (wide.count() == 0) return wide;
-  if (extent == 0) builder.Fail(OutOfRange("there are {} indices, but their axis is empty", wide.count()));
-  const Array flat = Flatten(wide);
-  const Builder::Report report = builder.Expect({BoundsCheck::Of::kIndices, extent});
+  if (check.extent == 0) builder.Fail(OutOfRange("there are {} indices, but their axis is empty", indices.count()));
+  const Array flat = Flatten(Cast(indices, DType::kInt64));
+  const Builder::Report report = builder.Expect(check);
   Store(Reduce(Reduction::kMin, flat, {0}), report.lowest);
   Store(Reduce(Reduction::kMax, flat, {0}), report.highest);
-  const Array safe = Clamp(flat, -extent, extent - 1);
+  return Clamp(flat, first, check.extent - 1);
+}
+
+}  // namespace
+
+Array CheckedIndices(const Array& indices, int64_t extent) {
+  if (indices.count() == 0) return Cast(indices, DType::kInt64);
+  const Array safe = Reported(indices, {BoundsCheck::Of::kIndices, extent}, -extent);
   const Array length = Like(safe, extent);
   const Array wrapped =
-      builder.compiles() ? Where(Less(safe, Like(safe, 0)), safe + length, safe) : Remainder(safe, length);
+      indices.builder->compiles() ? Where(Less(safe, Like(safe, 0)), safe + length, safe) : Remainder(safe, length);
   return Reshape(wrapped, indices.dims);
+}
+
+Array CheckedPositions(const Array& positions, int64_t extent) {
+  if (positions.count() == 0) return Cast(positions, DType::kInt64);
+  return Reshape(Reported(positions, {BoundsCheck::Of::kPositions, extent}, 0), positions.dims);
 }
 
 Array Take(const Array& x, int64_t axis, const Array& indices) {

@@ -42,6 +42,8 @@ Extents BroadcastDims(const Extents& a, const Extents& b);
 // The hardware does not check indices. This gives int64 indices that are safe for an axis of `extent`, with negative
 // ones counted from the end, and makes the run fail if any was out of range.
 Array CheckedIndices(const Array& indices, int64_t extent);
+// The same for those that cannot be negative, such as lengths.
+Array CheckedPositions(const Array& positions, int64_t extent);
 // ONNX's Gather and GatherElements, for safe indices.
 Array Take(const Array& x, int64_t axis, const Array& indices);
 Array TakeElements(const Array& x, int64_t axis, const Array& indices);

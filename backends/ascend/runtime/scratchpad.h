@@ -11,7 +11,7 @@
 namespace upflow::ascend {
 
 // The device memory that a sequence of launches borrows. A stream has one; so has each capture, since it may be
-// replayed on any stream. It only grows, so a repeated sequence allocates nothing.
+// replayed on any stream. It shrinks only after long disuse, so a repeated sequence allocates nothing.
 class Scratchpad {
  public:
   // Where a kernel leaves the bounds for a check, each as an int64.

@@ -146,7 +146,10 @@ void OneHot::Decompose(Builder& b) const {
   if (!IsUnsignedInteger(b.dtype(b.Input(0)))) {
     index = b.Op("Where", {b.Op("Less", {index, b.Int(0)}), b.Op("Add", {index, depth}), index});
   }
-  const Expr is_hot = b.Op("Equal", {index, AlongAxis(b, b.Op("Range", {b.Int(0), depth, b.Int(1)}), at, rank)});
+  Expr classes = b.Op("Range", {b.Int(0), depth, b.Int(1)});
+  if (!fixed)
+    classes = b.Op("Expand", {classes, b.Reshape(depth, {1})});  // Unlike Range, this refuses a negative depth.
+  const Expr is_hot = b.Op("Equal", {index, AlongAxis(b, classes, at, rank)});
   b.Output(0, b.Op("Where", {is_hot, b.Pick(b.Input(2), 0, 1), b.Pick(b.Input(2), 0, 0)}));
 }
 
