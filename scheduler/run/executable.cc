@@ -8,17 +8,10 @@
 #include "scheduler/plan/compile.h"
 #include "scheduler/run/execution.h"
 #include "scheduler/run/input_check.h"
+#include "scheduler/run/turn.h"
 
 namespace upflow {
 namespace {
-
-// Marks a thread whose run has its turn. A run that a callback starts there must not wait for it to end.
-class Turn {
- public:
-  Turn() { is_taken = true; }
-  ~Turn() { is_taken = false; }
-  static inline thread_local bool is_taken = false;
-};
 
 int64_t CountOfAll(std::span<const Buffer* const> inputs) {
   int64_t count = 0;
@@ -90,7 +83,7 @@ Status Executable::Run(std::span<const Buffer* const> inputs, const RunOptions& 
   }
   UF_RETURN_IF_ERROR(CheckMappedFiles());
   Status status =
-      options.nested || Turn::is_taken ? RunOnce(inputs, options, outputs) : RunInTurn(inputs, options, outputs);
+      options.nested || Turn::is_taken() ? RunOnce(inputs, options, outputs) : RunInTurn(inputs, options, outputs);
   if (status.ok()) return CheckMappedFiles();  // One may have changed under the run.
   if (!make_general_ || !IsAboutSharedExtents(status, *plan_, inputs)) return status;
   UF_ASSIGN_OR_RETURN(const Executable* general, General().In("{}", status));

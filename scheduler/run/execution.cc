@@ -9,6 +9,7 @@
 #include "scheduler/run/input_check.h"
 #include "scheduler/run/replay.h"
 #include "scheduler/run/stages.h"
+#include "scheduler/run/turn.h"
 
 namespace upflow {
 namespace {
@@ -208,7 +209,10 @@ void Execution::RunKernelGraphs() {
   // When another run has the arena, the cores are busy enough, and this run's own thread takes it through in order.
   const bool has_flowed = may_flow && runtime.threads().TryEnter([this] {
     if (flow_graph_ == nullptr) {
-      flow_graph_ = std::make_unique<FlowGraph>(VerticesOf(plan_), [this](int index) { RunKernelGraph(index); });
+      flow_graph_ = std::make_unique<FlowGraph>(VerticesOf(plan_), [this](int index) {
+        const Turn turn;  // This may be a worker, or a device's thread.
+        RunKernelGraph(index);
+      });
     }
     flow_graph_->Run();
   });

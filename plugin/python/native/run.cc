@@ -47,8 +47,9 @@ constexpr auto kSignalInterval = 50ms;
 // An interrupted run gets this long to leave its kernel, and so the caller's arrays.
 constexpr auto kGrace = 1s;
 
-// Only the main thread uses it.
+// Only the main thread uses these.
 bool is_handler_inside_run = false;
+int runs_on_main_thread = 0;
 
 void RunSignalHandlers(Run::Watch& watch) {
   const nb::gil_scoped_acquire gil;
@@ -110,6 +111,8 @@ nb::list RunOnMainThread(const uf::Model& model, const Request& request) {
   Run::Watch watch(request);
   watch.main_thread = std::this_thread::get_id();
   watch.next_signal_check = Clock::now() + kSignalInterval;
+  const auto leave = [](int* runs) { --*runs; };
+  const std::unique_ptr<int, decltype(leave)> entry(&++runs_on_main_thread, leave);
   return RunWatched(model, request, watch);
 }
 
@@ -127,7 +130,8 @@ nb::list Model::RunInterruptibly(const Request& request) {
   });
   const Clock::time_point start = Clock::now();
   // A handler's own run must not share the thread, and so the scratch memory, of the kernel that it interrupts.
-  const bool stays = is_on_host && bytes <= brief_up_to_bytes && !is_handler_inside_run;
+  // A custom operator's must: elsewhere it could wait for its turn behind the run that called the operator.
+  const bool stays = !is_handler_inside_run && (runs_on_main_thread > 0 || (is_on_host && bytes <= brief_up_to_bytes));
   nb::list outputs = stays ? RunOnMainThread(handle, request) : Run(handle, request).Outputs();
   const bool was_brief = Clock::now() - start < kBrief;
   brief_up_to_bytes = was_brief ? std::max(brief_up_to_bytes, 2 * bytes) : std::min(brief_up_to_bytes, bytes - 1);

@@ -2,6 +2,7 @@
 
 import gc
 import math
+import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -126,6 +127,35 @@ def test_it_takes_the_place_of_a_models_own_function():
     own.CopyFrom(times(10))
     own.domain, own.name = "my", "F"
     assert_array_equal(run(proto, TRIPLE)[0], -2 * X)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_model_that_a_kernel_runs_does_not_wait_for_its_turn(device):
+    seated, done = threading.Barrier(3, timeout=30), threading.Event()
+    runtime = upflow.Runtime(threads=1)  # It has two seats.
+    inner = []
+
+    def hold_seat(x):
+        seated.wait()
+        assert done.wait(30), "the kernel's run is still waiting"
+        return x
+
+    def session(kernel, device="cpu"):
+        op = CustomOp("my", "F", infer=like_first, kernel=kernel)
+        return upflow.InferenceSession(BETWEEN, custom_ops=[op], device=upflow.Device(device, runtime=runtime))
+
+    outer = session(lambda x: inner[0].run(None, {"x": x})[0] if inner else x, device)
+    for _ in range(3):  # Then it is known to be small and brief.
+        outer.run(None, {"x": X})
+    inner.append(session(lambda x: 3 * x))
+    holder = session(hold_seat)
+    with ThreadPoolExecutor(2) as pool:
+        held = [pool.submit(holder.run, None, {"x": X}) for _ in range(2)]
+        seated.wait()
+        assert_array_equal(outer.run(None, {"x": X})[0], 3 * X)
+        done.set()
+        for each in held:
+            each.result()
 
 
 def test_runs_overlap_and_the_session_keeps_the_operator_alive():
