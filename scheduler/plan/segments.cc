@@ -23,7 +23,10 @@ std::vector<ValueId> ValuesOf(const Plan& plan, std::span<const StepId> steps) {
     for (const NodeId node : step.nodes) {
       values.insert(values.end(), plan.graph.nodes[node].inputs.begin(), plan.graph.nodes[node].inputs.end());
     }
-    for (const SlotId slot : step.inputs) values.push_back(plan.slots[plan.slots[slot].root].value);
+    // A conversion has no node, and the view that it reads may change while its root does not.
+    for (const SlotId slot : step.inputs) {
+      values.insert(values.end(), {plan.slots[slot].value, plan.slots[plan.slots[slot].root].value});
+    }
   }
   std::erase_if(values, [&](ValueId value) { return value == kNoValue || plan.has_fixed_type[value]; });
   std::ranges::sort(values);

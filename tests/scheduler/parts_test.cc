@@ -7,6 +7,7 @@
 
 #include "scheduler/device/encoded_graph.h"
 #include "scheduler/memory/host_memory.h"
+#include "scheduler/plan/segments.h"
 #include "scheduler/run/pipeline.h"
 #include "tests/support/status_matchers.h"
 
@@ -160,6 +161,18 @@ TEST(Dim, SimplifyingNeverChangesTheValue) {
   const Dim height = Dim::Symbol(0);
   EXPECT_EQ(FloorDiv(height + 2 - 3, 2) + 1, CeilDiv(height, 2));
   EXPECT_EQ(FloorDiv(height * Dim::Symbol(1) * 12, height * 4), Dim::Symbol(1) * 3);
+}
+
+TEST(Segments, AConversionDependsOnTheViewThatItReads) {
+  Plan plan;
+  const ValueId base = plan.graph.AddValue({.name = "base"});
+  const ValueId view = plan.graph.AddValue({.name = "view"});
+  plan.has_fixed_type = {true, false};
+  plan.slots = {{.value = base, .root = 0}, {.value = view, .root = 0}};
+  plan.steps.push_back({.kind = StepKind::kKernel, .inputs = {1}});
+  plan.kernel_graphs.push_back({.steps = {0}});
+  FindSegments(plan);
+  EXPECT_EQ(plan.kernel_graphs[0].segments.at(0).depends_on, std::vector{view});
 }
 
 }  // namespace
