@@ -107,6 +107,13 @@ Status Execution::Begin(std::span<const Buffer* const> inputs) {
   frame_.routing = &frame_.record->family->routing;
   for (size_t index = 0; index < inputs.size(); ++index) frame_.Bind(plan_.inputs[index].slot, *frame_.inputs[index]);
   UF_RETURN_IF_ERROR(BorrowArenas());
+  // From here on only the copy of a converted input is seen, so nothing else notices that an output overwrites it.
+  for (const Buffer& given : frame_.options->output_buffers) {
+    for (size_t index = 0; index < inputs.size(); ++index) {
+      const bool is_converted = inputs[index] != nullptr && converted_inputs_[index].present();
+      if (is_converted && Overlap(*inputs[index], given)) frame_.options->control.ForbidRetry();
+    }
+  }
   for (size_t slot = 0; !only_launches() && slot < plan_.slots.size(); ++slot) {
     frame_.remaining_uses[slot].store(frame_.routing->uses[slot], std::memory_order_relaxed);
   }

@@ -8,6 +8,9 @@
 namespace upflow {
 
 bool Overlap(const Buffer& a, const Buffer& b) {
+  if (a.is_sequence() && b.storage != nullptr) {
+    return std::ranges::any_of(a.items->ToVector(), [&](const Buffer& item) { return Overlap(item, b); });
+  }
   if (a.storage == nullptr || b.storage == nullptr || a.device() != b.device()) return false;
   const auto begin = [](const Buffer& buffer) { return reinterpret_cast<uintptr_t>(buffer.storage->data()); };
   return begin(a) < begin(b) + b.storage->size() && begin(b) < begin(a) + a.storage->size();

@@ -234,5 +234,24 @@ TEST(DeviceTensors, AStateThatIsFedBackNeverVisitsTheHost) {
   EXPECT_THAT(state.Download<float>(), ElementsAre(10, 10));
 }
 
+TEST(InPlace, AnItemOfASequenceIsReadBeforeAnOutputOverwritesIt) {
+  const Rig rig("cpu");
+  const auto model = rig.Load(R"(g (seq(float[N]) s, float[N] x) => (y, z) <int64 first = {0}> {
+    y = Neg(x)  old = SequenceAt(s, first)  z = Add(old, y) })");
+  const uf::Tensor item = rig.OnDevice({10});
+  const uf::Tensors outputs = model.RunInto({uf::MakeSequence(UF_FLOAT32, {item}), Vector({1})}, {item, {}});
+  EXPECT_THAT(item.Download<float>(), ElementsAre(-1));
+  EXPECT_THAT(outputs[1].Download<float>(), ElementsAre(9));
+}
+
+TEST(InPlace, ARunThatHasOverwrittenAViewedInputIsNotTriedAgain) {
+  Rig rig("probe", {}, {{"host", "1"}});
+  const auto model = rig.Load("g (float[N] x) => (y, z) { y = Neg(x)  z = Relu(y) }");
+  const uf::Tensor buffer = rig.OnDevice({1, 2});
+  rig.director.Fail("launch Relu", 0, ErrorCode::kOutOfMemory);
+  EXPECT_NE(ErrorOf([&] { model.RunInto({buffer.View({2}, {-1}, 1)}, {buffer, {}}); }), "ok");
+  EXPECT_EQ(rig.director.Count("launch Neg"), 1);
+}
+
 }  // namespace
 }  // namespace upflow::testing
