@@ -56,13 +56,23 @@ Result<std::unique_ptr<const Plan>> SimplifyAndCompile(Graph graph, const Compil
   return CompilePlan(std::move(graph), options, decisions);
 }
 
+size_t WeightBytesOf(const Graph& graph) {
+  size_t bytes = 0;
+  for (const Value& value : graph.values) bytes += value.constant ? value.constant->byte_size() : 0;
+  for (const Node& node : graph.nodes) {
+    for (const Attributes::Entry& entry : node.attributes.entries()) {
+      const auto* body = std::get_if<std::shared_ptr<const Graph>>(&entry.value);
+      if (body != nullptr) bytes += WeightBytesOf(**body);
+    }
+  }
+  return bytes;
+}
+
 // Where extents with one name are broadcast against each other, the plan takes them as equal. A run in which one of
 // them is 1 needs another plan, and for that the graph must be kept, which is done if its weights are small.
 bool IsWorthKeeping(const Graph& loaded) {
   constexpr size_t kMostWeightBytes = size_t{1} << 20;
-  size_t bytes = 0;
-  for (const Value& value : loaded.values) bytes += value.constant ? value.constant->byte_size() : 0;
-  return bytes < kMostWeightBytes && SharesInputSymbols(loaded);
+  return SharesInputSymbols(loaded) && WeightBytesOf(loaded) < kMostWeightBytes;
 }
 
 Executable::Maker GeneralMakerFor(std::optional<Graph> kept, CompileOptions options) {

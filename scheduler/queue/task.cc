@@ -93,8 +93,8 @@ void Task::End(Status status) {
   should_stop_ = nullptr;
   const OnEnd on_end = std::exchange(on_end_, nullptr);
   status_ = std::move(status);
+  busy_.reset();  // Before the end shows, after which the waiter may fork.
   ended_ = 1;
-  busy_.reset();  // Before the wake-up, after which the waiter may fork.
   if (has_sleepers_) syscall(SYS_futex, &ended_, FUTEX_WAKE_PRIVATE, INT_MAX);
   if (on_end) on_end(status_);
   background_.reset();
