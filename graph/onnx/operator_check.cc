@@ -11,7 +11,6 @@
 namespace upflow::onnx {
 namespace {
 
-
 class OperatorCheck {
  public:
   OperatorCheck(const Opsets& opsets, const FunctionLibrary& functions, const CustomOps& custom)

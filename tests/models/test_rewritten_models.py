@@ -23,7 +23,7 @@ TOOLS = {
     "vit": ["transformer_vit"],
 }
 PAIRS = [
-    *((name, "extended") for name in catalog.MAKERS if name not in catalog.NARROW_TOLERANCES),
+    *((name, "extended") for name in catalog.MAKERS if name not in catalog.NARROW),
     *((name, tools) for name, chains in TOOLS.items() for tools in chains),
 ]
 

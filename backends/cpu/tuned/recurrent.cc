@@ -278,7 +278,7 @@ Result<kit::Claim> Claim(const Planner& planner, NodeId id) {
 
 KernelResult Make(const kit::KernelSpec& spec, Codegen& codegen) {
   const Node& node = spec.graph.nodes.front();
-  const auto op = ops::As<ops::Recurrent>(node);
+  auto op = ops::As<ops::Recurrent>(node);
   UF_ASSIGN_OR_RETURN(const Kind kind, KindOf(node, op));
   return std::make_unique<Recurrent>(spec, codegen, std::move(op), kind);
 }

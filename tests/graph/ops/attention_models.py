@@ -1,5 +1,7 @@
 """What the tests of attention share."""
 
+from typing import Any
+
 import numpy as np
 import onnx
 import onnx.parser
@@ -11,7 +13,9 @@ import upflow
 DEVICES = ["cpu", "reference", "ascend-emu"]
 
 
-def model_of(body: str, feed: dict[str, Array], outputs: str = "y", opset: int = 24, **constants) -> onnx.ModelProto:
+def model_of(
+    body: str, feed: dict[str, Array], outputs: str = "y", opset: int = 24, **constants: Any
+) -> onnx.ModelProto:
     """Nodes in ONNX's text syntax, whose inputs have the types and shapes of `feed`."""
     imports = f'"" : {opset}, "com.microsoft" : 1, "upflow" : 1'
     model = onnx.parser.parse_model(f"<ir_version: 10, opset_import: [{imports}]> g () => ({outputs}) {{ {body} }}")
@@ -22,8 +26,9 @@ def model_of(body: str, feed: dict[str, Array], outputs: str = "y", opset: int =
     return model
 
 
-def run(model: onnx.ModelProto, feed: dict[str, Array], device: str, **options) -> list[Array]:
-    session = upflow.InferenceSession(model, device=device, **{"fallback": False} | options)
+def run(model: onnx.ModelProto, feed: dict[str, Array], device: str, **options: Any) -> list[Array]:
+    options.setdefault("fallback", False)
+    session = upflow.InferenceSession(model, device=device, **options)
     return session.run(None, {port.name: feed[port.name] for port in session.get_inputs()})
 
 

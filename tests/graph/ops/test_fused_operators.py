@@ -1,4 +1,4 @@
-"""The float operators that ONNX Runtime adds to ONNX's, other than attention. What it computes is their specification."""
+"""The float operators that ONNX Runtime adds to ONNX's, other than attention. It is their specification."""
 
 import numpy as np
 import onnx
