@@ -40,5 +40,6 @@ endif()
 
 find_program(UPFLOW_MOLD mold)
 if(UPFLOW_MOLD)
-  add_link_options(-fuse-ld=mold)
+  # As GNU ld does unasked. Start-up code that is scattered makes most of a library resident, used or not.
+  add_link_options(-fuse-ld=mold LINKER:-z,keep-text-section-prefix)
 endif()
