@@ -71,7 +71,7 @@ class IfOp final : public StructuralOp {
 class LoopOp final : public StructuralOp {
  public:
   LoopOp(ops::Loop loop, Body body, const StructuralContext& context)
-      : loop_(loop), body_(std::move(body)), memory_(context.host_memory), gather_(context.gather) {}
+      : loop_(std::move(loop)), body_(std::move(body)), memory_(context.host_memory), gather_(context.gather) {}
 
   Result<Buffers> Run(std::span<const Buffer> inputs, RunControl& control) const override {
     const bool has_condition = inputs[1].present();
@@ -122,7 +122,7 @@ class ScanOp final : public StructuralOp {
   using Walks = std::vector<ops::Scan::Walk>;
 
   ScanOp(ops::Scan scan, Walks input_walks, Walks output_walks, Body body, const StructuralContext& context)
-      : scan_(scan),
+      : scan_(std::move(scan)),
         input_walks_(std::move(input_walks)),
         output_walks_(std::move(output_walks)),
         body_(std::move(body)),
@@ -221,7 +221,7 @@ Made MakeLoop(const Node& node, const StructuralContext& context) {
   UF_ASSIGN_OR_RETURN(ops::Loop loop, ops::Parse<ops::Loop>(node));
   loop.body = nullptr;  // Or its original weights would outlive their packed form.
   UF_ASSIGN_OR_RETURN(Body body, Body::Of(node, 0, "body", context));
-  return std::make_unique<LoopOp>(loop, std::move(body), context);
+  return std::make_unique<LoopOp>(std::move(loop), std::move(body), context);
 }
 
 Made MakeScan(const Node& node, const StructuralContext& context) {
@@ -236,7 +236,8 @@ Made MakeScan(const Node& node, const StructuralContext& context) {
     UF_ASSIGN_OR_RETURN(output_walks[i], scan.outputs.At(i));
   }
   UF_ASSIGN_OR_RETURN(Body body, Body::Of(node, 0, "body", context));
-  return std::make_unique<ScanOp>(scan, std::move(input_walks), std::move(output_walks), std::move(body), context);
+  return std::make_unique<ScanOp>(std::move(scan), std::move(input_walks), std::move(output_walks), std::move(body),
+                                  context);
 }
 
 }  // namespace upflow::structural

@@ -92,10 +92,8 @@ struct [[gnu::packed]] Trampoline {
 
 bool HostRuns(const Target& target) { return target.isa == Isa::kNeon; }
 
-CodeSpace::~CodeSpace() = default;
-
 // The guest knows code by its address, so none is ever freed.
-Result<EntryPoint> CodeSpace::Map(std::string_view code) {  // NOLINT(readability-convert-member-functions-to-static)
+Result<CodeSpace::Code> CodeSpace::Map(std::string_view code) {
   static std::mutex mutex;
   static auto* entry_points = new std::map<std::string, void*>;
   const std::lock_guard lock(mutex);
@@ -105,7 +103,7 @@ Result<EntryPoint> CodeSpace::Map(std::string_view code) {  // NOLINT(readabilit
     Require(page != MAP_FAILED, "cannot map a trampoline");
     new (page) Trampoline{.code = &lasting_code};
   }
-  return reinterpret_cast<EntryPoint>(page);
+  return Code(static_cast<const char*>(page), [](const char*) {});
 }
 
 }  // namespace upflow::cpu
