@@ -40,12 +40,16 @@ Result<Chip> Chip::Named(std::string_view name) {
   const bool is_a2 = name.starts_with("Ascend910B") && name != "Ascend910B";
   if (is_a2 || name.starts_with("Ascend910_93")) return chip;
   if (name.starts_with("Ascend950")) {
+    chip.series = Series::k950;
     chip.has_compiler = false;
     return chip;
   }
   if (name.starts_with("Ascend310P") || name.starts_with("Ascend310B") || name.starts_with("Ascend910")) {
     chip.has_bfloat16 = chip.has_float32_cube = chip.has_infinity = chip.has_fused_transformer_calls = false;
-    chip.has_capture = name.starts_with("Ascend310P");
+    chip.series = name.starts_with("Ascend310P")   ? Series::k310P
+                  : name.starts_with("Ascend310B") ? Series::k310B
+                                                   : Series::k910A;
+    chip.has_capture = chip.series == Series::k310P;
     return chip;
   }
   return Unsupported("the chip \"{}\" is unknown; this backend knows the Ascend 910, 950, 310P and 310B series", name);

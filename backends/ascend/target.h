@@ -12,9 +12,13 @@
 
 namespace upflow::ascend {
 
-// The defaults are those of the A2 and A3.
+// The A3 counts as an A2.
+enum class Series : uint8_t { kA2, k950, k310P, k310B, k910A };
+
+// The defaults are those of the A2.
 struct Chip {
   std::string name;
+  Series series = Series::kA2;
   bool has_bfloat16 = true;
   bool has_float32_cube = true;  // Else matrix products and convolutions go through float16.
   bool has_infinity = true;      // Else floats saturate, and NaN becomes 0.

@@ -19,3 +19,6 @@ upflow_conformance_test(reference reference)
 upflow_conformance_test(cpu cpu)
 # tests/plugin/cli/test_selftest.py covers the prebuilt path.
 upflow_conformance_test(ascend_compiled ascend ascend-emu path=compiled)
+foreach(root IN ITEMS 910B4-cann8.1 910B4-no-compiler 950 310P3 310P3-cann8.1 310B4)
+  upflow_conformance_test(ascend_${root} ascend ascend-emu:${root})
+endforeach()

@@ -1,58 +1,68 @@
-// The one file that is compiled once per root folder.
-
 #include "backends/ascend/emulator/chip.h"
 
-#include "backends/ascend/emulator/entry.h"
+#include <algorithm>
+
+#include "backends/ascend/cann/types.h"
 
 namespace upflow::emulator {
 namespace {
 
-[[maybe_unused]] constexpr Chip kChip910B4{
-    .soc_name = "Ascend910B4",
-    .has_bfloat16 = true,
-    .has_float32_cube = true,
-    .saturates = false,
-    .max_streams = 1984,
-    .max_events = 65536,
-    .memory_bytes = uint64_t{32} << 30,
+constexpr uint64_t kGiB = uint64_t{1} << 30;
+
+constexpr Chip kChips[] = {
+    // Name, series, bfloat16, float32 cube, saturates, streams, events, memory.
+    {"Ascend910B4", kA2, true, true, false, 1984, 65536, 32 * kGiB},
+    {"Ascend950DT_9591", k950, true, true, false, 1984, 65536, 128 * kGiB},
+    {"Ascend310P3", k310P, false, false, true, 1024, 1023, 24 * kGiB},
+    {"Ascend310B4", k310B, false, false, true, 512, 65536, 8 * kGiB},
 };
 
-// The reference pages also omit the 310P for basics such as Add, which programs do run on it. Those stay available.
-constexpr std::string_view kMissingOn310P[] = {
-    "aclnnCircularPad2d",
-    "aclnnFlip",
-    "aclnnFusedInferAttentionScoreV2",
-    "aclnnGather",
-    "aclnnGatherNd",
-    "aclnnMaxPool",
-    "aclnnMaxPool2dWithIndices",
-    "aclnnMaxPool3dWithArgmax",
-    "aclnnPromptFlashAttentionV3",
-    "aclnnRotaryPositionEmbedding",
-    "aclnnScatter",
-    "aclnnScatterNd",
-    "aclnnScatterNdUpdate",
+// An operator that not every chip has. One that a release lacks is marked in its header instead.
+struct Availability {
+  std::string_view name;
+  int chips;
+  // A generated operator reports a null argument, and a hand-written one the failure of an inner step.
+  aclnnStatus code_elsewhere = cann::kNnNullArgument;
+  int chips_from_cann_9 = 0;
 };
 
-[[maybe_unused]] constexpr Chip kChip310P3{
-    .soc_name = "Ascend310P3",
-    .has_bfloat16 = false,
-    .has_float32_cube = false,
-    .saturates = true,
-    .max_streams = 1024,
-    .max_events = 1023,
-    .memory_bytes = uint64_t{24} << 30,
-    .missing_operators = kMissingOn310P,
+// From the reference pages and the kernel tables of CANN 8.1. The pages also omit the small chips for basics such as
+// Add, which programs do run on them; those stay available.
+constexpr Availability kAvailability[] = {
+    {"aclnnAddLayerNorm", kA2 | k950 | k310P},
+    {"aclnnAddRmsNorm", kA2 | k950 | k310P},
+    {"aclnnAvgPool3d", kA2 | k950 | k310P, cann::kNnInternalNull},
+    {"aclnnCircularPad2d", kA2, cann::kNnInternalNull},
+    {"aclnnFlip", kA2 | k950, cann::kNnRuntimeError},
+    {"aclnnFusedInferAttentionScoreV2", kA2, cann::kNnRuntimeError},
+    {"aclnnGather", kA2 | k950, cann::kNnInternalNull},
+    {"aclnnGatherNd", kA2 | k950, cann::kNnInternalNull},
+    {"aclnnIsInf", kA2 | k950 | k310P, cann::kNnInternalNull},
+    {"aclnnMatmulWeightNz", kA2 | k950 | k310P, cann::kNnInvalidArgument},
+    {"aclnnMaxPool", kA2 | k950, cann::kNnInternalError},
+    {"aclnnMaxPool2dWithIndices", kA2 | k950, cann::kNnInternalNull},
+    {"aclnnMaxPool3dWithArgmax", kA2 | k950, cann::kNnInternalNull},
+    {"aclnnNanToNum", kA2 | k950, cann::kNnInternalNull},
+    {"aclnnPromptFlashAttentionV3", kA2, cann::kNnRuntimeError},
+    {"aclnnRmsNorm", kA2 | k950 | k310P},
+    {"aclnnRotaryPositionEmbedding", kA2 | k950},
+    {"aclnnScatter", kA2 | k950, cann::kNnKernelPackageMissing},
+    {"aclnnScatterNd", kA2 | k950, cann::kNnInternalNull},
+    {"aclnnScatterNdUpdate", kA2 | k950, cann::kNnInternalNull},
 };
 
 }  // namespace
 
-const Chip& TheChip() { return UPFLOW_EMU_CHIP; }
-int CannMajorVersion() { return UPFLOW_EMU_CANN_MAJOR; }
+const Chip& TheChip() {
+  static const Chip& chip = *std::ranges::find(kChips, TheSeries(), &Chip::series);
+  return chip;
+}
 
-// The only export. Its name differs between roots, so that even RTLD_GLOBAL cannot join two of them.
-extern "C" __attribute__((visibility("default"))) AnyFunction UPFLOW_EMU_FIND(const char* name) {
-  return FindExport(name);
+int32_t CodeForMissingKernel(std::string_view name) {
+  const Availability* row = std::ranges::find(kAvailability, name, &Availability::name);
+  if (row == std::end(kAvailability)) return cann::kSuccess;
+  const bool has_kernel = ChipIs(row->chips) || (CannMajorVersion() >= 9 && ChipIs(row->chips_from_cann_9));
+  return has_kernel ? cann::kSuccess : row->code_elsewhere;
 }
 
 }  // namespace upflow::emulator

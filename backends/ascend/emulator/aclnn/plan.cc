@@ -70,11 +70,7 @@ Status Output::TakesAndReshapes(const Value& result) const {
   return Ok();
 }
 
-Plan::Plan(const char* name, TypeSet first_types) : computation{.name = name}, first_types_(first_types) {
-  if (std::ranges::count(TheChip().missing_operators, name) != 0) {
-    status = Unsupported("{} does not have this operator", TheChip().soc_name);
-  }
-}
+Plan::Plan(const char* name, TypeSet first_types) : computation{.name = name}, first_types_(first_types) {}
 
 void Plan::Fail(const Status& error) {
   if (status.ok()) status = error;
@@ -158,6 +154,9 @@ aclnnStatus Plan::Finish(uint64_t* workspace_size, aclOpExecutor** executor) {
   UF_CANN_TRY(RequirePointer(executor, "executor", cann::kNnNullArgument));
   std::shared_ptr<Context> context;
   UF_CANN_TRY(Machine().CurrentContext(context));
+  if (const aclnnStatus code = CodeForMissingKernel(computation.name); code != cann::kSuccess) {
+    return Refuse(code, "{} does not have this operator", TheChip().soc_name);
+  }
   if (!status.ok()) return (broke_a_rule_ ? Violation : Refuse)(CodeOf(status), "{}", status.message());
   *workspace_size = computation.workspace_size = WorkspaceSize(computation);
   *executor = NewExecutor(std::move(*this));

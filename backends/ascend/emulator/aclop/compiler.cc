@@ -210,6 +210,7 @@ aclError aclopCompile(const char* type, int input_count, const aclTensorDesc* co
   UF_CANN_TRY(Machine().CurrentContext(context));
   Request request;
   UF_CANN_TRY(ReadRequest(type, input_count, inputs, output_count, outputs, attributes, request));
+  if (ChipIs(k950)) return Refuse(cann::kGraphEngineFailure, "{} has no single-operator compiler", TheChip().soc_name);
   const IrOperator* op = FindIrOperator(type);
   if (op == nullptr) return Refuse(cann::kGraphEngineFailure, "there is no operator {}", type);
   RunCompileHook(type);

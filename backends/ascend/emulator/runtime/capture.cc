@@ -56,6 +56,7 @@ aclError aclmdlRICaptureBegin(aclrtStream handle, aclmdlRICaptureMode mode) {
   const Machine machine;
   std::shared_ptr<Stream> stream;
   UF_CANN_TRY(machine.UseStream(handle, stream));
+  if (ChipIs(k310B)) return Refuse(cann::kFeatureUnsupported, "{} cannot capture", TheChip().soc_name);
   if (stream->is_default) return Violation(cann::kFeatureUnsupported, "the default stream cannot be captured");
   if (stream->capture) return Violation(cann::kStreamIsCaptured, "the stream is already being captured");
   Device& device = machine->devices[stream->device];

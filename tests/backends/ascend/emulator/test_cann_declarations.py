@@ -30,13 +30,16 @@ def homes(root, name):
     return {file for file, library in libraries(root).items() if hasattr(library, name)}
 
 
-def test_cann_8_has_each_function_in_its_old_library_and_lacks_the_new_ones():
+@pytest.mark.parametrize("root", ["910B4-cann8.1", "310P3-cann8.1", "910B4-no-compiler"])
+def test_cann_8_has_each_function_in_its_old_library_and_lacks_the_new_ones(root):
     for name, row in FUNCTIONS.items():
         expected = {row["library"].split()[0]} if row["in_8.1_headers"] == "yes" else set()
-        assert homes("910B4-cann8.1", name) == expected, name
+        if root.endswith("no-compiler"):
+            expected -= {"libacl_op_compiler.so"}
+        assert homes(root, name) == expected, name
 
 
-@pytest.mark.parametrize("root", ["910B4", "310P3"])
+@pytest.mark.parametrize("root", ["910B4", "950", "310P3", "310B4"])
 def test_cann_9_has_each_function_in_its_split_library(root):
     for name, row in FUNCTIONS.items():
         assert homes(root, name) == set(re.findall(r"lib\w+\.so", row["library"])) - {"libopapi.so"}, name
