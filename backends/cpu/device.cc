@@ -88,7 +88,7 @@ class Device final : public kit::Device {
   kit::DeviceInfo Describe() const override {
     return {.description = fmt::format("generated {} kernels on {} threads", target_.name, host_.thread_count()),
             .build_identity = fmt::format("cpu {} backend {}", target_.name, OwnBuildId()),
-            .target = fmt::format("target={}", target_.name),
+            .target = fmt::format("target={}", PrecompiledName(target_)),
             .flags = UFB_DEVICE_IS_HOST | UFB_DEVICE_SURVIVES_FORK};
   }
 

@@ -2,7 +2,7 @@
 upflow_library(upflow_cpu_protocol SOURCES host_target.cc protocol.cc target.cc PUBLIC upflow_base)
 
 upflow_library(upflow_cpu_builder
-  SOURCES builder.cc cast.cc linker.cc llvm_module.cc pointer.cc value.cc vector_math.cc
+  SOURCES builder.cc cast.cc dot_products.cc linker.cc llvm_module.cc pointer.cc value.cc vector_math.cc
   PUBLIC upflow_cpu_protocol
   PRIVATE upflow_llvm)
 

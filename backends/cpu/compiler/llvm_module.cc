@@ -62,6 +62,16 @@ Result<LLVMTargetMachineRef> MachineFor(Isa isa) {
   return machine;
 }
 
+// What a target with byte dot products has beyond its processor level.
+std::string ExtensionsOf(const Target& target) {
+  if (target.isa == Isa::kNeon) return "+neon,+dotprod";
+  if (target.isa == Isa::kAvx2) return "+avxvnni";
+  std::string features = "+avx512vnni";
+  if (target.has_bf16_dot) features += ",+avx512bf16,+avx512vbmi";
+  if (target.has_tiles) features += ",+amx-tile,+amx-int8,+amx-bf16";
+  return features;
+}
+
 Status Optimize(LLVMModuleRef module, LLVMTargetMachineRef machine) {
   LLVMPassBuilderOptionsRef options = LLVMCreatePassBuilderOptions();
   LLVMErrorRef error = LLVMRunPasses(module, kPasses, machine, options);
@@ -134,10 +144,8 @@ Result<std::string> LlvmModule::Compile(const Target& target) const {
   LLVMTargetDataRef layout = LLVMCreateTargetDataLayout(machine);
   LLVMSetModuleDataLayout(module, layout);
   LLVMDisposeTargetData(layout);
-  if (target.has_byte_dot) {
-    LLVMAddTargetDependentFunctionAttr(function, "target-features",
-                                       target.isa == Isa::kAvx512 ? "+avx512vnni" : "+avxvnni");
-  }
+  if (target.has_byte_dot)
+    LLVMAddTargetDependentFunctionAttr(function, "target-features", ExtensionsOf(target).c_str());
 
   char* message = nullptr;
   const bool invalid = LLVMVerifyModule(module, LLVMReturnStatusAction, &message);

@@ -7,12 +7,15 @@ namespace {
 
 // Best first.
 constexpr Target kTargets[] = {
-    {.isa = Isa::kAvx512, .name = "avx512-vnni", .vector_bytes = 64, .vector_registers = 32, .has_byte_dot = true},
-    {.isa = Isa::kAvx512, .name = "avx512", .vector_bytes = 64, .vector_registers = 32},
-    {.isa = Isa::kAvx2, .name = "avx2-vnni", .vector_bytes = 32, .vector_registers = 16, .has_byte_dot = true},
-    {.isa = Isa::kAvx2, .name = "avx2", .vector_bytes = 32, .vector_registers = 16},
-    {.isa = Isa::kBaseline, .name = "baseline", .vector_bytes = 16, .vector_registers = 16},
-    {.isa = Isa::kNeon, .name = "neon", .vector_bytes = 16, .vector_registers = 32},
+    {Isa::kAvx512, "avx512-amx", 64, 32, /*has_byte_dot=*/true, /*has_bf16_dot=*/true, /*has_tiles=*/true},
+    {Isa::kAvx512, "avx512-bf16", 64, 32, /*has_byte_dot=*/true, /*has_bf16_dot=*/true},
+    {Isa::kAvx512, "avx512-vnni", 64, 32, /*has_byte_dot=*/true},
+    {Isa::kAvx512, "avx512", 64, 32},
+    {Isa::kAvx2, "avx2-vnni", 32, 16, /*has_byte_dot=*/true},
+    {Isa::kAvx2, "avx2", 32, 16},
+    {Isa::kBaseline, "baseline", 16, 16},
+    {Isa::kNeon, "neon-dot", 16, 32, /*has_byte_dot=*/true},
+    {Isa::kNeon, "neon", 16, 32},
 };
 
 std::string RunnableNames() {
@@ -30,6 +33,11 @@ Result<Target> TargetNamed(std::string_view name) {
     if (target.name == name) return target;
   }
   return InvalidArgument("there is no CPU target \"{}\"; this machine runs {}", name, RunnableNames());
+}
+
+std::string_view PrecompiledName(const Target& target) {
+  if (target.isa == Isa::kNeon) return "neon";
+  return target.has_bf16_dot ? "avx512-vnni" : target.name;
 }
 
 Result<Target> ChooseTarget(std::string_view option) {

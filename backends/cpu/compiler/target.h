@@ -16,6 +16,8 @@ struct Target {
   int vector_bytes;
   int vector_registers;
   bool has_byte_dot = false;  // See AddByteDots().
+  bool has_bf16_dot = false;  // See AddBf16Dots(). Such a target also permutes bytes across a vector (AVX512-VBMI).
+  bool has_tiles = false;     // See tiles.h.
 
   int float_lanes() const { return vector_bytes / 4; }
   // Without these instructions, masked accesses go lane by lane and the rest takes several steps each.
@@ -23,13 +25,19 @@ struct Target {
   bool has_fma() const { return isa != Isa::kBaseline; }
   bool has_rounding() const { return isa != Isa::kBaseline; }
   bool has_half_conversion() const { return isa != Isa::kBaseline; }
+  // Whether AddByteDots() takes the bytes of its first factor as signed, as it always does those of its second.
+  bool byte_dot_is_signed() const { return isa == Isa::kNeon; }
 };
 
-// Any target that the compiler knows: "avx512" and "avx2", each also with "-vnni", "baseline" (x86-64 with SSE2) or
-// "neon".
+// Any target that the compiler knows; target.cc lists them.
 Result<Target> TargetNamed(std::string_view name);
 
+// For a target with tiles, this asks Linux to let the process use them.
 bool HostRuns(const Target& target);
+
+// The name that a precompiled model records. Targets that only add instructions for narrow products to the best one of
+// a common sort of machine go by that one's name, so that a file from any of them is rebuilt rather than refused.
+std::string_view PrecompiledName(const Target& target);
 
 // The target for the backend option `target=`, which the host must be able to run. Empty or "auto" picks the best.
 Result<Target> ChooseTarget(std::string_view option);

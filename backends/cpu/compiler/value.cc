@@ -96,11 +96,6 @@ Value MulAdd(const Value& a, const Value& b, const Value& c) {
   return Call("llvm.fma", Unify(x, c).first, y, c);
 }
 
-Value AddByteDots(const Value& sum, const Value& a, const Value& b) {
-  const std::string name = fmt::format("llvm.x86.avx512.vpdpbusd.{}", 32 * sum.lanes());
-  return {sum.builder(), sum.type(), sum.builder().llvm().Intrinsic(name, {}, {sum.handle(), a.handle(), b.handle()})};
-}
-
 Value Sqrt(const Value& a) { return Call("llvm.sqrt", a); }
 Value CopySign(const Value& magnitude, const Value& sign) {
   return Call("llvm.copysign", Unify(magnitude, sign).first, sign);

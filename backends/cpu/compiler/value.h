@@ -81,9 +81,6 @@ Value Abs(const Value& a);
 
 // a * b + c, rounded once on targets with FMA and twice elsewhere. Nothing else is ever contracted.
 Value MulAdd(const Value& a, const Value& b, const Value& c);
-// Adds to each int32 lane of `sum` the four products of that lane's bytes in `a`, unsigned, and in `b`, signed. Only
-// for whole vectors, on a target that `has_byte_dot`.
-Value AddByteDots(const Value& sum, const Value& a, const Value& b);
 Value Sqrt(const Value& a);
 Value CopySign(const Value& magnitude, const Value& sign);
 Value IsNan(const Value& a);

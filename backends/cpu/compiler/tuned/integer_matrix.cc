@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "backends/cpu/compiler/builder.h"
+#include "backends/cpu/compiler/dot_products.h"
 #include "backends/cpu/compiler/tuned/epilogue_writer.h"
 
 namespace upflow::cpu {
@@ -12,17 +13,6 @@ using enum Scalar;
 using Arguments = IntegerMatrixArguments;
 
 constexpr int kBytesAhead = 4096;
-
-// LLVM recognises this form as pmaddwd.
-Value MultiplyPairs(const Value& a, const Value& b) {
-  const Value products = Cast(a, kI32) * Cast(b, kI32);
-  const auto every_other = [&](int first) {
-    std::vector<int> picks;
-    for (int lane = first; lane < products.lanes(); lane += 2) picks.push_back(lane);
-    return Shuffle(products, products, picks);
-  };
-  return every_other(0) + every_other(1);
-}
 
 class IntegerMatrixWriter {
  public:
@@ -76,7 +66,7 @@ class IntegerMatrixWriter {
       for (const Pointer& a_row : a_rows) {
         const Value a = Broadcast((a_row + group).Load(), lanes_);
         for (const Value& b : b_vectors) {
-          sum->Set(group_ == 4 ? AddByteDots(sum->Get(), a, b) : sum->Get() + MultiplyPairs(Bitcast(a, kI16), b));
+          sum->Set(group_ == 4 ? AddByteDots(sum->Get(), a, b) : AddPairDots(sum->Get(), a, b));
           ++sum;
         }
       }

@@ -15,7 +15,7 @@ namespace upflow::cpu {
 class Builder;
 
 // The products that one instruction adds into a 32-bit lane: of four bytes, or of two 16-bit numbers.
-inline int GroupSize(const Target& target) { return target.has_byte_dot ? 4 : 2; }
+inline int GroupSize(const Target& target) { return target.has_byte_dot && !target.byte_dot_is_signed() ? 4 : 2; }
 inline int IntegerVectors(const Target& target) { return target.vector_registers / 8; }
 inline constexpr int kIntegerTileRows = 6;
 

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "backends/cpu/compiler/builder.h"
+#include "backends/cpu/compiler/dot_products.h"
 #include "backends/cpu/compiler/families.h"
 #include "backends/cpu/compiler/tuned/attention_steps.h"
 #include "backends/cpu/compiler/tuned/depthwise.h"
@@ -32,25 +33,28 @@ std::vector<Target> HostTargets() {
   return targets;
 }
 
-// Compiles `function` into a loop, maps it away from a page boundary, and runs it.
-std::vector<float> Apply(const Target& target, Function function, std::vector<float> numbers) {
-  Builder b(target);
-  const Pointer data = b.PointerArgument(0, Scalar::kF32);
-  b.ForVectors(b.begin(), b.end(), target.float_lanes(), [&](const Value& i, const Value& mask) {
-    (data + i).Store(function((data + i).Load(target.float_lanes(), mask)), mask);
-  });
+// Maps the builder's code away from a page boundary, and runs it with `data` as its one argument.
+void Execute(Builder& b, void* data, int64_t count) {
   const Result<std::string> code = b.Finish();
-  EXPECT_OK(code);
-  if (!code.ok()) return numbers;
+  ASSERT_OK(code);
+  if (!HostRuns(b.target())) return;
 
   const size_t size = kCodeAlignment + code->size();
   auto* pages = static_cast<char*>(mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
   code->copy(pages + kCodeAlignment, code->size());
   mprotect(pages, size, PROT_READ | PROT_EXEC);
   __builtin___clear_cache(pages, pages + size);
-  float* argument = numbers.data();
-  reinterpret_cast<EntryPoint>(pages + kCodeAlignment)(static_cast<void*>(&argument), 0, std::ssize(numbers));
+  reinterpret_cast<EntryPoint>(pages + kCodeAlignment)(static_cast<void*>(&data), 0, count);
   munmap(pages, size);
+}
+
+std::vector<float> Apply(const Target& target, Function function, std::vector<float> numbers) {
+  Builder b(target);
+  const Pointer data = b.PointerArgument(0, Scalar::kF32);
+  b.ForVectors(b.begin(), b.end(), target.float_lanes(), [&](const Value& i, const Value& mask) {
+    (data + i).Store(function((data + i).Load(target.float_lanes(), mask)), mask);
+  });
+  Execute(b, numbers.data(), std::ssize(numbers));
   return numbers;
 }
 
@@ -124,6 +128,53 @@ TEST(VectorMath, KeepsItsErrorBoundsOnEveryTarget) {
       }
     }
   }
+}
+
+TEST(DotProducts, OfIntegersAreExactOnEveryTarget) {
+  for (const char* name : {"avx512-vnni", "avx512", "avx2-vnni", "avx2", "baseline", "neon-dot", "neon"}) {
+    ASSERT_OK_AND_ASSIGN(const Target target, TargetNamed(name));
+    Builder b(target);
+    const Pointer data = b.PointerArgument(0, Scalar::kI32);
+    const Value ones = b.Constant({Scalar::kI32, target.float_lanes()}, 1);
+    const Value x = Broadcast(data.Load(), ones.lanes());
+    const Value y = Broadcast((data + 1).Load(), ones.lanes());
+    data.Store(Lane(AddPairDots(ones, x, y), 1));
+    (data + 1).Store(Cast(Lane(MultiplyBytePairs(x, y), 3), Scalar::kI32));
+    if (target.has_byte_dot) (data + 2).Store(Lane(AddByteDots(ones, x, y), 1));
+    int32_t numbers[] = {0x02c80403, 0x05fe0706, 0};
+    Execute(b, numbers, 0);
+    if (!HostRuns(target)) continue;
+    EXPECT_EQ(numbers[0], 1 + 0x02c8 * 0x05fe + 0x0403 * 0x0706) << name;
+    EXPECT_EQ(numbers[1], 2 * 5 + 200 * -2) << name;
+    const int third = target.byte_dot_is_signed() ? -56 : 200;
+    EXPECT_EQ(numbers[2], target.has_byte_dot ? 1 + 2 * 5 + third * -2 + 4 * 7 + 3 * 6 : 0) << name;
+  }
+}
+
+TEST(DotProducts, OfBfloat16AgreeInVectorsAndInTiles) {
+  ASSERT_OK_AND_ASSIGN(const Target target, TargetNamed("avx512-amx"));
+  Builder b(target);
+  const Pointer data = b.PointerArgument(0, Scalar::kF32);
+  const Value counting = b.Iota({Scalar::kF32, 16});
+  const Value row = RoundToBf16(counting, counting + 16);
+  data.Store(AddBf16Dots(counting, row, row));
+  const Pointer stored = b.StackArray(Scalar::kBF16, 32);
+  stored.Store(row);
+  const TileShape shapes[] = {{.rows = 1}, {.rows = b.end()}};
+  ConfigureTiles(b, shapes);
+  const TileRegister sums(b, 0);
+  const TileRegister left(b, 1);
+  const TileRegister right(b, 2);
+  left.Load(stored, 0);
+  right.Stream(stored, 0);
+  sums.AddProduct(left, Scalar::kBF16, right, Scalar::kBF16);
+  sums.Store(data + 16, 16);
+  ReleaseTiles(b);
+  float numbers[32] = {};
+  Execute(b, numbers, 1);
+  if (!HostRuns(target)) return;
+  EXPECT_EQ(numbers[9], 9 + 18 * 18 + 19 * 19);
+  EXPECT_EQ(numbers[16 + 9], 18 * 240 + 19 * 256);  // The sums of the even and of the odd numbers below 32.
 }
 
 TEST(Compiler, LinksTheTunedFamiliesForEveryTarget) {

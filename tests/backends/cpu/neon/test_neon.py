@@ -26,7 +26,7 @@ def emulated_machine(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("LD_LIBRARY_PATH", str(folder))
         patch.setenv("UPFLOW_NEON_GUEST", str(folder / "guest"))
-        assert "generated neon kernels" in execute(BUILD / "bin/upflow", "devices").stdout
+        assert "generated neon-dot kernels" in execute(BUILD / "bin/upflow", "devices").stdout
         yield
 
 

@@ -1,1 +1,1 @@
-upflow_test(cpu_tuned_test SOURCES tuned_test.cc PRIVATE upflow upflow_base upflow_test_onnx)
+upflow_test(cpu_tuned_test SOURCES tuned_test.cc PRIVATE upflow upflow_base upflow_test_cpu_targets upflow_test_onnx)

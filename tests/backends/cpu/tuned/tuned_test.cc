@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "graph/base/format.h"
+#include "tests/support/cpu_targets.h"
 #include "tests/support/onnx_text.h"
 
 namespace upflow::cpu {
@@ -311,22 +312,6 @@ const uf::Device& SharedDevice(const std::string& target, uint32_t threads) {
   return device;
 }
 
-const std::vector<std::string>& RunnableTargets() {
-  static const std::vector<std::string> kTargets = [] {
-    std::vector<std::string> targets;
-    for (const char* target : {"avx512-vnni", "avx512", "avx2-vnni", "avx2", "baseline", "neon"}) {
-      try {
-        SharedDevice(target, 1);
-        targets.emplace_back(target);
-      } catch (const uf::Error& error) {
-        EXPECT_THAT(error.what(), ::testing::HasSubstr("this machine runs only"));
-      }
-    }
-    return targets;
-  }();
-  return kTargets;
-}
-
 // Conversions between layouts, which have no recipe, do not count.
 int KernelCount(const uf::Model& model) {
   const std::string description = model.Describe();
@@ -355,10 +340,10 @@ TEST_P(Tuned, MatchesTheReferenceWhateverTheThreadCount) {
   const std::vector<float> expected = wanted.Download<float>();
   float largest = 0;
   for (const float number : expected) largest = std::max(largest, std::abs(number));
-  ASSERT_FALSE(RunnableTargets().empty());
-  for (const std::string& target : RunnableTargets()) {
-    // Only products of integers have other code there.
-    if (target.ends_with("-vnni") && test.nodes.find("MatMulInteger") == std::string::npos) continue;
+  const auto mentions = [&](const char* word) { return test.nodes.find(word) != std::string::npos; };
+  const std::vector<std::string>& targets = testing::CpuTargets(mentions("Integer") || mentions("accuracy_level"));
+  ASSERT_FALSE(targets.empty());
+  for (const std::string& target : targets) {
     SCOPED_TRACE(target);
     const uf::Model loaded = load(target, 1);
     EXPECT_TRUE(!test.fuses || KernelCount(loaded) == 1) << loaded.Describe();
