@@ -8,9 +8,9 @@
 
 #include "backends/ascend/operators/operator.h"
 #include "backends/cpu/family.h"
-#include "graph/onnx/microsoft.h"
 #include "graph/onnx/old_opsets.h"
 #include "graph/onnx/schemas.h"
+#include "graph/onnx/translations.h"
 #include "graph/ops/op.h"
 
 namespace upflow {
@@ -31,7 +31,7 @@ std::map<std::string, Domain> AllDomains() {
       first = std::min(first.value_or(opset), opset);
     }
   }
-  for (const onnx::MicrosoftOp& op : onnx::MicrosoftOps()) {
+  for (const onnx::Translation& op : onnx::AllTranslations()) {
     domains[std::string(op.domain)][std::string(op.name)] = std::max(op.first_opset, 1);
   }
   for (const OpDef* op : AllOps()) {

@@ -7,7 +7,7 @@ upflow_library(upflow_loader
     importer.cc
     interface.cc
     loader.cc
-    microsoft.cc
+    translations.cc
     microsoft_attention.cc
     microsoft_decoders.cc
     microsoft_fused.cc

@@ -40,10 +40,6 @@ void BodyWriter::IgnoreInputs(std::initializer_list<size_t> indices) {
   }
 }
 
-Expr BodyWriter::Widened(Expr x) {
-  return dtype(x) == DType::kFloat16 || dtype(x) == DType::kBfloat16 ? Cast(x, DType::kFloat32) : x;
-}
-
 std::vector<Expr> BodyWriter::Expand(std::string_view op, const std::vector<Expr>& inputs, size_t count,
                                      Settings attributes) {
   const size_t dot = op.rfind('.');

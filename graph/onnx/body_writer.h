@@ -19,7 +19,8 @@ using ops::Expr;
 inline constexpr ValueId kNotComputed = -2;
 
 // Translates one node of a foreign spelling into our operators. Each input and attribute that the node has must be
-// read, since it might change the result.
+// read, since it might change the result. ONNX Runtime computes 16-bit floats in float32 from an operator's inputs to
+// its outputs, so a translation of several steps starts from Widened() operands.
 class BodyWriter : public ops::Builder {
  public:
   // Imports a node as if the model had it, and gives its results.
@@ -39,13 +40,6 @@ class BodyWriter : public ops::Builder {
   Expr OptionalInput(size_t index) { return has_input(index) ? Input(index) : Expr(); }
   // For those that cannot change a result.
   void IgnoreInputs(std::initializer_list<size_t> indices);
-
-  // ONNX Runtime computes 16-bit floats in float32 from an operator's inputs to its outputs, so a translation of
-  // several steps widens them first, lest one in between overflows.
-  Expr Widened(Expr x);
-  // Output 0, in the type of input 0.
-  void OutputLikeInput(Expr y) { Output(0, Cast(y, dtype(Input(0)))); }
-  Expr Times(Expr x, float factor) { return factor == 1 ? x : Op("Mul", {x, Real(factor, dtype(x))}); }
 
   // As OpWithOutputs(), for an operator that the loader itself translates, or expands from ONNX's function body.
   std::vector<Expr> Expand(std::string_view op, const std::vector<Expr>& inputs, size_t count,

@@ -10,13 +10,13 @@
 #include "graph/onnx/body_writer.h"
 #include "graph/onnx/functions.h"
 #include "graph/onnx/interface.h"
-#include "graph/onnx/microsoft.h"
 #include "graph/onnx/node_order.h"
 #include "graph/onnx/old_opsets.h"
 #include "graph/onnx/operator_check.h"
 #include "graph/onnx/overrides.h"
 #include "graph/onnx/schemas.h"
 #include "graph/onnx/tensor_proto.h"
+#include "graph/onnx/translations.h"
 #include "graph/ops/control/control_flow.h"
 #include "graph/ops/ml/ml.h"
 #include "graph/ops/op.h"
@@ -110,7 +110,7 @@ class Importer {
   }
 
   Status Call(const proto::NodeProto& call, int opset, Scope& caller) {
-    if (const MicrosoftOp* foreign = FindTranslation(call, opset)) return Translate(call, *foreign, opset, caller);
+    if (const Translation* foreign = TranslationOf(call, opset)) return Translate(call, *foreign, opset, caller);
     UF_ASSIGN_OR_RETURN(const std::vector<ValueId> arguments, FindInputs(call, caller));
     UF_ASSIGN_OR_RETURN(const proto::FunctionProto body,
                         model_.functions.Instantiate(call, opset, TypesOf(arguments), budget()));
@@ -150,12 +150,12 @@ class Importer {
     return outer.Define(name, result);
   }
 
-  const MicrosoftOp* FindTranslation(const proto::NodeProto& message, int opset) const {
+  const Translation* TranslationOf(const proto::NodeProto& message, int opset) const {
     if (model_.functions.FindLocal(message) != nullptr) return nullptr;
-    return FindMicrosoftOp(DomainName(message.domain()), message.op_type(), opset);
+    return FindTranslation(DomainName(message.domain()), message.op_type(), opset);
   }
 
-  Status Translate(const proto::NodeProto& message, const MicrosoftOp& op, int opset, Scope& scope) {
+  Status Translate(const proto::NodeProto& message, const Translation& op, int opset, Scope& scope) {
     Node node{.domain = std::string(op.domain), .op = message.op_type(), .opset = opset};
     UF_ASSIGN_OR_RETURN(node.name, Qualified(NameOf(message), scope));
     UF_ASSIGN_OR_RETURN(node.inputs, FindInputs(message, scope));
@@ -285,7 +285,7 @@ class Importer {
     node.opset = WorkingOpset(node.domain, model_opset);
     node.custom_op = FindCustomOp(model_.options.operators, message);
     const bool is_call = node.custom_op == nullptr && (model_.functions.FindLocal(message) != nullptr ||
-                                                       FindTranslation(message, node.opset) != nullptr);
+                                                       TranslationOf(message, node.opset) != nullptr);
     const OpDef* op = node.custom_op.get();
     if (op == nullptr && !is_call) op = FindUpgradedOp(node.domain, node.op, model_opset);
 

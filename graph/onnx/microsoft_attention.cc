@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "graph/onnx/body_writer.h"
-#include "graph/onnx/microsoft.h"
+#include "graph/onnx/translations.h"
 #include "graph/ops/attention/cached_attention.h"
 #include "graph/ops/attention/heads.h"
 #include "graph/ops/attention/rotary.h"
@@ -339,7 +339,7 @@ void TranslateRotaryEmbedding(BodyWriter& b) {
   b.Output(0, has_head_axis ? y : ops::MergeHeads(b, y));
 }
 
-constexpr MicrosoftOp kOps[] = {
+constexpr Translation kOps[] = {
     {"Attention", TranslateAttention},
     {"GroupQueryAttention", TranslateGroupQueryAttention},
     {"MultiHeadAttention", TranslateMultiHeadAttention},
@@ -348,6 +348,6 @@ constexpr MicrosoftOp kOps[] = {
 
 }  // namespace
 
-std::span<const MicrosoftOp> AttentionTranslations() { return kOps; }
+std::span<const Translation> AttentionTranslations() { return kOps; }
 
 }  // namespace upflow::onnx

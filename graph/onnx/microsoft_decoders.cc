@@ -6,7 +6,8 @@
 #include <vector>
 
 #include "graph/onnx/body_writer.h"
-#include "graph/onnx/microsoft.h"
+#include "graph/onnx/translations.h"
+#include "graph/ops/formula.h"
 #include "graph/ops/quantized/operands.h"
 
 namespace upflow::onnx {
@@ -21,17 +22,17 @@ void OutputMixture(BodyWriter& b, const Exprs& layers, bool normalizes) {
   if (b.read().Int("swiglu_fusion", 0) != 1 && b.read().String("activation_type", "") == "swiglu") {
     b.Fail(Unsupported("swiglu_fusion must be 1, with the gates and values interleaved"));
   }
-  const Expr logits = b.Widened(b.Input(1));
+  const Expr logits = Widened(b, b.Input(1));
   const Exprs best =
       b.OpWithOutputs("TopK", {normalizes ? logits : b.Op("Softmax", {logits}), b.Ints({b.read().Count("k", 1)})}, 2);
-  const Expr x = b.Widened(b.Input(0));
+  const Expr x = Widened(b, b.Input(0));
   Exprs inputs = {b.Op("Flatten", {x}, {{"axis", -1}}), best[1], normalizes ? b.Op("Softmax", {best[0]}) : best[0]};
-  for (const Expr operand : layers) inputs.push_back(b.Widened(operand));
+  for (const Expr operand : layers) inputs.push_back(Widened(b, operand));
   const Expr y = b.Op("upflow.Experts", inputs,
                       b.PassOn({"activation_alpha", "activation_beta", "activation_type", "swiglu_limit"}));
   if (b.FixedExtent(b.Input(2), 0) != b.FixedExtent(logits, -1))
     b.Fail(InvalidModel("the router needs a logit for each expert"));
-  b.OutputLikeInput(b.Op("Reshape", {y, b.Op("Shape", {x})}, {{"allowzero", 1}}));
+  OutputLikeInput(b, b.Op("Reshape", {y, b.Op("Shape", {x})}, {{"allowzero", 1}}));
 }
 
 void TranslateMixtureOfExperts(BodyWriter& b) {
@@ -91,22 +92,22 @@ void TranslateLinearAttention(BodyWriter& b) {
 }
 
 void TranslateLinearAttentionGate(BodyWriter& b) {
-  const Expr rate = b.Op("Softplus", {b.Op("Add", {b.Widened(b.Input(0)), b.Input(1)})});
-  b.OutputLikeInput(b.Op("Mul", {b.Input(2), rate}));
+  const Expr rate = b.Op("Softplus", {b.Op("Add", {Widened(b, b.Input(0)), b.Input(1)})});
+  OutputLikeInput(b, b.Op("Mul", {b.Input(2), rate}));
   if (b.has_input(3)) b.Output(1, b.Op("Sigmoid", {b.Input(3)}));
 }
 
 // The last axis holds several rows, each as long as the scale.
 void TranslateGatedRmsNorm(BodyWriter& b) {
   enum class Gate : uint8_t { kSilu, kSwish, kSigmoid };
-  const Expr x = b.Widened(b.Input(0));
-  const Expr rows = b.Op("RMSNormalization", {b.Reshape(x, {-1, b.FixedExtent(b.Input(1), 0)}), b.Widened(b.Input(1))},
+  const Expr x = Widened(b, b.Input(0));
+  const Expr rows = b.Op("RMSNormalization", {b.Reshape(x, {-1, b.FixedExtent(b.Input(1), 0)}), Widened(b, b.Input(1))},
                          {{"epsilon", b.read().Float("epsilon", 1e-5F)}});
-  const Expr z = b.Widened(b.Input(2));
+  const Expr z = Widened(b, b.Input(2));
   Expr gate = b.Op("Sigmoid", {z});
   if (b.read().Choice<Gate>("activation", {"silu", "swish", "sigmoid"}) != Gate::kSigmoid)
     gate = b.Op("Mul", {z, gate});
-  b.OutputLikeInput(b.Op("Mul", {b.Op("Reshape", {rows, b.Op("Shape", {x})}, {{"allowzero", 1}}), gate}));
+  OutputLikeInput(b, b.Op("Mul", {b.Op("Reshape", {rows, b.Op("Shape", {x})}, {{"allowzero", 1}}), gate}));
 }
 
 // Its definition rounds the product.
@@ -147,7 +148,7 @@ void TranslateMultimodalRotaryEmbedding(BodyWriter& b) {
   const Expr positions = b.Op("Gather", {b.Transpose(b.Input(1), {1, 2, 0}), streams}, {{"axis", 2}});
   const auto rows = [&](size_t table) {
     const Expr picked = b.Op("GatherElements", {b.Input(table), b.Reshape(positions, {-1, pairs})});
-    return b.Times(b.Op("Reshape", {picked, b.Op("Shape", {positions})}), b.read().Float("scale", 1));
+    return Times(b, b.Op("Reshape", {picked, b.Op("Shape", {positions})}), b.read().Float("scale", 1));
   };
   b.Output(0, b.Expand("RotaryEmbedding", {b.Input(0), rows(2), rows(3)}, 1,
                        {{"interleaved", b.read().Int("interleaved", 0)},
@@ -155,7 +156,7 @@ void TranslateMultimodalRotaryEmbedding(BodyWriter& b) {
                         {"rotary_embedding_dim", turned}})[0]);
 }
 
-constexpr MicrosoftOp kOps[] = {
+constexpr Translation kOps[] = {
     {"CausalConvWithState", TranslateCausalConvWithState},
     {"GatedAdd", TranslateGatedAdd},
     {"GatedRMSNorm", TranslateGatedRmsNorm},
@@ -168,6 +169,6 @@ constexpr MicrosoftOp kOps[] = {
 
 }  // namespace
 
-std::span<const MicrosoftOp> DecoderTranslations() { return kOps; }
+std::span<const Translation> DecoderTranslations() { return kOps; }
 
 }  // namespace upflow::onnx

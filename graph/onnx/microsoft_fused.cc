@@ -7,7 +7,8 @@
 #include <vector>
 
 #include "graph/onnx/body_writer.h"
-#include "graph/onnx/microsoft.h"
+#include "graph/onnx/translations.h"
+#include "graph/ops/formula.h"
 
 namespace upflow::onnx {
 namespace {
@@ -15,8 +16,8 @@ namespace {
 void TranslateGelu(BodyWriter& b) { b.Output(0, b.Op("Gelu", {b.Input(0)})); }
 
 void OutputGelu(BodyWriter& b, Expr bias, const std::string& approximate) {
-  const Expr x = bias ? b.Op("Add", {b.Widened(b.Input(0)), b.Widened(bias)}) : b.Input(0);
-  b.OutputLikeInput(b.Op("Gelu", {x}, {{"approximate", approximate}}));
+  const Expr x = bias ? b.Op("Add", {Widened(b, b.Input(0)), Widened(b, bias)}) : b.Input(0);
+  OutputLikeInput(b, b.Op("Gelu", {x}, {{"approximate", approximate}}));
 }
 
 void TranslateBiasGelu(BodyWriter& b) { OutputGelu(b, b.Input(1), "none"); }
@@ -26,7 +27,7 @@ void TranslateFastGelu(BodyWriter& b) { OutputGelu(b, b.OptionalInput(1), "tanh"
 // An argument that overflows gives the sigmoid's limit, so this needs no wider type.
 void TranslateQuickGelu(BodyWriter& b) {
   const Expr x = b.Input(0);
-  b.Output(0, b.Op("Mul", {x, b.Op("Sigmoid", {b.Times(x, b.read().Float("alpha", 1.702F))})}));
+  b.Output(0, b.Op("Mul", {x, b.Op("Sigmoid", {Times(b, x, b.read().Float("alpha", 1.702F))})}));
 }
 
 Expr ConvActivation(BodyWriter& b, Expr x) {
@@ -81,13 +82,13 @@ Expr ProductOperand(BodyWriter& b, Expr x, std::string_view swap_attribute, std:
 
 void TranslateFusedMatMul(BodyWriter& b) {
   const float alpha = b.read().Float("alpha", 1);
-  const auto operand = [&](size_t input) { return alpha == 1 ? b.Input(input) : b.Widened(b.Input(input)); };
+  const auto operand = [&](size_t input) { return alpha == 1 ? b.Input(input) : Widened(b, b.Input(input)); };
   const Expr left = ProductOperand(b, operand(0), "transA", "transBatchA");
   const Expr right = ProductOperand(b, operand(1), "transB", "transBatchB");
-  b.OutputLikeInput(b.Times(b.Op("MatMul", {left, right}), alpha));
+  OutputLikeInput(b, Times(b, b.Op("MatMul", {left, right}), alpha));
 }
 
-constexpr MicrosoftOp kOps[] = {
+constexpr Translation kOps[] = {
     {"BiasGelu", TranslateBiasGelu},   {"FastGelu", TranslateFastGelu},           {"FusedConv", TranslateFusedConv},
     {"FusedGemm", TranslateFusedGemm}, {"FusedMatMul", TranslateFusedMatMul},     {"Gelu", TranslateGelu},
     {"QuickGelu", TranslateQuickGelu}, {"TransposeMatMul", TranslateFusedMatMul},
@@ -95,6 +96,6 @@ constexpr MicrosoftOp kOps[] = {
 
 }  // namespace
 
-std::span<const MicrosoftOp> FusedTranslations() { return kOps; }
+std::span<const Translation> FusedTranslations() { return kOps; }
 
 }  // namespace upflow::onnx

@@ -5,7 +5,8 @@
 #include <vector>
 
 #include "graph/onnx/body_writer.h"
-#include "graph/onnx/microsoft.h"
+#include "graph/onnx/translations.h"
+#include "graph/ops/formula.h"
 
 namespace upflow::onnx {
 namespace {
@@ -90,12 +91,13 @@ void Embed(BodyWriter& b, Expr positions, const Real& real) {
   Expr last = real(kPositions, positions ? positions : b.Positions(ids, 1));
   const DType dtype = b.dtype(sum);
   if (b.has_input(kSegmentIds) || b.has_input(kSegments)) {
-    sum = b.Op("Add", {b.Widened(sum), b.Widened(last)});
+    sum = b.Op("Add", {Widened(b, sum), Widened(b, last)});
     last = real(kSegments, b.Input(kSegmentIds));
   }
-  const std::vector<Expr> results = b.OpWithOutputs(
-      "upflow.ResidualNorm", {b.Widened(sum), b.Widened(last), b.Widened(real(kGamma, {})), b.Widened(real(kBeta, {}))},
-      b.wants_output(2) ? 2 : 1, {{"epsilon", b.read().Float("epsilon", 1e-12F)}, {"centers", 1}});
+  const std::vector<Expr> results =
+      b.OpWithOutputs("upflow.ResidualNorm",
+                      {Widened(b, sum), Widened(b, last), Widened(b, real(kGamma, {})), Widened(b, real(kBeta, {}))},
+                      b.wants_output(2) ? 2 : 1, {{"epsilon", b.read().Float("epsilon", 1e-12F)}, {"centers", 1}});
   b.Output(0, b.Cast(results.front(), dtype));
   if (b.wants_output(2)) b.Output(2, b.Cast(results.back(), dtype));
 
@@ -121,7 +123,7 @@ void TranslateQEmbedLayerNormalization(BodyWriter& b) {
   });
 }
 
-constexpr MicrosoftOp kOps[] = {
+constexpr Translation kOps[] = {
     {"EmbedLayerNormalization", TranslateEmbedLayerNormalization},
     {.name = "LayerNormalization", .translate = TranslateLayerNormalization, .domain = "", .last_opset = 16},
     {"QEmbedLayerNormalization", TranslateQEmbedLayerNormalization},
@@ -132,6 +134,6 @@ constexpr MicrosoftOp kOps[] = {
 
 }  // namespace
 
-std::span<const MicrosoftOp> NormTranslations() { return kOps; }
+std::span<const Translation> NormTranslations() { return kOps; }
 
 }  // namespace upflow::onnx

@@ -9,7 +9,8 @@
 #include <vector>
 
 #include "graph/onnx/body_writer.h"
-#include "graph/onnx/microsoft.h"
+#include "graph/onnx/translations.h"
+#include "graph/ops/formula.h"
 #include "graph/ops/quantized/block_matmul.h"
 #include "graph/ops/quantized/operands.h"
 
@@ -60,7 +61,7 @@ Expr ProductByGroups(BodyWriter& b, const Product& op, std::vector<Expr>& inputs
     return {};
   }
   const Expr blocks = b.Slice(groups, 0, b.Ints({0}), b.Ints({op.depth}));
-  const auto spread = [&](size_t input) { return b.Op("Gather", {b.Widened(inputs[input]), blocks}, {{"axis", 1}}); };
+  const auto spread = [&](size_t input) { return b.Op("Gather", {Widened(b, inputs[input]), blocks}, {{"axis", 1}}); };
   const Expr fields = ops::UnpackFields(b, b.Reshape(inputs[Product::kWeights], {op.columns, -1}), op.bits, op.depth);
   const Expr zero_points =
       inputs[Product::kZeroPoints] ? spread(Product::kZeroPoints) : b.Real(op.default_zero_point());
@@ -75,8 +76,8 @@ void TranslateMatMulNBits(BodyWriter& b) {
   if (!op.ok()) return b.Fail(op.status());
   b.RequireDefault("weight_prepacked", 0);
   b.read().Ignore({"accuracy_level"});  // It only permits less accuracy.
-  const Expr bias = b.Widened(b.OptionalInput(5));
-  const Expr x = bias ? b.Widened(b.Input(0)) : b.Input(0);
+  const Expr bias = Widened(b, b.OptionalInput(5));
+  const Expr x = bias ? Widened(b, b.Input(0)) : b.Input(0);
   const auto per_block = [&](Expr list) { return b.Reshape(b.Cast(list, b.dtype(x)), {op->columns, op->blocks()}); };
   Expr zero_points = b.OptionalInput(3);
   if (zero_points && b.dtype(zero_points) == DType::kUint8) {
@@ -86,7 +87,7 @@ void TranslateMatMulNBits(BodyWriter& b) {
                               per_block(b.Input(2)), zero_points ? per_block(zero_points) : Expr()};
   Expr product = b.has_input(4) ? ProductByGroups(b, *op, inputs, b.Input(4)) : Expr();
   if (!product) product = b.Op("upflow.BlockQuantizedMatMul", inputs, b.PassOn({"K", "N", "bits", "block_size"}));
-  b.OutputLikeInput(b.AddIfPresent(product, bias));
+  OutputLikeInput(b, b.AddIfPresent(product, bias));
 }
 
 // The codes of bitsandbytes, as fractions of a block's largest magnitude: a 4-bit float, and QLoRA's normal quantiles.
@@ -114,7 +115,7 @@ void TranslateMatMulBnb4(BodyWriter& b) {
   const auto decode = [&](std::string_view op) { return b.Op("Gather", {codes, b.Op(op, {packed, sixteen})}); };
   Expr flat = b.Reshape(b.Op("Concat", {decode("Div"), decode("Mod")}, {{"axis", 1}}), {-1});
   flat = b.Op("Pad", {flat, b.Ints({0, blocks * block_size - 2 * bytes})});
-  flat = b.Op("Mul", {b.Reshape(flat, {blocks, block_size}), b.Reshape(b.Widened(b.Input(2)), {blocks, 1})});
+  flat = b.Op("Mul", {b.Reshape(flat, {blocks, block_size}), b.Reshape(Widened(b, b.Input(2)), {blocks, 1})});
   const Expr weights = b.Reshape(b.Slice(b.Reshape(flat, {-1}), 0, b.Ints({0}), b.Ints({count})), {columns, depth});
   const Expr right = b.read().Flag("transB", true) ? b.Transpose(weights, {1, 0}) : weights;
   b.Output(0, b.Op("MatMul", {b.Input(0), b.Cast(right, b.dtype(b.Input(0)))}));
@@ -161,7 +162,7 @@ void TranslateGatherBlockQuantized(BodyWriter& b) {
                     {"zero_outside", 1}}));
 }
 
-constexpr MicrosoftOp kOps[] = {
+constexpr Translation kOps[] = {
     {"GatherBlockQuantized", TranslateGatherBlockQuantized},
     {"MatMulBnb4", TranslateMatMulBnb4},
     {"MatMulNBits", TranslateMatMulNBits},
@@ -169,6 +170,6 @@ constexpr MicrosoftOp kOps[] = {
 
 }  // namespace
 
-std::span<const MicrosoftOp> PackedTranslations() { return kOps; }
+std::span<const Translation> PackedTranslations() { return kOps; }
 
 }  // namespace upflow::onnx

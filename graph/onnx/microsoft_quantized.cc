@@ -9,7 +9,8 @@
 #include <vector>
 
 #include "graph/onnx/body_writer.h"
-#include "graph/onnx/microsoft.h"
+#include "graph/onnx/translations.h"
+#include "graph/ops/formula.h"
 #include "graph/ops/image/window.h"
 #include "graph/ops/quantized/operands.h"
 #include "graph/ops/quantized/product.h"
@@ -55,9 +56,9 @@ Expr ExactProduct(BodyWriter& b, const Exprs& inputs) {
 }
 
 void TranslateDynamicQuantizeMatMul(BodyWriter& b) {
-  const Exprs left = b.OpWithOutputs("DynamicQuantizeLinear", {b.Widened(b.Input(0))}, 3);
-  const Exprs right = {b.Input(1), b.Widened(b.Input(2)), b.OptionalInput(3)};
-  b.OutputLikeInput(ExactProduct(b, Join({left, right, {{}, {}, b.Widened(b.OptionalInput(4))}})));
+  const Exprs left = b.OpWithOutputs("DynamicQuantizeLinear", {Widened(b, b.Input(0))}, 3);
+  const Exprs right = {b.Input(1), Widened(b, b.Input(2)), b.OptionalInput(3)};
+  OutputLikeInput(b, ExactProduct(b, Join({left, right, {{}, {}, Widened(b, b.OptionalInput(4))}})));
 }
 
 void TranslateMatMulIntegerToFloat(BodyWriter& b) {
@@ -78,7 +79,7 @@ void TranslateQGemm(BodyWriter& b) {
   const auto matrix = [&](size_t input, std::string_view transposed) {
     return b.read().Flag(transposed) ? b.Transpose(b.Input(input), {1, 0}) : b.Input(input);
   };
-  const Exprs left = {matrix(0, "transA"), b.Times(b.Input(1), b.read().Float("alpha", 1)), b.Input(2)};
+  const Exprs left = {matrix(0, "transA"), Times(b, b.Input(1), b.read().Float("alpha", 1)), b.Input(2)};
   Exprs right = {matrix(3, "transB"), b.Input(4), b.Input(5)};
   const Exprs result = b.has_input(8) ? ResultParameters(b, 7) : Exprs(2);
   if (b.has_input(7) && !b.has_input(8)) right[1] = b.Op("Div", {right[1], b.Input(7)});
@@ -231,7 +232,7 @@ void TranslateQLinearConv(BodyWriter& b) {
   });
 }
 
-constexpr MicrosoftOp kOps[] = {
+constexpr Translation kOps[] = {
     {"DequantizeLinear", TranslateConversion},
     {"DynamicQuantizeLSTM", TranslateDynamicQuantizeLstm},
     {"DynamicQuantizeMatMul", TranslateDynamicQuantizeMatMul},
@@ -254,6 +255,6 @@ constexpr MicrosoftOp kOps[] = {
 
 }  // namespace
 
-std::span<const MicrosoftOp> QuantizedTranslations() { return kOps; }
+std::span<const Translation> QuantizedTranslations() { return kOps; }
 
 }  // namespace upflow::onnx

@@ -6,24 +6,25 @@
 #include <vector>
 
 #include "graph/onnx/body_writer.h"
-#include "graph/onnx/microsoft.h"
+#include "graph/onnx/translations.h"
+#include "graph/ops/formula.h"
 
 namespace upflow::onnx {
 namespace {
 
 void TranslateAffine(BodyWriter& b) {
-  const Expr scaled = b.Times(b.Widened(b.Input(0)), b.read().Float("alpha", 1));
-  b.OutputLikeInput(b.Op("Add", {scaled, b.Real(b.read().Float("beta", 0), b.dtype(scaled))}));
+  const Expr scaled = Times(b, Widened(b, b.Input(0)), b.read().Float("alpha", 1));
+  OutputLikeInput(b, b.Op("Add", {scaled, b.Real(b.read().Float("beta", 0), b.dtype(scaled))}));
 }
 
-void TranslateScale(BodyWriter& b) { b.Output(0, b.Times(b.Input(0), b.read().Float("scale", 1))); }
+void TranslateScale(BodyWriter& b) { b.Output(0, Times(b, b.Input(0), b.read().Float("scale", 1))); }
 
 void TranslateImageScaler(BodyWriter& b) {
-  const Expr scaled = b.Times(b.Widened(b.Input(0)), b.read().Float("scale", 1));
+  const Expr scaled = Times(b, Widened(b, b.Input(0)), b.read().Float("scale", 1));
   const std::vector<float> given = b.read().Floats("bias");
   const Tensor bias =
       Tensor::FromDoubles(DType::kFloat32, {std::ssize(given), 1, 1}, std::vector<double>(given.begin(), given.end()));
-  b.OutputLikeInput(given.empty() ? scaled : b.Op("Add", {scaled, b.Cast(b.Constant(bias), b.dtype(scaled))}));
+  OutputLikeInput(b, given.empty() ? scaled : b.Op("Add", {scaled, b.Cast(b.Constant(bias), b.dtype(scaled))}));
 }
 
 // "border" is left, top, right and bottom. A "scale", which is a height and a width, overrides the last two.
@@ -52,8 +53,8 @@ void TranslateDynamicSlice(BodyWriter& b) {
 
 // alpha * op(beta * x)
 void OutputScaled(BodyWriter& b, std::string_view op) {
-  const Expr inner = b.Op(op, {b.Times(b.Widened(b.Input(0)), b.read().Float("beta"))});
-  b.OutputLikeInput(b.Times(inner, b.read().Float("alpha")));
+  const Expr inner = b.Op(op, {Times(b, Widened(b, b.Input(0)), b.read().Float("beta"))});
+  OutputLikeInput(b, Times(b, inner, b.read().Float("alpha")));
 }
 
 void TranslateParametricSoftplus(BodyWriter& b) { OutputScaled(b, "Softplus"); }
@@ -71,7 +72,7 @@ void TranslateMeanVarianceNormalization(BodyWriter& b) {
                                                         : b.Op("Sub", {x, b.Op("ReduceMean", {x, b.Ints(axes)})}));
 }
 
-constexpr MicrosoftOp kOps[] = {
+constexpr Translation kOps[] = {
     {"Affine", TranslateAffine, ""},
     {"Crop", TranslateCrop, ""},
     {"DynamicSlice", TranslateDynamicSlice, ""},
@@ -88,6 +89,6 @@ constexpr MicrosoftOp kOps[] = {
 
 }  // namespace
 
-std::span<const MicrosoftOp> RetiredTranslations() { return kOps; }
+std::span<const Translation> RetiredTranslations() { return kOps; }
 
 }  // namespace upflow::onnx

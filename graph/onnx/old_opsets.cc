@@ -29,6 +29,15 @@ Status SetInput(Graph& graph, Node& node, size_t input, Tensor value) {
   return Ok();
 }
 
+// Sets an attribute of the newer form, which the node must not have of its own.
+Status SetImplied(Node& node, std::string_view attribute, Attribute value) {
+  if (node.attributes.Has(attribute)) {
+    return InvalidModel("it has an attribute \"{}\", which its opset does not have", attribute);
+  }
+  node.attributes.Set(attribute, std::move(value));
+  return Ok();
+}
+
 Status MoveList(Graph& graph, Node& node, std::string_view attribute, size_t input) {
   if (!node.attributes.Has(attribute)) return Ok();
   UF_ASSIGN_OR_RETURN(const std::vector<int64_t> list, node.attributes.Ints(attribute));
@@ -107,8 +116,7 @@ Status UpgradeConcat(Graph& /*graph*/, Node& node) {
 
 Status RenamePaddings(Graph& /*graph*/, Node& node) {
   UF_ASSIGN_OR_RETURN(std::vector<int64_t> pads, node.attributes.Ints("paddings"));
-  node.attributes.Set("pads", std::move(pads));
-  return Ok();
+  return SetImplied(node, "pads", std::move(pads));
 }
 
 Status UpgradeReshape(Graph& graph, Node& node) {
@@ -125,16 +133,14 @@ Status UpgradeSelu(Graph& /*graph*/, Node& node) {
 Status ListUpsampleScales(Graph& /*graph*/, Node& node) {
   UF_ASSIGN_OR_RETURN(const float height, node.attributes.Float("height_scale"));
   UF_ASSIGN_OR_RETURN(const float width, node.attributes.Float("width_scale"));
-  node.attributes.Set("scales", std::vector{1.0F, 1.0F, height, width});
-  return Ok();
+  return SetImplied(node, "scales", std::vector{1.0F, 1.0F, height, width});
 }
 
 Status UpgradeAxes(Graph& graph, Node& node) { return MoveList(graph, node, "axes", 1); }
 
 // Asking for the statistics is what selected training.
 Status UpgradeBatchNorm(Graph& /*graph*/, Node& node) {
-  if (node.outputs.size() > 1) node.attributes.Set("training_mode", int64_t{1});
-  return Ok();
+  return node.outputs.size() > 1 ? SetImplied(node, "training_mode", int64_t{1}) : Ok();
 }
 
 Status UpgradeClip(Graph& graph, Node& node) {
@@ -193,9 +199,8 @@ Status UpgradeResize(Graph& graph, Node& node) {
   bool may_shrink = scales == nullptr || scales->dtype() != DType::kFloat32;
   for (int64_t axis = 0; !may_shrink && axis < scales->count(); ++axis) may_shrink = scales->DoubleAt(axis) < 1;
   node.inputs.insert(node.inputs.begin() + 1, kNoValue);
-  node.attributes.Set("coordinate_transformation_mode", "asymmetric");
-  node.attributes.Set("nearest_mode", std::string(may_shrink ? ops::Resize::kRoundByScale : "floor"));
-  return Ok();
+  UF_RETURN_IF_ERROR(SetImplied(node, "coordinate_transformation_mode", std::string("asymmetric")));
+  return SetImplied(node, "nearest_mode", std::string(may_shrink ? ops::Resize::kRoundByScale : "floor"));
 }
 
 Status UpgradeRoiAlign(Graph& /*graph*/, Node& node) {
@@ -206,8 +211,8 @@ Status UpgradeRoiAlign(Graph& /*graph*/, Node& node) {
 
 Status UpgradeScan(Graph& /*graph*/, Node& node) {
   UF_ASSIGN_OR_RETURN(std::vector<int64_t> directions, node.attributes.Ints("directions"));
-  node.attributes.Set("scan_input_directions", std::move(directions)).Set(ops::Scan::kBatched, int64_t{1});
-  return Ok();
+  node.attributes.Set(ops::Scan::kBatched, int64_t{1});
+  return SetImplied(node, "scan_input_directions", std::move(directions));
 }
 
 Status UpgradeSlice(Graph& graph, Node& node) {

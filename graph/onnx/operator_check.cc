@@ -2,10 +2,10 @@
 
 #include <set>
 
-#include "graph/onnx/microsoft.h"
 #include "graph/onnx/node_order.h"
 #include "graph/onnx/old_opsets.h"
 #include "graph/onnx/schemas.h"
+#include "graph/onnx/translations.h"
 #include "graph/ops/op.h"
 
 namespace upflow::onnx {
@@ -68,7 +68,7 @@ class OperatorCheck {
     }
     const bool known = (domain.empty() && node.op_type() == "Constant") ||
                        FindUpgradedOp(domain, node.op_type(), opset) != nullptr ||
-                       FindMicrosoftOp(domain, node.op_type(), opset) != nullptr || functions_.Defines(node, opset);
+                       FindTranslation(domain, node.op_type(), opset) != nullptr || functions_.Defines(node, opset);
     return known ? std::nullopt : std::optional(fmt::format("opset {}", opset));
   }
 

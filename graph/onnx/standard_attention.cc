@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "graph/onnx/body_writer.h"
-#include "graph/onnx/microsoft.h"
+#include "graph/onnx/translations.h"
 #include "graph/ops/attention/attention.h"
 #include "graph/ops/attention/heads.h"
 #include "graph/ops/attention/rotary.h"
@@ -101,13 +101,13 @@ void TranslateRotaryEmbedding(BodyWriter& b) {
   b.Output(0, is_merged ? ops::MergeHeads(b, y) : y);
 }
 
-constexpr MicrosoftOp kOps[] = {
+constexpr Translation kOps[] = {
     {.name = "Attention", .translate = TranslateAttention, .domain = "", .first_opset = 23},
     {.name = "RotaryEmbedding", .translate = TranslateRotaryEmbedding, .domain = "", .first_opset = 23},
 };
 
 }  // namespace
 
-std::span<const MicrosoftOp> StandardAttentionTranslations() { return kOps; }
+std::span<const Translation> StandardAttentionTranslations() { return kOps; }
 
 }  // namespace upflow::onnx

@@ -1,5 +1,6 @@
 #include "graph/ops/formula.h"
 
+#include <cmath>
 #include <numeric>
 
 #include "graph/ops/rule.h"
@@ -27,7 +28,10 @@ Expr Like(Builder& b, Expr x, double value) {
 
 Expr Plus(Builder& b, Expr x, double term) { return term == 0 ? x : b.Op("Add", {x, Like(b, x, term)}); }
 
-Expr Times(Builder& b, Expr x, double factor) { return factor == 1 ? x : b.Op("Mul", {x, Like(b, x, factor)}); }
+Expr Times(Builder& b, Expr x, double factor) {
+  if (factor == 1) return x;
+  return b.Op("Mul", {x, factor == std::trunc(factor) ? Like(b, x, factor) : b.Real(factor, b.dtype(x))});
+}
 
 Extents AxesBetween(int64_t begin, int64_t end) {
   Extents axes(end > begin ? end - begin : 0);

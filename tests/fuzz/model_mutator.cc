@@ -8,9 +8,9 @@
 #include <cstring>
 #include <random>
 
-#include "graph/onnx/microsoft.h"
 #include "graph/onnx/schemas.h"
 #include "graph/onnx/tensor_proto.h"
+#include "graph/onnx/translations.h"
 #include "graph/ops/op.h"
 #include "graph/ops/rule.h"
 
@@ -296,7 +296,7 @@ class Mutator {
 
   void SetOperator(proto::NodeProto& node) {
     const OpDef& op = *Pick(AllOps());
-    const MicrosoftOp other = Pick(MicrosoftOps());
+    const Translation other = Pick(AllTranslations());
     const bool is_other = OneIn(10);
     node.set_op_type(std::string(is_other ? other.name : op.name));
     node.set_domain(std::string(is_other ? other.domain : op.domain));

@@ -1,4 +1,4 @@
-#include "graph/onnx/microsoft.h"
+#include "graph/onnx/translations.h"
 
 #include <algorithm>
 #include <iterator>
@@ -6,22 +6,22 @@
 
 namespace upflow::onnx {
 
-std::span<const MicrosoftOp> MicrosoftOps() {
-  static const std::vector<MicrosoftOp> kSorted = [] {
-    std::vector<MicrosoftOp> all;
+std::span<const Translation> AllTranslations() {
+  static const std::vector<Translation> kSorted = [] {
+    std::vector<Translation> all;
     for (const auto family :
          {AttentionTranslations, DecoderTranslations, FusedTranslations, NormTranslations, PackedTranslations,
           QuantizedTranslations, RetiredTranslations, StandardAttentionTranslations}) {
       std::ranges::copy(family(), std::back_inserter(all));
     }
-    std::ranges::sort(all, {}, &MicrosoftOp::name);
+    std::ranges::sort(all, {}, &Translation::name);
     return all;
   }();
   return kSorted;
 }
 
-const MicrosoftOp* FindMicrosoftOp(std::string_view domain, std::string_view name, int opset) {
-  for (const MicrosoftOp& op : std::ranges::equal_range(MicrosoftOps(), name, {}, &MicrosoftOp::name)) {
+const Translation* FindTranslation(std::string_view domain, std::string_view name, int opset) {
+  for (const Translation& op : std::ranges::equal_range(AllTranslations(), name, {}, &Translation::name)) {
     if (op.domain == domain && opset >= op.first_opset && opset <= op.last_opset) return &op;
   }
   return nullptr;
