@@ -2,6 +2,7 @@
 
 #include <onnx/defs/parser.h>
 
+#include <algorithm>
 #include <stdexcept>
 
 namespace upflow::testing {
@@ -17,6 +18,28 @@ std::string OnnxFromText(std::string_view text) {
   const auto status = upflow_onnx::OnnxParser::Parse(model, source.c_str());
   if (!status.IsOK()) throw std::invalid_argument(status.ErrorMessage());
   return model.SerializeAsString();
+}
+
+std::string WithConstantInputs(const std::string& model, size_t first, const std::vector<std::string>& elements) {
+  upflow_onnx::ModelProto proto;
+  proto.ParseFromString(model);
+  upflow_onnx::GraphProto& graph = *proto.mutable_graph();
+  for (size_t index = 0; index < elements.size(); ++index) {
+    upflow_onnx::ValueInfoProto& input = *graph.mutable_input(index);
+    upflow_onnx::TypeProto::Tensor& type = *input.mutable_type()->mutable_tensor_type();
+    if (std::ranges::count(graph.initializer(), input.name(), &upflow_onnx::TensorProto::name) > 0) continue;
+    if (index < first) {
+      for (int axis = 0; axis + 1 < type.shape().dim_size(); ++axis) type.mutable_shape()->mutable_dim(axis)->Clear();
+      continue;
+    }
+    upflow_onnx::TensorProto& constant = *graph.add_initializer();
+    constant.set_name(input.name());
+    constant.set_data_type(type.elem_type());
+    for (const auto& extent : type.shape().dim()) constant.add_dims(extent.dim_value());
+    constant.set_raw_data(elements[index]);
+  }
+  graph.mutable_input()->DeleteSubrange(first, elements.size() - first);
+  return proto.SerializeAsString();
 }
 
 }  // namespace upflow::testing

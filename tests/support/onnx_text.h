@@ -1,7 +1,9 @@
 #pragma once
 
+#include <cstddef>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace upflow::testing {
 
@@ -10,5 +12,9 @@ namespace upflow::testing {
 //
 //   OnnxFromText("g (float[N, 3] x) => (y) <float two = {2}> { y = Mul(x, two) }")
 std::string OnnxFromText(std::string_view text);
+
+// The model as exporters write it: its inputs from `first` on are constants, and the others have unknown extents but
+// for the last. `elements` has the bytes of each input, and is not read for one that has a default.
+std::string WithConstantInputs(const std::string& model, size_t first, const std::vector<std::string>& elements);
 
 }  // namespace upflow::testing

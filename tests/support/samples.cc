@@ -7,6 +7,7 @@
 #include <limits>
 #include <random>
 #include <span>
+#include <string_view>
 #include <vector>
 
 namespace upflow::testing {
@@ -20,9 +21,11 @@ bool IsUnsigned(int32_t dtype) {
   return dtype == UF_UINT8 || dtype == UF_UINT16 || dtype == UF_UINT32 || dtype == UF_UINT64;
 }
 
-double Sample(char kind, int32_t dtype, std::mt19937& random) {
+double Sample(std::string_view name, int32_t dtype, std::mt19937& random) {
+  const char kind = name.front();
   const auto between = [&](int low, int high) { return low + static_cast<int>(random() % (high - low + 1)); };
   if (dtype == UF_BOOL) return between(0, 1);
+  if (name.starts_with("step")) return between(41, 123) / 4096.0;
   if (kind == 'i') return between(-2, 1);
   if (kind == 'u') return between(-31, 31) / 32.0;
   if (kind == 'e') {
@@ -32,21 +35,6 @@ double Sample(char kind, int32_t dtype, std::mt19937& random) {
   }
   const double magnitude = IsFloat(dtype) ? between(1, 24) / 8.0 : between(1, 5);
   return kind == 'p' || IsUnsigned(dtype) || between(0, 1) == 0 ? magnitude : -magnitude;
-}
-
-std::string Bytes(const uf::Tensor& tensor) {
-  const uf_tensor_info info = tensor.Describe();
-  if (info.dtype == UF_STRING) {
-    std::string joined;
-    for (const uf_string& each :
-         std::span(static_cast<const uf_string*>(info.host_data), info.size / sizeof(uf_string))) {
-      joined.append(each.data, each.size).push_back('\0');
-    }
-    return joined;
-  }
-  std::string bytes(info.size, '\0');
-  uf::Check(uf_tensor_download(tensor.get(), info.dtype, bytes.data(), bytes.size()));
-  return bytes;
 }
 
 std::string Difference(const uf::Tensor& got, const uf::Tensor& expected, double tolerance, Relative relative) {
@@ -72,6 +60,21 @@ std::string Difference(const uf::Tensor& got, const uf::Tensor& expected, double
 
 }  // namespace
 
+std::string Bytes(const uf::Tensor& tensor) {
+  const uf_tensor_info info = tensor.Describe();
+  if (info.dtype == UF_STRING) {
+    std::string joined;
+    for (const uf_string& each :
+         std::span(static_cast<const uf_string*>(info.host_data), info.size / sizeof(uf_string))) {
+      joined.append(each.data, each.size).push_back('\0');
+    }
+    return joined;
+  }
+  std::string bytes(info.size, '\0');
+  uf::Check(uf_tensor_download(tensor.get(), info.dtype, bytes.data(), bytes.size()));
+  return bytes;
+}
+
 uf::Tensors SampleInputs(const uf::Model& model, int64_t extent, uint32_t seed) {
   std::mt19937 random(seed);
   uf::Tensors inputs;
@@ -90,7 +93,7 @@ uf::Tensors SampleInputs(const uf::Model& model, int64_t extent, uint32_t seed) 
       continue;
     }
     std::vector<double> values(info.size / uf_dtype_size(port.dtype));
-    for (double& value : values) value = Sample(port.name[0], port.dtype, random);
+    for (double& value : values) value = Sample(port.name, port.dtype, random);
     tensor.Upload(values);
   }
   return inputs;

@@ -5,6 +5,12 @@ target_compile_options(upflow_operator_cases PRIVATE -O0)
 target_compile_definitions(upflow_operator_cases
   INTERFACE "UPFLOW_OPERATOR_CASES=\"${CMAKE_CURRENT_SOURCE_DIR}/operator_cases.txt\"")
 
+add_executable(export_cases export_cases.cc)
+upflow_own_code(export_cases)
+target_compile_options(export_cases PRIVATE -O0)
+target_link_libraries(export_cases PRIVATE upflow_operator_cases fmt::fmt)
+set_target_properties(export_cases PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/test-bin")
+
 upflow_backend(decomposing SOURCES decomposing_backend.cc PRIVATE upflow_ops ${CMAKE_DL_LIBS}
                FOLDER "${PROJECT_BINARY_DIR}/test-bin")
 target_compile_definitions(upflow_backend_decomposing

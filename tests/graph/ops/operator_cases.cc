@@ -16,10 +16,25 @@
 namespace upflow::testing {
 namespace {
 
+size_t FindOutsideQuotes(const std::string& text, std::string_view separator, size_t start) {
+  for (bool is_quoted = false; start < text.size(); ++start) {
+    if (text[start] == '"') is_quoted = !is_quoted;
+    if (!is_quoted && text.compare(start, separator.size(), separator) == 0) return start;
+  }
+  return std::string::npos;
+}
+
+std::string Replaced(std::string text, std::string_view from, std::string_view to) {
+  for (size_t at = text.find(from); at != std::string::npos; at = text.find(from, at + to.size())) {
+    text.replace(at, from.size(), to);
+  }
+  return text;
+}
+
 std::vector<std::string> Split(const std::string& text, std::string_view separator) {
   std::vector<std::string> parts;
   for (size_t start = 0, end = 0; end != std::string::npos; start = end + separator.size()) {
-    end = text.find(separator, start);
+    end = FindOutsideQuotes(text, separator, start);
     std::string& part = parts.emplace_back(text.substr(start, end - start));
     part.erase(part.find_last_not_of(' ') + 1).erase(0, part.find_first_not_of(' '));
   }
@@ -48,30 +63,46 @@ void AddAlternatives(const std::string& text, std::vector<std::string>& models) 
   }
 }
 
+// The field is ONNX's opset, or "ml" and that of ai.onnx.ml.
+std::string Header(const std::string& opset) {
+  const bool is_ml = opset.starts_with("ml ");
+  return fmt::format(R"(<ir_version: 10, opset_import: ["": {}, "ai.onnx.ml": {}, "com.microsoft": 1, "upflow": 1]>)",
+                     is_ml ? "21" : opset, is_ml ? opset.substr(3) : "3");
+}
+
 void AddCases(const std::string& line, std::vector<OperatorCase>& cases) {
   constexpr std::string_view kError = "error: ";
-  const std::vector<std::string> sides = Split(line, " -> ");
+  constexpr std::string_view kPeer = "as ";
+  const std::vector<std::string> sides = Split(Replaced(line, "\\n", "\n"), " -> ");
   const std::vector<std::string> fields = Split(sides[0], "|");
   if (fields.size() < 4) throw std::runtime_error("a case needs four fields: " + line);
   std::string outputs = "y";
-  for (const std::string name : {"y1", "y2"}) outputs += fields[3].find(name) != std::string::npos ? ", " + name : "";
+  for (const std::string name : {"y1", "y2", "y3"}) {
+    if (fields[3].find(name) != std::string::npos) outputs += ", " + name;
+  }
   const std::string constants = fields[2].empty() ? "" : "<" + fields[2] + ">";
-  const std::string opset = fields.size() > 4 ? fields[4] : "23";
   OperatorCase stated;
   if (sides.size() > 1 && sides[1].starts_with(kError)) {
     stated.error = sides[1].substr(kError.size());
+  } else if (sides.size() > 1 && sides[1].starts_with(kPeer)) {
+    stated.peer = sides[1].substr(kPeer.size());
   } else if (sides.size() > 1) {
     stated.answer = fmt::format("g () => ({}) <{}> {{}}", outputs, sides[1]);
   }
   std::vector<std::string> models;
   for (const std::string& type : TypesNamed(fields[0])) {
-    std::string inputs = fields[1];
-    for (size_t at = inputs.find('T'); at != std::string::npos; at = inputs.find('T')) inputs.replace(at, 1, type);
-    AddAlternatives(fmt::format(R"(<ir_version: 10, opset_import: ["": {}, "upflow": 1]> g ({}) => ({}) {} {{ {} }})",
-                                opset, inputs, outputs, constants, fields[3]),
-                    models);
+    AddAlternatives(
+        fmt::format("{} g ({}) => ({}) {} {{ {} }}", Header(fields.size() > 4 ? fields[4] : "23"),
+                    type.empty() ? fields[1] : Replaced(fields[1], "T", type), outputs, constants, fields[3]),
+        models);
   }
   for (const std::string& model : models) cases.emplace_back(stated).model = model;
+}
+
+std::vector<std::string> ElementsOf(const uf::Tensors& inputs) {
+  std::vector<std::string> elements;
+  for (const uf::Tensor& input : inputs) elements.push_back(input.get() != nullptr ? Bytes(input) : "");
+  return elements;
 }
 
 uf::Model Load(const uf::Device& device, const std::string& text, uint32_t flags) {
@@ -111,7 +142,8 @@ bool OperatorCase::HasSpecialFloats() const {
 
 bool OperatorCase::HasFloat32Product() const {
   return MentionsAny(model, {"RNN", "GRU", "LSTM"}) ||
-         (MentionsAny(model, {"g (float["}) && MentionsAny(model, {"MatMul", "Gemm", "Einsum", "Conv", "Attention"}));
+         (MentionsAny(model, {"g (float["}) &&
+          MentionsAny(model, {"MatMul", "Gemm", "Einsum", "Conv", "Attention", "MoE"}));
 }
 
 std::string OperatorCase::FaultOn(const uf::Device& device, const uf::Device& reference, uint32_t flags,
@@ -122,11 +154,22 @@ std::string OperatorCase::FaultOn(const uf::Device& device, const uf::Device& re
     if (message.find(error) == std::string::npos) return fmt::format(R"(the reference says "{}")", message);
     return RefusalOf(device, model, flags) ? "" : "it ran, but should have failed";
   }
-  const uf::Model oracle = Load(reference, is_stated() ? answer : model, UF_MODEL_NO_OPTIMIZE);
+  const uf::Model oracle = Load(reference, answer.empty() ? model : answer, UF_MODEL_NO_OPTIMIZE);
   const uf::Model subject = Load(device, model, flags);
   const uf::Tensors inputs = SampleInputs(subject);
-  if (is_stated()) return Difference(subject.Run(inputs), oracle.Run({}), tolerance, Relative::kToEach);
-  return Difference(subject.Run(inputs), oracle.Run(inputs), tolerance);
+  if (!answer.empty()) return Difference(subject.Run(inputs), oracle.Run({}), tolerance, Relative::kToEach);
+  const uf::Tensors expected = oracle.Run(inputs);
+  std::string fault = Difference(subject.Run(inputs), expected, tolerance);
+  if (peer.empty() || !fault.empty()) return fault;
+  const uf::Model exported =
+      uf::Model::FromMemory(device, WithConstantInputs(OnnxFromText(model), 1, ElementsOf(inputs)), {.flags = flags});
+  fault = Difference(exported.Run({inputs[0]}), expected, tolerance);
+  return fault.empty() ? "" : "with constant operands, " + fault;
+}
+
+std::string OperatorCase::WithoutInputs(const uf::Device& reference) const {
+  const uf::Tensors inputs = SampleInputs(Load(reference, model, UF_MODEL_NO_OPTIMIZE));
+  return WithConstantInputs(OnnxFromText(model), 0, ElementsOf(inputs));
 }
 
 }  // namespace upflow::testing

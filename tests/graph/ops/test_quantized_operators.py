@@ -1,4 +1,4 @@
-"""The quantised operators of com.microsoft. What ONNX Runtime computes is their specification."""
+"""How ONNX Runtime's quantised operators are placed, and the forms that it cannot judge directly."""
 
 import ml_dtypes
 import numpy as np
@@ -14,11 +14,8 @@ from one_node import (
     integers,
     run_onnxruntime,
     run_upflow,
-    write_run,
 )
-from onnx import helper
 
-TOKENS = floats(2, 3, 32)
 RESULT = f32(0.0173), np.array(90, np.uint8)
 SHUFFLED = np.random.default_rng(1).permutation(40)
 
@@ -32,22 +29,11 @@ def quantized(*shape, dtype=np.uint8):
     return integers(dtype, *shape) // 2, floats(low=0.01, high=0.03), integers(dtype) // 4
 
 
-def softmax(version, scale=1 / 256):
-    case = microsoft("QLinearSoftmax", *quantized(2, 3, 2), f32(scale), np.uint8(0), axis=1)
-    case.node.attribute.append(helper.make_attribute("opset", version))
-    return case
-
-
 def n_bits(bits, depth, zero_points=None, groups=None, bias=None, rows=(2, 3), dtype=np.float32):
     blocks = -(-depth // 16)
     weights = integers(np.uint8, 5, blocks, 2 * bits)
     inputs = floats(*rows, depth).astype(dtype), weights, floats(5 * blocks).astype(dtype) / 2**bits
     return microsoft("MatMulNBits", *inputs, zero_points, groups, bias, K=depth, N=5, bits=bits, block_size=16)
-
-
-def bitsandbytes(code):
-    inputs = floats(2, 21), integers(np.uint8, 53), floats(7)
-    return microsoft("MatMulBnb4", *inputs, K=21, N=5, block_size=16, quant_type=code)
 
 
 def gather(table, scales, zero_points=None, indices=((2, -1), (0, 2)), **attributes):
@@ -59,20 +45,6 @@ def gather(table, scales, zero_points=None, indices=((2, -1), (0, 2)), **attribu
 
 def nibbles(*shape):
     return (integers(np.int8, *shape) // 16).astype(ml_dtypes.int4)
-
-
-def embedding():
-    tables = [integers(np.uint8, *shape) for shape in [(5, 8), (4, 8), (2, 8), (8,), (8,)]]
-    scales, zero_points = floats(5, low=0.01, high=0.02), integers(np.uint8, 5)
-    ids, mask = i32([[3, 0, 4], [1, 1, 2]]), i32([[1, 1, 0], [1, 0, 0]])
-    return microsoft("QEmbedLayerNormalization", ids, ids % 2, *tables, mask, *scales, *zero_points, outputs="11")
-
-
-def attention(*past, **attributes):
-    (x, x_scale, x_zero), mask = quantized(2, 3, 8), i32([2, 3])
-    weights, scales = integers(np.uint8, 8, 24), floats(24, low=0.001, high=0.002)
-    inputs = x, weights, floats(24), x_scale, scales, None if past else mask, x_zero, integers(np.uint8, 24), *past
-    return microsoft("QAttention", *inputs, num_heads=2, **attributes)
 
 
 N_BITS = [
@@ -93,62 +65,14 @@ PACKED_TABLES = [
     gather(integers(np.uint8, 3, 20), floats(3, 2), bits=8),
 ]
 
-# Each result lies halfway between two integers, and the zero point is odd.
-ODD = np.array([1, 3, 5, 7], np.uint8)
-UNIT, HALVED = (f32(1), np.uint8(0)), (f32(2), np.uint8(1))
-TIES = [
-    microsoft("QLinearAdd", ODD, *UNIT, 0 * ODD, *UNIT, *HALVED),
-    microsoft("QLinearMul", ODD, *UNIT, 0 * ODD + 1, *UNIT, *HALVED),
-    microsoft("QLinearConcat", *HALVED, ODD, *UNIT, axis=0),
-    microsoft("QLinearLeakyRelu", ODD, *UNIT, *HALVED),
-    microsoft("QLinearAveragePool", ODD.reshape(1, 1, 4), *UNIT, *HALVED, kernel_shape=[1]),
-    microsoft("QLinearAveragePool", ODD.reshape(1, 4, 1), *UNIT, *HALVED, kernel_shape=[1]),
-    microsoft("QGemm", ODD.reshape(4, 1), *UNIT, ODD[:1, None], *UNIT, None, *HALVED),
-]
-
-CASES = [
-    microsoft("QuantizeLinear", TOKENS, floats(3, low=1e-4, high=1e-3), integers(np.int16, 3) // 2),
-    microsoft("DequantizeLinear", integers(np.uint16, 2, 3), floats(2), integers(np.uint16, 2), axis=0),
-    microsoft("QLinearAdd", *quantized(2, 5), *quantized(5), *RESULT),
-    microsoft("QLinearMul", *quantized(2, 5, dtype=np.int8), *quantized(2, 1, dtype=np.int8), f32(0.02), np.int8(-3)),
-    microsoft("QLinearSigmoid", *quantized(2, 9), *RESULT),
-    microsoft("QLinearLeakyRelu", *quantized(2, 9), *RESULT, alpha=0.3),
-    microsoft("QLinearWhere", floats(2, 9) > 0, *quantized(2, 9), *quantized(9), *RESULT),
-    microsoft("QLinearGlobalAveragePool", *quantized(2, 3, 4, 5), *RESULT, channels_last=0),
-    microsoft("QLinearGlobalAveragePool", *quantized(2, 3, 4, 5), *RESULT, channels_last=1),
-    microsoft("QLinearAveragePool", *quantized(1, 2, 5, 5), *RESULT, kernel_shape=[3, 2], pads=[1, 0, 1, 1]),
-    microsoft("QLinearAveragePool", *quantized(1, 5, 3), *RESULT, kernel_shape=[2], channels_last=1),
-    microsoft(
-        "QLinearAveragePool",
-        *quantized(1, 2, 6, 7),
-        *RESULT,
-        kernel_shape=[3, 2],
-        strides=[2, 2],
-        pads=[1, 0, 1, 0],
-        ceil_mode=1,
-        count_include_pad=1,
-    ),
-    microsoft("NhwcMaxPool", integers(np.int8, 1, 4, 5, 3), kernel_shape=[2, 2], strides=[2, 1]),
-    microsoft("QLinearConv", *quantized(1, 4, 5, 3), *quantized(2, 3, 2, 2), *RESULT, i32([50, -9]), channels_last=1),
-    microsoft("QLinearConcat", *RESULT, *quantized(2, 3), *quantized(2, 1), axis=1),
-    *(softmax(version) for version in (11, 13)),
-    softmax(13, 1 / 20.9),
+INTEGER_PRODUCTS = [
     microsoft("QGemm", *quantized(3, 8), *quantized(4, 8), i32([500, -40, 0, 7]), f32(0.11), RESULT[1], transB=1),
     microsoft("QGemm", *quantized(8, 3), *quantized(8, 4), transA=1, alpha=0.5),
     microsoft("QGemm", *quantized(3, 8), *quantized(8, 4), None, f32(2)),
-    microsoft("DynamicQuantizeMatMul", TOKENS, *quantized(32, 4), floats(4)),
     microsoft(
         "MatMulIntegerToFloat", integers(np.uint8, 2, 8), integers(np.uint8, 8, 3), f32(0.02), floats(3), RESULT[1]
     ),
     microsoft("MatMulIntegerToFloat", integers(np.uint8, 2, 8), integers(np.uint8, 8, 3), floats(2, 1), floats(1, 3)),
-    embedding(),
-    attention(),
-    attention(floats(2, 2, 2, 4, 4), outputs="11", unidirectional=1),
-    *N_BITS,
-    n_bits(4, 40, groups=i32(SHUFFLED % 3)),
-    bitsandbytes(0),
-    bitsandbytes(1),
-    *PACKED_TABLES,
 ]
 
 # ONNX Runtime is fed no such types.
@@ -160,18 +84,7 @@ NARROW_TABLES = [
 ]
 
 
-@pytest.mark.parametrize("case", CASES, ids=str)
-def test_matches_onnx_runtime(upflow, tmp_path, case):
-    assert_matches(upflow, tmp_path, case)
-
-
-@pytest.mark.parametrize("case", {str(case): case for case in CASES}.values(), ids=str)
-def test_matches_onnx_runtime_on_cpu(upflow, tmp_path, case):
-    found = run_upflow(upflow, tmp_path, case.model(symbolic=True), case.inputs, "cpu")
-    assert_same(found, run_onnxruntime(case.model(), case.inputs))
-
-
-@pytest.mark.parametrize("case", [case for case in CASES if str(case) in ("QGemm", "MatMulIntegerToFloat")], ids=str)
+@pytest.mark.parametrize("case", INTEGER_PRODUCTS, ids=str)
 def test_ascend_takes_an_integer_product_whole(upflow, tmp_path, case):
     found = run_upflow(upflow, tmp_path, case.model(symbolic=True), case.inputs, "ascend-emu")
     assert_same(found, run_onnxruntime(case.model(), case.inputs))
@@ -207,13 +120,6 @@ def test_a_dynamically_quantized_lstm_is_an_lstm_of_the_real_weights(upflow, tmp
     assert_matches(upflow, tmp_path, case, run_onnxruntime(plain.model(), plain.inputs))
 
 
-@pytest.mark.parametrize("device", ["cpu", "reference", "ascend-emu"])
-@pytest.mark.parametrize("case", TIES, ids=str)
-def test_ties_round_as_in_onnx_runtime(upflow, tmp_path, case, device):
-    found = run_upflow(upflow, tmp_path, case.model(symbolic=True), case.inputs, device)
-    assert_same(found, run_onnxruntime(case.model(), case.inputs))
-
-
 @pytest.mark.parametrize("device", ["cpu", "ascend-emu"])
 @pytest.mark.parametrize("case", [*N_BITS, *PACKED_TABLES], ids=str)
 def test_weights_stay_packed_and_on_the_device(upflow, tmp_path, case, device):
@@ -221,21 +127,3 @@ def test_weights_stay_packed_and_on_the_device(upflow, tmp_path, case, device):
     assert_same(found, run_onnxruntime(case.model(), case.inputs))
     plan = upflow("inspect", tmp_path / "model.onnx", "--device", device, "--no-fallback", "--json").stdout
     assert ("BlockQuantizedMatMul" if str(case) == "MatMulNBits" else "DequantizeLinear") in plan
-
-
-@pytest.mark.parametrize(
-    ("case", "cause"),
-    [
-        (n_bits(3, 32), "bits is 3, but must be 2, 4 or 8"),
-        (n_bits(4, 32, groups=i32([2] * 32)), "Gather"),
-        (attention(do_rotary=1), 'attribute "do_rotary" is 1, but only 0 is supported'),
-        (
-            microsoft("QLinearAdd", *quantized(2), *quantized(2), *RESULT, channels_last=0),
-            'no attribute "channels_last"',
-        ),
-        (gather(integers(np.uint8, 3, 24), floats(3, 2)), "must have shape [3, 3]"),
-    ],
-    ids=str,
-)
-def test_refuses_what_has_no_meaning(upflow, tmp_path, case, cause):
-    assert cause in upflow.refusal(*write_run(tmp_path, case.model(), case.inputs), "--device", "reference")
