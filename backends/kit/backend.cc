@@ -32,6 +32,8 @@ Status Stream::BeginCapture() { return Unsupported("this device cannot capture l
 Result<std::unique_ptr<Capture>> Stream::EndCapture() { return Internal("no capture has begun"); }
 Status Stream::Replay(Capture& /*capture*/) { return Internal("this device cannot replay a capture"); }
 
+Status Instance::Update(Tensors /*tensors*/) { return Unsupported("the instance takes no updates"); }
+
 Status Kernel::Pack(ValueId /*value*/, const Tensor& /*constant*/, const Reserve& /*reserve*/) const {
   return Internal("the kernel asked for a packed constant, but cannot pack one");
 }
@@ -41,5 +43,6 @@ Result<void*> Device::Allocate(size_t /*size*/) { return Internal("this device h
 void Device::Deallocate(void* /*data*/) {}
 Result<std::unique_ptr<Stream>> Device::CreateStream() { return Internal("this device has no streams"); }
 Result<std::unique_ptr<Event>> Device::CreateEvent() { return Internal("this device has no events"); }
+void Device::ReadActivity(ufb_activity& /*activity*/) const {}
 
 }  // namespace upflow::kit

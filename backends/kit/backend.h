@@ -133,6 +133,7 @@ class Instance {
   virtual ~Instance() = default;
   virtual size_t workspace_size() const { return 0; }
   virtual Status Launch(const LaunchArgs& args) = 0;
+  virtual Status Update(Tensors tensors);
 };
 
 // Gives the memory for a packed constant.
@@ -155,7 +156,7 @@ struct DeviceInfo {
   size_t tail_padding = 0;
 };
 
-// Outlives all that it makes. A host device leaves the last four methods alone.
+// Outlives all that it makes. A host device leaves the last five methods alone.
 class Device {
  public:
   virtual ~Device() = default;
@@ -168,6 +169,7 @@ class Device {
   virtual void Deallocate(void* data);
   virtual Result<std::unique_ptr<Stream>> CreateStream();
   virtual Result<std::unique_ptr<Event>> CreateEvent();
+  virtual void ReadActivity(ufb_activity& activity) const;
 };
 
 using OpenDevice = Result<std::unique_ptr<Device>> (*)(Host host, const ufb_device_request& request);

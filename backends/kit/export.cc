@@ -205,6 +205,7 @@ const ufb_backend* ExportBackend(uint32_t runtime_abi_major, std::span<const ufb
       .end_capture = EndCapture,
       .replay = Replay,
       .release_capture = Delete<Capture>,
+      .read_activity = [](ufb_device* device, ufb_activity* activity) { device->device->ReadActivity(*activity); },
   };
   return runtime_abi_major == UFB_ABI_MAJOR ? &kTable : nullptr;
 }

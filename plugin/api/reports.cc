@@ -23,14 +23,19 @@ Json Describe(const Plan& plan, const KernelGraph& graph) {
     if (step.kind != StepKind::kKernel && step.kind != StepKind::kStructural) continue;
     const std::string runs_on = step.device != nullptr ? step.device->name() : "host";
     Json outputs = Json::array();
+    Json types = Json::array();
     for (const SlotId slot : step.outputs) {
-      if (slot != kNoSlot && !step.nodes.empty()) outputs.push_back(plan.graph.values[plan.slots[slot].value].name);
+      if (slot == kNoSlot || step.nodes.empty()) continue;
+      const Value& value = plan.graph.values[plan.slots[slot].value];
+      outputs.push_back(value.name);
+      types.push_back(ToString(value.type.dtype));
     }
     kernels.push_back({{"node", plan.NameOf(step)},
                        {"ops", plan.OpsOf(step)},
                        {"recipe", step.recipe},
                        {"device", runs_on},
-                       {"outputs", std::move(outputs)}});
+                       {"outputs", std::move(outputs)},
+                       {"output_types", std::move(types)}});
     if (device.empty() && step.device != nullptr) device = runs_on;
   }
   return {{"device", device.empty() ? "host" : device}, {"after", graph.after}, {"kernels", std::move(kernels)}};

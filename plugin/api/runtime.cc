@@ -104,7 +104,8 @@ uf_error* uf_device_memory(uf_device* device, uf_memory_stats* stats) {
     UF_REQUIRE(stats);
     UF_ASSIGN_OR_RETURN(const Memory memory, MemoryOf(device));
     const Allocator::Stats now = memory.allocator->stats();
-    return Narrow<uf_memory_stats>({0, now.live_bytes, now.cached_bytes, now.peak_bytes, now.allocations}, stats);
+    return Narrow<uf_memory_stats>(
+        {0, now.live_bytes, now.cached_bytes, now.peak_bytes, now.allocations, now.arena_bytes}, stats);
   });
 }
 
@@ -114,5 +115,18 @@ uf_error* uf_device_trim(uf_device* device) {
     memory.allocator->Trim();
     device->device->DestroyIdleStreams();
     return Ok();
+  });
+}
+
+uf_error* uf_device_activity(uf_device* device, uf_activity* activity) {
+  return Call([&]() -> Status {
+    UF_REQUIRE(activity);
+    UF_RETURN_IF_ERROR(MemoryOf(device).status());
+    const Device& open = *device->device;
+    ufb_activity now{.struct_size = sizeof(ufb_activity)};
+    if (open.api().read_activity != nullptr) open.api().read_activity(open.handle(), &now);
+    return Narrow<uf_activity>({0, now.calls, now.replays, now.replayed_calls, now.waits, now.bytes_to_device,
+                                now.bytes_to_host, now.bytes_on_device},
+                               activity);
   });
 }

@@ -105,6 +105,7 @@ Result<Allocator::Loan> Allocator::Lend(size_t size, const void* borrower) {
     UF_ASSIGN_OR_RETURN(const Block block, AllocateFresh(capacity));
     fresh.front() = {.data = block.data, .capacity = capacity, .id = stats_.allocations, .borrower = borrower};
     lent_arenas_.splice(lent_arenas_.begin(), fresh);
+    stats_.arena_bytes += capacity;
     return lent_arenas_.begin();
   });
 }
@@ -242,6 +243,7 @@ bool Allocator::FreeArenas(const std::function<bool(const Arena&)>& is_chosen) {
     source_.deallocate(arena.data, arena.capacity);
     const std::scoped_lock counting(mutex_);
     stats_.cached_bytes -= arena.capacity;
+    stats_.arena_bytes -= arena.capacity;
   }
   return !chosen.empty();
 }

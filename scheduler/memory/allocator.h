@@ -68,6 +68,7 @@ class Allocator {
     uint64_t cached_bytes = 0;
     uint64_t peak_bytes = 0;
     uint64_t allocations = 0;
+    uint64_t arena_bytes = 0;  // Idle or lent.
   };
 
   using Loan = std::list<Arena>::iterator;

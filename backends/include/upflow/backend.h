@@ -68,6 +68,8 @@ typedef struct ufb_host {
   /* Since 1.1. Non-zero once the run for which this thread is in `launch`, or in a loop of it, has timed out or was
    * cancelled. It stays so, and the runtime reports the cause whatever `launch` returns. Takes a few nanoseconds. */
   int32_t (*should_stop)(void);
+  /* Since 1.1. As parallel_for, for a loop whose work is worth at most `threads` threads. `worker` is below that. */
+  void (*parallel_for_up_to)(void* context, uint32_t threads, int64_t count, ufb_loop_body body, void* data);
 } ufb_host;
 
 /* Receives bytes whose size only the backend knows. */
@@ -127,7 +129,10 @@ enum {
   /* The first launch of an instance must directly follow its resize, on the same thread. */
   UFB_DEVICE_RESIZES_AT_LAUNCH = 2,
   /* The device and all that it has made work in the child of a fork() that interrupted none of its calls. */
-  UFB_DEVICE_SURVIVES_FORK = 4
+  UFB_DEVICE_SURVIVES_FORK = 4,
+  /* Since 1.1. The user allows it float16 for float32. The runtime then converts the weights of products at load, and
+   * offers those products, and what lies between them, as float16 nodes. */
+  UFB_DEVICE_COMPUTES_IN_FLOAT16 = 8
 };
 
 /* The strings live as long as the device. */
@@ -184,7 +189,9 @@ enum {
   UFB_USE_DEVICE = 1, /* `data` at launch. */
   UFB_USE_HOST = 2,   /* `host_data` at resize and launch. Other contents get another instance. */
   UFB_USE_BAKED = 4,  /* A constant whose contents are in the spec, and so in the build key. */
-  UFB_USE_PACKED = 8  /* A constant that goes through pack_constant; `data` at launch is the result. */
+  UFB_USE_PACKED = 8, /* A constant that goes through pack_constant; `data` at launch is the result. */
+  /* Since 1.1. With UFB_USE_HOST: other contents are usual, as with the valid length of a cache, and go to `update`. */
+  UFB_USE_UPDATED = 16
 };
 
 enum {
@@ -338,6 +345,16 @@ typedef struct ufb_launch_args {
 
 enum { UFB_COPY_TO_DEVICE = 1, UFB_COPY_TO_HOST = 2, UFB_COPY_ON_DEVICE = 3 };
 
+/* Since 1.1. What a device has been asked to do since it was opened. */
+typedef struct ufb_activity {
+  size_t struct_size;
+  uint64_t calls; /* Operators that the host has queued one by one. */
+  uint64_t replays;
+  uint64_t replayed_calls; /* Operators in those replays. */
+  uint64_t waits;          /* Of the host for the device. */
+  uint64_t bytes_to_device, bytes_to_host, bytes_on_device;
+} ufb_activity;
+
 /* Slots may be called from any thread and at the same time, but one stream or instance gets one call at a time. */
 typedef struct ufb_backend {
   size_t struct_size;
@@ -396,6 +413,12 @@ typedef struct ufb_backend {
   /* Since 1.1. Optional. */
   const ufb_operator* const* operators;
   size_t operator_count;
+  /* Since 1.1. Optional. `activity` has its size set and is otherwise zero. */
+  void (*read_activity)(ufb_device* device, ufb_activity* activity);
+  /* Since 1.1. Needed for UFB_USE_UPDATED. Gives an instance other contents of such inputs, with `tensors` as at
+   * resize. Its later launches use them, and so do replays of the captures that hold it. UFB_UNSUPPORTED asks for
+   * another instance; from `replay`, before it has queued anything, it asks for plain launches. */
+  ufb_error* (*update)(ufb_instance* instance, const ufb_tensor* tensors, size_t tensor_count);
 } ufb_backend;
 
 /* The only export. The table lives until the process ends. Returns NULL if the backend cannot serve that runtime. */

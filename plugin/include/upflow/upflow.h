@@ -127,12 +127,26 @@ typedef struct uf_memory_stats {
   uint64_t cached_bytes; /* Free blocks and idle arenas, kept for reuse. */
   uint64_t peak_bytes;   /* Of both together. */
   uint64_t allocations;  /* Requests that reached the device or the system. */
+  uint64_t arena_bytes;  /* Since 1.1. The part of the live and cached bytes that is arenas. */
 } uf_memory_stats;
 
 /* Devices that compute in host memory share one allocator. */
 UF_API uf_error* uf_device_memory(uf_device* device, uf_memory_stats* stats);
 /* Gives cached memory back to the device. */
 UF_API uf_error* uf_device_trim(uf_device* device);
+
+/* Since 1.1. What a device has been asked to do since it was opened. The difference across a run is that run's. */
+typedef struct uf_activity {
+  size_t struct_size;
+  uint64_t calls;          /* Operators that the host has queued one by one. */
+  uint64_t replays;        /* Of captured launches. */
+  uint64_t replayed_calls; /* Operators in those replays. */
+  uint64_t waits;          /* Of the host for the device. */
+  uint64_t bytes_to_device, bytes_to_host, bytes_on_device;
+} uf_activity;
+
+/* All are 0 for a device that computes in host memory, or whose backend does not count. */
+UF_API uf_error* uf_device_activity(uf_device* device, uf_activity* activity);
 
 /* ---- Tensors ---- */
 
@@ -365,7 +379,8 @@ typedef struct uf_build_stats {
 
 UF_API uf_error* uf_model_build_stats(const uf_model* model, uf_build_stats* stats);
 /* JSON: {"kernel_graphs": [{"device", "after": [index],
- *                           "kernels": [{"node", "ops", "recipe", "device", "outputs": [name]}]}],
+ *                           "kernels": [{"node", "ops", "recipe", "device", "outputs": [name],
+ *                                        "output_types": [dtype]}]}],
  *        "fallbacks": [{"node", "op", "device", "reason"}], "weights": [{"memory", "bytes"}]}. */
 UF_API uf_error* uf_model_describe(const uf_model* model, uf_bytes** out_json);
 

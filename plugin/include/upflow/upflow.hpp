@@ -127,6 +127,7 @@ class Device : public Handle<uf_device, uf_device_release> {
   std::string name() const { return uf_device_name(get()); }
   uf_memory_stats Memory() const { return detail::Query<uf_memory_stats>(uf_device_memory, get()); }
   void Trim() const { Check(uf_device_trim(get())); }
+  uf_activity Activity() const { return detail::Query<uf_activity>(uf_device_activity, get()); }
 };
 
 // Copies share the tensor. An empty one stands for an absent input or an optional without content.
