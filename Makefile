@@ -32,6 +32,7 @@ HEAVY_PYTHON := $(or $(VENV),$(CACHE)/venv/models)/bin/python
 RAY_PYTHON := $(or $(VENV),$(CACHE)/venv/ray)/bin/python
 LIGHT_ENVIRONMENT := $(if $(VENV),,$(CACHE)/venv/test/installed)
 HEAVY_ENVIRONMENT := $(if $(VENV),,$(CACHE)/venv/models/installed)
+BENCH_ENVIRONMENT := $(if $(VENV),,$(CACHE)/venv/models/with-peers)
 RAY_ENVIRONMENT := $(if $(VENV),,$(CACHE)/venv/ray/installed)
 COMMA := ,
 BUILD_TARGET := cmake --build $(BUILD) --parallel $(JOBS) --target
@@ -105,7 +106,6 @@ test-minilm: all $(LIGHT_ENVIRONMENT)
 
 test-models: all $(HEAVY_ENVIRONMENT)
 	$(HEAVY_PYTHON) -m pytest tests/models tests/plugin/python/test_hosts.py $(PYTEST_FLAGS)
-	$(HEAVY_PYTHON) tests/bench/ratios.py published
 
 # The tests of the runtime systems, under ThreadSanitizer and then under AddressSanitizer with UBSan.
 sanitize: sanitize-thread sanitize-address
@@ -129,8 +129,8 @@ fuzz: configure $(LIGHT_ENVIRONMENT)
 	cmake --build $(BUILD)-fuzz --parallel $(JOBS) --target $(FUZZ:%=%_fuzzer)
 	$(LIGHT_PYTHON) tests/fuzz/fuzz.py --build $(BUILD)-fuzz --seconds $(FUZZ_SECONDS) $(FUZZ)
 
-bench: configure $(HEAVY_ENVIRONMENT)
-	$(BUILD_TARGET) upflow_cli upflow_microbench
+bench: configure $(BENCH_ENVIRONMENT)
+	$(BUILD_TARGET) upflow_cli upflow_microbench upflow_python
 	$(HEAVY_PYTHON) tests/bench/ratios.py $(BENCH)
 
 lint: configure $(LIGHT_ENVIRONMENT)
@@ -148,5 +148,11 @@ clean:
 $(CACHE)/venv/%/installed: tools/requirements/%.txt tools/requirements/test.txt | packages
 	@echo "Installing the Python packages of $< into $(@D)"
 	python3 -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --requirement $<
+	@touch $@
+
+# pip compiles llama.cpp for this machine, which takes minutes that the tests need not spend.
+$(CACHE)/venv/models/with-peers: tools/requirements/bench.txt $(HEAVY_ENVIRONMENT)
+	@echo "Installing the Python packages of $< into $(@D)"
 	$(@D)/bin/python -m pip install --quiet --requirement $<
 	@touch $@

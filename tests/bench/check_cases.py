@@ -3,7 +3,8 @@
 
 Usage: check_cases.py --upflow PATH [--at-least N] [--scaled] FOLDER... [-- RUN_FLAGS...]
 
-A FOLDER is one case, or holds cases. Needs numpy and onnx.
+A FOLDER is one case, or holds cases. A case with a file `max_error` is judged by its relative error alone.
+Needs numpy and onnx.
 """
 
 import argparse
@@ -33,6 +34,22 @@ def read(path: Path, declared: onnx.TypeProto) -> Any:
     return convert(message.FromString(path.read_bytes()))
 
 
+def read_tensors(data: Path, prefix: str) -> dict[str, Any]:
+    """The inputs or outputs of a data set, by name and in order."""
+    tensors = (onnx.load_tensor(data / f"{prefix}_{i}.pb") for i in range(len(list(data.glob(f"{prefix}_*.pb")))))
+    return {tensor.name: numpy_helper.to_array(tensor).copy() for tensor in tensors}
+
+
+def relative_error(got: Any, expected: Any) -> float:
+    got, expected = got.astype(np.float64), expected.astype(np.float64)
+    return float(np.linalg.norm(got - expected) / np.linalg.norm(expected))
+
+
+def excess(got: Any, expected: Any, max_error: float) -> str | None:
+    error = relative_error(got, expected) if got.shape == expected.shape else np.inf
+    return None if error <= max_error else f"relative error {error:.3g}, allowed {max_error:.3g}"
+
+
 def difference(got: Any, expected: Any, scaled: bool) -> str | None:
     """Say how two values differ. `scaled` widens the absolute bound to 0.1% of the largest value."""
     if not isinstance(expected, np.ndarray) or not isinstance(got, np.ndarray):
@@ -56,6 +73,7 @@ def check(upflow: str, case: Path, flags: list[str], scaled: bool) -> str | None
     data_sets = sorted(case.glob("test_data_set_*"))
     if not data_sets:
         return "no data set"
+    max_error = float((case / "max_error").read_text()) if (case / "max_error").exists() else 0
     with tempfile.TemporaryDirectory() as scratch:
         command = [upflow, "run", str(case / "model.onnx"), *flags]
         for data in data_sets:
@@ -71,7 +89,8 @@ def check(upflow: str, case: Path, flags: list[str], scaled: bool) -> str | None
                 written = Path(scratch, data.name, f"output_{index}.pb")
                 if not written.exists():
                     return f"{data.name}: {written.name} was not written"
-                fault = difference(read(written, output.type), read(data / written.name, output.type), scaled)
+                got, expected = read(written, output.type), read(data / written.name, output.type)
+                fault = excess(got, expected, max_error) if max_error else difference(got, expected, scaled)
                 if fault:
                     return f"{data.name}: {output.name}: {fault}"
     return None

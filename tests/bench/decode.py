@@ -4,8 +4,8 @@
 Usage: decode.py [MODEL.onnx]
 
 The model is a decoder as ONNX Runtime GenAI's builder writes it; by default, a small one with seeded weights. It fails
-if a step after 64 tokens takes over 10% longer in a buffer of 8,192 than in one of 128, if a growing cache gives other
-tokens, or if anything falls back. Needs `upflow` importable, as with PYTHONPATH=build/python.
+if a step after about 64 tokens takes over 10% longer in a buffer of 8,192 than in one of 128, if a growing cache gives
+other tokens, or if anything falls back. Needs `upflow` importable, as with PYTHONPATH=build/python.
 """
 
 import json
@@ -23,6 +23,7 @@ from numpy.typing import NDArray
 import upflow
 
 VALID, SMALL, LARGE, ROUNDS, MOST = 64, 128, 8192, 200, 1.1
+SPREAD = 32  # The length grows through this many around VALID: more than the runtime keeps records of.
 LAYER = """
     a{n}, "", "", r{n} = com.microsoft.SkipSimplifiedLayerNormalization<epsilon = 1e-5>(x{n}, s{n}, gain)
     qkv{n} = MatMul(a{n}, w_qkv)
@@ -106,10 +107,10 @@ def main() -> int:
     print(f"{2 * kernels / len(small.caches):.1f} kernels a layer; {'the same' if agree else 'OTHER'} tokens in place")
 
     seconds: dict[Decoder, list[float]] = {small: [], large: []}
-    for _ in range(ROUNDS):
+    for turn in range(ROUNDS):
         for decoder, samples in seconds.items():
             start = time.perf_counter()
-            decoder.step([100], VALID - 1)
+            decoder.step([100], VALID - SPREAD // 2 + turn % SPREAD)
             samples.append(time.perf_counter() - start)
     short, long = map(statistics.median, seconds.values())
     print(f"a step takes {short * 1e3:.3f} ms in {SMALL}, and {long * 1e3:.3f} ms in {LARGE}: {long / short:.3f}")

@@ -13,31 +13,29 @@ from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
-
-import onnx
 
 HERE = Path(__file__).resolve().parent
 sys.path += [str(HERE.parent), str(HERE.parent / "models")]
 
-import compare  # noqa: E402
+import engines  # noqa: E402
+import generation  # noqa: E402
 import peers  # noqa: E402
 import variants  # noqa: E402
 import workloads  # noqa: E402
-from check_cases import find_cases  # noqa: E402
+from check_cases import read_tensors, relative_error  # noqa: E402
 from command_line import BUILD, Upflow, execute  # noqa: E402
 from scaling import scaling  # noqa: E402
 
-ROUNDS = 5
-THREADS = ("--threads", compare.THREADS)
+ROUNDS = int(os.environ.get("UPFLOW_BENCH_ROUNDS") or 5)
+THREADS = ("--threads", engines.THREADS)
 upflow = Upflow()
 Side = tuple[str, Callable[[], float]]
 
 
-def race(title: str, unit: str, baseline: Side, ours: Side, target: float = 0, count: int = ROUNDS) -> bool:
+def race(title: str, unit: str, baseline: Side, ours: Side, target: float, count: int = ROUNDS) -> bool:
     rounds = [(baseline[1](), ours[1]()) for _ in range(count)]
     slow, fast = map(min, zip(*rounds))
-    verdict = f" (target {target}{'' if slow / fast >= target else ', MISSED'})" if target else ""
+    verdict = f" (target {target}{'' if slow / fast >= target else ', MISSED'})"
     print(
         f"{title}: {baseline[0]} {slow:.4g} {unit}, {ours[0]} {fast:.4g} {unit}: {slow / fast:.2f}x{verdict}",
         flush=True,
@@ -86,27 +84,25 @@ def eager(scratch: Path) -> bool:
 def pipeline(scratch: Path) -> bool:
     """Overlapped against serial infer, resize and launch, when every run has a new shape."""
     model = workloads.deep_and_narrow(scratch)
-    for device in ("cpu", "ascend-emu"):
+    met = []
+    for device, target in (("cpu", 1), ("ascend-emu", 1.1)):
         serial, pipelined = ((mode, microbench("shapes", model, device, mode)) for mode in ("serial", "pipelined"))
-        race(f"new shapes on {device}", "us", serial, pipelined)
-    return True
+        met.append(race(f"new shapes on {device}", "us", serial, pipelined, target))
+    return all(met)
 
 
 def towers(scratch: Path) -> bool:
     """Independent kernel graphs at once against one after another."""
     model = workloads.two_towers(scratch)
     shapes = ("--shape", "text/input_ids=1,16", "--shape", "text/attention_mask=1,16")
-    for title, placement in (("cpu", ()), ("cpu and ascend-emu", ("--place", "text/=ascend-emu"))):
+    met = []
+    for title, placement, target in (("cpu", (), 1), ("cpu and ascend-emu", ("--place", "text/=ascend-emu"), 1.05)):
         flags = ("--device", "cpu", *THREADS, *placement)
         graphs = len(upflow.json("inspect", model, *flags)["kernel_graphs"])
         latency = partial(bench, "median_ms", model, *flags, *shapes, "--seconds", 0.5)
-        race(
-            f"two towers on {title}, {graphs} kernel graphs",
-            "ms",
-            ("serial", latency("--serial-graphs")),
-            ("concurrent", latency()),
-        )
-    return True
+        sides = ("serial", latency("--serial-graphs")), ("concurrent", latency())
+        met.append(race(f"two towers on {title}, {graphs} kernel graphs", "ms", *sides, target))
+    return all(met)
 
 
 def concurrent(scratch: Path) -> bool:
@@ -129,28 +125,26 @@ def idle(scratch: Path) -> bool:
 
 
 def latency_of(engine: str, folder: Path, scratch: Path) -> Callable[[], float]:
-    return lambda: compare.sample(engine, str(upflow.path), folder, str(scratch), 0.5)["median_ms"]
+    return lambda: engines.sample(engine, folder, str(scratch), 0.5)["median_ms"]
 
 
 def error_of(variant: variants.Variant, folder: Path, scratch: Path) -> float:
     """The largest over the outputs."""
     import onnxruntime
 
-    def read(data: Path, prefix: str) -> dict[str, Any]:
-        tensors = (onnx.load_tensor(data / f"{prefix}_{i}.pb") for i in range(len(list(data.glob(f"{prefix}_*.pb")))))
-        return {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in tensors}
-
     model, data, outputs = folder / "model.onnx", folder / "test_data_set_0", scratch / folder.name
     upflow("run", model, "--inputs", data, "--outputs", outputs, "--device", "cpu", "--no-fallback")
-    right = list(read(data, "output").values())
+    right = list(read_tensors(data, "output").values())
     if variant.runs_on_onnxruntime:
-        right = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"]).run(None, read(data, "input"))
-    return max(variants.relative_error(*pair) for pair in zip(read(outputs, "output").values(), right, strict=True))
+        right = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"]).run(
+            None, read_tensors(data, "input")
+        )
+    return max(relative_error(*pair) for pair in zip(read_tensors(outputs, "output").values(), right, strict=True))
 
 
-def smaller_weights(name: str, least_gain: float, scratch: Path) -> bool:
-    """Each variant of a workload against our own float32, and against ONNX Runtime on the same file."""
-    met = True
+def weights(scratch: Path) -> bool:
+    """Each variant of a workload must beat our own float32, and ONNX Runtime on the same file."""
+    name, met = "gpt2_decode", True
     for variant in variants.VARIANTS:
         folder = variant.of(name)
         error = error_of(variant, folder, scratch)
@@ -161,55 +155,45 @@ def smaller_weights(name: str, least_gain: float, scratch: Path) -> bool:
         best = dict(zip(sides, map(min, zip(*rounds))))
         ours = best.pop("Upflow")
         others = ", ".join(f"{side} {time:.4g} ms ({time / ours:.2f}x)" for side, time in best.items())
-        faults = ", WRONG" * (not error <= variant.largest_error) + ", MISSED" * (best["float32"] / ours < least_gain)
+        is_slow = min(best.values()) < ours
+        faults = ", WRONG" * (not error <= variant.largest_error) + ", MISSED" * is_slow
         print(f"{name} in {variant.name}: {ours:.4g} ms, against {others}; error {error:.1e}{faults}", flush=True)
         met &= not faults
     return met
 
 
-def against_peers(scratch: Path) -> bool:
-    cases = [workloads.workload(name) for name in workloads.STANDARD]
-    return peers.report(upflow, cases, int(os.environ.get("UPFLOW_BENCH_ROUNDS") or 7), BUILD / "bench")
+def against_peers(suite: str, scratch: Path) -> bool:
+    return peers.report(suite, upflow, ROUNDS)
 
 
 def published(scratch: Path) -> bool:
-    """The latency of each model that tests/models has made. None in float32 may be under half as fast."""
+    """The latency of each model of tests/models, on its first data set."""
     import catalog
 
-    met = [
-        race(
-            folder.name,
-            "ms",
-            ("ONNX Runtime", latency_of("onnxruntime", folder, scratch)),
-            ("Upflow", latency_of("upflow", folder, scratch)),
-            0 if folder.name in catalog.NARROW else 0.5,
-        )
-        for folder in find_cases([catalog.MODELS_DIR])
-    ]
-    return bool(met) and all(met)
+    met = []
+    for folder in map(catalog.case, (name for name in catalog.MAKERS if name != "minilm_float16")):
+        theirs, ours = (latency_of(engine, folder, scratch) for engine in ("onnxruntime", "upflow"))
+        met.append(race(folder.name, "ms", ("ONNX Runtime", theirs), ("Upflow", ours), 1.1))
+    return all(met)
 
 
 BENCHMARKS: dict[str, Callable[[Path], bool]] = {
-    **{function.__name__: function for function in (build, tiny, eager, pipeline, towers, concurrent, idle, scaling)},
-    "weights": partial(smaller_weights, "gpt2_decode", 1),
-    "peers": against_peers,
-}
-ON_REQUEST: dict[str, Callable[[Path], bool]] = {
-    "weights-many-rows": partial(smaller_weights, "minilm_128", 0),
-    "published": published,
+    **{suite: partial(against_peers, suite) for suite in peers.SUITES},
+    "generation": lambda scratch: generation.report(ROUNDS),
+    "weights": weights,
+    **{each.__name__: each for each in (published, build, tiny, eager, pipeline, towers, concurrent, idle, scaling)},
 }
 
 
 def main() -> int:
-    known = BENCHMARKS | ON_REQUEST
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"{', '.join(known)} (default: all but the last two)")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"{', '.join(BENCHMARKS)} (default: all)")
     names = parser.parse_args().names or list(BENCHMARKS)
-    if unknown := set(names) - set(known):
-        parser.error(f"there is no benchmark {', '.join(unknown)}; there are {', '.join(known)}")
+    if unknown := set(names) - set(BENCHMARKS):
+        parser.error(f"there is no benchmark {', '.join(unknown)}; there are {', '.join(BENCHMARKS)}")
     with tempfile.TemporaryDirectory() as scratch:
         os.environ.update(UPFLOW_CACHE_DIR=f"{scratch}/cache", ORT_DISABLE_TELEMETRY="1")
-        missed = [name for name in names if not known[name](Path(scratch))]
+        missed = [name for name in names if not BENCHMARKS[name](Path(scratch))]
     if missed:
         print(f"missed the target: {', '.join(missed)}")
     return 1 if missed else 0

@@ -6,10 +6,8 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 import onnx
 import workloads
-from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
 
@@ -99,11 +97,6 @@ VARIANTS = (
     Variant("bfloat16", partial(in_floats, TensorProto.BFLOAT16), 3e-2, runs_on_onnxruntime=False),
     Variant("int8", in_bytes, 3e-2),
     Variant("int4", partial(in_nibbles, 0), 1e-4),
-    # This permits rounding the activations to 8 bits, which ONNX Runtime does and Upflow does not.
+    # This permits rounding the activations to 8 bits.
     Variant("int4_accuracy_level_4", partial(in_nibbles, 4), 3e-2),
 )
-
-
-def relative_error(found: NDArray[np.generic], right: NDArray[np.generic]) -> float:
-    wide = right.astype(np.float64)
-    return float(np.linalg.norm(found.astype(np.float64) - wide) / np.linalg.norm(wide))

@@ -1,8 +1,10 @@
 """The models that benchmarks run, each made on first use."""
 
 import os
+import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -13,25 +15,35 @@ from onnx import helper, numpy_helper
 
 HERE = Path(__file__).resolve().parent
 WORKLOADS_DIR = Path(os.environ.get("UPFLOW_WORKLOADS_DIR") or HERE.parents[1] / ".cache/workloads")
-STANDARD = (
-    "resnet50",
-    "mobilenet_v2",
-    "efficientnet_b0",
-    "vit_small",
-    "minilm_16",
-    "minilm_128",
-    "bert_128",
-    "gpt2_decode",
-)
+# A set's script is make_SET.py, and its folder is WORKLOADS_DIR/SET. The first set lies in WORKLOADS_DIR itself.
+SETS = {
+    "workloads": "resnet50 mobilenet_v2 efficientnet_b0 vit_small minilm_16 minilm_128 bert_128 gpt2_decode",
+    "families": "convnext swin regnet densenet inception mobilevit segformer deberta t5_encoder clip_text "
+    "whisper_encoder wav2vec2",
+    "quantized": "resnet50_qdq resnet50_qlinear mobilenet_v2_qdq vit_small_qdq minilm_128_dynamic bert_128_dynamic",
+    "applications": "random_forest_1 random_forest_1000 gradient_boosting_1000 tfidf_logistic detector_postprocess "
+    "flow_warp bilstm_tagger streaming_lstm",
+    "decoders": "smollm2_135m llama_wide",
+}
 HEADER = '<ir_version: 10, opset_import: ["" : 20]>'
 WIDTH = 64  # Of the input rows that microbench.cc feeds.
 
 
 def workload(name: str) -> Path:
-    folder = WORKLOADS_DIR / name
-    if not (folder / "test_data_set_0/output_0.pb").exists():
-        subprocess.run([sys.executable, HERE / "make_workloads.py", WORKLOADS_DIR, name], check=True)
-    return folder
+    [group] = (group for group, names in SETS.items() if name in names.split())
+    parent = WORKLOADS_DIR if group == "workloads" else WORKLOADS_DIR / group
+    if not (parent / name).exists():
+        WORKLOADS_DIR.mkdir(parents=True, exist_ok=True)
+        # An export that is cut short leaves nothing that passes for a workload.
+        with tempfile.TemporaryDirectory(dir=WORKLOADS_DIR) as draft:
+            subprocess.run([sys.executable, HERE / f"make_{group}.py", draft, name], check=True)
+            parent.mkdir(exist_ok=True)
+            shutil.move(Path(draft, name), parent)
+    return parent / name
+
+
+def of_set(group: str) -> list[Path]:
+    return [workload(name) for name in SETS[group].split()]
 
 
 def with_weights(text: str, shapes: dict[str, tuple[int, ...]], path: Path) -> Path:
