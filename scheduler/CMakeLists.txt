@@ -5,8 +5,8 @@ upflow_library(upflow_scheduler
           device/backend_error.cc device/backend_library.cc device/custom_op.cc device/device.cc device/encoded_graph.cc
           device/kernel.cc device/runtime.cc device/transfer.cc
           build/parallel_build.cc
-          plan/bodies.cc plan/compile.cc plan/grouping.cc plan/lowering.cc plan/placement.cc plan/plan.cc
-          plan/segments.cc plan/weights.cc
+          plan/bodies.cc plan/compile.cc plan/grouping.cc plan/islands.cc plan/lowering.cc plan/placement.cc
+          plan/plan.cc plan/segments.cc plan/weights.cc
           store/file_digest.cc store/plan_cache.cc store/plan_snapshot.cc store/precompiled_model.cc store/saved_plan.cc
           store/sections.cc
           structural/callback_op.cc structural/containers.cc structural/control_flow.cc structural/pieces.cc

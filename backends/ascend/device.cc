@@ -130,14 +130,15 @@ Result<std::unique_ptr<kit::Device>> Open(kit::Host host, const ufb_device_reque
   UF_ASSIGN_OR_RETURN(target.chip, Chip::Named(chip_name));
   UF_RETURN_IF_ERROR(target.Validate());
   UF_ASSIGN_OR_RETURN(const std::string version, AclVersion(context->cann()));
-  kit::DeviceInfo info = {.description = fmt::format("{} {}, ACL {} in {}", target.chip.name, index, version, folder),
-                          .build_identity = fmt::format("{} {} {} {} {}", target.chip.name, version, folder,
-                                                        target.options.path, target.options.precision),
-                          .target = fmt::format("{}, path={}, precision={}", target.chip.name, target.options.path,
-                                                target.options.precision),
-                          .flags = 0,
-                          .alignment = kAlignment,
-                          .tail_padding = kTailPadding};
+  kit::DeviceInfo info = {
+      .description = fmt::format("{} {}, ACL {} in {}", target.chip.name, index, version, folder),
+      .build_identity = fmt::format("{} {} {} {} {}", target.chip.name, version, folder, target.options.path,
+                                    target.options.precision),
+      .target =
+          fmt::format("{}, path={}, precision={}", target.chip.name, target.options.path, target.options.precision),
+      .flags = target.options.precision == Precision::kFp16 ? uint32_t{UFB_DEVICE_COMPUTES_IN_FLOAT16} : 0,
+      .alignment = kAlignment,
+      .tail_padding = kTailPadding};
   const std::string_view cache = request.cache_folder;
   std::string cann_cache = cache.empty() ? "" : fmt::format("{}/cann-{}", cache, target.options.precision);
   return std::make_unique<Device>(std::move(context), std::move(target), std::move(info), std::move(cann_cache));

@@ -16,6 +16,7 @@ upflow_library(upflow_passes
     match.cc
     matmul_rules.cc
     named_extents.cc
+    narrow.cc
     norm_rules.cc
     raise_quantized_groups.cc
     raise_residual_norms.cc

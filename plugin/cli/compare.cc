@@ -60,6 +60,14 @@ std::string Difference(const uf::Tensor& got, const uf::Tensor& expected, bool s
   return equal ? "" : "the values differ";
 }
 
+std::string OverflowOfFloat16(const uf::Tensor& expected) {
+  constexpr double kLargestHalf = 65504;
+  if (!expected || IsSequence(expected) || expected.Describe().dtype != UF_FLOAT32) return "";
+  const double largest = LargestFinite(expected.Download<double>());
+  if (largest <= kLargestHalf) return "";
+  return fmt::format("its values reach {:g}, but it is computed in float16, which ends at {:g}", largest, kLargestHalf);
+}
+
 Drift DriftOf(const uf::Tensor& got, const uf::Tensor& expected, std::optional<double> tolerance) {
   const auto unmeasured = [&] {
     const std::string fault = Difference(got, expected, /*scaled=*/true);

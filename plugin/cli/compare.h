@@ -12,6 +12,9 @@ namespace upflow::cli {
 // the largest expected value.
 std::string Difference(const uf::Tensor& got, const uf::Tensor& expected, bool scaled);
 
+// Says why float16 cannot hold a float32 value, or returns "".
+std::string OverflowOfFloat16(const uf::Tensor& expected);
+
 struct Drift {
   double error = 0;           // The largest difference between two elements. Infinite if the types or shapes differ.
   double relative_error = 0;  // As a fraction of the largest expected magnitude.

@@ -14,6 +14,7 @@ namespace upflow::cli {
 namespace {
 
 constexpr double kDefaultTimeoutSeconds = 10;
+constexpr int kRunsToSettle = 2;
 constexpr size_t kPortsInPicture = 8;
 
 Json PortsJson(const Ports& ports) {
@@ -24,29 +25,46 @@ Json PortsJson(const Ports& ports) {
   return list;
 }
 
-// Workspaces and offsets are planned for real shapes, when those first repeat. So this runs the model twice.
-Json PlannedMemory(const Request& request, const Session& session, const uf::Model& model, const uf::Tensors& inputs) {
+Json ActivityJson(const std::string& device, const uf_activity& before, const uf_activity& after) {
+  const auto added = [&](uint64_t uf_activity::* total) { return after.*total - before.*total; };
+  return {{"device", device},
+          {"calls", added(&uf_activity::calls)},
+          {"replays", added(&uf_activity::replays)},
+          {"replayed_calls", added(&uf_activity::replayed_calls)},
+          {"waits", added(&uf_activity::waits)},
+          {"bytes_to_device", added(&uf_activity::bytes_to_device)},
+          {"bytes_to_host", added(&uf_activity::bytes_to_host)},
+          {"bytes_on_device", added(&uf_activity::bytes_on_device)}};
+}
+
+// Arenas are planned for real shapes when those first repeat, and a device takes some more runs to settle on a capture.
+Json SteadyRun(const Request& request, const Session& session, const uf::Model& model, const uf::Tensors& inputs) {
   uf_run_options options = session.run_options();
   if (request.loading.timeout_seconds == 0) options.timeout_seconds = kDefaultTimeoutSeconds;
   model.Run(inputs, options);
   session.TrimMemory();
-  // While the outputs are held, what the run has given back is its arenas.
-  const uf::Tensors outputs = model.Run(inputs, options);
-  Json arenas = Json::array();
-  for (const auto& [memory, after] : session.MemoryUse()) {
-    if (after.cached_bytes > 0) arenas.push_back({{"memory", memory}, {"bytes", after.cached_bytes}});
+  const bool has_card = session.MemoryUse().size() > 1;
+  for (int run = 0; has_card && run < kRunsToSettle; ++run) model.Run(inputs, options);
+  const std::map<std::string, uf_activity> before = session.Activity();
+  model.Run(inputs, options);
+  const std::map<std::string, uf_activity> after = session.Activity();
+  Json report{{"arenas", Json::array()}, {"steady_run", Json::array()}};
+  for (const auto& [memory, use] : session.MemoryUse()) {
+    if (use.arena_bytes > 0) report["arenas"].push_back({{"memory", memory}, {"bytes", use.arena_bytes}});
+    if (after.contains(memory))
+      report["steady_run"].push_back(ActivityJson(memory, before.at(memory), after.at(memory)));
   }
-  return arenas;
+  return report;
 }
 
-void AddPlannedMemory(const Request& request, const Session& session, const uf::Model& model, Json& report) {
+void AddSteadyRun(const Request& request, const Session& session, const uf::Model& model, Json& report) {
   const InputSet input_set = ReadInputSets(request).front();
   try {
-    report["arenas"] = PlannedMemory(request, session, model, input_set.BindOrMakeUp(model, request.shapes));
+    report.update(SteadyRun(request, session, model, input_set.BindOrMakeUp(model, request.shapes)));
   } catch (const uf::Error& error) {
     // Inputs that the user chose should work. The rest of the report is of use even if made-up ones do not.
     if (!request.shapes.empty() || !request.input_files.empty() || !request.input_folders.empty()) throw;
-    report["arenas"] = nullptr;
+    report["arenas"] = report["steady_run"] = nullptr;
     Print(stderr, "upflow: note: arenas are unknown, as made-up inputs fail; pass --shape or --inputs: {}\n",
           error.what());
   }
@@ -91,6 +109,15 @@ std::vector<std::string> MemoryLines(const Json& report) {
   return lines;
 }
 
+std::vector<std::string> ActivityLines(const Json& run) {
+  const auto count = [&](const char* key) { return run.at(key).get<uint64_t>(); };
+  return {fmt::format("calls: {} made one by one, and {} in {} replay(s)", count("calls"), count("replayed_calls"),
+                      count("replays")),
+          fmt::format("waits: {}", count("waits")),
+          fmt::format("copied: {} to the device, {} from it, {} within it", SizeText(count("bytes_to_device")),
+                      SizeText(count("bytes_to_host")), SizeText(count("bytes_on_device")))};
+}
+
 void PrintPart(const std::string& title, const std::vector<std::string>& lines) {
   if (!lines.empty()) Print("{}\n", title);
   for (const std::string& line : lines) Print("  {}\n", line);
@@ -108,6 +135,8 @@ void PrintReport(const Json& report) {
   }
   PrintPart("Fallbacks", FallbackLines(report.at("fallbacks")));
   PrintPart("Memory", MemoryLines(report));
+  for (const Json& run : report.at("steady_run"))
+    PrintPart("A steady run on " + Text(run, "device"), ActivityLines(run));
 }
 
 Box PortsBox(const char* title, const Json& ports) {
@@ -150,7 +179,7 @@ int Inspect(const Request& request) {
   Json report = {{"inputs", PortsJson(InputsOf(model))}, {"outputs", PortsJson(OutputsOf(model))}};
   if (request.list_tensors) report["tensors"] = PortsJson(OutputsOf(session.LoadReference(request.model)));
   report.update(Json::parse(model.Describe()));
-  AddPlannedMemory(request, session, model, report);
+  AddSteadyRun(request, session, model, report);
   if (!picture.empty()) {
     StagedFiles files;
     files.Add(picture, picture.ends_with(".svg") ? DrawSvg(FlowGraphOf(report)) : DrawDot(FlowGraphOf(report)));

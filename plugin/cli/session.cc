@@ -117,6 +117,12 @@ std::map<std::string, uf_memory_stats> Session::MemoryUse() const {
   return use;
 }
 
+std::map<std::string, uf_activity> Session::Activity() const {
+  std::map<std::string, uf_activity> activity;
+  for (const auto& [spelling, device] : devices_) activity[device.name()] = device.Activity();
+  return activity;
+}
+
 void Session::TrimMemory() const {
   uf::Device::Open(runtime_, "reference").Trim();
   for (const auto& [spelling, device] : devices_) device.Trim();

@@ -24,6 +24,8 @@ class Session {
   uf::Model LoadReference(const std::string& path) const;
   // By memory: "host", or a device's name.
   std::map<std::string, uf_memory_stats> MemoryUse() const;
+  // By the name of each chosen device.
+  std::map<std::string, uf_activity> Activity() const;
   void TrimMemory() const;
   uf_run_options run_options() const { return {.timeout_seconds = flags_.timeout_seconds}; }
   const uf::Device& device() const { return devices_.at(flags_.device); }

@@ -1,12 +1,15 @@
 #include "scheduler/plan/placement.h"
 
 #include <algorithm>
+#include <optional>
 #include <set>
 
 #include "graph/passes/decompose.h"
+#include "graph/passes/narrow.h"
 #include "scheduler/device/custom_op.h"
 #include "scheduler/device/runtime.h"
 #include "scheduler/device/versioned.h"
+#include "scheduler/plan/islands.h"
 
 namespace upflow {
 namespace {
@@ -223,20 +226,40 @@ struct Assignment {
   std::vector<NodeId> nodes;
 };
 
-// Notes each node's role, and gives the nodes that need kernels to the devices that the user chose.
-Result<std::vector<Assignment>> Assign(const Graph& graph, const CompileOptions& options, Placement& placement) {
+// A node's name and operator. Unlike its id, they outlast a decomposition of others.
+using NodeKey = std::pair<std::string, std::string>;
+
+// What one attempt at a placement tells the next.
+struct Hindsight {
+  // The graph before its first decomposition, if there has been one and another attempt may follow.
+  std::optional<Graph> original;
+  bool may_retry = false;
+  std::set<NodeKey> kept_whole;
+  // If set, it takes the place of the chosen device for all nodes but those with these names.
+  std::shared_ptr<Device> host;
+  std::set<std::string> staying;
+
+  const std::shared_ptr<Device>& DeviceFor(const Node& node, const CompileOptions& options) const {
+    const std::shared_ptr<Device>& chosen = options.DeviceFor(node);
+    return host != nullptr && chosen == options.device && !staying.contains(node.name) ? host : chosen;
+  }
+};
+
+// Notes each node's role, and gives the nodes that need kernels to their devices.
+Result<std::vector<Assignment>> Assign(const Graph& graph, const CompileOptions& options, const Hindsight& hindsight,
+                                       Placement& placement) {
   std::vector<Assignment> assignments;
   for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
     const Node& node = graph.nodes[id];
     const NodeRole role = placement.roles.emplace_back(RoleOf(graph, node));
     if (role == NodeRole::kDeferred && !options.may_defer) return Unsupported("the rank of its result is unknown");
-    const std::shared_ptr<Device>& device = options.DeviceFor(node);
-    if (role == NodeRole::kStructural && node.custom_op != nullptr && !device->is_host()) {
+    if (role == NodeRole::kStructural && node.custom_op != nullptr && !options.DeviceFor(node)->is_host()) {
       constexpr std::string_view kReason = "its kernel is the host's; give it a function to run on the device";
       if (!options.may_fall_back) return Unsupported("fallback is forbidden, and {} needs it: {}", node, kReason);
       placement.fallbacks.push_back({node.name, node.op, "host", std::string(kReason)});
     }
     if (!CanBeOffered(graph, node, role)) continue;
+    const std::shared_ptr<Device>& device = hindsight.DeviceFor(node, options);
     auto assignment = std::ranges::find(assignments, device, &Assignment::device);
     if (assignment == assignments.end()) assignment = assignments.insert(assignment, {device, {}});
     assignment->nodes.push_back(id);
@@ -244,16 +267,17 @@ Result<std::vector<Assignment>> Assign(const Graph& graph, const CompileOptions&
   return assignments;
 }
 
-// A node's name and operator. Unlike its id, they outlast a decomposition of others.
-using NodeKey = std::pair<std::string, std::string>;
-
-// Decomposes what the chosen devices have left, by one level, and says whether that changed the graph.
+// Decomposes what the devices have left, by one level, and says whether that changed the graph.
 Result<bool> DecomposeLeftovers(Graph& graph, const std::vector<Assignment>& leftovers, const CompileOptions& options,
-                                const std::set<NodeKey>& kept_whole, std::vector<const OpDef*>& declined) {
+                                Hindsight& hindsight, std::vector<const OpDef*>& declined) {
   std::vector<NodeId> nodes;
   for (const Assignment& left : leftovers) nodes.insert(nodes.end(), left.nodes.begin(), left.nodes.end());
-  std::erase_if(nodes, [&](NodeId id) { return kept_whole.contains({graph.nodes[id].name, graph.nodes[id].op}); });
+  std::erase_if(nodes, [&](NodeId id) {
+    const Node& node = graph.nodes[id];
+    return FindOp(node)->decompose == nullptr || hindsight.kept_whole.contains({node.name, node.op});
+  });
   if (nodes.empty()) return false;
+  if (hindsight.may_retry && !hindsight.original) hindsight.original = graph;
   std::ranges::sort(nodes);
   UF_ASSIGN_OR_RETURN(const std::vector<const OpDef*> decomposed, Decompose(graph, nodes));
   if (decomposed.empty()) return false;
@@ -264,17 +288,27 @@ Result<bool> DecomposeLeftovers(Graph& graph, const std::vector<Assignment>& lef
   return true;
 }
 
-Result<Placement> PlaceInPieces(Graph& graph, const CompileOptions& options, const std::set<NodeKey>& kept_whole) {
+// A graph that is not optimised, such as a lone operator, has no weights to convert and no neighbours to share Casts.
+Status NarrowWhereAllowed(Graph& graph, const CompileOptions& options, const Hindsight& hindsight) {
+  const auto may_narrow = [&](const Node& node) {
+    return (hindsight.DeviceFor(node, options)->info().flags & UFB_DEVICE_COMPUTES_IN_FLOAT16) != 0;
+  };
+  return options.evaluate && std::ranges::any_of(graph.nodes, may_narrow) ? NarrowToFloat16(graph, may_narrow) : Ok();
+}
+
+Result<Placement> PlaceInPieces(Graph& graph, const CompileOptions& options, Hindsight& hindsight) {
+  if (hindsight.original) graph = *hindsight.original;
   std::vector<const OpDef*> declined;
   // After a decomposition all nodes are offered anew, as the pieces may fuse with their neighbours.
   for (int level = 0;; ++level) {
     std::erase_if(graph.nodes, [&](const Node& node) { return Fold(graph, node); });
+    UF_RETURN_IF_ERROR(NarrowWhereAllowed(graph, options, hindsight));
     Placement placement{.devices = {options.device}};
-    UF_ASSIGN_OR_RETURN(std::vector<Assignment> assignments, Assign(graph, options, placement));
+    UF_ASSIGN_OR_RETURN(std::vector<Assignment> assignments, Assign(graph, options, hindsight, placement));
     Placer placer(graph, options, placement);
     for (auto& [device, nodes] : assignments) UF_RETURN_IF_ERROR(placer.OfferTo(device, nodes, options.may_fuse));
     if (level < kMostDecompositions) {
-      UF_ASSIGN_OR_RETURN(const bool changed, DecomposeLeftovers(graph, assignments, options, kept_whole, declined));
+      UF_ASSIGN_OR_RETURN(const bool changed, DecomposeLeftovers(graph, assignments, options, hindsight, declined));
       if (changed) continue;
     }
     for (auto& [device, nodes] : assignments) {
@@ -318,20 +352,49 @@ Result<std::set<NodeKey>> BetterWhole(const Graph& original, const Placement& pl
   return better;
 }
 
+// Gives `host` the nodes whose copies cost more than they save, together with those that fell back, so that they fuse.
+Result<Placement> WithoutCostlyIslands(Graph& graph, Placement split, const std::shared_ptr<Device>& host,
+                                       const CompileOptions& options, Hindsight& hindsight) {
+  std::vector<NodeId> moved = NodesNotWorthCopies(graph, split, options);
+  if (moved.empty()) return split;
+  std::ranges::sort(moved);
+  for (const Group& group : split.groups) {
+    if (group.device != options.device.get() || std::ranges::binary_search(moved, group.nodes[0])) continue;
+    for (const NodeId id : group.nodes) hindsight.staying.insert(graph.nodes[id].name);
+  }
+  // The next attempt offers the chosen device only the nodes that stay, so it will not hear of the others.
+  std::vector<Fallback> fallbacks = std::move(split.fallbacks);
+  for (const NodeId id : moved) {
+    fallbacks.push_back({graph.nodes[id].name, graph.nodes[id].op, host->name(), std::string(kNotWorthCopies)});
+  }
+  std::erase_if(fallbacks, [&](const Fallback& fallback) {
+    return fallback.device != host->name() || hindsight.staying.contains(fallback.node);
+  });
+  hindsight.host = host;
+  UF_ASSIGN_OR_RETURN(Placement placement, PlaceInPieces(graph, options, hindsight));
+  placement.fallbacks.insert(placement.fallbacks.begin(), fallbacks.begin(), fallbacks.end());
+  return placement;
+}
+
 }  // namespace
 
 Result<Placement> Place(Graph& graph, const CompileOptions& options) {
   Runtime& runtime = options.device->runtime();
-  // The oracle is the last fallback of every device.
-  const bool has_fast_fallback = !options.rules.empty() || runtime.FallbacksOf(*options.device).size() > 1;
-  if (!options.may_fall_back || !has_fast_fallback) return PlaceInPieces(graph, options, {});
-  Graph original = graph;
-  UF_ASSIGN_OR_RETURN(Placement placement, PlaceInPieces(graph, options, {}));
+  const std::vector<std::string> fallbacks = runtime.FallbacksOf(*options.device);
+  const bool has_fast_fallback = fallbacks.size() > 1;  // The oracle is the last fallback of every device.
+  Hindsight hindsight{.may_retry = options.may_fall_back && (has_fast_fallback || !options.rules.empty())};
+  UF_ASSIGN_OR_RETURN(Placement placement, PlaceInPieces(graph, options, hindsight));
   if (placement.fallbacks.empty()) return placement;
-  UF_ASSIGN_OR_RETURN(const std::set<NodeKey> kept_whole, BetterWhole(original, placement, runtime));
-  if (kept_whole.empty()) return placement;
-  graph = std::move(original);
-  return PlaceInPieces(graph, options, kept_whole);
+  if (hindsight.original) {
+    UF_ASSIGN_OR_RETURN(hindsight.kept_whole, BetterWhole(*hindsight.original, placement, runtime));
+  }
+  if (!hindsight.kept_whole.empty()) {
+    UF_ASSIGN_OR_RETURN(placement, PlaceInPieces(graph, options, hindsight));
+  }
+  if (!has_fast_fallback) return placement;
+  UF_ASSIGN_OR_RETURN(const std::shared_ptr<Device> host, runtime.OpenDevice(fallbacks.front()));
+  if (!host->is_host()) return placement;
+  return WithoutCostlyIslands(graph, std::move(placement), host, options, hindsight);
 }
 
 Status Unfuse(const Graph& graph, const CompileOptions& options, const std::vector<size_t>& groups,

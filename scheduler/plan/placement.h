@@ -36,8 +36,9 @@ struct Placement {
 
 // Turns outputs that shape arithmetic fixes into constants, and offers the nodes that need kernels to their devices.
 // What those decline is decomposed and offered to them again, and only then to the fallbacks. If a piece would fall
-// back on a device that has a kernel for the whole node, the node does instead. The error lists all nodes that are
-// left.
+// back on a device that has a kernel for the whole node, the node does instead. So do nodes between fallbacks that
+// are not worth their copies. For a device that is allowed float16, the graph is narrowed. The error lists all nodes
+// that are left.
 Result<Placement> Place(Graph& graph, const CompileOptions& options);
 
 // Replaces these groups with one for each of their nodes.
