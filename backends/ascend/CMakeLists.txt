@@ -1,11 +1,12 @@
 upflow_backend(ascend
   SOURCES
-    claims.cc device.cc lowering.cc target.cc
+    claims.cc device.cc lowering.cc router.cc target.cc
     operators/activation.cc operators/elementwise.cc operators/fusion.cc operators/indexing.cc operators/matrix.cc
     operators/movement.cc operators/normalization.cc operators/operator.cc operators/quantization.cc
     operators/reduction.cc operators/resampling.cc operators/transformer.cc operators/window.cc
     primitives/arithmetic.cc primitives/attention.cc primitives/movement.cc primitives/network.cc primitives/types.cc
     program/aclnn_launcher.cc program/builder.cc program/compiler.cc program/instance.cc program/program.cc
+    program/refusals.cc
     runtime/allocations.cc runtime/context.cc runtime/library.cc runtime/scratchpad.cc runtime/stream.cc
   PRIVATE upflow_kit upflow_ops ${CMAKE_DL_LIBS})
 

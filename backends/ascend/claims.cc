@@ -4,7 +4,6 @@
 
 #include "backends/ascend/lowering.h"
 #include "backends/ascend/operators/fusion.h"
-#include "backends/ascend/program/instance.h"
 
 namespace upflow::ascend {
 namespace {
@@ -73,10 +72,16 @@ kit::KernelSpec SpecOf(const Graph& graph, const kit::Claim& claim) {
   return spec;
 }
 
+// Such a failure belongs to the run that meets them.
+bool IsAboutValues(const Status& failure) {
+  const ErrorCode code = failure.code();
+  return code != ErrorCode::kUnsupported && code != ErrorCode::kDeviceFailure;
+}
+
 class Claimer {
  public:
-  Claimer(kit::Partition& partition, const Target& target, const Context& context)
-      : partition_(partition), graph_(partition.graph()), target_(target), context_(context) {}
+  Claimer(kit::Partition& partition, Router& router)
+      : partition_(partition), graph_(partition.graph()), target_(router.target()), router_(router) {}
 
   // Here and below, Unsupported means that the claim is not made; any other error is CANN breaking down.
   Status Claim(NodeId id) {
@@ -84,7 +89,7 @@ class Claimer {
     const Path first_choice = target_.options.path;
     for (const Fusion& fusion : Fusions()) {
       if (!partition_.may_fuse() || (first_choice == Path::kCompiled && !fusion.has_compiled_form)) continue;
-      if (fusion.needs.name != nullptr && context_.cann().libraries.Find(fusion.needs.name) == nullptr) continue;
+      if (fusion.needs.name != nullptr && router_.libraries().Find(fusion.needs.name) == nullptr) continue;
       const std::optional<kit::Claim> match = fusion.match(partition_, id);
       if (!match) continue;
       Status status = Try(*match, first_choice, fusion.name);
@@ -92,6 +97,8 @@ class Claimer {
     }
     Status status = Try({.nodes = {id}}, first_choice);
     if (status.code() != ErrorCode::kUnsupported) return status;
+    // Prebuilt pieces need no compiler, and compile for no shape.
+    if (first_choice == Path::kPrebuilt && FindOp(graph_.nodes[id])->decompose != nullptr) return status;
     Status second = Try({.nodes = {id}}, OtherThan(first_choice));
     return second.code() == ErrorCode::kUnsupported ? status : second;
   }
@@ -117,14 +124,18 @@ class Claimer {
     claim.prebuilt = true;
     BindInputs(graph_, claim);
     const kit::KernelSpec spec = SpecOf(graph_, claim);
-    if (std::optional<std::vector<KernelOperand>> operands = SampleOperands(spec)) {
-      const Result<Program> program = Lower(spec, path, *std::move(operands), target_, context_.cann().libraries);
-      // Any other failure is about the node's values, and belongs to the run that meets them.
-      if (program.status().code() == ErrorCode::kUnsupported) return program.status();
-      if (program.ok()) {
-        UF_RETURN_IF_ERROR(Probe(context_, *program));
-        claim.prebuilt = !IsStatic(spec) || !program->HasCompiledCall();
-      }
+    bool was_tried = false;
+    if (const std::optional<std::vector<KernelOperand>> operands = SampleOperands(spec)) {
+      // A compiled first choice has aclnn behind it, and so can wait for the parallel build.
+      const auto when = target_.options.path == Path::kCompiled ? Router::Compile::kLater : Router::Compile::kNow;
+      const Result<Program> program = router_.FindOn(path, spec, *operands, when);
+      if (!program.ok() && !IsAboutValues(program.status())) return program.status();
+      was_tried = program.ok();
+      claim.prebuilt = !was_tried || !IsStatic(spec) || !program->HasCompiledCall();
+    }
+    const auto is_private = [](Layout layout) { return layout != Layout::kRowMajor; };
+    if (!was_tried && std::ranges::any_of(spec.layouts, is_private)) {
+      return Unsupported("it has no shapes with which to try the call that reads its layout");
     }
     partition_.Take(claim);
     return Ok();
@@ -133,13 +144,13 @@ class Claimer {
   kit::Partition& partition_;
   const Graph& graph_;
   const Target& target_;
-  const Context& context_;
+  Router& router_;
 };
 
 }  // namespace
 
-Status ClaimNodes(kit::Partition& partition, const Target& target, const Context& context) {
-  Claimer claimer(partition, target, context);
+Status ClaimNodes(kit::Partition& partition, Router& router) {
+  Claimer claimer(partition, router);
   for (NodeId id = 0; id < std::ssize(partition.graph().nodes); ++id) {
     if (!partition.is_available(id) || partition.is_view(id)) continue;
     const Status status = claimer.Claim(id);

@@ -4,8 +4,7 @@
 
 #include "backends/ascend/claims.h"
 #include "backends/ascend/lowering.h"
-#include "backends/ascend/program/compiler.h"
-#include "backends/ascend/program/instance.h"
+#include "backends/ascend/router.h"
 #include "backends/ascend/runtime/stream.h"
 #include "backends/kit/backend.h"
 
@@ -28,21 +27,22 @@ class Device final : public kit::Device {
       : context_(std::move(context)),
         target_(std::move(target)),
         info_(std::move(info)),
-        compiler_(*context_, target_.options, std::move(cache_folder)) {}
+        router_(*context_, target_, std::move(cache_folder)) {}
 
   kit::DeviceInfo Describe() const override { return info_; }
 
-  Status ClaimNodes(kit::Partition& partition) override { return ascend::ClaimNodes(partition, target_, *context_); }
+  Status ClaimNodes(kit::Partition& partition) override { return ascend::ClaimNodes(partition, router_); }
 
   // CANN keeps the binaries, in a cache of its own inside ours. The artifact only says which operators they are.
   Result<std::string> Build(const kit::KernelSpec& spec) override {
     std::optional<std::vector<KernelOperand>> operands = IsStatic(spec) ? SampleOperands(spec) : std::nullopt;
     if (!operands) return std::string();
-    UF_ASSIGN_OR_RETURN(const Program program,
-                        Lower(spec, PathOf(spec), *std::move(operands), target_, context_->cann().libraries));
-    UF_RETURN_IF_ERROR(compiler_.Compile(program));
+    const Result<Program> program = router_.Find(spec, *operands);
+    // The run meets the refusal again, and the runtime then finds the nodes another place.
+    if (program.status().code() == ErrorCode::kUnsupported) return std::string();
+    UF_RETURN_IF_ERROR(program.status());
     std::string operators;
-    for (const auto& call : program.calls) {
+    for (const AnyCall& call : program->calls) {
       if (const auto* compiled = std::get_if<CompiledCall>(&call)) operators += ToString(*compiled) + '\n';
     }
     return operators;
@@ -58,7 +58,7 @@ class Device final : public kit::Device {
   void Deallocate(void* data) override { allocations_.Deallocate(data); }
 
   Result<std::unique_ptr<kit::Stream>> CreateStream() override {
-    return Stream::Create(*context_, allocations_, target_.chip.has_capture && target_.options.capture);
+    return Stream::Create(*context_, allocations_, capture_quota_);
   }
 
   Result<std::unique_ptr<kit::Event>> CreateEvent() override { return ascend::CreateEvent(*context_); }
@@ -69,25 +69,10 @@ class Device final : public kit::Device {
     Kernel(Device& device, kit::KernelSpec spec) : device_(device), spec_(std::move(spec)) {}
 
     Result<std::unique_ptr<kit::Instance>> Resize(kit::Tensors tensors) const override {
-      Result<Program> program = LowerFor(PathOf(spec_), tensors);
-      if (program.status().code() == ErrorCode::kUnsupported) {
-        Result<Program> second = LowerFor(OtherThan(PathOf(spec_)), tensors);
-        if (second.status().code() != ErrorCode::kUnsupported) program = std::move(second);
-      }
-      UF_RETURN_IF_ERROR(program.status());
-      return Instantiate(*device_.context_, device_.compiler_, *std::move(program));
+      return device_.router_.Instantiate(spec_, tensors);
     }
 
    private:
-    Result<Program> LowerFor(Path path, kit::Tensors tensors) const {
-      const Context& context = *device_.context_;
-      UF_ASSIGN_OR_RETURN(Program program,
-                          Lower(spec_, path, OperandsFor(spec_, tensors), device_.target_, context.cann().libraries));
-      // CANN's limits depend on the shapes, and a refusal must come before the launch for the nodes to fall back.
-      if (!IsStatic(spec_)) UF_RETURN_IF_ERROR(Probe(context, program));
-      return program;
-    }
-
     Device& device_;
     const kit::KernelSpec spec_;
   };
@@ -96,7 +81,8 @@ class Device final : public kit::Device {
   const Target target_;
   const kit::DeviceInfo info_;
   Allocations allocations_{*context_};
-  Compiler compiler_;
+  CaptureQuota capture_quota_{target_.Captures() ? kMaxCapturedModels : 0};
+  Router router_;
 };
 
 Result<int32_t> ParseIndex(std::string_view selector) {

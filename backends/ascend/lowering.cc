@@ -101,11 +101,11 @@ std::optional<std::vector<KernelOperand>> SampleOperands(const kit::KernelSpec& 
 }
 
 Result<Program> Lower(const kit::KernelSpec& spec, Path path, std::vector<KernelOperand> operands, const Target& target,
-                      const Libraries& libraries) {
+                      const Libraries& libraries, std::span<const std::string_view> refused) {
   const Graph& graph = spec.graph;
   if (HasNoResults(graph, operands)) return Program{};
 
-  Builder builder(target, libraries, path);
+  Builder builder(target, libraries, path, refused);
   for (ValueId value = 0; value < std::ssize(operands); ++value) {
     if ((spec.uses[value] & UFB_USE_DEVICE) == 0) continue;
     KernelOperand& operand = operands[value];
@@ -125,7 +125,9 @@ Result<Program> Lower(const kit::KernelSpec& spec, Path path, std::vector<Kernel
     if (!operand.array) return Internal("{} left an output unwritten", graph.nodes.back().op);
     Store(operand.array, builder.Value(output.value, operand.dtype, operand.dims));
   }
-  return std::move(builder).Finish();
+  UF_ASSIGN_OR_RETURN(Program program, std::move(builder).Finish());
+  for (const Port& output : graph.outputs) program.outputs.push_back(output.value);
+  return program;
 }
 
 }  // namespace upflow::ascend

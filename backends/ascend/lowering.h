@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -29,7 +30,8 @@ bool IsStatic(const kit::KernelSpec& spec);
 // yet, or if none of a few guesses at its unknown extents passes the shape rules.
 std::optional<std::vector<KernelOperand>> SampleOperands(const kit::KernelSpec& spec);
 
+// Does without the `refused` functions.
 Result<Program> Lower(const kit::KernelSpec& spec, Path path, std::vector<KernelOperand> operands, const Target& target,
-                      const Libraries& libraries);
+                      const Libraries& libraries, std::span<const std::string_view> refused);
 
 }  // namespace upflow::ascend

@@ -53,6 +53,8 @@ struct Target {
   Chip chip;
   Options options;
 
+  // Compiled operators stay out of captures, so on their path there is nothing to record.
+  bool Captures() const { return chip.has_capture && options.capture && options.path == Path::kPrebuilt; }
   // Refuses options that the chip cannot honour.
   Status Validate() const;
 };

@@ -42,7 +42,6 @@ struct LateOutputs {
 
 Status LaunchKernel(Frame& frame, const Step& step, Instance& instance, const InFlight& in_flight, void* workspace,
                     std::span<const StandIn> stand_ins) {
-  if (instance.substitute) return instance.substitute->Launch(frame, step, instance, in_flight);
   for (size_t index = 0; index < step.operands.size(); ++index) {
     const SlotId slot = step.operands[index].slot;
     if (slot == kNoSlot) continue;
@@ -65,6 +64,17 @@ Status LaunchKernel(Frame& frame, const Step& step, Instance& instance, const In
   const Status status = Check(step.device->api().launch(instance.handle.get(), &args));
   UF_RETURN_IF_ERROR(stop.reason());
   return late.status.ok() ? status : late.status;
+}
+
+// A device may refuse a kernel as late as its launch.
+Status LaunchKernelOrSubstitute(Frame& frame, const Step& step, Instance& instance, const InFlight& in_flight,
+                                void* workspace) {
+  if (!instance.substitute) {
+    Status status = LaunchKernel(frame, step, instance, in_flight, workspace, {});
+    if (status.code() != ErrorCode::kUnsupported || step.device->space() == nullptr) return status;
+    instance.substitute.emplace(std::move(status));
+  }
+  return instance.substitute->Launch(frame, step, instance, in_flight);
 }
 
 Status LaunchCopy(const Frame& frame, const Step& step, const InFlight& in_flight) {
@@ -116,13 +126,18 @@ ProfileEntry Describe(const Frame& frame, const Step& step) {
 
 }  // namespace
 
-Status Launch(Frame& frame, StepId id, InFlight& in_flight, void* workspace, std::span<const StandIn> stand_ins) {
+Status LaunchIntoCapture(Frame& frame, StepId id, const InFlight& in_flight, void* workspace,
+                         std::span<const StandIn> stand_ins) {
+  return LaunchKernel(frame, frame.plan.steps[id], *frame.record->instances[id], in_flight, workspace, stand_ins);
+}
+
+Status Launch(Frame& frame, StepId id, InFlight& in_flight, void* workspace) {
   const Step& step = frame.plan.steps[id];
   RunControl& control = frame.options->control;
   const double start = control.profiles() ? Now() : 0;
   UF_RETURN_IF_ERROR(step.kind == StepKind::kCopy
                          ? LaunchCopy(frame, step, in_flight)
-                         : LaunchKernel(frame, step, *frame.record->instances[id], in_flight, workspace, stand_ins));
+                         : LaunchKernelOrSubstitute(frame, step, *frame.record->instances[id], in_flight, workspace));
   if (!control.profiles()) return Ok();
   UF_RETURN_IF_ERROR(in_flight.stream.Synchronize());
   const double end = Now();

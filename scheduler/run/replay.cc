@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "scheduler/device/runtime.h"
 #include "scheduler/run/launch.h"
 #include "scheduler/run/stages.h"
 
@@ -57,20 +58,18 @@ std::unique_ptr<LaunchList> ListLaunches(const Frame& frame, const KernelGraph& 
   const auto end = std::find_if_not(begin, steps.end(), is_kernel);
   list->begin = begin - steps.begin();
   list->end = end - steps.begin();
-  const auto is_substituted = [&](StepId id) { return frame.record->instances[id]->substitute.has_value(); };
   list->can_capture = graph.space != nullptr && graph.space->has_capture() && end - begin > 1 &&
-                      std::none_of(end, steps.end(), is_kernel) && std::none_of(begin, end, is_substituted);
+                      std::none_of(end, steps.end(), is_kernel);
   if (list->can_capture) NoteOutsiders(frame, *list);
   return list;
 }
 
-Status LaunchRange(Frame& frame, const LaunchList& list, size_t begin, size_t end, InFlight& in_flight,
-                   std::span<const StandIn> stand_ins = {}) {
+Status LaunchRange(Frame& frame, const LaunchList& list, size_t begin, size_t end, InFlight& in_flight) {
   for (size_t index = begin; index < end && !frame.has_failed.load(std::memory_order_relaxed); ++index) {
     const StepId id = list.steps[index];
     UF_RETURN_IF_ERROR(frame.options->control.Check());
     void* workspace = frame.record->addresses[WorkspaceOf(frame.plan, id)];
-    UF_RETURN_IF_ERROR(Launch(frame, id, in_flight, workspace, stand_ins).In("{}", frame.plan.steps[id].label));
+    UF_RETURN_IF_ERROR(Launch(frame, id, in_flight, workspace).In("{}", frame.plan.steps[id].label));
   }
   return Ok();
 }
@@ -111,24 +110,44 @@ Result<std::vector<StandIn>> MakeStandIns(const Frame& frame, const LaunchList& 
   return stand_ins;
 }
 
-// Leaves the list without a capture if the device declines.
-Status MakeCapture(Frame& frame, LaunchList& list, Device& device, InFlight& in_flight) {
+Status CaptureLaunches(Frame& frame, const LaunchList& list, const InFlight& in_flight,
+                       std::span<const StandIn> stand_ins) {
+  for (const StepId id : std::span(list.steps).subspan(list.begin, list.end - list.begin)) {
+    void* workspace = frame.record->addresses[WorkspaceOf(frame.plan, id)];
+    UF_RETURN_IF_ERROR(
+        LaunchIntoCapture(frame, id, in_flight, workspace, stand_ins).In("{}", frame.plan.steps[id].label));
+  }
+  return Ok();
+}
+
+Status MakeCapture(Frame& frame, LaunchList& list, Device& device, const InFlight& in_flight) {
+  for (size_t index = list.begin; index < list.end; ++index) {
+    if (frame.record->instances[list.steps[index]]->substitute) return Unsupported("a kernel has a substitute");
+  }
   const ufb_backend& api = device.api();
   UF_ASSIGN_OR_RETURN(std::vector<StandIn> stand_ins, MakeStandIns(frame, list, device));
-  const Status begun = Check(api.begin_capture(in_flight.stream.handle()));
-  list.can_capture = begun.code() != ErrorCode::kUnsupported;
-  if (!list.can_capture) return Ok();
-  UF_RETURN_IF_ERROR(begun);
-  const Status launched = Guarded([&] { return LaunchRange(frame, list, list.begin, list.end, in_flight, stand_ins); });
+  UF_RETURN_IF_ERROR(Check(api.begin_capture(in_flight.stream.handle())));
+  const Status launched = Guarded([&] { return CaptureLaunches(frame, list, in_flight, stand_ins); });
   ufb_capture* handle = nullptr;
   const Status ended = Check(api.end_capture(in_flight.stream.handle(), &handle));
   Owned<ufb_capture> capture(handle, api.release_capture);
   UF_RETURN_IF_ERROR(launched);
   UF_RETURN_IF_ERROR(ended);
-  if (frame.has_failed) return Ok();  // It may lack some launches.
   auto made = std::make_shared<Capture>(std::move(capture), std::move(stand_ins), frame.arenas.ArenaIn(&device));
   frame.arenas.AddDependent(&device, made);
   list.capture = std::move(made);
+  return Ok();
+}
+
+// A capture only saves time, and has run nothing. So whatever goes wrong, the list gets plain launches from now on.
+Status TryCapture(Frame& frame, LaunchList& list, Device& device, const InFlight& in_flight) {
+  const Status status = MakeCapture(frame, list, device, in_flight);
+  if (status.ok()) return status;
+  UF_RETURN_IF_ERROR(frame.options->control.Check());
+  list.can_capture = false;
+  frame.plan.runtime().log().Write(status.code() == ErrorCode::kUnsupported ? LogLevel::kDebug : LogLevel::kWarning,
+                                   "{} launches kernels one by one, as it did not capture them: {}", device.name(),
+                                   status.message());
   return Ok();
 }
 
@@ -152,9 +171,16 @@ Status LaunchAll(Frame& frame, LaunchList& list, Device* space, InFlight& in_fli
     return LaunchRange(frame, list, 0, list.steps.size(), in_flight);
   }
   UF_RETURN_IF_ERROR(LaunchRange(frame, list, 0, list.begin, in_flight));
-  if (list.capture == nullptr) UF_RETURN_IF_ERROR(MakeCapture(frame, list, *space, in_flight));
+  if (frame.has_failed) return Ok();
+  if (list.capture == nullptr) UF_RETURN_IF_ERROR(TryCapture(frame, list, *space, in_flight));
   if (list.capture == nullptr) return LaunchRange(frame, list, list.begin, list.steps.size(), in_flight);
-  UF_RETURN_IF_ERROR(ReplayCapture(frame, *list.capture, *space, in_flight.stream));
+  const Status replayed = ReplayCapture(frame, *list.capture, *space, in_flight.stream);
+  if (replayed.code() == ErrorCode::kUnsupported) {
+    UF_RETURN_IF_ERROR(in_flight.stream.Synchronize());  // Copies into its stand-ins may be queued.
+    list.DropCapture();
+    return LaunchRange(frame, list, list.begin, list.steps.size(), in_flight);
+  }
+  UF_RETURN_IF_ERROR(replayed);
   return LaunchRange(frame, list, list.end, list.steps.size(), in_flight);
 }
 

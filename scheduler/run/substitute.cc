@@ -50,13 +50,20 @@ Result<Graph> GraphOf(const Plan& plan, const Step& step, const Instance& instan
   return graph;
 }
 
-// Whether the device claimed a lone node, knowing all that it knows now. It would only claim it again.
+// Whether the device claimed a lone node, knowing all the shapes and values that it knows now.
 bool WasFullyInformed(const Plan& plan, const Step& step) {
   const auto was_known = [&](const KernelOperand& operand) {
     const bool is_late = operand.host != kNoSlot && plan.graph.constant(operand.value) == nullptr;
     return operand.is_output || (!is_late && StaticExtents(*plan.graph.type(operand.value).shape));
   };
   return step.nodes.size() == 1 && std::ranges::all_of(step.operands, was_known);
+}
+
+// Whether the device has answered with the very kernel that it refused.
+bool Repeats(const Plan& answer, const Step& refused) {
+  return answer.graph.nodes.size() == 1 && std::ranges::any_of(answer.steps, [&](const Step& step) {
+           return step.kind == StepKind::kKernel && step.device == refused.device && step.recipe == refused.recipe;
+         });
 }
 
 Result<std::unique_ptr<Executable>> Compile(const Plan& plan, const Step& step, const Instance& instance,
@@ -66,15 +73,16 @@ Result<std::unique_ptr<Executable>> Compile(const Plan& plan, const Step& step, 
   CompileOptions options{
       .device = step.device->shared_from_this(), .may_fall_back = plan.may_fall_back, .may_fuse = false};
   Runtime& runtime = plan.runtime();
-  if (WasFullyInformed(plan, step)) {
+  UF_ASSIGN_OR_RETURN(Graph graph, GraphOf(plan, step, instance));
+  UF_ASSIGN_OR_RETURN(std::unique_ptr<Executable> executable, Executable::Compile(graph, options));
+  if (WasFullyInformed(plan, step) && Repeats(executable->plan(), step)) {
     const std::vector<std::string> fallbacks = runtime.FallbacksOf(*step.device);
     if (!plan.may_fall_back || fallbacks.empty()) return refusal;
     UF_ASSIGN_OR_RETURN(options.device, runtime.OpenDevice(fallbacks.front()));
     runtime.log().Write(LogLevel::kWarning, "{} falls back to {} ({}: {})", step.label, fallbacks.front(),
                         step.device->name(), refusal.message());
+    UF_ASSIGN_OR_RETURN(executable, Executable::Compile(std::move(graph), options));
   }
-  UF_ASSIGN_OR_RETURN(Graph graph, GraphOf(plan, step, instance));
-  UF_ASSIGN_OR_RETURN(std::unique_ptr<Executable> executable, Executable::Compile(std::move(graph), options));
   ReportFallbacks(executable->plan());
   return executable;
 }

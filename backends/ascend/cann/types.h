@@ -120,6 +120,7 @@ inline constexpr aclError kNotInitialized = 100001;      // ACL_ERROR_UNINITIALI
 inline constexpr aclError kRepeatedInitialize = 100002;  // ACL_ERROR_REPEAT_INITIALIZE
 inline constexpr aclError kOperatorNotFound = 100024;    // ACL_ERROR_OP_NOT_FOUND
 inline constexpr aclError kRepeatedFinalize = 100037;    // ACL_ERROR_REPEAT_FINALIZE
+inline constexpr aclError kApiUnsupported = 200001;      // ACL_ERROR_API_NOT_SUPPORT
 inline constexpr aclError kInternalError = 500000;       // ACL_ERROR_INTERNAL_ERROR
 inline constexpr aclError kGraphEngineFailure = 500002;  // ACL_ERROR_GE_FAILURE
 
@@ -156,6 +157,7 @@ inline constexpr aclnnStatus kNnInvalidArgument = 161002;
 inline constexpr aclnnStatus kNnRuntimeError = 361001;
 inline constexpr aclnnStatus kNnInternalError = 561000;
 inline constexpr aclnnStatus kNnInternalNull = 561103;
+inline constexpr aclnnStatus kNnOperatorPathMissing = 561107;
 inline constexpr aclnnStatus kNnKernelPackageMissing = 561112;
 
 }  // namespace upflow::cann

@@ -46,6 +46,10 @@ void upflow_emu_fail_call(uint64_t nth);
 // The name of the function that upflow_emu_fail_call() hit, or NULL if the count has not been reached.
 const char* upflow_emu_failed_call();
 
+// Makes every call of the named function fail with `code`, as a chip or release that refuses it would; 0 cancels.
+// "aclnnAddGetWorkspaceSize" is a refusal in phase 1, and "aclnnAdd" one in phase 2.
+void upflow_emu_refuse(const char* function, int32_t code);
+
 // Makes the nth operator to run from now raise an AI Core exception, which the next wait reports; 0 cancels.
 void upflow_emu_fault_launch(uint64_t nth);
 
@@ -54,6 +58,12 @@ void upflow_emu_set_compile_hook(void (*hook)(const char* op_type, void* user_da
 
 // Drops every compiled operator, as CANN does with those that have gone unused for longest.
 void upflow_emu_forget_operators();
+
+// Drops the compiler's options too, as in a new process.
+void upflow_emu_restart_compiler();
+
+// The value of an aclCompileOpt, which CANN does not tell; "" if it is unset. Valid until this thread calls it again.
+const char* upflow_emu_compile_option(int32_t option);
 
 // Refuses every nth aclSetAclOpExecutorRepeatable; 0 refuses only plans that copy. The default is 7.
 void upflow_emu_refuse_repeatable_every(uint64_t nth);

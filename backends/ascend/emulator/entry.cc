@@ -16,7 +16,7 @@ using Text = std::array<char, 1024>;
 // Trivially destructible, since an application may call CANN while its thread exits.
 struct ThreadState {
   const char* call = "";
-  bool must_fail = false;
+  aclError injected = cann::kSuccess;
   Text error_text{};
   Text returned_text{};
 };
@@ -55,13 +55,13 @@ bool BeginCall(const char* name, WhenFailed when_failed) {
   CountCallOf(name);
   ThreadState& thread = ThisThread();
   thread.call = name;
-  thread.must_fail = when_failed != WhenFailed::kNeverFails && NextCallFails(name);
-  return thread.must_fail;
+  thread.injected = when_failed == WhenFailed::kNeverFails ? cann::kSuccess : FailureOfNextCall(name);
+  return ThisCallMustFail();
 }
 
-bool ThisCallMustFail() { return ThisThread().must_fail; }
+bool ThisCallMustFail() { return ThisThread().injected != cann::kSuccess; }
 
-aclError InjectedFailure() { return Refuse(cann::kDriverError, "failure injected by the emulator"); }
+aclError InjectedFailure() { return Refuse(ThisThread().injected, "failure injected by the emulator"); }
 
 aclError ReportCurrentException() noexcept {
   try {

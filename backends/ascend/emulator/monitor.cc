@@ -21,6 +21,7 @@ struct Observations {
   std::string violations;
   const char* failed_call = nullptr;
 
+  std::map<std::string, int32_t, std::less<>> refusals;
   uint64_t calls_until_failure = 0;
   uint64_t launches_until_fault = 0;
   uint64_t repeatable_period = 7;
@@ -72,12 +73,15 @@ void RecordViolation(std::string_view text) {
   if (monitor->violations.size() < kMaxViolationText) monitor->violations.append(text).push_back('\n');
 }
 
-bool NextCallFails(const char* function) {
+int32_t FailureOfNextCall(const char* function) {
   const Monitor monitor;
   ++monitor->counters.calls;
-  if (!CountDown(monitor->calls_until_failure)) return false;
-  monitor->failed_call = function;
-  return true;
+  if (CountDown(monitor->calls_until_failure)) {
+    monitor->failed_call = function;
+    return cann::kDriverError;
+  }
+  const auto refusal = monitor->refusals.find(function);
+  return refusal == monitor->refusals.end() ? cann::kSuccess : refusal->second;
 }
 
 bool NextLaunchFaults() { return CountDown(Monitor()->launches_until_fault); }
@@ -146,6 +150,7 @@ void upflow_emu_set_compile_hook(void (*hook)(const char*, void*), void* user_da
 }
 
 const char* upflow_emu_failed_call() { return Monitor()->failed_call; }
+void upflow_emu_refuse(const char* function, int32_t code) { Monitor()->refusals[function] = code; }
 void upflow_emu_fault_launch(uint64_t nth) { Monitor()->launches_until_fault = nth; }
 void upflow_emu_refuse_repeatable_every(uint64_t nth) { Monitor()->repeatable_period = nth; }
 void upflow_emu_set_seed(uint64_t seed) { Monitor()->random_state = seed; }
@@ -160,6 +165,7 @@ const bool kExported = AddExports({
     UF_EMU_EXPORT_AS(upflow_emu_reset, kNeverFails),
     UF_EMU_EXPORT_AS(upflow_emu_fail_call, kNeverFails),
     UF_EMU_EXPORT_AS(upflow_emu_failed_call, kNeverFails),
+    UF_EMU_EXPORT_AS(upflow_emu_refuse, kNeverFails),
     UF_EMU_EXPORT_AS(upflow_emu_fault_launch, kNeverFails),
     UF_EMU_EXPORT_AS(upflow_emu_set_compile_hook, kNeverFails),
     UF_EMU_EXPORT_AS(upflow_emu_refuse_repeatable_every, kNeverFails),

@@ -16,7 +16,7 @@ void CountCallOf(std::string_view function);
 void RecordViolation(std::string_view text);
 
 // Each of these advances the count that its setting refers to.
-bool NextCallFails(const char* function);
+int32_t FailureOfNextCall(const char* function);  // 0 for none.
 bool NextLaunchFaults();
 bool NextRepeatableIsRefused();
 uint64_t NextRandom();

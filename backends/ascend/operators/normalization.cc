@@ -17,6 +17,12 @@ bool FitsTail(const Array& parameter, const Array& x, const Extents& tail) {
                         WithRank(parameter, x.rank()).dims == BroadcastDims(Extents(x.rank(), 1), tail));
 }
 
+// CANN would say so only at the launch.
+Status CheckRowLength(const Array& x) {
+  if (x.builder->chip().series != Series::k310P || x.dims.back() * SizeOf(x.dtype) >= 32) return Ok();
+  return Unsupported("the 310P's fused norms need rows of 32 bytes");
+}
+
 Result<Array> LayerNormalization(const ops::LayerNorm& norm, const Op& op) {
   const Array x = op[0];
   const size_t axis = norm.axis.In(x.rank());
@@ -31,7 +37,7 @@ Result<Array> RmsNormalization(const ops::LayerNorm& norm, const Op& op) {
   const Array x = op[0];
   const size_t axis = norm.axis.In(x.rank());
   const Extents tail(x.dims.begin() + axis, x.dims.end());
-  if (x.dims.back() * SizeOf(x.dtype) < 32) return Unsupported("the 310P's aclnnRmsNorm needs rows of 32 bytes");
+  UF_RETURN_IF_ERROR(CheckRowLength(x));
   if (!FitsTail(op[1], x, tail)) return Unsupported("CANN takes no such scale");
   Extents statistics = x.dims;
   std::fill(statistics.begin() + axis, statistics.end(), 1);
@@ -53,6 +59,7 @@ Result<Array> ResidualNorm(const Op& op) {
   const Extents dims = BroadcastDims(op[kData].dims, op[kResidual].dims);
   const Array x = Expand(input(kData), dims);
   const Array residual = Expand(op[kSumBias] ? input(kResidual) + input(kSumBias) : input(kResidual), dims);
+  UF_RETURN_IF_ERROR(CheckRowLength(x));
   const double epsilon = norm.epsilon;
   Extents statistics = dims;
   statistics.back() = 1;

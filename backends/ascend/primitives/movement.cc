@@ -273,31 +273,33 @@ Extents BroadcastDims(const Extents& a, const Extents& b) {
 
 namespace {
 
-// Has the run fail if one is out of range, and gives them as a list, clamped to at least `first`.
-Array Reported(const Array& indices, BoundsCheck check, int64_t first) {
+// Has the run fail if one is out of range, and gives them as a list.
+Array Reported(const Array& indices, BoundsCheck check) {
   Builder& builder = *indices.builder;
   if (check.extent == 0) builder.Fail(OutOfRange("there are {} indices, but their axis is empty", indices.count()));
-  const Array flat = Flatten(Cast(indices, DType::kInt64));
+  Array flat = Flatten(Cast(indices, DType::kInt64));
   const Builder::Report report = builder.Expect(check);
   Store(Reduce(Reduction::kMin, flat, {0}), report.lowest);
   Store(Reduce(Reduction::kMax, flat, {0}), report.highest);
-  return Clamp(flat, first, check.extent - 1);
+  builder.EndReport(indices);
+  return flat;
 }
 
 }  // namespace
 
 Array CheckedIndices(const Array& indices, int64_t extent) {
   if (indices.count() == 0) return Cast(indices, DType::kInt64);
-  const Array safe = Reported(indices, {BoundsCheck::Of::kIndices, extent}, -extent);
-  const Array length = Like(safe, extent);
-  const Array wrapped =
-      indices.builder->compiles() ? Where(Less(safe, Like(safe, 0)), safe + length, safe) : Remainder(safe, length);
-  return Reshape(wrapped, indices.dims);
+  const Array flat = Reported(indices, {BoundsCheck::Of::kIndices, extent});
+  const Array length = Like(flat, extent);
+  // The remainder is in range even where the index is not.
+  if (!indices.builder->compiles()) return Reshape(Remainder(flat, length), indices.dims);
+  const Array safe = Clamp(flat, -extent, extent - 1);
+  return Reshape(Where(Less(safe, Like(safe, 0)), safe + length, safe), indices.dims);
 }
 
 Array CheckedPositions(const Array& positions, int64_t extent) {
   if (positions.count() == 0) return Cast(positions, DType::kInt64);
-  return Reshape(Reported(positions, {BoundsCheck::Of::kPositions, extent}, 0), positions.dims);
+  return Reshape(Clamp(Reported(positions, {BoundsCheck::Of::kPositions, extent}), 0, extent - 1), positions.dims);
 }
 
 Array Take(const Array& x, int64_t axis, const Array& indices) {

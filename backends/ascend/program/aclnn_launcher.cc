@@ -22,13 +22,6 @@ bool HasPlainIndices(const AclnnCall& call) {
   return true;
 }
 
-// Phase 1 says no to the arguments, the chip or the installed kernels, as opposed to having broken down. An
-// operator without a kernel for the chip reports a null argument, and one whose inner step refuses an internal error.
-bool IsRefusal(aclnnStatus code) {
-  return code == cann::kNnNullArgument || code == cann::kNnInvalidArgument || code == cann::kNnRuntimeError ||
-         (code >= cann::kNnInternalError && code <= cann::kNnKernelPackageMissing);
-}
-
 template <class T>
 Result<AclnnWord> Keep(Result<Owned<T>> created, std::vector<Owned<T>>& owners) {
   UF_RETURN_IF_ERROR(created.status());
@@ -107,9 +100,7 @@ Result<std::unique_ptr<AclnnLauncher::Plan>> AclnnLauncher::MakePlan(Addresses a
   }
   aclOpExecutor* executor = nullptr;
   const aclnnStatus code = call_.function.call_phase1(phase1_, words.data(), &plan->workspace_size, &executor);
-  if (const Status status = cann_.libraries.Check(phase1_name_, code); !status.ok()) {
-    return IsRefusal(code) ? Unsupported("{}", status.message()) : status;
-  }
+  UF_RETURN_IF_ERROR(cann_.libraries.CheckOffer(phase1_name_, code));
   plan->executor = cann_.aclDestroyAclOpExecutor.Later(executor);
   return plan;
 }
@@ -117,38 +108,39 @@ Result<std::unique_ptr<AclnnLauncher::Plan>> AclnnLauncher::MakePlan(Addresses a
 Status AclnnLauncher::Probe() { return MakePlan(std::vector<void*>(program_.storages.size())).status(); }
 
 // Drops the executor if it cannot follow the addresses.
-Status AclnnLauncher::Rebind(Addresses addresses) {
+void AclnnLauncher::Rebind(Addresses addresses) {
   std::unique_ptr<Plan> plan = std::move(repeatable_);
   for (Binding& binding : plan->bindings) {
     if (binding.address == addresses[binding.storage]) continue;
-    if (!may_rebind_) return Ok();
+    if (!may_rebind_) return;
     binding.address = addresses[binding.storage];
     const auto& rebind = binding.is_output ? cann_.aclSetOutputTensorAddr : cann_.aclSetInputTensorAddr;
-    UF_RETURN_IF_ERROR(rebind(plan->executor.get(), binding.index, binding.tensor, binding.address));
+    const Status rebound = rebind(plan->executor.get(), binding.index, binding.tensor, binding.address);
+    cann_.libraries.Forgive(rebound);
+    may_rebind_ = rebound.ok();
+    if (!may_rebind_) return;
   }
   repeatable_ = std::move(plan);
-  return Ok();
 }
 
 Status AclnnLauncher::Launch(Plan& plan, bool is_single_use, Stream& stream) const {
   UF_ASSIGN_OR_RETURN(void* workspace, stream.scratchpad().Workspace(plan.workspace_size));
   // Phase 2 ends a single-use executor, even when it fails.
   aclOpExecutor* executor = is_single_use ? plan.executor.release() : plan.executor.get();
-  return cann_.libraries.Check(call_.function.name, phase2_(workspace, plan.workspace_size, executor, stream.handle()));
+  return cann_.libraries.CheckOffer(call_.function.name,
+                                    phase2_(workspace, plan.workspace_size, executor, stream.handle()));
 }
 
 Status AclnnLauncher::Run(Addresses addresses, Stream& stream) {
-  if (repeatable_) UF_RETURN_IF_ERROR(Rebind(addresses));
+  if (repeatable_) Rebind(addresses);
   if (repeatable_) return Launch(*repeatable_, /*is_single_use=*/false, stream);
 
   // Phase 1, the switch and the first launch share state on this thread, so nothing may come between them.
   UF_ASSIGN_OR_RETURN(std::unique_ptr<Plan> plan, MakePlan(addresses));
-  may_repeat_ &= cann_.aclSetAclOpExecutorRepeatable.raw() != nullptr;
   if (may_repeat_) {
-    const aclnnStatus code = cann_.aclSetAclOpExecutorRepeatable.raw()(plan->executor.get());
-    const Status status = cann_.libraries.Check("aclSetAclOpExecutorRepeatable", code);
-    may_repeat_ = code != cann::kNnInternalError;
-    if (may_repeat_) UF_RETURN_IF_ERROR(status);
+    const Status switched = cann_.aclSetAclOpExecutorRepeatable(plan->executor.get());
+    cann_.libraries.Forgive(switched);
+    may_repeat_ = switched.ok();
   }
   UF_RETURN_IF_ERROR(Launch(*plan, /*is_single_use=*/!may_repeat_, stream));
   if (may_repeat_) repeatable_ = std::move(plan);

@@ -18,7 +18,7 @@ class AclnnLauncher {
   // The arguments outlive the launcher.
   AclnnLauncher(const Cann& cann, const Program& program, const AclnnCall& call);
 
-  // Runs phase 1 alone, with no memory. Unsupported means that CANN refuses the call on this chip.
+  // From each of these, Unsupported means that CANN refuses the call. This one runs phase 1 alone, with no memory.
   Status Probe();
   Status Run(Addresses addresses, Stream& stream);
   // For an operator that corrects the extents of its last output: runs it, waits, and returns them.
@@ -47,7 +47,7 @@ class AclnnLauncher {
   Result<Owned<aclTensor>> CreateTensor(const Array& array, bool is_output, Addresses addresses, Plan& plan) const;
   Result<AclnnWord> CreateWord(const AclnnArgument& argument, Addresses addresses, Plan& plan) const;
   Result<std::unique_ptr<Plan>> MakePlan(Addresses addresses) const;
-  Status Rebind(Addresses addresses);
+  void Rebind(Addresses addresses);
   Status Launch(Plan& plan, bool is_single_use, Stream& stream) const;
 
   const Cann& cann_;
@@ -56,7 +56,7 @@ class AclnnLauncher {
   const std::string phase1_name_;
   void* const phase1_;
   aclnnLaunch* const phase2_;
-  const bool may_rebind_;
+  bool may_rebind_;
   bool may_repeat_ = true;
   std::unique_ptr<Plan> repeatable_;
 };

@@ -21,6 +21,10 @@ bool Fits(const AclnnArgument& argument, char parameter) {
 
 }  // namespace
 
+bool Builder::Has(const AclnnFunction& function) const {
+  return std::ranges::count(refused_, function.name) == 0 && libraries_.Find(function.name) != nullptr;
+}
+
 Array Builder::NewStorage(Storage::Kind kind, size_t place, DType dtype, Extents dims) {
   if (AclTypeOf(dtype) == ACL_DT_UNDEFINED || (dtype == DType::kBfloat16 && !chip().has_bfloat16)) {
     Fail(Unsupported("the {} has no {}", chip().name, dtype));
@@ -105,9 +109,17 @@ bool Builder::Redirect(const Array& result, const Array& destination) {
 
 Builder::Report Builder::Expect(BoundsCheck check) {
   const size_t number = program_.checks.size();
-  program_.checks.push_back(check);
+  program_.checks.push_back({.bounds = check, .begin = program_.calls.size()});
   return {.lowest = NewStorage(Storage::Kind::kLowest, number, DType::kInt64, {1}),
           .highest = NewStorage(Storage::Kind::kHighest, number, DType::kInt64, {1})};
+}
+
+void Builder::EndReport(const Array& integers) {
+  Program::Check& check = program_.checks.back();
+  check.end = program_.calls.size();
+  const bool is_input = program_.storages[integers.storage].kind == Storage::Kind::kValue;
+  const bool is_index_type = integers.dtype == DType::kInt32 || integers.dtype == DType::kInt64;
+  if (is_input && is_index_type && integers.is_contiguous()) check.input = integers;
 }
 
 void Builder::Fail(const Status& status) {

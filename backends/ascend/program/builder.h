@@ -1,5 +1,7 @@
 #pragma once
 
+#include <span>
+#include <string_view>
 #include <vector>
 
 #include "backends/ascend/program/program.h"
@@ -11,14 +13,16 @@ namespace upflow::ascend {
 // Collects a Program. It remembers the first failure and carries on, so that lowerings can be plain expressions.
 class Builder {
  public:
-  Builder(const Target& target, const Libraries& libraries, Path path)
-      : target_(target), libraries_(libraries), path_(path) {}
+  // `refused` names the functions that CANN has refused for this kernel at these shapes.
+  Builder(const Target& target, const Libraries& libraries, Path path, std::span<const std::string_view> refused)
+      : target_(target), libraries_(libraries), path_(path), refused_(refused) {}
 
   const Chip& chip() const { return target_.chip; }
   Precision precision() const { return target_.options.precision; }
   // Whether to prefer a compiled operator where there is also a prebuilt one.
   bool compiles() const { return path_ == Path::kCompiled; }
-  bool Has(const AclnnFunction& function) const { return libraries_.Find(function.name) != nullptr; }
+  // False if this release lacks it, or has refused it. A lowering that asks, and has another way, survives both.
+  bool Has(const AclnnFunction& function) const;
 
   // An input or output of the kernel.
   Array Value(ValueId value, DType dtype, Extents dims);
@@ -40,6 +44,8 @@ class Builder {
     Array highest;
   };
   Report Expect(BoundsCheck check);
+  // Says that the calls since Expect() do nothing but report the bounds of `integers`.
+  void EndReport(const Array& integers);
   void SetOpenOutput(ValueId value, Array room) { program_.open_output = {value, std::move(room)}; }
 
   void Fail(const Status& status);
@@ -52,6 +58,7 @@ class Builder {
   const Target& target_;
   const Libraries& libraries_;
   const Path path_;
+  const std::span<const std::string_view> refused_;
   Program program_;
   Status status_;
 };

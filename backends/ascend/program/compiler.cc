@@ -2,8 +2,9 @@
 
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <cerrno>
-#include <cstring>
+#include <string_view>
 
 #include "backends/ascend/cann/aclop_compiler.h"
 
@@ -46,6 +47,26 @@ bool MakeFolders(const std::string& path) {
   return mkdir(path.c_str(), S_IRWXU) == 0 || errno == EEXIST;
 }
 
+// CANN tells only the length of an option's value, so these are spellings that no other value has the length of.
+constexpr std::string_view kKeepTypes = "must_keep_origin_dtype";
+constexpr std::string_view kKeepTypesV2 = "origin";
+constexpr std::string_view kNoHf32 = "false";
+// It lowers only what the chip has no float32 for.
+constexpr std::string_view kLowerWhereNeeded = "allow_fp32_to_fp16";
+
+bool ComputesWithFloat32(const CompiledCall& call) {
+  const auto is_float32 = [](const CompiledInput& input) {
+    return std::holds_alternative<Array>(input) && std::get<Array>(input).dtype == DType::kFloat32;
+  };
+  return std::ranges::any_of(call.inputs, is_float32) ||
+         std::ranges::count(call.outputs, DType::kFloat32, &Array::dtype) > 0;
+}
+
+bool UsesMatrixUnit(std::string_view type) {
+  return type.find("MatMul") != std::string_view::npos || type.find("Conv") != std::string_view::npos ||
+         type.starts_with("AvgPool");
+}
+
 }  // namespace
 
 Result<OperatorDescription> OperatorDescription::Of(const Cann& cann, const CompiledCall& call) {
@@ -71,24 +92,24 @@ Result<OperatorDescription> OperatorDescription::Of(const Cann& cann, const Comp
 struct Compiler::Functions {
   explicit Functions(Libraries opened) : libraries(std::move(opened)) {}
 
-  // Options belong to the process, and compiled operators are looked up without them. So they can never change.
-  Status Settle(aclCompileOpt option, const char* wanted, Precision precision) const {
-    const size_t size = aclGetCompileoptSize.raw() != nullptr ? aclGetCompileoptSize.raw()(option) : 0;
-    std::string current(size, '\0');
-    if (size > 0) UF_RETURN_IF_ERROR(aclGetCompileopt(option, current.data(), size));
-    current.resize(std::strlen(current.c_str()));
-    if (current.empty()) return aclSetCompileopt(option, wanted);
-    if (current == wanted) return Ok();
-    return InvalidArgument(
-        "CANN compiles with one precision for the whole process: its option {} is already \"{}\", but precision={} "
-        "needs \"{}\". Use the same precision everywhere, or another process",
-        static_cast<int>(option), current, precision, wanted);
+  size_t SizeOf(aclCompileOpt option) const { return aclGetCompileoptSize.raw()(option); }
+  bool Holds(aclCompileOpt option, std::string_view value) const { return SizeOf(option) == value.size() + 1; }
+
+  // The options belong to the process. Another device may have set them first, and torch_npu may at any time.
+  Status CheckOptionsFor(const CompiledCall& call, Precision precision) const {
+    const bool keeps_types = Holds(ACL_PRECISION_MODE, kKeepTypes) || Holds(ACL_PRECISION_MODE_V2, kKeepTypesV2);
+    const bool keeps_enough = precision == Precision::kFp16
+                                  ? keeps_types || Holds(ACL_PRECISION_MODE, kLowerWhereNeeded)
+                                  : keeps_types && (precision == Precision::kHf32 || !UsesMatrixUnit(call.type) ||
+                                                    Holds(ACL_ALLOW_HF32, kNoHf32));
+    if (keeps_enough || !ComputesWithFloat32(call)) return Ok();
+    return Unsupported(
+        "another user of CANN in this process has set compile options that may keep less than precision={}", precision);
   }
 
   const Libraries libraries;
   UF_CANN_FUNCTION(aclopCompile);
   UF_CANN_FUNCTION(aclSetCompileopt);
-  UF_CANN_FUNCTION(aclGetCompileopt);
   UF_CANN_FUNCTION(aclGetCompileoptSize);
 };
 
@@ -97,32 +118,40 @@ Compiler::Compiler(const Context& context, Options options, std::string cache_fo
 
 Compiler::~Compiler() = default;
 
+// What somebody has set is never changed: their operators depend on it.
+Status Compiler::SetVacantOptions(const Functions& functions) const {
+  static std::mutex between_devices;
+  const std::lock_guard lock(between_devices);
+  const auto& set = functions.aclSetCompileopt;
+  if (functions.SizeOf(ACL_PRECISION_MODE) == 0 && functions.SizeOf(ACL_PRECISION_MODE_V2) == 0) {
+    // Left alone, CANN would compute float32 in float16, and on the small chips build a kernel for each new shape.
+    const std::string mode(options_.precision == Precision::kFp16 ? kLowerWhereNeeded : kKeepTypes);
+    UF_RETURN_IF_ERROR(set(ACL_OP_JIT_COMPILE, "disable"));
+    UF_RETURN_IF_ERROR(set(ACL_PRECISION_MODE, mode.c_str()));
+  }
+  if (functions.SizeOf(ACL_ALLOW_HF32) == 0) {
+    UF_RETURN_IF_ERROR(set(ACL_ALLOW_HF32, options_.precision == Precision::kExact ? "false" : "true"));
+  }
+  if (functions.SizeOf(ACL_OP_COMPILER_CACHE_MODE) > 0 || functions.SizeOf(ACL_OP_COMPILER_CACHE_DIR) > 0) return Ok();
+  // A cache that cannot be written costs time, and nothing else.
+  if (cache_folder_.empty() || !MakeFolders(cache_folder_)) return Ok();
+  UF_RETURN_IF_ERROR(set(ACL_OP_COMPILER_CACHE_DIR, cache_folder_.c_str()));
+  return set(ACL_OP_COMPILER_CACHE_MODE, "enable");
+}
+
 Result<const Compiler::Functions*> Compiler::Start() {
   const std::lock_guard lock(mutex_);
   if (functions_) return functions_.get();
   UF_ASSIGN_OR_RETURN(Libraries libraries, context_.cann().libraries.WithCompiler());
   auto functions = std::make_unique<Functions>(std::move(libraries));
-  // Left alone, CANN would compute float32 in float16.
-  const Precision precision = options_.precision;
-  UF_RETURN_IF_ERROR(functions->Settle(
-      ACL_PRECISION_MODE, precision == Precision::kFp16 ? "allow_fp32_to_fp16" : "must_keep_origin_dtype", precision));
-  UF_RETURN_IF_ERROR(functions->Settle(ACL_ALLOW_HF32, precision == Precision::kExact ? "00" : "11", precision));
-  // A cache that cannot be written costs time, and nothing else.
-  const bool has_cache = !cache_folder_.empty() && MakeFolders(cache_folder_);
-  if (has_cache) UF_RETURN_IF_ERROR(functions->aclSetCompileopt(ACL_OP_COMPILER_CACHE_DIR, cache_folder_.c_str()));
-  UF_RETURN_IF_ERROR(functions->aclSetCompileopt(ACL_OP_COMPILER_CACHE_MODE, has_cache ? "enable" : "disable"));
+  if (functions->aclopCompile.raw() == nullptr) return functions->libraries.Missing("aclopCompile");
+  if (functions->aclGetCompileoptSize.raw() == nullptr) return functions->libraries.Missing("aclGetCompileoptSize");
+  UF_RETURN_IF_ERROR(SetVacantOptions(*functions));
   functions_ = std::move(functions);
   return functions_.get();
 }
 
-Status Compiler::Compile(const Program& program) {
-  for (const auto& call : program.calls) {
-    if (const auto* compiled = std::get_if<CompiledCall>(&call)) UF_RETURN_IF_ERROR(CompileOnce(*compiled));
-  }
-  return Ok();
-}
-
-Status Compiler::CompileOnce(const CompiledCall& call) {
+Status Compiler::Compile(const CompiledCall& call) {
   std::unique_lock table_lock(mutex_);
   Entry& entry = entries_[ToString(call)];
   table_lock.unlock();
@@ -135,15 +164,20 @@ Status Compiler::CompileOnce(const CompiledCall& call) {
 Status Compiler::Recompile(const CompiledCall& call) {
   const Context::Scope scope(context_);
   UF_RETURN_IF_ERROR(scope.status());
-  UF_ASSIGN_OR_RETURN(const Functions* functions, Start());
+  const Result<const Functions*> started = Start();
+  if (!started.ok()) return Unsupported("{} must be compiled: {}", call.type, started.status().message());
+  const Functions& functions = **started;
   UF_ASSIGN_OR_RETURN(const OperatorDescription description, OperatorDescription::Of(context_.cann(), call));
   std::unique_lock turn(serial_mutex_, std::defer_lock);
   if (!options_.parallel_compile) turn.lock();
-  const Status status =
-      functions->aclopCompile(call.type, static_cast<int>(description.inputs.size()), description.inputs.data(),
-                              static_cast<int>(description.outputs.size()), description.outputs.data(),
-                              description.attributes.get(), ACL_ENGINE_SYS, ACL_COMPILE_SYS, nullptr);
-  return status.ok() ? status : BuildFailure("{}: {}", call, status.message());
+  UF_RETURN_IF_ERROR(functions.CheckOptionsFor(call, options_.precision).In("{}", call));
+  const aclError code =
+      functions.aclopCompile.raw()(call.type, static_cast<int>(description.inputs.size()), description.inputs.data(),
+                                   static_cast<int>(description.outputs.size()), description.outputs.data(),
+                                   description.attributes.get(), ACL_ENGINE_SYS, ACL_COMPILE_SYS, nullptr);
+  UF_RETURN_IF_ERROR(functions.libraries.CheckOffer("aclopCompile", code).In("{}", call));
+  // They may have changed meanwhile.
+  return functions.CheckOptionsFor(call, options_.precision).In("{}", call);
 }
 
 Status CompiledLauncher::Prepare() {
@@ -161,14 +195,15 @@ Status CompiledLauncher::Prepare() {
   return Ok();
 }
 
-Status CompiledLauncher::Execute(Stream& stream) {
+aclError CompiledLauncher::Execute(Stream& stream) {
   const int input_count = static_cast<int>(call_.inputs.size());
-  return cann_.aclopExecuteV2(call_.type, input_count, description_->inputs.data(), buffers_.data(),
-                              static_cast<int>(call_.outputs.size()), description_->outputs.data(),
-                              buffers_.data() + input_count, description_->attributes.get(), stream.handle());
+  return cann_.aclopExecuteV2.raw()(call_.type, input_count, description_->inputs.data(), buffers_.data(),
+                                    static_cast<int>(call_.outputs.size()), description_->outputs.data(),
+                                    buffers_.data() + input_count, description_->attributes.get(), stream.handle());
 }
 
 Status CompiledLauncher::Run(Addresses addresses, Stream& stream) {
+  if (cann_.aclopExecuteV2.raw() == nullptr) return cann_.libraries.Missing("aclopExecuteV2");
   if (!description_) UF_RETURN_IF_ERROR(Prepare());
   const size_t input_count = call_.inputs.size();
   for (size_t i = 0; i < buffers_.size(); ++i) {
@@ -177,10 +212,13 @@ Status CompiledLauncher::Run(Addresses addresses, Stream& stream) {
     UF_RETURN_IF_ERROR(
         cann_.aclUpdateDataBuffer(buffers_[i], addresses[array->storage], array->count() * SizeOf(array->dtype)));
   }
-  Status status = Execute(stream);
-  if (status.code() != ErrorCode::kNotFound) return status;
-  UF_RETURN_IF_ERROR(compiler_.Recompile(call_));
-  return Execute(stream);
+  aclError code = Execute(stream);
+  if (code == cann::kOperatorNotFound) {
+    cann_.libraries.Forgive(cann_.libraries.Check("aclopExecuteV2", code));
+    UF_RETURN_IF_ERROR(compiler_.Recompile(call_));
+    code = Execute(stream);
+  }
+  return cann_.libraries.CheckOffer("aclopExecuteV2", code);
 }
 
 }  // namespace upflow::ascend

@@ -29,7 +29,8 @@ class Compiler {
   Compiler(const Context& context, Options options, std::string cache_folder);
   ~Compiler();
 
-  Status Compile(const Program& program);
+  // Unsupported means that CANN refuses the call, cannot compile at all, or would lose precision in this process.
+  Status Compile(const CompiledCall& call);
   // For an operator that CANN has since dropped from its memory.
   Status Recompile(const CompiledCall& call);
 
@@ -41,7 +42,7 @@ class Compiler {
   };
 
   Result<const Functions*> Start();
-  Status CompileOnce(const CompiledCall& call);
+  Status SetVacantOptions(const Functions& functions) const;
 
   const Context& context_;
   const Options options_;
@@ -63,7 +64,7 @@ class CompiledLauncher {
 
  private:
   Status Prepare();
-  Status Execute(Stream& stream);
+  aclError Execute(Stream& stream);
 
   const Cann& cann_;
   Compiler& compiler_;

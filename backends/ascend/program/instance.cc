@@ -1,51 +1,75 @@
 #include "backends/ascend/program/instance.h"
 
+#include <algorithm>
+
 #include "backends/ascend/program/aclnn_launcher.h"
 
 namespace upflow::ascend {
 namespace {
 
-class Instance final : public kit::Instance {
+template <class Integer>
+Status JudgeAll(const BoundsCheck& bounds, const Array& integers, const void* storage) {
+  const auto [lowest, highest] =
+      std::ranges::minmax(std::span(static_cast<const Integer*>(storage) + integers.offset, integers.count()));
+  return bounds.Judge(lowest, highest);
+}
+
+// A program with its constants on the device, and a launcher for each call. Use it inside the context.
+class LoadedProgram {
  public:
-  Instance(const Context& context, Compiler& compiler, Program program, Buffer constants)
-      : context_(context),
-        program_(std::move(program)),
+  static Result<std::unique_ptr<LoadedProgram>> Load(const Context& context, Compiler& compiler, Program program) {
+    Buffer constants;
+    if (const size_t size = program.constants.size(); size > 0) {
+      UF_ASSIGN_OR_RETURN(constants, context.AllocateScratch(size));
+      UF_RETURN_IF_ERROR(context.Inside([&] {
+        return context.cann().aclrtMemcpy(constants.get(), size, program.constants.data(), size,
+                                          ACL_MEMCPY_HOST_TO_DEVICE);
+      }));
+    }
+    return std::make_unique<LoadedProgram>(context.cann(), compiler, std::move(program), std::move(constants));
+  }
+
+  LoadedProgram(const Cann& cann, Compiler& compiler, Program program, Buffer constants)
+      : program_(std::move(program)),
         constants_(std::move(constants)),
         addresses_(program_.storages.size()),
         reports_(program_.checks.size()) {
     launchers_.reserve(program_.calls.size());
-    for (const auto& call : program_.calls) {
+    for (const AnyCall& call : program_.calls) {
       if (const auto* prebuilt = std::get_if<AclnnCall>(&call)) {
-        launchers_.emplace_back(std::in_place_type<AclnnLauncher>, context.cann(), program_, *prebuilt);
+        launchers_.emplace_back(std::in_place_type<AclnnLauncher>, cann, program_, *prebuilt);
       } else {
-        launchers_.emplace_back(std::in_place_type<CompiledLauncher>, context.cann(), compiler,
-                                std::get<CompiledCall>(call));
+        launchers_.emplace_back(std::in_place_type<CompiledLauncher>, cann, compiler, std::get<CompiledCall>(call));
       }
     }
   }
 
-  ~Instance() override {
-    const Context::Scope scope(context_);
-    context_.cann().libraries.Warn(scope.status());
-    launchers_.clear();
-  }
+  size_t workspace_size() const { return program_.workspace_size; }
+  // The call at which Run() failed, if it was at one.
+  const AnyCall* failed_call() const { return failed_call_; }
 
-  size_t workspace_size() const override { return program_.workspace_size; }
-
-  Status Launch(const kit::LaunchArgs& args) override {
-    auto& stream = static_cast<Stream&>(*args.stream());
-    Status status = context_.Inside([&] { return RunCalls(args, stream); });
-    if (!status.ok()) stream.NoteFailedLaunch();
-    return status;
+  Status Run(const kit::LaunchArgs& args, void* workspace, Stream& stream) {
+    failed_call_ = nullptr;
+    if (program_.HasCompiledCall() && !stream.is_capturing()) UF_RETURN_IF_ERROR(stream.ReserveForCompiledOperator());
+    is_left_out_.assign(launchers_.size(), false);
+    for (size_t check = 0; check < reports_.size(); ++check) UF_RETURN_IF_ERROR(PrepareCheck(check, args, stream));
+    for (size_t i = 0; i < addresses_.size(); ++i) addresses_[i] = AddressOf(program_.storages[i], args, workspace);
+    stream.NoteLaunch(args.label(), addresses_);
+    for (const ValueId output : program_.outputs) stream.NoteWrite(args.tensors()[output].data);
+    for (size_t call = 0; call < launchers_.size(); ++call) {
+      if (program_.open_output && call + 1 == launchers_.size()) break;
+      if (!is_left_out_[call]) UF_RETURN_IF_ERROR(Queue(call, stream));
+    }
+    return program_.open_output ? CloseOutput(args, stream) : Ok();
   }
 
  private:
-  void* AddressOf(const Storage& storage, const kit::LaunchArgs& args) const {
+  void* AddressOf(const Storage& storage, const kit::LaunchArgs& args, void* workspace) const {
     switch (storage.kind) {
       case Storage::Kind::kValue:
         return args.tensors()[storage.place].data;
       case Storage::Kind::kTemporary:
-        return Advance(args.workspace(), storage.place);
+        return Advance(workspace, storage.place);
       case Storage::Kind::kConstant:
         return Advance(constants_.get(), storage.place);
       case Storage::Kind::kLowest:
@@ -56,25 +80,53 @@ class Instance final : public kit::Instance {
     return nullptr;
   }
 
-  Status RunCalls(const kit::LaunchArgs& args, Stream& stream) {
-    if (program_.HasCompiledCall()) UF_RETURN_IF_ERROR(stream.ReserveForCompiledOperator());
-    for (size_t i = 0; i < reports_.size(); ++i) {
-      UF_ASSIGN_OR_RETURN(reports_[i], stream.scratchpad().Expect(args.label(), program_.checks[i]));
+  // Judges the integers here if the host has them, and else has the device report their bounds.
+  Status PrepareCheck(size_t number, const kit::LaunchArgs& args, Stream& stream) {
+    const Program::Check& check = program_.checks[number];
+    const Storage* input = check.input ? &program_.storages[check.input->storage] : nullptr;
+    const void* address = input != nullptr ? args.tensors()[input->place].data : nullptr;
+    if (input == nullptr || stream.UploadedTo(address, input->size) == nullptr) {
+      UF_ASSIGN_OR_RETURN(reports_[number], stream.scratchpad().Expect(args.label(), check.bounds));
+      return Ok();
     }
-    for (size_t i = 0; i < addresses_.size(); ++i) addresses_[i] = AddressOf(program_.storages[i], args);
-    stream.NoteLaunch(args.label(), addresses_);
-    for (auto& launcher : launchers_) {
-      if (program_.open_output && &launcher == &launchers_.back()) break;
-      UF_RETURN_IF_ERROR(std::visit([&](auto& each) { return each.Run(addresses_, stream); }, launcher));
-    }
-    return program_.open_output ? CloseOutput(args, stream) : Ok();
+    std::fill(is_left_out_.begin() + check.begin, is_left_out_.begin() + check.end, true);
+    reports_[number] = {};
+    const auto judge = [&check, address, input](const Stream& on) {
+      const void* integers = on.UploadedTo(address, input->size);
+      if (integers == nullptr) return Unsupported("its indices came from the host only when it was captured");
+      return (check.input->dtype == DType::kInt32 ? JudgeAll<int32_t> : JudgeAll<int64_t>)(check.bounds, *check.input,
+                                                                                           integers);
+    };
+    if (!stream.is_capturing()) return judge(stream);
+    stream.BeforeReplay([judge, label = std::string(args.label() != nullptr ? args.label() : "a kernel")](Stream& on) {
+      return judge(on).In("{}", label);
+    });
+    return Ok();
+  }
+
+  Status RunCall(size_t call, Addresses addresses, Stream& stream) {
+    Status status = std::visit([&](auto& launcher) { return launcher.Run(addresses, stream); }, launchers_[call]);
+    if (!status.ok()) failed_call_ = &program_.calls[call];
+    return status;
+  }
+
+  Status Queue(size_t call, Stream& stream) {
+    // No production caller captures compiled operators.
+    const bool may_capture = std::holds_alternative<AclnnCall>(program_.calls[call]);
+    if (may_capture || !stream.is_capturing()) return RunCall(call, addresses_, stream);
+    return stream.Defer([this, call, addresses = addresses_](Stream& on) {
+      UF_RETURN_IF_ERROR(on.ReserveForCompiledOperator());
+      return RunCall(call, addresses, on);
+    });
   }
 
   Status CloseOutput(const kit::LaunchArgs& args, Stream& stream) {
     const auto& [value, room] = *program_.open_output;
     Extents dims = room.dims;
     if (room.count() > 0) {
+      failed_call_ = &program_.calls.back();
       UF_ASSIGN_OR_RETURN(dims, std::get<AclnnLauncher>(launchers_.back()).RunAndMeasure(addresses_, stream));
+      failed_call_ = nullptr;
     }
     if (dims.size() != room.dims.size() || CountOf(dims) > room.count()) {
       return DeviceFailure("CANN reports a result of {} in room for {}", FormatExtents(dims), FormatExtents(room.dims));
@@ -83,37 +135,78 @@ class Instance final : public kit::Instance {
     return stream.Copy(UFB_COPY_ON_DEVICE, data, addresses_[room.storage], CountOf(dims) * SizeOf(room.dtype));
   }
 
-  const Context& context_;
   const Program program_;
   const Buffer constants_;
   std::vector<void*> addresses_;
   std::vector<Scratchpad::Report> reports_;
+  std::vector<bool> is_left_out_;  // By call.
   std::vector<std::variant<AclnnLauncher, CompiledLauncher>> launchers_;
+  const AnyCall* failed_call_ = nullptr;
+};
+
+class Instance final : public kit::Instance {
+ public:
+  Instance(const Context& context, Compiler& compiler, Refusals& refusals, ProgramSource source)
+      : context_(context), compiler_(compiler), refusals_(refusals), source_(std::move(source)) {}
+
+  ~Instance() override {
+    const Context::Scope scope(context_);
+    context_.cann().libraries.Warn(scope.status());
+    routes_.clear();
+  }
+
+  Status AddRoute(kit::Tensors tensors) {
+    UF_ASSIGN_OR_RETURN(Program program, source_(tensors));
+    Route route;
+    if (!routes_.empty() && program.workspace_size > workspace_size()) {
+      UF_ASSIGN_OR_RETURN(route.own_workspace, context_.AllocateScratch(program.workspace_size));
+    }
+    UF_ASSIGN_OR_RETURN(route.program, LoadedProgram::Load(context_, compiler_, std::move(program)));
+    routes_.push_back(std::move(route));
+    return Ok();
+  }
+
+  size_t workspace_size() const override { return routes_.front().program->workspace_size(); }
+
+  Status Launch(const kit::LaunchArgs& args) override {
+    auto& stream = static_cast<Stream&>(*args.stream());
+    const Context::Scope scope(context_);
+    UF_RETURN_IF_ERROR(scope.status());
+    while (true) {
+      const auto& [program, own_workspace] = routes_.back();
+      const size_t earlier_reports = stream.scratchpad().expected();
+      Status status = program->Run(args, own_workspace ? own_workspace.get() : args.workspace(), stream);
+      if (status.ok()) return status;
+      stream.scratchpad().KeepReports(earlier_reports);
+      // What is captured has run before, so there it is the capture that CANN refuses.
+      if (status.code() != ErrorCode::kUnsupported || program->failed_call() == nullptr || stream.is_capturing()) {
+        return status;
+      }
+      refusals_.Note(*program->failed_call(), status);
+      UF_RETURN_IF_ERROR(AddRoute(args.tensors()));
+    }
+  }
+
+ private:
+  struct Route {
+    std::unique_ptr<LoadedProgram> program;
+    Buffer own_workspace;  // If it needs more than the runtime has planned for the first.
+  };
+
+  const Context& context_;
+  Compiler& compiler_;
+  Refusals& refusals_;
+  const ProgramSource source_;
+  std::vector<Route> routes_;  // The last is in use. Queued work may still read the constants of the others.
 };
 
 }  // namespace
 
-Result<std::unique_ptr<kit::Instance>> Instantiate(const Context& context, Compiler& compiler, Program program) {
-  UF_RETURN_IF_ERROR(compiler.Compile(program));
-  Buffer constants;
-  if (const size_t size = program.constants.size(); size > 0) {
-    UF_ASSIGN_OR_RETURN(constants, context.AllocateScratch(size));
-    UF_RETURN_IF_ERROR(context.Inside([&] {
-      return context.cann().aclrtMemcpy(constants.get(), size, program.constants.data(), size,
-                                        ACL_MEMCPY_HOST_TO_DEVICE);
-    }));
-  }
-  return std::make_unique<Instance>(context, compiler, std::move(program), std::move(constants));
-}
-
-Status Probe(const Context& context, const Program& program) {
-  return context.Inside([&] {
-    for (const auto& call : program.calls) {
-      const auto* prebuilt = std::get_if<AclnnCall>(&call);
-      if (prebuilt != nullptr) UF_RETURN_IF_ERROR(AclnnLauncher(context.cann(), program, *prebuilt).Probe());
-    }
-    return Ok();
-  });
+Result<std::unique_ptr<kit::Instance>> Instantiate(const Context& context, Compiler& compiler, Refusals& refusals,
+                                                   ProgramSource source, kit::Tensors tensors) {
+  auto instance = std::make_unique<Instance>(context, compiler, refusals, std::move(source));
+  UF_RETURN_IF_ERROR(instance->AddRoute(tensors));
+  return instance;
 }
 
 }  // namespace upflow::ascend

@@ -14,6 +14,25 @@ std::string Describe(const Tensor& constant) {
   return fmt::format("{}{}={}", constant.dtype(), FormatExtents(constant.dims()), FormatExtents(constant.ToInts()));
 }
 
+std::string DescribeView(const Array& array) {
+  return fmt::format("{}{}+{}", Describe(array), FormatExtents(array.strides), array.offset);
+}
+
+struct ArgumentDescriber {
+  std::string operator()(const Array& input) const { return DescribeView(input); }
+  std::string operator()(const Out& output) const { return "out " + DescribeView(output.array); }
+  std::string operator()(const std::vector<Array>& inputs) const {
+    std::string text;
+    for (const Array& input : inputs) text += DescribeView(input);
+    return text;
+  }
+  std::string operator()(const Extents& integers) const { return FormatExtents(integers); }
+  std::string operator()(const Number& number) const { return std::visit(*this, number); }
+  std::string operator()(int64_t integer) const { return std::to_string(integer); }
+  std::string operator()(double real) const { return fmt::format("{}", real); }
+  std::string operator()(const char* text) const { return text; }
+};
+
 }  // namespace
 
 aclDataType AclTypeOf(DType dtype) {
@@ -69,6 +88,20 @@ std::string ToString(const CompiledCall& call) {
   }
   for (const Array& output : call.outputs) parts.push_back("out " + Describe(output));
   return fmt::format("{}({})", call.type, Joined(parts));
+}
+
+std::string_view NameOf(const AnyCall& call) {
+  const auto* prebuilt = std::get_if<AclnnCall>(&call);
+  return prebuilt != nullptr ? prebuilt->function.name : std::get<CompiledCall>(call).type;
+}
+
+std::string SignatureOf(const AnyCall& call) {
+  if (const auto* compiled = std::get_if<CompiledCall>(&call)) return ToString(*compiled);
+  std::vector<std::string> parts;
+  for (const AclnnArgument& argument : std::get<AclnnCall>(call).arguments) {
+    parts.push_back(std::visit(ArgumentDescriber{}, argument));
+  }
+  return fmt::format("{}({})", NameOf(call), Joined(parts));
 }
 
 }  // namespace upflow::ascend

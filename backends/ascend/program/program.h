@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <variant>
 #include <vector>
 
@@ -86,6 +87,13 @@ struct CompiledCall {
 // Equal for calls that one compilation serves.
 std::string ToString(const CompiledCall& call);
 
+using AnyCall = std::variant<AclnnCall, CompiledCall>;
+
+// Of its function or operator.
+std::string_view NameOf(const AnyCall& call);
+// Equal for calls that differ only in their addresses.
+std::string SignatureOf(const AnyCall& call);
+
 struct Program {
   // An output whose extents only the last call can tell. It writes them to the descriptor of `room`.
   struct OpenOutput {
@@ -93,11 +101,21 @@ struct Program {
     Array room;
   };
 
+  // Calls [begin, end) report the bounds of some integers. If those are an input that the host has just uploaded, it
+  // judges them itself, and the calls are left out.
+  struct Check {
+    BoundsCheck bounds;
+    size_t begin = 0;
+    size_t end = 0;
+    std::optional<Array> input;
+  };
+
   std::vector<Storage> storages;
-  std::vector<std::variant<AclnnCall, CompiledCall>> calls;
+  std::vector<AnyCall> calls;
+  std::vector<ValueId> outputs;
   size_t workspace_size = 0;
   std::string constants;
-  std::vector<BoundsCheck> checks;
+  std::vector<Check> checks;
   std::optional<OpenOutput> open_output;
 
   bool HasCompiledCall() const;

@@ -54,10 +54,10 @@ ErrorCode Classify(aclError code) {
 
 Result<std::string> FindInstalledCann() {
   constexpr std::string_view kRemedy =
-      "Install the CANN toolkit and source its set_env.sh, or use the device \"ascend-emu\" to check a model without "
+      "Install CANN and source its set_env.sh, or use the device \"ascend-emu\" to check a model without "
       "a card";
   // A variable that is set is a choice: another installation would be a surprise.
-  for (const char* variable : {"ASCEND_HOME_PATH", "ASCEND_TOOLKIT_HOME"}) {
+  for (const char* variable : {"ASCEND_HOME_PATH", "ASCEND_TOOLKIT_HOME", "ASCEND_NNAE_HOME", "ASCEND_NNRT_HOME"}) {
     const std::string root = Environment(variable);
     if (root.empty()) continue;
     if (HoldsRuntime(root + "/lib64")) return root + "/lib64";
@@ -68,7 +68,7 @@ Result<std::string> FindInstalledCann() {
   if (const std::string home = Environment("HOME"); !home.empty()) prefixes.push_back(home + "/Ascend");
   std::vector<std::string> tried;
   for (const std::string& prefix : prefixes) {
-    for (const char* root : {"/cann", "/ascend-toolkit/latest"}) {
+    for (const char* root : {"/cann", "/ascend-toolkit/latest", "/nnae/latest", "/nnrt/latest"}) {
       tried.push_back(prefix + root);
       if (HoldsRuntime(tried.back() + "/lib64")) return tried.back() + "/lib64";
     }
@@ -152,12 +152,23 @@ Status Libraries::Check(std::string_view function, aclError code) const {
   return {Classify(code), fmt::format("{} failed with CANN error {}: {}", function, code, Explanation())};
 }
 
+Status Libraries::CheckOffer(std::string_view function, aclError code) const {
+  const Status status = Check(function, code);
+  const bool is_refusal = !status.ok() && status.code() != ErrorCode::kOutOfMemory &&
+                          code != cann::kNnOperatorPathMissing && code / 1000 != cann::kDriverError / 1000;
+  return is_refusal ? Unsupported("{}", status.message()) : status;
+}
+
 Status Libraries::NullResult(std::string_view function) const {
   return DeviceFailure("{} failed: {}", function, Explanation());
 }
 
 void Libraries::Warn(const Status& status) const {
   if (!status.ok()) host_.Log(UFB_LOG_WARNING, status.message());
+}
+
+void Libraries::Forgive(const Status& status) const {
+  if (!status.ok()) host_.Log(UFB_LOG_DEBUG, status.message());
 }
 
 }  // namespace upflow::ascend

@@ -36,9 +36,14 @@ class Libraries {
   Status Missing(std::string_view symbol) const;
   // Call it on the thread that got `code`, before any other CANN function: that is where CANN keeps its explanation.
   Status Check(std::string_view function, aclError code) const;
+  // The same for a call that offers CANN work. It refuses with many codes, which differ by operator and release, so all
+  // give Unsupported but those for lack of memory, a broken installation and a fault of the device (507xxx).
+  Status CheckOffer(std::string_view function, aclError code) const;
   Status NullResult(std::string_view function) const;
   // For failures during clean-up, which have no caller to return to.
   void Warn(const Status& status) const;
+  // For those that the caller works around.
+  void Forgive(const Status& status) const;
 
  private:
   Libraries(kit::Host host, std::string folder) : host_(host), folder_(std::move(folder)) {}

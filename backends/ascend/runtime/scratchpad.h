@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -26,6 +27,9 @@ class Scratchpad {
   // the runtime's memory plan.
   Result<void*> Workspace(size_t size);
   Result<Report> Expect(const char* label, BoundsCheck check);
+  size_t expected() const { return expected_; }
+  // Withdraws all but the first `count`, for a launch that failed before it wrote them.
+  void KeepReports(size_t count) { expected_ = std::min(expected_, count); }
 
   // Queues the copy of all reports to the host.
   Status FetchReports(aclrtStream stream) const;

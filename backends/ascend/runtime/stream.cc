@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <utility>
+#include <variant>
 
 namespace upflow::ascend {
 namespace {
@@ -15,14 +16,16 @@ struct Event final : kit::Event {
   Owned<void> handle;
 };
 
-struct Capture final : kit::Capture {
-  std::shared_ptr<const Stream::Batch> batch;
-  Owned<void> model;  // Ends before the memory that it refers to.
-};
-
 aclrtEvent HandleOf(kit::Event& event) { return static_cast<Event&>(event).handle.get(); }
 
 }  // namespace
+
+// Captured models, with the calls that cannot be captured between them.
+struct Stream::Capture final : kit::Capture {
+  std::shared_ptr<const Batch> batch;
+  std::vector<Task> preludes;
+  std::vector<std::variant<Owned<void>, Task>> pieces;  // They end before the memory that they refer to.
+};
 
 Result<std::unique_ptr<kit::Event>> CreateEvent(const Context& context) {
   const Cann& cann = context.cann();
@@ -40,19 +43,15 @@ std::string Stream::Batch::Describe() const {
 }
 
 Result<std::unique_ptr<kit::Stream>> Stream::Create(const Context& context, const Allocations& allocations,
-                                                    bool may_capture) {
+                                                    CaptureQuota& quota) {
   const Cann& cann = context.cann();
   aclrtStream handle = nullptr;
   UF_RETURN_IF_ERROR(context.Inside([&] { return cann.aclrtCreateStream(&handle); }));
-  return std::make_unique<Stream>(context, allocations, context.Own(handle, cann.aclrtDestroyStream), may_capture);
+  return std::make_unique<Stream>(context, allocations, context.Own(handle, cann.aclrtDestroyStream), quota);
 }
 
-Stream::Stream(const Context& context, const Allocations& allocations, Owned<void> handle, bool may_capture)
-    : context_(context),
-      allocations_(allocations),
-      may_capture_(may_capture),
-      own_(context),
-      handle_(std::move(handle)) {}
+Stream::Stream(const Context& context, const Allocations& allocations, Owned<void> handle, CaptureQuota& quota)
+    : context_(context), allocations_(allocations), quota_(quota), own_(context), handle_(std::move(handle)) {}
 
 Stream::~Stream() {
   if (is_idle_) return;
@@ -62,6 +61,7 @@ Stream::~Stream() {
 
 Status Stream::Copy(int32_t direction, void* destination, const void* source, size_t size) {
   if (size == 0) return Ok();
+  NoteWrite(destination);
   return context_.Inside([&] {
     if (direction != UFB_COPY_ON_DEVICE) {
       return CopyThroughStaging(direction == UFB_COPY_TO_DEVICE, destination, source, size);
@@ -82,6 +82,7 @@ Status Stream::CopyThroughStaging(bool to_device, void* destination, const void*
     if (to_device) {
       std::memcpy(staged, from, piece);
       UF_RETURN_IF_ERROR(copy(to, piece, staged, piece, ACL_MEMCPY_HOST_TO_DEVICE, handle()));
+      if (piece == size) uploads_[to] = {static_cast<const std::byte*>(staged), size};
     } else {
       UF_RETURN_IF_ERROR(copy(staged, piece, from, piece, ACL_MEMCPY_DEVICE_TO_HOST, handle()));
       downloads_.push_back({.destination = to, .staged = staged, .size = piece});
@@ -113,14 +114,27 @@ void Stream::NoteLaunch(const char* label, std::span<void* const> addresses) {
   for (const void* address : addresses) batch.retained.insert(allocations_.Retain(address));
 }
 
-void Stream::NoteFailedLaunch() { (capturing_ ? *capturing_ : own_).is_incomplete = true; }
+void Stream::NoteWrite(const void* address) {
+  if (capturing_) {
+    capturing_->written.insert(address);
+  } else {
+    uploads_.erase(address);
+  }
+}
+
+const void* Stream::UploadedTo(const void* address, size_t size) const {
+  if (capturing_ && capturing_->written.contains(address)) return nullptr;
+  const auto upload = uploads_.find(address);
+  return upload != uploads_.end() && upload->second.size() == size ? upload->second.data() : nullptr;
+}
 
 Status Stream::ReserveForCompiledOperator() {
   const std::thread::id self = std::this_thread::get_id();
-  if (compiled_operators_from_ != std::thread::id() && compiled_operators_from_ != self && !capturing_) {
+  if (compiled_operators_from_ != std::thread::id() && compiled_operators_from_ != self) {
     UF_RETURN_IF_ERROR(Drain());
   }
   compiled_operators_from_ = self;
+  is_idle_ = false;
   return Ok();
 }
 
@@ -142,13 +156,13 @@ Status Stream::Drain() {
   if (failure_.ok()) {
     for (const Download& download : downloads_) std::memcpy(download.destination, download.staged, download.size);
     for (const auto& batch : replayed_) keep_first(batch->scratchpad.Verdict());
-    if (!own_.is_incomplete) keep_first(own_.scratchpad.Verdict());
+    keep_first(own_.scratchpad.Verdict());
   }
   own_.scratchpad.Reset();
   own_.launches = 0;
-  own_.is_incomplete = false;
   replayed_.clear();
   downloads_.clear();
+  uploads_.clear();
   staged_ = 0;
   is_idle_ = true;
   compiled_operators_from_ = {};
@@ -163,46 +177,95 @@ Status Stream::Synchronize() {
   return scope.status().ok() ? drained : scope.status();
 }
 
+// Across an event, another stream may write what this one uploaded.
 Status Stream::Record(kit::Event& event) {
+  uploads_.clear();
   is_idle_ = false;
   return context_.Inside([&] { return context_.cann().aclrtRecordEvent(HandleOf(event), handle()); });
 }
 
 Status Stream::Wait(kit::Event& event) {
+  uploads_.clear();
   is_idle_ = false;
   return context_.Inside([&] { return context_.cann().aclrtStreamWaitEvent(handle(), HandleOf(event)); });
 }
 
-Status Stream::BeginCapture() {
-  if (!may_capture_) return Unsupported("capture is off, or the chip has none");
-  auto batch = std::make_shared<Batch>(context_);
+Status Stream::BeginModel() {
   // The stricter modes would forbid copies on threads that have nothing to do with this stream.
-  UF_RETURN_IF_ERROR(context_.Inside(
-      [&] { return context_.cann().aclmdlRICaptureBegin(handle(), ACL_MODEL_RI_CAPTURE_MODE_RELAXED); }));
-  capturing_ = std::move(batch);
+  const Status begun = quota_-- > 0 ? context_.cann().aclmdlRICaptureBegin(handle(), ACL_MODEL_RI_CAPTURE_MODE_RELAXED)
+                                    : Unsupported("capture is off, or the device holds enough captures");
+  if (!begun.ok()) ++quota_;
+  model_is_open_ = begun.ok();
+  model_has_work_ = false;
+  return begun;
+}
+
+Status Stream::EndModel() {
+  if (!std::exchange(model_is_open_, false)) return DeviceFailure("the capture broke off");
+  const Cann& cann = context_.cann();
+  aclmdlRI handle = nullptr;
+  const Status ended = cann.aclmdlRICaptureEnd(handle_.get(), &handle);
+  if (handle == nullptr) ++quota_;
+  Owned<void> model(handle, [&context = context_, &quota = quota_](void* doomed) {
+    context.Own(doomed, context.cann().aclmdlRIDestroy).reset();
+    ++quota;
+  });
+  if (ended.ok() && model_has_work_) capture_->pieces.emplace_back(std::move(model));
+  return ended;
+}
+
+Status Stream::BeginCapture() {
+  auto capture = std::make_unique<Capture>();
+  auto batch = std::make_shared<Batch>(context_);
+  UF_RETURN_IF_ERROR(context_.Inside([&] { return BeginModel(); }));
+  capture->batch = capturing_ = std::move(batch);
+  capture_ = std::move(capture);
   return Ok();
 }
 
+Status Stream::Defer(Task task) {
+  const bool splits = model_has_work_;
+  if (splits) UF_RETURN_IF_ERROR(EndModel());
+  capture_->pieces.emplace_back(std::move(task));
+  return splits ? BeginModel() : Ok();
+}
+
+void Stream::BeforeReplay(Task task) { capture_->preludes.push_back(std::move(task)); }
+
 Result<std::unique_ptr<kit::Capture>> Stream::EndCapture() {
-  const Cann& cann = context_.cann();
-  auto capture = std::make_unique<Capture>();
-  capture->batch = std::exchange(capturing_, nullptr);
-  if (capture->batch == nullptr) return Internal("the stream is not capturing");
+  const std::shared_ptr<Batch> batch = std::exchange(capturing_, nullptr);
+  if (batch == nullptr) return Internal("the stream is not capturing");
   // Whatever fails, the stream must leave capture mode.
   const Context::Scope scope(context_);
-  const Status fetched = capture->batch->scratchpad.FetchReports(handle());
-  aclmdlRI model = nullptr;
-  const Status ended = cann.aclmdlRICaptureEnd(handle(), &model);
-  capture->model = context_.Own(model, cann.aclmdlRIDestroy);
+  const bool has_reports = model_is_open_ && batch->scratchpad.expected() > 0;
+  const Status fetched = has_reports ? batch->scratchpad.FetchReports(handle()) : Ok();
+  const Status ended = EndModel();
+  std::unique_ptr<kit::Capture> capture = std::move(capture_);
   for (const Status& status : {scope.status(), fetched, ended}) UF_RETURN_IF_ERROR(status);
   return capture;
 }
 
 Status Stream::Replay(kit::Capture& capture) {
   const auto& recorded = static_cast<Capture&>(capture);
-  is_idle_ = false;
-  UF_RETURN_IF_ERROR(
-      context_.Inside([&] { return context_.cann().aclmdlRIExecuteAsync(recorded.model.get(), handle()); }));
+  const Cann& cann = context_.cann();
+  const Context::Scope scope(context_);
+  UF_RETURN_IF_ERROR(scope.status());
+  for (const Task& prelude : recorded.preludes) UF_RETURN_IF_ERROR(prelude(*this));
+  uploads_.clear();
+  for (const auto& piece : recorded.pieces) {
+    is_idle_ = false;
+    const auto* model = std::get_if<Owned<void>>(&piece);
+    const Status status = model == nullptr
+                              ? std::get<Task>(piece)(*this)
+                              : cann.libraries.CheckOffer("aclmdlRIExecuteAsync",
+                                                          cann.aclmdlRIExecuteAsync.raw()(model->get(), handle()));
+    if (status.code() == ErrorCode::kUnsupported) {
+      // The device captures no more. Plain launches can take over only while nothing is queued.
+      quota_ = -kMaxCapturedModels;
+      if (&piece != &recorded.pieces.front()) return DeviceFailure("{}", status.message());
+    }
+    UF_RETURN_IF_ERROR(status);
+  }
   replayed_.push_back(recorded.batch);
   return Ok();
 }

@@ -5,7 +5,7 @@ target_compile_options(upflow_ascend_harness PRIVATE -O0)
 target_compile_definitions(upflow_ascend_harness PRIVATE UPFLOW_BACKEND_DIR="${UPFLOW_BACKEND_DIR}")
 
 upflow_test(ascend_test
-  SOURCES device_test.cc fast_path_test.cc operators_test.cc whole_fallback_test.cc
+  SOURCES device_test.cc fast_path_test.cc operators_test.cc refusals_test.cc whole_fallback_test.cc
   PRIVATE upflow_ascend_harness
   NEEDS upflow_backend_ascend upflow_ascend_emulator upflow_backend_reference upflow_backend_cpu)
 

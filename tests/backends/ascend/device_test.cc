@@ -101,9 +101,8 @@ TEST_F(Ascend, ARepeatedRunIsOneReplayAndOneWait) {
   EXPECT_EQ(after.launches, before.launches);
   EXPECT_EQ(after.replays - before.replays, 1);
   EXPECT_EQ(after.syncs - before.syncs, 1);
-  constexpr uint64_t kIndexReport = 128;
   EXPECT_EQ(after.bytes_to_device - before.bytes_to_device, 3 * 8 + (32 + 64 + 8) * 4);
-  EXPECT_EQ(after.bytes_to_host - before.bytes_to_host, 48 * 4 + kIndexReport);
+  EXPECT_EQ(after.bytes_to_host - before.bytes_to_host, 48 * 4);
   EXPECT_EQ(after.bytes_on_device, before.bytes_on_device);
 }
 
@@ -208,13 +207,15 @@ TEST_F(Ascend, FailingEachCallInTurnIsReportedAndLeaksNothing) {
   for (const char* path : {"prebuilt", "compiled"}) {
     for (uint64_t nth = 1;; ++nth) {
       EMULATED(emulator, upflow_emu_reset)();
+      EMULATED(emulator, upflow_emu_restart_compiler)();
       const upflow_emu_counters before = emulator.counters();
       EMULATED(emulator, upflow_emu_fail_call)(nth);
-      // A failure during clean-up has no caller, and goes to the log.
+      // A failure that is worked around, or comes during clean-up, goes to the log.
       std::string log;
       const std::string error = ErrorOf([&] {
         const auto write = [](void* text, int32_t, const char* line) { *static_cast<std::string*>(text) += line; };
-        const auto own = uf::Runtime::Create({.threads = 1, .cache_dir = "", .log = write, .log_user_data = &log});
+        const auto own = uf::Runtime::Create(
+            {.threads = 1, .cache_dir = "", .log_level = UF_LOG_DEBUG, .log = write, .log_user_data = &log});
         const uf::Model model = LoadText(emulator.Open(own, {{"path", path}}), kSmallModel);
         for (int run = 0; run < 3; ++run) EXPECT_EQ(Difference(model.Run(inputs), expected), "");
       });
@@ -273,13 +274,6 @@ TEST_F(Ascend, EachPrecisionKeepsItsToleranceAndNoMore) {
     EXPECT_EQ(Mismatch(model, kProduct, 3, 1, tolerance), "") << precision;
     EXPECT_NE(Mismatch(model, kProduct, 3, 1, 1e-5), "") << precision;
   }
-}
-
-TEST_F(Ascend, TheCompilerHasOnePrecisionForTheProcess) {
-  const uf::Model exact = LoadText(emulator.Open(runtime, {{"path", "compiled"}}), kProduct);
-  EXPECT_EQ(Mismatch(exact, kProduct, 3, 1, 1e-5), "");
-  const uf::Device other = emulator.Open(runtime, {{"path", "compiled"}, {"precision", "fp16"}});
-  EXPECT_THAT(ErrorOf([&] { LoadText(other, kProduct); }), HasSubstr("one precision for the whole process"));
 }
 
 TEST_F(Ascend, The310PNeverLowersPrecisionUnasked) {

@@ -11,11 +11,13 @@
 namespace upflow::testing {
 
 Emulator::Emulator(std::string chip) : chip_(std::move(chip)) {
-  for (const char* name : {"libupflow_emulator_control.so", "libascendcl.so", "libacl_rt.so"}) {
+  for (const char* name :
+       {"libupflow_emulator_control.so", "libascendcl.so", "libacl_rt.so", "libacl_op_compiler.so"}) {
     void* library = dlopen(fmt::format("{}/lib64/{}", root(), name).c_str(), RTLD_NOW | RTLD_LOCAL);
     if (library != nullptr) libraries_.push_back(library);
   }
   EMULATED(*this, upflow_emu_reset)();
+  EMULATED(*this, upflow_emu_restart_compiler)();
 }
 
 Emulator::~Emulator() { EMULATED(*this, upflow_emu_reset)(); }

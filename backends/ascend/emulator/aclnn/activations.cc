@@ -82,9 +82,12 @@ Result<Normalized> NormalizeLast(const Value& x, const Dims& shape, const Value&
   return result;
 }
 
+void TileRows(const Value& x, const Output& y) {
+  y.TilesOnlyIf(!ChipIs(k310P) || x.dim(-1) * SizeOf(x.type()) >= 32, "the last axis is under 32 bytes");
+}
+
 Status RmsNorm(const Value& x, const Value& gamma, double epsilon, const Output& y, const Output& inverse) {
-  UF_EMU_REQUIRE(TheChip().has_float32_cube || x.dim(-1) * SizeOf(x.type()) >= 32,
-                 "the last axis of {} is under 32 bytes", x);
+  TileRows(x, y);
   UF_ASSIGN_OR_RETURN(const Normalized result, NormalizeLast(x, gamma.dims(), gamma, {}, epsilon, /*centre=*/false));
   UF_RETURN_IF_ERROR(y.Is(result.y));
   return inverse.Is(Relabel(result.inverse_deviation, ACL_FLOAT));
@@ -107,6 +110,7 @@ UF_ACLNN(aclnnAddLayerNorm, kCubeFloats,
            UF_RETURN_IF_ERROR(RequireLike("xOut", sum_out, x1.type(), x1.dims()));
            UF_RETURN_IF_ERROR(
                RequireLike("bias", bias, x1.type(), bias.dims() == x1.dims() ? x1.dims() : gamma.dims()));
+           TileRows(x1, y);
            const Value sum = Affine(x1 + x2, {}, bias);
            UF_ASSIGN_OR_RETURN(const Normalized result,
                                NormalizeLast(sum, gamma.dims(), gamma, beta, epsilon, /*centre=*/true));

@@ -16,6 +16,7 @@ struct Executor {
   std::vector<Plan::Binding> bindings;
   std::vector<std::pair<const char*, const void*>> descriptors;
   bool copies;
+  std::string tiling_failure;
   bool is_repeatable = false;
   bool was_launched = false;
 };
@@ -82,9 +83,9 @@ aclnnStatus RebindMember(aclOpExecutor* executor, Use use, size_t index, size_t 
 }  // namespace
 
 aclOpExecutor* NewExecutor(Plan plan) {
-  return LatestOfThisThread() = NewHandle<aclOpExecutor*>(
-             std::make_shared<Executor>(Executor{std::make_shared<Computation>(std::move(plan.computation)),
-                                                 std::move(plan.bindings), std::move(plan.descriptors), plan.copies}));
+  return LatestOfThisThread() = NewHandle<aclOpExecutor*>(std::make_shared<Executor>(
+             Executor{std::make_shared<Computation>(std::move(plan.computation)), std::move(plan.bindings),
+                      std::move(plan.descriptors), plan.copies, std::move(plan.tiling_failure)}));
 }
 
 aclnnStatus RunExecutor(const char* name, void* workspace, uint64_t size, aclOpExecutor* handle, aclrtStream stream) {
@@ -98,6 +99,9 @@ aclnnStatus RunExecutor(const char* name, void* workspace, uint64_t size, aclOpE
       return Violation(cann::kNnInvalidArgument, "the executor was made for {}", computation.name);
     if (!executor->was_launched) UF_CANN_TRY(RequireLatest(handle));
     UF_CANN_TRY(CheckDescriptors(*executor));
+    if (!executor->tiling_failure.empty()) {
+      return Refuse(cann::kNnInternalNull, "tiling failed: {}", executor->tiling_failure);
+    }
     if (computation.workspace_size > 0 && (workspace == nullptr || size < computation.workspace_size)) {
       return Violation(cann::kNnNullArgument, "the workspace is NULL or smaller than {} bytes",
                        computation.workspace_size);

@@ -59,6 +59,10 @@ Status Output::Takes(const Value& result) const {
   return Ok();
 }
 
+void Output::TilesOnlyIf(bool fits, std::string_view otherwise) const {
+  if (!fits) plan->tiling_failure = otherwise;
+}
+
 Status Output::TakesAndReshapes(const Value& result) const {
   UF_RETURN_IF_ERROR(Is(result));
   plan->computation.outputs.back().report_shape =
@@ -158,7 +162,7 @@ aclnnStatus Plan::Finish(uint64_t* workspace_size, aclOpExecutor** executor) {
     return Refuse(code, "{} does not have this operator", TheChip().soc_name);
   }
   if (!status.ok()) return (broke_a_rule_ ? Violation : Refuse)(CodeOf(status), "{}", status.message());
-  *workspace_size = computation.workspace_size = WorkspaceSize(computation);
+  *workspace_size = computation.workspace_size = tiling_failure.empty() ? WorkspaceSize(computation) : 0;
   *executor = NewExecutor(std::move(*this));
   return cann::kSuccess;
 }

@@ -17,6 +17,8 @@ struct Output : Value {
   Status Is(const Value& result) const;
   // As Is(), but the type may change within its class, or move up a class.
   Status Takes(const Value& result) const;
+  // For a limit that only tiling checks. CANN tiles a kernel without workspace in phase 2, so that is where it refuses.
+  void TilesOnlyIf(bool fits, std::string_view otherwise) const;
   // For a result whose shape depends on the data, and which is declared with its worst case.
   Status TakesAndReshapes(const Value& result) const;
 };
@@ -52,6 +54,7 @@ class Plan {
   aclnnStatus Finish(uint64_t* workspace_size, aclOpExecutor** executor);
 
   Status status;
+  std::string tiling_failure;
   Computation computation;
   std::vector<Binding> bindings;
   std::vector<std::pair<const char*, const void*>> descriptors;  // The kind and handle of every argument.

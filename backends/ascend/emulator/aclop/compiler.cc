@@ -43,7 +43,7 @@ const char* ChoicesOf(aclCompileOpt option) {
     case ACL_OP_JIT_COMPILE:
       return " enable disable ";
     case ACL_ALLOW_HF32:
-      return " 00 01 10 11 ";
+      return " 00 01 10 11 false true ";
     default:
       return nullptr;
   }
@@ -55,7 +55,8 @@ Precision CurrentPrecision() {
     return {mode != "allow_fp32_to_fp16", cann::kCubeUseFloat16, cann::kCubeUseFloat16};
   }
   // One digit for convolutions, then one for matrix products. Convolutions use HF32 unless told otherwise.
-  const std::string digits = Option(ACL_ALLOW_HF32).empty() ? "10" : Option(ACL_ALLOW_HF32);
+  std::string digits = Option(ACL_ALLOW_HF32);
+  if (digits.size() != 2) digits = digits.empty() ? "10" : digits == "true" ? "11" : "00";
   const auto math = [](char digit) {
     return digit == '1' && TheChip().has_float32_cube ? cann::kCubeUseHf32 : cann::kCubeKeepType;
   };
@@ -162,13 +163,16 @@ aclError ClaimStream(aclrtStream handle) {
   std::shared_ptr<Stream> stream;
   UF_CANN_TRY(machine.UseStream(handle, stream));
   if (stream->is_default) return Violation(cann::kInvalidParameter, "compiled operators cannot use the default stream");
+  // torch_npu forbids it, so nobody knows what CANN would do.
+  if (stream->capture)
+    return Invalidate(*stream->capture, cann::kStreamIsCaptured, "compiled operators cannot be captured");
   Schedule::Queue& queue = machine->schedule.QueueOf(handle);
   const bool is_busy = !queue.entries.empty() && queue.retired < stream->aclop_tasks;
   if (is_busy && stream->aclop_thread != std::this_thread::get_id()) {
     return Violation(cann::kInvalidParameter, "another thread has unsynchronised compiled operators on this stream");
   }
   stream->aclop_thread = std::this_thread::get_id();
-  stream->aclop_tasks = queue.clock[handle] + (stream->capture ? 0 : 1);
+  stream->aclop_tasks = queue.clock[handle] + 1;
   return cann::kSuccess;
 }
 
@@ -189,14 +193,17 @@ aclError aclSetCompileopt(aclCompileOpt option, const char* value) {
 }
 
 size_t aclGetCompileoptSize(aclCompileOpt option) {
+  if (option == ACL_OP_JIT_COMPILE) return 256;
   const std::string value = Option(option);
   return value.empty() ? 0 : value.size() + 1;
 }
 
+// Whatever the manual says, CANN's source tells only this option, and only its default.
 aclError aclGetCompileopt(aclCompileOpt option, char* buffer, size_t size) {
   UF_CANN_TRY(RequirePointer(buffer, "value"));
-  const std::string value = Option(option);
-  if (value.empty() || size <= value.size()) return Refuse(cann::kInvalidParameter, "the option is unset, or too long");
+  if (option != ACL_OP_JIT_COMPILE) return Refuse(cann::kApiUnsupported, "the option cannot be read back");
+  const std::string value = ChipIs(k310P | k310B) ? "enable" : "disable";
+  if (size <= value.size()) return Refuse(cann::kInvalidParameter, "the buffer is too small");
   std::copy_n(value.c_str(), value.size() + 1, buffer);
   return cann::kSuccess;
 }
@@ -263,6 +270,18 @@ void upflow_emu_forget_operators() {
   TheCompiler().compiled.clear();
 }
 
+void upflow_emu_restart_compiler() {
+  const std::lock_guard lock(TheCompiler().mutex);
+  TheCompiler().compiled.clear();
+  TheCompiler().options.clear();
+}
+
+const char* upflow_emu_compile_option(int32_t option) {
+  thread_local std::string text;
+  text = Option(static_cast<aclCompileOpt>(option));
+  return text.c_str();
+}
+
 }  // extern "C"
 
 const bool kExported = AddExports({
@@ -271,6 +290,8 @@ const bool kExported = AddExports({
     UF_EMU_EXPORT(aclGetCompileopt),
     UF_EMU_EXPORT(aclopCompile),
     UF_EMU_EXPORT(aclopExecuteV2),
+    UF_EMU_EXPORT_AS(upflow_emu_restart_compiler, kNeverFails),
+    UF_EMU_EXPORT_AS(upflow_emu_compile_option, kNeverFails),
     UF_EMU_EXPORT_AS(upflow_emu_forget_operators, kNeverFails),
 });
 

@@ -36,7 +36,7 @@ void Discard(const Machine& machine, Capture& capture) {
     for (const Access& access : task.accesses) --access.allocation->captures;
   }
   capture.tasks.clear();
-  --machine->devices[capture.device].streams;
+  machine->devices[capture.device].streams -= capture.streams;
   RemoveHandle(capture.handle);
 }
 

@@ -10,7 +10,8 @@
 namespace upflow::emulator {
 namespace {
 
-constexpr uintptr_t kTensorAlignment = 32;
+// aclCreateTensor asks for 32, but whoever carves tensors out of an allocation must keep 64.
+constexpr uintptr_t kTensorAlignment = 64;
 
 struct Bound {
   std::vector<View> tensors;
@@ -63,7 +64,7 @@ aclError Bind(const Machine& machine, int device, const Computation& computation
   if (layout.type == ACL_DT_UNDEFINED || CountOf(layout.dims) == 0) return cann::kSuccess;
   const std::string what = fmt::format("tensor {}", tensor_index);
   if (reinterpret_cast<uintptr_t>(address) % kTensorAlignment != 0) {
-    return Violation(cann::kUnalignedAddress, "{} at {} is not 32-byte aligned; use an offset", what, address);
+    return Violation(cann::kUnalignedAddress, "{} at {} is not 64-byte aligned; use an offset", what, address);
   }
   const size_t element = SizeOf(layout.type);
   Access storage{.size = layout.storage_count * element};

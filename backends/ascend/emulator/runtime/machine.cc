@@ -112,6 +112,16 @@ aclError Machine::Submit(const Stream& stream, Task task) {
     }
   }
   if (capture != nullptr) {
+    constexpr int64_t kTasksPerStream = 2048;
+    if (std::ssize(capture->tasks) == capture->streams * kTasksPerStream) {
+      int64_t& in_use = state_.devices[capture->device].streams;
+      if (in_use >= TheChip().max_streams) {
+        capture->status = ACL_MODEL_RI_CAPTURE_STATUS_INVALIDATED;
+        return Refuse(cann::kOutOfStreams, "a long capture needs another stream");
+      }
+      ++in_use;
+      ++capture->streams;
+    }
     for (const Access& access : task.accesses) ++access.allocation->captures;
     capture->tasks.push_back(task);
   }

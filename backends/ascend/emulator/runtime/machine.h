@@ -47,6 +47,7 @@ struct Capture {
   Schedule schedule;        // Finds races; never runs.
   std::vector<Task> tasks;  // In the order of submission, which respects every wait.
   Clock replays;
+  int64_t streams = 1;  // Of the device's, which it holds until it is destroyed.
 };
 
 struct Stream {

@@ -45,7 +45,7 @@ def test_a_workspace_is_needed_scribbled_on_and_private(cann):
 @pytest.mark.parametrize(
     ("shift", "options", "message"),
     [
-        (4, {}, "107008.*not 32-byte aligned"),
+        (32, {}, "107008.*not 64-byte aligned"),
         (0, {"strides": [-1], "offset": 3, "storage": [16]}, "161002.*negative"),
         (0, {"offset": 13, "storage": [16]}, "161002.*storage holds 16"),
         (0, {"storage": [100]}, "107000.*allocation ends"),
