@@ -3,12 +3,12 @@
 import ctypes
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
 
-from upflow import _arrays, _dtypes
+from upflow import _arrays, _dtypes, _native
 from upflow._arrays import Array
 from upflow._errors import InvalidArgumentError, UnsupportedError
 from upflow._tensor import Tensor, from_dlpack, tensor, zeros
@@ -105,14 +105,28 @@ class OrtValue:
         return self.tensor.__dlpack_device__()
 
 
+class _OutputPlan(NamedTuple):
+    """What stays the same from run to run while no output is bound anew."""
+
+    buffers: list[_native.Tensor | None]  # By output of the model.
+    results: list[Any]  # In the order of binding: the OrtValue of a buffer, else None.
+    made: list[tuple[int, str]]  # The places and names of those that each run makes.
+
+
 class IOBinding:
-    """The inputs and outputs of a session's run_with_iobinding(). A buffer may be bound as one of each."""
+    """The inputs and outputs of a session's run_with_iobinding(). A buffer may be bound as one of each.
+
+    A decoder binds dozens of caches once, so a run looks only at what may have changed since the last.
+    """
 
     def __init__(self, session: "InferenceSession") -> None:
         self._session = session
+        self._handles: list[_native.Tensor | None] = [None] * len(session._inputs)
+        # The inputs that the next run must wrap. An array stays here, since its handle may be that of a copy.
         self._inputs: dict[str, Any] = {}
         # In the order of their first binding: a buffer, or whether a new tensor should be on the host.
         self._outputs: dict[str, Tensor | Array | bool] = {}
+        self._plan: _OutputPlan | None = None
         self._results: list[OrtValue] | None = None
 
     def bind_cpu_input(self, name: str, arr_on_cpu: npt.ArrayLike) -> None:
@@ -133,7 +147,7 @@ class IOBinding:
         self._inputs[name] = _at_address(device_type, element_type, shape, buffer_ptr)
 
     def bind_ortvalue_output(self, name: str, ortvalue: Any) -> None:
-        self._outputs[name] = from_dlpack(ortvalue)
+        self._bind_output(name, from_dlpack(ortvalue))
 
     def bind_output(
         self,
@@ -146,11 +160,11 @@ class IOBinding:
     ) -> None:
         """Without an address, each run makes a new tensor: on the host for "cpu", else where it was computed."""
         if buffer_ptr is None:
-            self._outputs[name] = device_type.lower() == _HOST
+            self._bind_output(name, device_type.lower() == _HOST)
         elif element_type is None or shape is None:
             raise InvalidArgumentError(f'the buffer for "{name}" needs an element_type and a shape')
         else:
-            self._outputs[name] = _at_address(device_type, element_type, shape, buffer_ptr)
+            self._bind_output(name, _at_address(device_type, element_type, shape, buffer_ptr))
 
     def get_outputs(self) -> list[OrtValue]:
         if self._results is None:
@@ -162,10 +176,11 @@ class IOBinding:
 
     def clear_binding_inputs(self) -> None:
         self._inputs.clear()
+        self._handles = [None] * len(self._handles)
 
     def clear_binding_outputs(self) -> None:
         self._outputs.clear()
-        self._results = None
+        self._plan = self._results = None
 
     def synchronize_inputs(self) -> None:
         """A run waits for its inputs by itself."""
@@ -173,17 +188,34 @@ class IOBinding:
     def synchronize_outputs(self) -> None:
         """A run's outputs are complete when it returns."""
 
+    def _bind_output(self, name: str, place: Tensor | Array | bool) -> None:
+        if self._outputs.get(name) is not place:
+            self._outputs[name], self._plan = place, None
+
+    def _plan_outputs(self) -> _OutputPlan:
+        session = self._session
+        indices = session._indices(self._outputs.keys())
+        given = {name: place for name, place in self._outputs.items() if not isinstance(place, bool)}
+        buffers = session._buffers(given) if given else [None] * len(session._outputs)
+        handles = [buffers[index] for index in indices]
+        results = [None if handle is None else OrtValue(Tensor(handle, session.device)) for handle in handles]
+        made = [(at, name) for at, name in enumerate(self._outputs) if name not in given]
+        return _OutputPlan(buffers, results, made)
+
     def _run(self, session: "InferenceSession", run_options: Any) -> None:
         if session is not self._session:
             raise InvalidArgumentError("the binding was made by another session")
         if not self._outputs:
             raise InvalidArgumentError("no output is bound; call bind_output()")
         self._results = None
-        buffers = {name: place for name, place in self._outputs.items() if not isinstance(place, bool)}
-        values = session.run_on_device(self._outputs.keys(), self._inputs, run_options, out=buffers)
-        results = []
-        for (name, place), value in zip(self._outputs.items(), values):
+        plan = self._plan = self._plan or self._plan_outputs()
+        session._wrap_inputs(self._inputs, self._handles)
+        self._inputs = {name: value for name, value in self._inputs.items() if not isinstance(value, Tensor)}
+        handles = session._run_on_device(self._handles, plan.buffers, session._limits(run_options))
+        results = plan.results.copy()
+        for at, name in plan.made:
+            value = session._as_tensors(handles[session._output_indices[name]])
             if not isinstance(value, Tensor):
                 raise UnsupportedError(f'the output "{name}" is no tensor, so only run() can give it')
-            results.append(OrtValue(value.to(None) if place is True and value.device != "host" else value))
+            results[at] = OrtValue(value.to(None) if self._outputs[name] and value.device != "host" else value)
         self._results = results

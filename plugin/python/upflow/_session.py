@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 Names: TypeAlias = Iterable[str] | None
 Feed: TypeAlias = Mapping[str, Any]
+Handles: TypeAlias = list[_native.Tensor | None]
 
 # From upflow.h.
 _NO_FALLBACK, _NO_OPTIMIZE, _ALL_OUTPUTS, _ALLOW_PRECOMPILED = 1, 2, 4, 8
@@ -152,7 +153,7 @@ class InferenceSession:
         self._model = self.device._handle.load(source, is_path, options)
         self._inputs = [Port(*port) for port in self._model.ports(True)]
         self._outputs = [Port(*port) for port in self._model.ports(False)]
-        self._input_names = frozenset(port.name for port in self._inputs)
+        self._input_indices = {port.name: index for index, port in enumerate(self._inputs)}
         self._output_indices = {port.name: index for index, port in enumerate(self._outputs)}
 
     def get_inputs(self) -> list[NodeArg]:
@@ -193,9 +194,7 @@ class InferenceSession:
         """
         wanted = self._indices(output_names)
         buffers = self._buffers(out) if out else []
-        limits = self._limits(run_options)
-        handles = self._model.run(self._arguments(input_feed, limits, _KEEP_ON_DEVICE, buffers), _handles_signals())
-        self._after_run(limits)
+        handles = self._run_on_device(self._input_handles(input_feed), buffers, self._limits(run_options))
         return [self._as_tensors(handles[index]) for index in wanted]
 
     def io_binding(self) -> IOBinding:
@@ -275,23 +274,35 @@ class InferenceSession:
         if not (self._keeps_memory and limits.keeps_memory):
             self.device.trim()
 
-    def _values(self, handles: list[_native.Tensor | None], wanted: Sequence[int], limits: Limits) -> list[Any]:
+    def _values(self, handles: Handles, wanted: Sequence[int], limits: Limits) -> list[Any]:
         self._after_run(limits)
         return [self._outputs[index].value(handles[index]) for index in wanted]
 
-    def _arguments(
-        self, feed: Feed, limits: Limits, flags: int = 0, buffers: Iterable[_native.Tensor | None] = ()
-    ) -> "_RunArguments":
+    def _run_on_device(self, inputs: Handles, buffers: Handles, limits: Limits) -> Handles:
+        arguments = inputs, buffers, _KEEP_ON_DEVICE, limits.timeout, limits.terminate
+        handles = self._model.run(arguments, _handles_signals())
+        self._after_run(limits)
+        return handles
+
+    def _arguments(self, feed: Feed, limits: Limits, flags: int = 0) -> "_RunArguments":
+        return self._input_handles(feed), [], flags, limits.timeout, limits.terminate
+
+    def _input_handles(self, feed: Feed) -> Handles:
         if not hasattr(feed, "keys"):
             raise TypeError(f"input_feed must map the inputs' names to values, but is a {type(feed).__name__}")
-        if not self._input_names.issuperset(feed.keys()):
-            unknown = next(name for name in feed if name not in self._input_names)
-            raise InvalidArgumentError(f'the model has no input "{unknown}", only {_listed(self._inputs)}')
-        inputs = [port.handle(feed.get(port.name)) for port in self._inputs]
-        return inputs, list(buffers), flags, limits.timeout, limits.terminate
+        handles: Handles = [None] * len(self._inputs)
+        self._wrap_inputs(feed, handles)
+        return handles
 
-    def _buffers(self, out: Feed) -> list[_native.Tensor | None]:
-        buffers: list[_native.Tensor | None] = [None] * len(self._outputs)
+    def _wrap_inputs(self, feed: Feed, handles: Handles) -> None:
+        for name, value in feed.items():
+            index = self._input_indices.get(name)
+            if index is None:
+                raise InvalidArgumentError(f'the model has no input "{name}", only {_listed(self._inputs)}')
+            handles[index] = self._inputs[index].handle(value)
+
+    def _buffers(self, out: Feed) -> Handles:
+        buffers: Handles = [None] * len(self._outputs)
         for index, (name, value) in zip(self._indices(out.keys()), out.items()):
             if isinstance(value, np.ndarray):
                 is_usable = value.flags.writeable and _arrays.is_wrapped_in_place(value)
