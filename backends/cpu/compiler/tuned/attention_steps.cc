@@ -12,17 +12,18 @@ using enum Scalar;
 
 namespace {
 
-// What a softmax subtracts from the scores. In an empty row, zero gives them all a weight of zero.
-Value ShiftFor(const Value& largest, ZeroWeights zeroes) {
-  return zeroes == ZeroWeights::kEmptyRows ? Select(largest == -INFINITY, 0, largest) : largest;
-}
+constexpr int kLineBytes = 64;
+
+// What a softmax subtracts from the scores. In an empty row, zero gives them all a weight of zero, and so a sum of
+// zero.
+Value ShiftFor(const Value& largest) { return Select(largest == -INFINITY, 0, largest); }
 
 class Normaliser {
  public:
   // Subnormal probabilities change no result, and would slow the product that follows on many processors.
   Normaliser(const Value& sum, ZeroWeights zeroes)
       : zeroes_(zeroes),
-        scale_(zeroes == ZeroWeights::kEmptyRows ? Select(sum == 0, 0, 1 / sum) : 1 / sum),
+        scale_(zeroes == ZeroWeights::kNone ? 1 / sum : Select(sum == 0, 0, 1 / sum)),
         least_(sum * 0x1p-126) {}
 
   Value operator()(const Value& weights) const {
@@ -97,7 +98,7 @@ void Generate(Builder& b, const PanelSoftmaxCode& code) {
 
   const Variable largest = b.Declare(b.Constant(row_type, -INFINITY));
   for_rows([&](const Pointer&, const Value& scores) { largest.Set(Max(largest.Get(), scores)); });
-  const Value shift = ShiftFor(largest.Get(), code.zeroes);
+  const Value shift = ShiftFor(largest.Get());
   const Variable sum = b.Declare(b.Constant(row_type, 0));
   for_rows([&](const Pointer& row, const Value& scores) {
     const Value weights = ExpOfNonPositive(scores - shift);
@@ -110,7 +111,8 @@ void Generate(Builder& b, const PanelSoftmaxCode& code) {
 
 void Generate(Builder& b, const RowSoftmaxCode& code) {
   const int lanes = b.target().float_lanes();
-  const Pointer row = b.PointerArgument(offsetof(SoftmaxArguments, scores), kF32);
+  const Pointer row = b.PointerArgument(offsetof(RowSoftmaxArguments, scores), kF32);
+  const Pointer totals = b.PointerArgument(offsetof(RowSoftmaxArguments, totals), kU8);
   const auto scores_at = [&](const Value& i, const Value& mask) {
     return mask.empty() ? (row + i).Load(lanes) : Select(mask, (row + i).Load(lanes, mask), -INFINITY);
   };
@@ -118,14 +120,18 @@ void Generate(Builder& b, const RowSoftmaxCode& code) {
   const Variable largest = b.Declare(b.Constant({kF32, lanes}, -INFINITY));
   b.ForVectors(b.begin(), b.end(), lanes,
                [&](const Value& i, const Value& mask) { largest.Set(Max(largest.Get(), scores_at(i, mask))); });
-  const Value shift = ShiftFor(Reduce(largest.Get(), Max), code.zeroes);
+  const Value largest_of_all = Reduce(largest.Get(), Max);
+  const Value shift = ShiftFor(largest_of_all);
   const Variable sum = b.Declare(b.Constant({kF32, lanes}, 0));
   b.ForVectors(b.begin(), b.end(), lanes, [&](const Value& i, const Value& mask) {
     const Value weights = ExpOfNonPositive(scores_at(i, mask) - shift);
     sum.Set(sum.Get() + weights);
     (row + i).Store(weights, mask);
   });
-  const Normaliser normalise(ReduceSum(sum.Get()), code.zeroes);
+  const Value sum_of_all = ReduceSum(sum.Get());
+  (totals + offsetof(SoftmaxTotals, largest)).As(kF32).Store(largest_of_all);
+  (totals + offsetof(SoftmaxTotals, sum)).As(kF32).Store(sum_of_all);
+  const Normaliser normalise(sum_of_all, code.zeroes);
   b.ForVectors(b.begin(), b.end(), lanes, [&](const Value& i, const Value& mask) {
     (row + i).Store(normalise((row + i).Load(lanes, mask)), mask);
   });
@@ -151,10 +157,18 @@ void Generate(Builder& b, const RowScoresCode& code) {
   const Pointer scores = b.PointerArgument(offsetof(Arguments, scores), kF32);
   const Value score_stride = b.Argument(offsetof(Arguments, score_stride));
   const Value scale = b.Argument(offsetof(Arguments, scale), kF32);
+  const Value rows = b.Argument(offsetof(Arguments, rows));
+  const Value prefetched_by_row = (rows + (lanes - 1)) / rows;
   b.For(b.begin(), b.end(), lanes, [&](const Value& first) {
+    const Value prefetch_end = Min(first + (kKeysAhead + lanes), b.Argument(offsetof(Arguments, valid_keys)));
     std::vector<Pointer> block(lanes);
     for (int key = 0; key < lanes; ++key) block[key] = keys + Min(first + key, b.end() - 1) * key_stride;
-    b.For(0, b.Argument(offsetof(Arguments, rows)), [&](const Value& row) {
+    b.For(0, rows, [&](const Value& row) {
+      const Value ahead = first + kKeysAhead + row * prefetched_by_row;
+      b.For(ahead, Min(ahead + prefetched_by_row, prefetch_end), [&](const Value& key) {
+        b.For(0, size, kLineBytes / SizeOf(code.keys),
+              [&](const Value& i) { (keys + key * key_stride + i).Prefetch(Pointer::Cache::kL2); });
+      });
       std::vector<Variable> sums;
       sums.reserve(lanes);
       for (int key = 0; key < lanes; ++key) sums.push_back(b.Declare(b.Constant({kF32, lanes}, 0)));
@@ -173,25 +187,48 @@ void Generate(Builder& b, const RowScoresCode& code) {
 
 void Generate(Builder& b, const RowValuesCode& code) {
   using Arguments = RowValuesArguments;
-  constexpr int kVectorsAtOnce = 4;
+  constexpr int kTileRows = 4;
   const int lanes = b.target().float_lanes();
-  const Pointer weights = b.PointerArgument(offsetof(Arguments, weights), kF32);
   const Pointer values = b.PointerArgument(offsetof(Arguments, values), code.values);
   const Value stride = b.Argument(offsetof(Arguments, value_stride));
+  const Value last_valid = b.Argument(offsetof(Arguments, valid_keys)) - 1;
   const Value size = b.Argument(offsetof(Arguments, size));
-  const Pointer sums = b.PointerArgument(offsetof(Arguments, sums), kF32);
-  const auto add_columns = [&](const Value& column, int count, const Value& mask) {
-    const Variable sum = b.Declare((sums + column).Load(count, mask));
+  const Value rows = b.Argument(offsetof(Arguments, rows));
+  // A tile that reaches past the last row repeats it.
+  const auto add_tile = [&](const Value& first_row, int height, const Value& column, int count, const Value& mask) {
+    std::vector<Pointer> weights;
+    std::vector<Pointer> places;
+    std::vector<Variable> sums;
+    for (int i = 0; i < height; ++i) {
+      const Value row = Min(first_row + i, rows - 1);
+      const auto row_of = [&](size_t start, size_t step) {
+        return b.PointerArgument(start, kF32) + row * b.Argument(step);
+      };
+      weights.push_back(row_of(offsetof(Arguments, weights), offsetof(Arguments, weight_stride)));
+      places.push_back(row_of(offsetof(Arguments, sums), offsetof(Arguments, sum_stride)) + column);
+      sums.push_back(b.Declare(places.back().Load(count, mask)));
+    }
     b.For(b.begin(), b.end(), [&](const Value& key) {
-      const Value row = Cast((values + key * stride + column).Load(count, mask), kF32);
-      sum.Set(MulAdd(row, Broadcast((weights + key).Load(), count), sum.Get()));
+      const Pointer ahead = values + column + Min(key + kKeysAhead, last_valid) * stride;
+      for (int i = 0; i < count; i += kLineBytes / SizeOf(code.values)) (ahead + i).Prefetch(Pointer::Cache::kL2);
+      const Value row = Cast((values + column + key * stride).Load(count, mask), kF32);
+      for (int i = 0; i < height; ++i)
+        sums[i].Set(MulAdd(row, Broadcast((weights[i] + key).Load(), count), sums[i].Get()));
     });
-    (sums + column).Store(sum.Get(), mask);
+    for (int i = 0; i < height; ++i) places[i].Store(sums[i].Get(), mask);
   };
-  const int width = kVectorsAtOnce * lanes;
-  const Value whole = size - size % width;
-  b.For(0, whole, width, [&](const Value& column) { add_columns(column, width, {}); });
-  b.ForVectors(whole, size, lanes, [&](const Value& column, const Value& mask) { add_columns(column, lanes, mask); });
+  const auto add_rows = [&](const Value& first_row, int height, int vectors) {
+    const int width = vectors * lanes;
+    const Value whole = size - size % width;
+    b.For(0, whole, width, [&](const Value& column) { add_tile(first_row, height, column, width, {}); });
+    b.ForVectors(whole, size, lanes,
+                 [&](const Value& column, const Value& mask) { add_tile(first_row, height, column, lanes, mask); });
+  };
+  b.For(0, rows, kTileRows, [&](const Value& row) {
+    b.If(
+        row + 1 == rows, [&] { add_rows(row, 1, 4); },
+        [&] { add_rows(row, kTileRows, b.target().vector_registers / (2 * kTileRows)); });
+  });
 }
 
 }  // namespace upflow::cpu

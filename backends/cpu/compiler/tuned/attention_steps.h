@@ -44,6 +44,10 @@ struct PanelSoftmaxCode {
   void Fields(auto& visit) { visit(vectors, zeroes); }
 };
 
+struct SoftmaxArguments {
+  float* scores;
+};
+
 // Softmax in place over the scores from `begin` to `end`.
 struct RowSoftmaxCode {
   static constexpr std::string_view kFamily = "row-softmax";
@@ -51,8 +55,15 @@ struct RowSoftmaxCode {
   void Fields(auto& visit) { visit(zeroes); }
 };
 
-struct SoftmaxArguments {
+// What it takes to merge the softmaxes of parts of a row.
+struct SoftmaxTotals {
+  float largest;  // Of the scores.
+  float sum;      // Of exp(score - largest). It is zero for an empty row.
+};
+
+struct RowSoftmaxArguments {
   float* scores;
+  SoftmaxTotals* totals;
 };
 
 // Makes each score from `begin` to `end` cap * tanh(score / cap).
@@ -65,6 +76,9 @@ struct SoftCapArguments {
   float* scores;
   float cap;
 };
+
+// The two that follow prefetch this many keys ahead, but none from `valid_keys` on.
+inline constexpr int64_t kKeysAhead = 32;
 
 // scores[row][key] = scale * queries[row] . keys[key], for the keys from `begin` to `end`. Each row of scores needs
 // room for a vector more.
@@ -80,12 +94,13 @@ struct RowScoresArguments {
   int64_t size;
   const void* keys;
   int64_t key_stride;
+  int64_t valid_keys;
   float* scores;
   int64_t score_stride;
   float scale;
 };
 
-// sums += weights[key] * values[key], for the keys from `begin` to `end`.
+// sums[row] += weights[row][key] * values[key], for the keys from `begin` to `end`.
 struct RowValuesCode {
   static constexpr std::string_view kFamily = "row-values";
   Scalar values;
@@ -94,10 +109,14 @@ struct RowValuesCode {
 
 struct RowValuesArguments {
   const float* weights;
+  int64_t weight_stride;
+  int64_t rows;
   const void* values;
   int64_t value_stride;
+  int64_t valid_keys;
   int64_t size;
   float* sums;
+  int64_t sum_stride;
 };
 
 void Generate(Builder& b, const TransposeToPanelCode& code);

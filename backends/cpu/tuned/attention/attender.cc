@@ -1,6 +1,7 @@
 #include "backends/cpu/tuned/attention/attender.h"
 
 #include <algorithm>
+#include <bit>
 #include <numeric>
 
 namespace upflow::cpu {
@@ -19,31 +20,50 @@ int64_t GroupOf(const AttentionOperands& in) {
   return std::gcd(in.query.heads() / in.key.heads(), in.query.heads() / in.value.heads());
 }
 
+// The rows that read the same keys and values together.
+int64_t BlocksOf(const AttentionOperands& in) {
+  return in.result.items() * in.result.heads() / GroupOf(in) * PiecesOf(in.query.rows(), kFewQueries);
+}
+
+// Into how many parts the rows' keys are cut. The threads have no say, since that decides the order of sums.
+int64_t KeyPartsFor(const AttentionOperands& in, int64_t keys) {
+  constexpr int64_t kUsualPart = 256;
+  constexpr int64_t kLeastPart = 24;
+  constexpr int64_t kFewBlocks = 8;
+  const int64_t wanted =
+      std::max<int64_t>(keys / kUsualPart, BlocksOf(in) < kFewBlocks && keys >= 2 * kLeastPart ? 2 : 1);
+  return std::bit_floor<uint64_t>(std::min(wanted, PiecesOf(RowAttention::kMostParts, BlocksOf(in))));
+}
+
+int64_t PartFloats(const AttentionOperands& in, int64_t keys) {
+  const int64_t parts = GoesByRows(in) ? KeyPartsFor(in, keys) : 1;
+  return parts == 1 ? 0 : RowAttention::PartFloats(in, parts);
+}
+
 bool IsEmpty(const HeadView& view) { return view.items() * view.heads() * view.rows() * view.columns() == 0; }
 
 }  // namespace
 
 Attender::Attender(Codegen& codegen, const AttentionTraits& traits, const Dim& queries, bool broadcasts_over_keys)
-    : host_(codegen.host()) {
+    : host_(codegen.host()), scoring_(traits.op.scoring) {
   const bool may_be_few = !queries.is_static() || queries.value() <= kFewQueries;
   if (may_be_few || traits.hides_keys || broadcasts_over_keys) rows_.emplace(codegen, traits);
   if (!queries.is_static() || !may_be_few) panels_.emplace(codegen, traits);
 }
 
 int64_t Attender::WorkspaceFloats(const AttentionOperands& in) const {
-  return IsEmpty(in.result) ? 0 : Threads(in, in.keys()) * ScratchFloats(in);
+  return IsEmpty(in.result) ? 0 : PartFloats(in, in.keys()) + Threads(in, in.keys()) * ScratchFloats(in);
 }
 
 Status Attender::Run(const AttentionOperands& in, float* workspace) const {
   int64_t longest = 0;
   for (int64_t item = 0; item < in.result.items(); ++item) {
-    const int64_t length = in.lengths.At(item, in.keys());
-    UF_RETURN_IF_ERROR(ops::CheckValidLength(item, length, in.keys()));
-    longest = std::max(longest, length);
+    UF_RETURN_IF_ERROR(ops::CheckValidLength(item, in.lengths.At(item, in.keys()), in.keys()));
+    longest = std::max(longest, in.Window(scoring_, item, {0, in.query.rows()}).size());
   }
   if (IsEmpty(in.result)) return Ok();
   if (GoesByRows(in)) {
-    RunRows(in, Threads(in, longest), workspace);
+    RunRows(in, longest, workspace);
   } else {
     RunPanels(in, Threads(in, longest), workspace);
   }
@@ -62,20 +82,33 @@ int64_t Attender::ScratchFloats(const AttentionOperands& in) const {
   return RowAttention::ScratchFloats(in, GroupOf(in) * std::min(in.query.rows(), kFewQueries));
 }
 
-void Attender::RunRows(const AttentionOperands& in, int64_t threads, float* workspace) const {
-  const int64_t scratch = ScratchFloats(in);
+void Attender::RunRows(const AttentionOperands& in, int64_t keys, float* workspace) const {
+  const int64_t threads = Threads(in, keys);
+  const RowAttention::Parts parts{KeyPartsFor(in, keys), workspace};
   const int64_t heads = in.result.heads();
-  const int64_t parts = PiecesOf(in.query.rows(), kFewQueries);
+  const int64_t query_parts = PiecesOf(in.query.rows(), kFewQueries);
   // Each part of a group fetches the keys again, so groups are cut only if they do not go round.
-  const int64_t groups = in.result.items() * heads / GroupOf(in);
-  const int64_t together = groups * parts % threads == 0 || groups >= 4 * threads ? GroupOf(in) : 1;
-  ForEachTask(host_, threads, in.result.items() * heads / together * parts, [&](int64_t task, uint32_t worker) {
-    const int64_t first = task / parts * together;
-    const RowAttention::Block block{.item = first / heads,
-                                    .heads = {first % heads, first % heads + together},
-                                    .queries = ShareOf(in.query.rows(), task % parts, parts, kFewQueries)};
-    rows_->Run(in, block, workspace + worker * scratch);
+  const int64_t tasks = BlocksOf(in) * parts.count;
+  const int64_t together = tasks % threads == 0 || tasks >= 2 * threads ? GroupOf(in) : 1;
+  const int64_t blocks = in.result.items() * heads / together * query_parts;
+  const auto block_at = [&](int64_t index) {
+    const int64_t first = index / query_parts * together;
+    return RowAttention::Block{.item = first / heads,
+                               .heads = {first % heads, first % heads + together},
+                               .queries = ShareOf(in.query.rows(), index % query_parts, query_parts, kFewQueries)};
+  };
+  const auto scratch_of = [first = workspace + PartFloats(in, keys), floats = ScratchFloats(in)](uint32_t worker) {
+    return first + worker * floats;
+  };
+  ForEachTask(host_, threads, blocks * parts.count, [&](int64_t task, uint32_t worker) {
+    if (parts.count == 1) return rows_->Run(in, block_at(task), scratch_of(worker));
+    rows_->RunPart(in, block_at(task / parts.count), parts, task % parts.count, scratch_of(worker));
   });
+  if (parts.count == 1 || kit::ShouldStop()) return;
+  // The parts lie in other cores' caches, so fetching an element takes as long as many multiply-adds.
+  const int64_t merging_threads = std::min(ThreadsFor(host_, 32.0 * PartFloats(in, keys)), threads);
+  ForEachTask(host_, merging_threads, blocks,
+              [&](int64_t task, uint32_t worker) { rows_->Merge(in, block_at(task), parts, scratch_of(worker)); });
 }
 
 void Attender::RunPanels(const AttentionOperands& in, int64_t threads, float* workspace) const {

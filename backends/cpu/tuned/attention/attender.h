@@ -22,10 +22,11 @@ class Attender {
  private:
   int64_t Threads(const AttentionOperands& in, int64_t keys) const;
   int64_t ScratchFloats(const AttentionOperands& in) const;
-  void RunRows(const AttentionOperands& in, int64_t threads, float* workspace) const;
+  void RunRows(const AttentionOperands& in, int64_t keys, float* workspace) const;
   void RunPanels(const AttentionOperands& in, int64_t threads, float* workspace) const;
 
   kit::Host host_;
+  ops::Scoring scoring_;
   std::optional<RowAttention> rows_;
   std::optional<PanelAttention> panels_;
 };

@@ -25,6 +25,16 @@ class RowAttention {
   static int64_t ScratchFloats(const AttentionOperands& in, int64_t rows);
   void Run(const AttentionOperands& in, const Block& block, float* scratch) const;
 
+  // So that more threads than heads have work, each row's keys may be cut into parts, whose results are then merged.
+  static constexpr int64_t kMostParts = 256;
+  struct Parts {
+    int64_t count;
+    float* results;
+  };
+  static int64_t PartFloats(const AttentionOperands& in, int64_t parts);
+  void RunPart(const AttentionOperands& in, const Block& block, const Parts& parts, int64_t part, float* scratch) const;
+  void Merge(const AttentionOperands& in, const Block& block, const Parts& parts, float* scratch) const;
+
  private:
   struct Row {
     int64_t item;
@@ -33,9 +43,20 @@ class RowAttention {
     Interval keys;
   };
 
-  Row RowOf(const AttentionOperands& in, const Block& block, int64_t index) const;
-  void MakeWeights(const AttentionOperands& in, const Row& row, float* scores, float* spare) const;
-  void AddValues(const AttentionOperands& in, const Row& row, Interval keys, const float* weights, float* sums) const;
+  // A thread's. Each member has the rows of a block.
+  struct Scratch {
+    Scratch(const AttentionOperands& in, int64_t rows, float* start);
+    float* queries;
+    float* sums;
+    SoftmaxTotals* totals;
+    float* scores;  // And a spare row.
+  };
+
+  void Attend(const AttentionOperands& in, const Block& block, Interval keys, bool with_sinks,
+              const Scratch& scratch) const;
+  Row RowOf(const AttentionOperands& in, const Block& block, int64_t index, Interval keys) const;
+  void AdjustScores(const AttentionOperands& in, const Row& row, float* scores, float* spare) const;
+  void AddValues(const AttentionOperands& in, const Row& row, const RowValuesArguments& arguments) const;
 
   AttentionTraits traits_;
   FloatConversion conversion_;
@@ -43,6 +64,7 @@ class RowAttention {
   EntryPoint soft_cap_;
   EntryPoint softmax_;
   EntryPoint values_;
+  EntryPoint merge_;
 };
 
 }  // namespace upflow::cpu
