@@ -75,7 +75,6 @@ void TranslateMatMulNBits(BodyWriter& b) {
   const Result<Product> op = Product::Parse(b.read());
   if (!op.ok()) return b.Fail(op.status());
   b.RequireDefault("weight_prepacked", 0);
-  b.read().Ignore({"accuracy_level"});  // It only permits less accuracy.
   const Expr bias = Widened(b, b.OptionalInput(5));
   const Expr x = bias ? Widened(b, b.Input(0)) : b.Input(0);
   const auto per_block = [&](Expr list) { return b.Reshape(b.Cast(list, b.dtype(x)), {op->columns, op->blocks()}); };
@@ -86,7 +85,9 @@ void TranslateMatMulNBits(BodyWriter& b) {
   std::vector<Expr> inputs = {x, b.Reshape(b.Input(1), {op->columns, op->blocks(), op->block_bytes()}),
                               per_block(b.Input(2)), zero_points ? per_block(zero_points) : Expr()};
   Expr product = b.has_input(4) ? ProductByGroups(b, *op, inputs, b.Input(4)) : Expr();
-  if (!product) product = b.Op("upflow.BlockQuantizedMatMul", inputs, b.PassOn({"K", "N", "bits", "block_size"}));
+  if (!product) {
+    product = b.Op("upflow.BlockQuantizedMatMul", inputs, b.PassOn({"K", "N", "bits", "block_size", "accuracy_level"}));
+  }
   OutputLikeInput(b, b.AddIfPresent(product, bias));
 }
 

@@ -47,7 +47,7 @@ def build(name: str, folder: Path) -> Path:
 
 
 def with_float_sums(path: Path) -> Path:
-    """The builder lets ONNX Runtime quantise the activations, which Upflow does not."""
+    """The builder lets engines round the activations, which each does in its own way."""
     model = onnx.load(path, load_external_data=False)
     for node in model.graph.node:
         for attribute in node.attribute:
@@ -58,7 +58,10 @@ def with_float_sums(path: Path) -> Path:
 
 
 def assert_generates_as_onnx_runtime(path: Path) -> None:
-    ours, theirs = upflow.InferenceSession(path, device="cpu"), open_session(with_float_sums(path))
+    exact = with_float_sums(path)
+    ours, theirs = upflow.InferenceSession(exact, device="cpu"), open_session(exact)
+    we_round, they_round = upflow.InferenceSession(path, device="cpu"), open_session(path)
+    errors = np.zeros(2)
     head_size = json.loads(path.with_name("genai_config.json").read_text())["model"]["decoder"]["head_size"]
     extents = {"batch_size": 1, "past_sequence_length": 0, "kv_cache_dim": head_size}
     states = {
@@ -73,7 +76,9 @@ def assert_generates_as_onnx_runtime(path: Path) -> None:
         logits, *presents = expected = theirs.run(None, feeds)
         for found, wanted in zip(ours.run(None, feeds), expected, strict=True):
             np.testing.assert_allclose(found, wanted, rtol=0, atol=1e-4 * np.abs(wanted).max(), strict=True)
+        errors += [np.linalg.norm(session.run(None, feeds)[0] - logits) for session in (we_round, they_round)]
         tokens, states = logits[:, -1:].argmax(-1), dict(zip(states, presents, strict=True))
+    assert errors[0] <= 1.3 * errors[1]
 
 
 @pytest.mark.parametrize("name", ["smollm2", *CONFIGURATIONS])

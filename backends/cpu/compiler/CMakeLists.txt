@@ -15,7 +15,10 @@ upflow_library(upflow_cpu_families
     generic/row_norm.cc
     generic/transposition.cc
     tuned/attention_steps.cc
+    tuned/block_bytes.cc
     tuned/block_quantized.cc
+    tuned/block_reader.cc
+    tuned/block_tiles.cc
     tuned/depthwise.cc
     tuned/epilogue_writer.cc
     tuned/integer_matrix.cc

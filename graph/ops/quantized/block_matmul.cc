@@ -12,7 +12,8 @@ Result<BlockQuantizedMatMul> BlockQuantizedMatMul::Parse(AttributeReader& read) 
   const BlockQuantizedMatMul op{.depth = read.Count("K"),
                                 .columns = read.Count("N"),
                                 .bits = read.Int("bits", 4),
-                                .block_size = read.Count("block_size")};
+                                .block_size = read.Count("block_size"),
+                                .may_round_to_bytes = read.Int("accuracy_level", 0) == 4};
   UF_RETURN_IF_ERROR(read.status());
   if (op.bits != 2 && op.bits != 4 && op.bits != 8) return Unsupported("bits is {}, but must be 2, 4 or 8", op.bits);
   if (op.block_size % 16 != 0) return InvalidModel("block_size is {}, but must be a multiple of 16", op.block_size);

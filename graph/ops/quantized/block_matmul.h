@@ -21,6 +21,8 @@ struct BlockQuantizedMatMul {
   int64_t columns;  // N
   int64_t bits;
   int64_t block_size;
+  // `accuracy_level` is 4: a kernel may be as inexact as if it rounded each block of `a` to 8 bits.
+  bool may_round_to_bytes;
 
   int64_t blocks() const { return (depth + block_size - 1) / block_size; }
   int64_t block_bytes() const { return block_size * bits / 8; }

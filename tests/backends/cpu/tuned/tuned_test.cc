@@ -84,6 +84,17 @@ std::string Blocks(int depth, int columns, int bits, int block_size, bool has_ze
                      columns, bits, block_size, has_zero_points ? ", z" : "");
 }
 
+// y, likewise, at the accuracy level that lets x be rounded. Every operand is first made a multiple of a power of two,
+// by at most 1 for x, so that bytes and bfloat16 hold it exactly. Each element of `m` sets the magnitude of a row.
+std::string RoundedBlocks(int depth, int columns, int bits, int block_size, bool has_zero_points) {
+  return Bytes(2) + (has_zero_points ? "z1 = Round(z) z2 = Abs(z1) " : "") +
+         fmt::format(
+             "x1 = Round(x) m1 = Round(m) two = Constant<value_float = 2.0>() m2 = Pow(two, m1) x2 = Mul(x1, m2) "
+             "s1 = Round(s) s2 = Pow(two, s1) y = upflow.BlockQuantizedMatMul<K = {}, N = {}, bits = {}, "
+             "block_size = {}, accuracy_level = 4>(x2, q, s2{})",
+             depth, columns, bits, block_size, has_zero_points ? ", z2" : "");
+}
+
 std::vector<Case> Cases() {
   std::vector<Case> cases = {
       {"MatMulWithBiasResidualAndGelu",
@@ -163,6 +174,22 @@ std::vector<Case> Cases() {
        {{"x", {64}}, {"w", {21, 4, 4}}, {"s", {21, 4}}, {"z", {21, 4}}},
        {},
        Blocks(64, 21, 2, 16, true) + "y = Identity(p)"},
+      {"FourBitWeightsAndOneRoundedRow",
+       {{"x", {1, 300}}, {"m", {1, 1}}},
+       {{"w", {203, 10, 16}}, {"s", {203, 10}}},
+       RoundedBlocks(300, 203, 4, 32, false)},
+      {"FourBitWeightsAndManyRoundedRows",
+       {{"x", {71, 650}}, {"m", {71, 1}}},
+       {{"w", {50, 11, 32}}, {"s", {50, 11}}, {"z", {50, 11}}},
+       RoundedBlocks(650, 50, 4, 64, true)},
+      {"EightBitWeightsAndFewRoundedRows",
+       {{"x", {7, 257}}, {"m", {7, 1}}},
+       {{"w", {70, 3, 128}}, {"s", {70, 3}}},
+       RoundedBlocks(257, 70, 8, 128, false)},
+      {"EightBitWeightsAsInputsAndOneRoundedRow",
+       {{"x", {1, 90}}, {"m", {1, 1}}, {"w", {21, 2, 48}}, {"s", {21, 2}}, {"z", {21, 2}}},
+       {},
+       RoundedBlocks(90, 21, 8, 48, true)},
 
       {"ConvTransposeThatUpsamples",
        {{"x", {2, 20, 9, 11}}},
@@ -284,6 +311,17 @@ std::vector<Case> Cases() {
        {{"q", {2, 4, 1, 32}}, {"k", {1, 4, 900, 32}}, {"v", {1, 4, 900, 32}}, {"mask", {900}}},
        {},
        Attention("0, 0, 0, 0", true)},
+      {"AttentionOfFewQueriesToPartsOfTheKeys",
+       {{"q", {1, 7, 3, 24}}, {"k", {1, 1, 1100, 24}}, {"v", {1, 1, 1100, 84}}, {"m", {1100}}, {"sinks", {7}}},
+       {},
+       "r = Relu(m) shown = Cast<to = 9>(r) starts = Constant<value_ints = [1050]>() "
+       "y = upflow.Attention<left_window = 1030, right_window = 0>(q, k, v, , shown, starts, , sinks)"},
+      {"AttentionWithPartsOfTheKeysMaskedWholly",
+       {{"q", {1, 3, 1, 8}}, {"k", {1, 1, 60, 8}}, {"v", {1, 1, 60, 8}}},
+       {},
+       "first = Constant<value_float = -40.0>() last = Constant<value_float = 20.0>() "
+       "one = Constant<value_float = 1.0>() m = Range(first, last, one) r = Relu(m) mask = Log(r) " +
+           Attention("0, 0, 0, 0", true)},
       {"AttentionOfOneHead",
        {{"q", {1, 1, 130, 8}}, {"k", {1, 1, 130, 8}}, {"v", {1, 1, 130, 8}}},
        {},
