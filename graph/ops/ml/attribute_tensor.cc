@@ -45,6 +45,14 @@ Tensor AttributeTensor(const Attributes& attributes, AttributeNames names) {
 }
 
 Result<std::vector<double>> AttributeNumbers(const Attributes& attributes, AttributeNames names) {
+  // The tables of a forest are long enough for the detour through a tensor to slow a load.
+  const Attribute* first = attributes.Find(*names.begin());
+  if (const auto* list = std::get_if<std::vector<int64_t>>(first); list != nullptr && !list->empty()) {
+    return std::vector<double>(list->begin(), list->end());
+  }
+  if (const auto* list = std::get_if<std::vector<float>>(first); list != nullptr && !list->empty()) {
+    return std::vector<double>(list->begin(), list->end());
+  }
   const Tensor tensor = AttributeTensor(attributes, names);
   if (tensor.count() != 0 && !Contains(kReals, tensor.dtype())) {
     return InvalidModel("attribute \"{}\" holds {}, but must hold real numbers", *names.begin(), tensor.dtype());

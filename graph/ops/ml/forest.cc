@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <map>
 #include <utility>
 
 #include "graph/ops/ml/attribute_tensor.h"
@@ -55,30 +54,70 @@ Result<Forest::Test> TestNamed(std::string_view name) {
 }
 
 // The older operators name each node by its tree and a number within it. A tree's first node is its root.
+class NodeNames {
+ public:
+  static Result<NodeNames> Read(const Attributes& attributes, size_t count) {
+    UF_ASSIGN_OR_RETURN(const Doubles trees, Column(attributes, "nodes_treeids", count));
+    UF_ASSIGN_OR_RETURN(const Doubles numbers, Column(attributes, "nodes_nodeids", count));
+    NodeNames names;
+    std::vector<Entry>& entries = names.entries_;
+    entries.reserve(count);
+    for (size_t index = 0; index < count; ++index) {
+      if (std::isunordered(trees[index], numbers[index])) return InvalidModel("a node or its tree is numbered NaN");
+      entries.push_back({{trees[index], numbers[index]}, static_cast<int64_t>(index)});
+    }
+    if (!std::ranges::is_sorted(entries, {}, &Entry::name)) std::ranges::sort(entries, {}, &Entry::name);
+    const auto twin = std::ranges::adjacent_find(entries, {}, &Entry::name);
+    if (twin == entries.end()) return names;
+    return InvalidModel("tree {} has two nodes numbered {}", twin->name.first, twin->name.second);
+  }
+
+  Ints Roots() const {
+    Ints roots;
+    for (size_t at = 0; at < entries_.size(); ++at) {
+      if (at == 0 || entries_[at].name.first != entries_[at - 1].name.first) roots.push_back(entries_[at].position);
+      roots.back() = std::min(roots.back(), entries_[at].position);
+    }
+    std::ranges::sort(roots);
+    return roots;
+  }
+
+  // Exporters number a tree's nodes consecutively, so the last one found nearly always tells where the next is.
+  Result<int64_t> Find(double tree, double number) {
+    const Name name{tree, number};
+    const auto is_at = [&](double at) { return at >= 0 && at < entries_.size() && entries_[at].name == name; };
+    const double guess = last_ < entries_.size() ? last_ + number - entries_[last_].name.second : 0;
+    last_ = is_at(guess) ? static_cast<size_t>(guess)
+                         : std::ranges::lower_bound(entries_, name, {}, &Entry::name) - entries_.begin();
+    if (is_at(last_)) return entries_[last_].position;
+    return InvalidModel("tree {} has no node {}", tree, number);
+  }
+
+ private:
+  using Name = std::pair<double, double>;
+  struct Entry {
+    Name name;
+    int64_t position;
+  };
+
+  std::vector<Entry> entries_;  // By name.
+  size_t last_ = 0;
+};
+
 Status ReadNumberedNodes(const Attributes& attributes, const std::string& vote_prefix, Forest& forest) {
   UF_ASSIGN_OR_RETURN(const std::vector<std::string> modes, attributes.Strings("nodes_modes"));
+  UF_ASSIGN_OR_RETURN(NodeNames names, NodeNames::Read(attributes, modes.size()));
   UF_ASSIGN_OR_RETURN(const Doubles trees, Column(attributes, "nodes_treeids", modes.size()));
-  UF_ASSIGN_OR_RETURN(const Doubles numbers, Column(attributes, "nodes_nodeids", modes.size()));
   UF_ASSIGN_OR_RETURN(const Doubles if_true, Column(attributes, "nodes_truenodeids", modes.size()));
   UF_ASSIGN_OR_RETURN(const Doubles if_false, Column(attributes, "nodes_falsenodeids", modes.size()));
-  std::map<double, std::map<double, int64_t>> positions;
+  forest.roots = names.Roots();
   forest.branches.resize(modes.size());
-  for (int64_t index = 0; index < std::ssize(modes); ++index) {
-    UF_ASSIGN_OR_RETURN(forest.branches[index].test, TestNamed(modes[index]));
-    if (!positions.contains(trees[index])) forest.roots.push_back(index);
-    if (!positions[trees[index]].emplace(numbers[index], index).second) {
-      return InvalidModel("tree {} has two nodes numbered {}", trees[index], numbers[index]);
-    }
-  }
-  const auto find = [&](double tree, double number) -> Result<int64_t> {
-    const std::map<double, int64_t>& nodes = positions[tree];
-    if (const auto found = nodes.find(number); found != nodes.end()) return found->second;
-    return InvalidModel("tree {} has no node {}", tree, number);
-  };
   for (size_t index = 0; index < modes.size(); ++index) {
-    if (forest.branches[index].test == Forest::Test::kLeaf) continue;
-    UF_ASSIGN_OR_RETURN(forest.branches[index].if_true, find(trees[index], if_true[index]));
-    UF_ASSIGN_OR_RETURN(forest.branches[index].if_false, find(trees[index], if_false[index]));
+    Forest::Branch& branch = forest.branches[index];
+    UF_ASSIGN_OR_RETURN(branch.test, TestNamed(modes[index]));
+    if (branch.test == Forest::Test::kLeaf) continue;
+    UF_ASSIGN_OR_RETURN(branch.if_true, names.Find(trees[index], if_true[index]));
+    UF_ASSIGN_OR_RETURN(branch.if_false, names.Find(trees[index], if_false[index]));
   }
 
   UF_ASSIGN_OR_RETURN(const Ints targets, attributes.Ints(vote_prefix + "_ids"));
@@ -88,10 +127,11 @@ Status ReadNumberedNodes(const Attributes& attributes, const std::string& vote_p
   std::vector<std::pair<int64_t, size_t>> entries_by_leaf(targets.size());
   for (size_t index = 0; index < targets.size(); ++index) {
     UF_RETURN_IF_ERROR(IndexBelow(targets[index], forest.targets, "a leaf's target").status());
-    UF_ASSIGN_OR_RETURN(const int64_t leaf, find(vote_trees[index], vote_nodes[index]));
+    UF_ASSIGN_OR_RETURN(const int64_t leaf, names.Find(vote_trees[index], vote_nodes[index]));
     entries_by_leaf[index] = {leaf, index};
   }
-  std::ranges::sort(entries_by_leaf);
+  if (!std::ranges::is_sorted(entries_by_leaf)) std::ranges::sort(entries_by_leaf);
+  forest.votes.reserve(targets.size());
   for (const auto& [position, entry] : entries_by_leaf) {
     Forest::Branch& leaf = forest.branches[position];
     // With one target ONNX Runtime reads only a leaf's first entry, and skl2onnx relies on that: its `decision_leaf`
