@@ -42,6 +42,75 @@ Value ExpInRange(const Value& x) {
   return fraction * PowerOfTwo(biased_exponent);
 }
 
+constexpr double kHalfPi = std::numbers::pi / 2;
+// What float32 loses of it.
+constexpr double kHalfPiLow = kHalfPi - static_cast<float>(kHalfPi);
+
+// x as quarters * pi / 2 + r, with |r| <= pi / 4.
+struct Angle {
+  Value quarters;
+  Value sine;  // Of r, as is the cosine.
+  Value cosine;
+
+  Value SineAfter(int more_quarters) const {
+    const Value turned = quarters + more_quarters;
+    const Value magnitude = Select((turned & 1) != 0, cosine, sine);
+    return Bitcast(Bitcast(magnitude, kI32) ^ (turned & 2) << 30, kF32);
+  }
+};
+
+// In float64, where the product of `quarters` and the first 29 bits of pi / 2 is exact.
+Angle SplitAngle(const Value& x) {
+  constexpr double kRounder = 0x1.8p52;
+  const Value wide = Cast(x, kF64);
+  const Value quarters = MulAdd(wide, 1 / kHalfPi, kRounder) - kRounder;
+  const Value r = Cast(MulAdd(quarters, -0x1.10b4611a62633p-30, MulAdd(quarters, -0x1.921fb54p0, wide)), kF32);
+  const Value square = r * r;
+  const Value sine = MulAdd(r * square, Polynomial(square, {-0.000195152032, 0.00833216018, -0.166666546}), r);
+  return {Cast(quarters, kI32), CopySign(sine, r),
+          Polynomial(square, {2.44330658e-05, -0.00138873155, 0.0416666457, -0.5, 1})};
+}
+
+// For a up to 1/2, asin(a). Beyond, half of acos(a).
+Value ReducedArcsine(const Value& a) {
+  const Value square = Select(a > 0.5, MulAdd(a, -0.5, 0.5), a * a);
+  const Value r = Select(a > 0.5, Sqrt(square), a);
+  return MulAdd(r * square, Polynomial(square, {0.0421663588, 0.024179487, 0.0454703812, 0.074952976, 0.166667525}), r);
+}
+
+// e^a / 2, which is finite for a little longer than e^a.
+Value HalfExp(const Value& a) { return Exp(Select(a > 88, a - 1, a)) * Select(a > 88, std::numbers::e / 2, 0.5); }
+
+// log(1 + x). The second term undoes the rounding of the sum.
+Value LogOfOnePlus(const Value& x) {
+  const Value sum = 1 + x;
+  return Log(sum) + Select(sum < INFINITY, (x - (sum - 1)) / sum, 0);
+}
+
+// Beyond this, sqrt(x^2 + 1) and sqrt(x^2 - 1) are x.
+constexpr double kHyperbolaIsStraight = 0x1p13;
+
+// log2(a) of a float64 that came from a float32, to 11 digits.
+Value WideLog2(const Value& a) {
+  constexpr int64_t kSqrtHalfBits = 0x3fe6a09e667f3bcd;
+  const Value bits = Bitcast(a, kI64) - kSqrtHalfBits;
+  const Value n = Cast(Cast(Bitcast(bits, kU64) >> 32, kI32) >> 20, kF64);
+  const Value m = Bitcast((bits & ((int64_t{1} << 52) - 1)) + kSqrtHalfBits, kF64);
+  const Value s = (m - 1) / (m + 1);
+  const Value series = Polynomial(s * s, {1.0 / 13, 1.0 / 11, 1.0 / 9, 1.0 / 7, 1.0 / 5, 1.0 / 3, 1});
+  return Select(a == 0, -INFINITY, Select(a < INFINITY, MulAdd(s * series, 2 * std::numbers::log2e, n), a));
+}
+
+// 2^x in float64, to 9 digits wherever float32 can hold it.
+Value WideExp2(const Value& x) {
+  constexpr double kRounder = 0x1.8p52 + 1023;
+  const Value bounded = Min(Max(x, -200.0), 200.0);
+  const Value shifted = bounded + kRounder;
+  const Value r = (bounded - (shifted - kRounder)) * std::numbers::ln2;
+  return Polynomial(r, {1.0 / 40320, 1.0 / 5040, 1.0 / 720, 1.0 / 120, 1.0 / 24, 1.0 / 6, 0.5, 1, 1}) *
+         Bitcast(Bitcast(shifted, kI64) << 52, kF64);
+}
+
 }  // namespace
 
 Value Polynomial(const Value& x, std::initializer_list<double> coefficients) {
@@ -119,6 +188,77 @@ Value Gelu(const Value& x) {
 Value GeluTanh(const Value& x) {
   constexpr double kTwiceScale = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
   return Max(x, -100.0) * Sigmoid(x * MulAdd(x * x, kTwiceScale * 0.044715, kTwiceScale));
+}
+
+Value Sin(const Value& x) { return SplitAngle(x).SineAfter(0); }
+Value Cos(const Value& x) { return SplitAngle(x).SineAfter(1); }
+
+Value Tan(const Value& x) {
+  const Angle angle = SplitAngle(x);
+  return angle.SineAfter(0) / angle.SineAfter(1);
+}
+
+Value Asin(const Value& x) {
+  const Value reduced = ReducedArcsine(Abs(x));
+  return CopySign(Select(Abs(x) > 0.5, MulAdd(reduced, -2, kHalfPi) + kHalfPiLow, reduced), x);
+}
+
+Value Acos(const Value& x) {
+  const Value reduced = ReducedArcsine(Abs(x));
+  const Value outer = Select(x < 0, 2 * kHalfPi - MulAdd(reduced, 2, -2 * kHalfPiLow), 2 * reduced);
+  return Select(Abs(x) > 0.5, outer, kHalfPi - (CopySign(reduced, x) - kHalfPiLow));
+}
+
+Value Atan(const Value& x) {
+  const Value a = Abs(x);
+  const Value t = Select(a > 1, 1 / a, a);
+  const Value inner = MulAdd(t * (t * t),
+                             Polynomial(t * t, {-0.0017936154, 0.0109145789, -0.0311777985, 0.0579575487, -0.0840344787,
+                                                0.10952185, -0.142642415, 0.199985483, -0.333332991}),
+                             t);
+  return CopySign(Select(a > 1, kHalfPi - (inner - kHalfPiLow), inner), x);
+}
+
+Value Sinh(const Value& x) {
+  const Value a = Abs(x);
+  const Value near_zero =
+      MulAdd(a * (a * a), Polynomial(a * a, {2.81695137e-06, 0.000198361598, 0.00833335006, 0.166666665}), a);
+  const Value half = HalfExp(a);
+  return CopySign(Select(a < 1, near_zero, half - 0.25 / half), x);
+}
+
+Value Cosh(const Value& x) {
+  const Value half = HalfExp(Abs(x));
+  return half + 0.25 / half;
+}
+
+Value Asinh(const Value& x) {
+  const Value a = Abs(x);
+  const Value is_straight = a > kHyperbolaIsStraight;
+  const Value above_one = Select(is_straight, a - 1, a + a * a / (1 + Sqrt(MulAdd(a, a, 1))));
+  return CopySign(LogOfOnePlus(above_one) + Select(is_straight, std::numbers::ln2, 0.0), x);
+}
+
+Value Acosh(const Value& x) {
+  const Value is_straight = x > kHyperbolaIsStraight;
+  const Value t = Select(x < 1, NAN, x - 1);
+  const Value above_one = Select(is_straight, t, t + Sqrt(MulAdd(t, t, t + t)));
+  return LogOfOnePlus(above_one) + Select(is_straight, std::numbers::ln2, 0.0);
+}
+
+Value Atanh(const Value& x) {
+  const Value a = Select(Abs(x) > 1, NAN, Abs(x));
+  return CopySign(0.5 * LogOfOnePlus((a + a) / (1 - a)), x);
+}
+
+Value Pow(const Value& x, const Value& y) {
+  const Value a = Abs(x);
+  const Value magnitude = Cast(WideExp2(Cast(y, kF64) * WideLog2(Cast(a, kF64))), kF32);
+  const Value is_whole = Floor(y) == y;
+  const Value is_odd = is_whole & (Floor(y * 0.5) * 2 != y);
+  const Value power = Select(is_odd, CopySign(magnitude, x), magnitude);
+  const Value is_one = (y == 0) | (x == 1) | ((a == 1) & (Abs(y) == INFINITY));
+  return Select(is_one, 1, Select((x < 0) & (a < INFINITY) & ~is_whole, NAN, power));
 }
 
 }  // namespace upflow::cpu

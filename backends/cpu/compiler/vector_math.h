@@ -23,4 +23,20 @@ Value Erf(const Value& x);       // Within 3 ulp.
 Value Gelu(const Value& x);      // x * Phi(x), within 2e-7 * |x|.
 Value GeluTanh(const Value& x);  // The tanh approximation of Gelu, within 2e-7 * |x| of that formula.
 
+// These three take |x| up to kLargestAngle, and give some float for any larger.
+inline constexpr double kLargestAngle = 0x1p24;
+Value Sin(const Value& x);  // Within 2 ulp.
+Value Cos(const Value& x);  // Within 2 ulp.
+Value Tan(const Value& x);  // Within 4 ulp.
+
+Value Asin(const Value& x);                 // Within 3 ulp.
+Value Acos(const Value& x);                 // Within 2 ulp.
+Value Atan(const Value& x);                 // Within 3 ulp.
+Value Sinh(const Value& x);                 // Within 3 ulp.
+Value Cosh(const Value& x);                 // Within 3 ulp.
+Value Asinh(const Value& x);                // Within 4 ulp.
+Value Acosh(const Value& x);                // Within 4 ulp.
+Value Atanh(const Value& x);                // Within 4 ulp.
+Value Pow(const Value& x, const Value& y);  // Within 1 ulp, with the special cases of C's pow().
+
 }  // namespace upflow::cpu

@@ -147,7 +147,9 @@ class Fusion {
     if (IsInteger(base.dtype) && IsInteger(exponent.dtype)) {
       return Apply("IntegerPow", {base.As(DType::kInt64), exponent.As(DType::kInt64)});
     }
-    return Apply("Pow", {base.As(DType::kFloat64), exponent.As(DType::kFloat64)});
+    const bool is_narrow = base.dtype == DType::kFloat32 && WorkingType(exponent.dtype) == DType::kFloat32;
+    const DType real = is_narrow ? DType::kFloat32 : DType::kFloat64;
+    return Apply("Pow", {base.As(real), exponent.As(real)});
   }
 
   LoweringContext& context_;

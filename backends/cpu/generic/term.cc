@@ -1,5 +1,7 @@
 #include "backends/cpu/generic/term.h"
 
+#include <cmath>
+
 namespace upflow::cpu {
 namespace {
 
@@ -35,7 +37,13 @@ Term Power(const Term& base, double exponent) {
   if (exponent == 1) return base;
   if (exponent == 2) return base * base;
   if (exponent == 3) return base * base * base;
-  const Term wide = base.As(DType::kFloat64);
+  // A root differs from the power only at -0, which the sum turns into 0, and at -infinity.
+  if (exponent == 0.5) {
+    const Term is_lowest = Test("Equal", {base, base.Constant(-HUGE_VAL)});
+    return Where(is_lowest, base.Constant(HUGE_VAL), Apply("Sqrt", {base + base.Constant(0)}));
+  }
+  const bool is_narrow = base.dtype == DType::kFloat32 && static_cast<float>(exponent) == exponent;
+  const Term wide = base.As(is_narrow ? DType::kFloat32 : DType::kFloat64);
   return Apply("Pow", {wide, wide.Constant(exponent)}).As(base.dtype);
 }
 

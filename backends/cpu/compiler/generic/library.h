@@ -1,7 +1,7 @@
 #pragma once
 
-// Generated code has no outside symbols. For what is too rare to deserve vector code that is accurate over the whole
-// range, it calls the C library through this table, a lane at a time and in float64.
+// Generated code has no outside symbols. For what is too rare to deserve vector code, such as float64 and huge angles,
+// it calls the C library through this table, a lane at a time and in float64.
 
 #include <cmath>
 

@@ -78,11 +78,22 @@ Value Shift(const Arguments& a, Value (*shift)(const Value&, const Value&)) {
   return Select(a.y < width, shift(a.x, a.y & (width - 1)), 0);
 }
 
+Value AnyLane(const Value& condition) {
+  const Value bytes = Cast(condition, kU8);
+  return Reduce(bytes.lanes() >= 4 ? Bitcast(bytes, kU32) : bytes, operator|) != 0;
+}
+
+// Angles beyond the vector code's range are rare enough to leave to the library.
+Value OfAngle(std::string_view op, Value (*function)(const Value&), const Value& x) {
+  const Value is_huge = Abs(x) > kLargestAngle;
+  const Variable result = x.builder().Declare(function(x));
+  x.builder().If(AnyLane(is_huge), [&] { result.Set(Select(is_huge, CallLibrary(op, x, x), result.Get())); });
+  return result.Get();
+}
+
 void RaiseIf(const Value& condition, const Value& mask, const std::function<void(const Pointer& fault)>& describe) {
   Builder& b = condition.builder();
-  const Value raised = Cast(mask.empty() ? condition : condition & mask, kU8);
-  const Value words = raised.lanes() >= 4 ? Bitcast(raised, kU32) : raised;
-  b.If(Reduce(words, operator|) != 0, [&] {
+  b.If(AnyLane(mask.empty() ? condition : condition & mask), [&] {
     const Pointer fault = b.PointerArgument(offsetof(Tile, fault), kI64);
     b.If(fault.Load() == int64_t{Fault::kNone}, [&] { describe(fault); });
   });
@@ -153,8 +164,6 @@ constexpr Operator kOperators[] = {
     {"Div", Divide},
     {"Elu", [](const Arguments& a) { return Select(a.x < 0, a.alpha * ExpMinusOne(a.x), a.x); }},
     {"Equal", [](const Arguments& a) { return a.x == a.y; }},
-    {"Erf", [](const Arguments& a) { return AnyErf(a.x); }},
-    {"Exp", [](const Arguments& a) { return AnyExp(a.x); }},
     {"Floor", [](const Arguments& a) { return Floor(a.x); }},
     {"Gelu", [](const Arguments& a) { return AnyGelu(a.x); }},
     {"GeluTanh", [](const Arguments& a) { return AnyGeluTanh(a.x); }},
@@ -168,7 +177,6 @@ constexpr Operator kOperators[] = {
     {"LeakyRelu", [](const Arguments& a) { return Select(a.x < 0, a.alpha * a.x, a.x); }},
     {"Less", [](const Arguments& a) { return a.x < a.y; }},
     {"LessOrEqual", [](const Arguments& a) { return a.x <= a.y; }},
-    {"Log", [](const Arguments& a) { return AnyLog(a.x); }},
     {"Max", [](const Arguments& a) { return Maximum(a.x, a.y); }},
     {"Min", [](const Arguments& a) { return Minimum(a.x, a.y); }},
     {"Mish", [](const Arguments& a) { return a.x * AnyTanh(Softplus(a.x)); }},
@@ -194,10 +202,29 @@ constexpr Operator kOperators[] = {
     {"Sqrt", [](const Arguments& a) { return Sqrt(a.x); }},
     {"Sub", [](const Arguments& a) { return a.x - a.y; }},
     {"Swish", [](const Arguments& a) { return a.x * AnySigmoid(a.alpha * a.x); }},
-    {"Tanh", [](const Arguments& a) { return AnyTanh(a.x); }},
     {"ThresholdedRelu", [](const Arguments& a) { return Select(a.x > a.alpha, a.x, 0); }},
     {"Where", [](const Arguments& a) { return Select(a.x, a.y, a.z); }},
     {"Xor", [](const Arguments& a) { return a.x ^ a.y; }},
+};
+
+// In float64, these are the library's.
+constexpr Operator kFloat32Operators[] = {
+    {"Acos", [](const Arguments& a) { return Acos(a.x); }},
+    {"Acosh", [](const Arguments& a) { return Acosh(a.x); }},
+    {"Asin", [](const Arguments& a) { return Asin(a.x); }},
+    {"Asinh", [](const Arguments& a) { return Asinh(a.x); }},
+    {"Atan", [](const Arguments& a) { return Atan(a.x); }},
+    {"Atanh", [](const Arguments& a) { return Atanh(a.x); }},
+    {"Cos", [](const Arguments& a) { return OfAngle("Cos", Cos, a.x); }},
+    {"Cosh", [](const Arguments& a) { return Cosh(a.x); }},
+    {"Erf", [](const Arguments& a) { return Erf(a.x); }},
+    {"Exp", [](const Arguments& a) { return Exp(a.x); }},
+    {"Log", [](const Arguments& a) { return Log(a.x); }},
+    {"Pow", [](const Arguments& a) { return Pow(a.x, a.y); }},
+    {"Sin", [](const Arguments& a) { return OfAngle("Sin", Sin, a.x); }},
+    {"Sinh", [](const Arguments& a) { return Sinh(a.x); }},
+    {"Tan", [](const Arguments& a) { return OfAngle("Tan", Tan, a.x); }},
+    {"Tanh", [](const Arguments& a) { return Tanh(a.x); }},
 };
 
 }  // namespace
@@ -212,9 +239,13 @@ Value Minimum(const Value& x, const Value& y) {
 
 Value ApplyOperator(Builder& b, const Instruction& instruction, std::span<const Value> inputs, const Value& mask) {
   const auto input = [&](size_t index) { return inputs[std::min(index, inputs.size() - 1)]; };
-  for (const Operator& entry : kOperators) {
-    if (entry.name == instruction.op)
-      return entry.apply({input(0), input(1), input(2), instruction.alpha, instruction.beta, mask});
+  const Operator* found = std::ranges::find(kOperators, instruction.op, &Operator::name);
+  if (found == std::end(kOperators) && input(0).scalar() == kF32) {
+    const Operator* narrow = std::ranges::find(kFloat32Operators, instruction.op, &Operator::name);
+    if (narrow != std::end(kFloat32Operators)) found = narrow;
+  }
+  if (found != std::end(kOperators)) {
+    return found->apply({input(0), input(1), input(2), instruction.alpha, instruction.beta, mask});
   }
   if (FindInLibrary(instruction.op) != std::end(kLibrary)) return CallLibrary(instruction.op, input(0), input(1));
   b.Fail(Unsupported("a formula has the unknown operator {}", instruction.op));

@@ -77,6 +77,9 @@ double Rounded(double x, int digits, int least_exponent, int most_exponent) {
   return rounded != 0 && std::ilogb(rounded) > most_exponent ? x * INFINITY : rounded;
 }
 
+Value Bounded(const Value& angle) { return Select(Abs(angle) > kLargestAngle, 0, angle); }
+double Bounded(double angle) { return std::abs(angle) > kLargestAngle ? 0 : angle; }
+
 struct Bound {
   const char* name;
   Function function;
@@ -99,6 +102,24 @@ const Bound kBounds[] = {
     {"GeluTanh", GeluTanh,
      [](double x) { return x < -40 ? 0 : x * Logistic(std::sqrt(8 / std::numbers::pi) * (x + 0.044715 * x * x * x)); },
      1, 0, 2e-7},
+    {"Sin", [](const Value& x) { return Sin(Bounded(x)); }, [](double x) { return std::sin(Bounded(x)); }, 2},
+    {"Cos", [](const Value& x) { return Cos(Bounded(x)); }, [](double x) { return std::cos(Bounded(x)); }, 2},
+    {"Tan", [](const Value& x) { return Tan(Bounded(x)); }, [](double x) { return std::tan(Bounded(x)); }, 4},
+    {"Asin", Asin, std::asin, 3},
+    {"Acos", Acos, std::acos, 2},
+    {"Atan", Atan, std::atan, 3},
+    {"Sinh", Sinh, std::sinh, 3},
+    {"Cosh", Cosh, std::cosh, 3},
+    {"Asinh", Asinh, std::asinh, 4},
+    {"Acosh", Acosh, std::acosh, 4},
+    {"Atanh", Atanh, std::atanh, 4},
+    {"Pow(x, -1.75)", [](const Value& x) { return Pow(x, x.builder().Constant({Scalar::kF32}, -1.75)); },
+     [](double x) { return std::pow(x, -1.75); }, 1},
+    {"Pow(x, 5)", [](const Value& x) { return Pow(x, x.builder().Constant({Scalar::kF32}, 5)); },
+     [](double x) { return std::pow(x, 5); }, 1},
+    {"Pow(-1, x)", [](const Value& x) { return Pow(x.builder().Constant({Scalar::kF32}, -1), x); },
+     [](double x) { return std::pow(-1, x); }},
+    {"Pow(x, x)", [](const Value& x) { return Pow(x, x); }, [](double x) { return std::pow(x, x); }, 1},
     {"Floor", Floor, std::floor},
     {"Ceil", Ceil, std::ceil},
     {"RoundToEven", RoundToEven, std::nearbyint},
