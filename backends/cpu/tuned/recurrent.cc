@@ -1,5 +1,6 @@
 // RNN, GRU and LSTM in float32. One product takes the inputs of all steps; then each step is a product of the batch's
-// hidden states, and the gates.
+// hidden states, and the gates. Directions and items do not depend on each other, so where there are enough, each
+// thread takes some through all the steps, and keeps their weights in its cache.
 
 #include "graph/ops/recurrent/recurrent.h"
 
@@ -58,17 +59,16 @@ class Weights {
     }
   }
 
-  // Fills that part's columns of `result`. `packed` holds all directions, but `bias`, if any, only this one.
-  void Multiply(const kit::Host& host, const float* a, int64_t rows, const float* packed, int64_t direction, int part,
-                const float* bias, float* result) const {
+  // For that part's columns of `result`. `packed` holds all directions, but `bias`, if any, only this one.
+  MatrixArguments ProductOf(const float* a, const float* packed, int64_t direction, int part, const float* bias,
+                            float* result) const {
     const EpilogueArguments epilogue{.result = result, .result_stride = parts_[1].end, .bias = bias};
-    const MatrixArguments arguments{.a = a,
-                                    .a_stride = depth_,
-                                    .depth = depth_,
-                                    .b = packed + StartOf(direction, part),
-                                    .columns = parts_[part].size(),
-                                    .epilogue = epilogue.From(0, parts_[part].begin)};
-    product_.Run(host, product_.Tile(host, 1, rows, depth_, arguments.columns), [&](int64_t) { return arguments; });
+    return {.a = a,
+            .a_stride = depth_,
+            .depth = depth_,
+            .b = packed + StartOf(direction, part),
+            .columns = parts_[part].size(),
+            .epilogue = epilogue.From(0, parts_[part].begin)};
   }
 
  private:
@@ -127,7 +127,15 @@ class RecurrentInstance final : public kit::Instance {
         units_(DimsOf(tensors, kRecurrence)[2]),
         columns_(op_.gates * units_),
         weights_(kernel.product, DimsOf(tensors, kWeights), 0),
-        recurrence_(kernel.WeightsOf(kernel.node.input(kRecurrence), DimsOf(tensors, kRecurrence))) {}
+        recurrence_(kernel.WeightsOf(kernel.node.input(kRecurrence), DimsOf(tensors, kRecurrence))) {
+    constexpr int64_t kLeastSharedStep = 1 << 20;  // Multiply-adds. Less is done before threads have met.
+    constexpr int64_t kRowsForOneFetch = 4;        // Fewer take as long, since the time goes into fetching weights.
+    const double step_work = static_cast<double>(std::max(batch_, kRowsForOneFetch)) * units_ * columns_;
+    threads_ = ThreadsFor(kernel.host, step_work * steps_ * op_.directions());
+    const int64_t least_items = units_ * columns_ <= kCachedFloats ? kRowsForOneFetch : 4 * kRowsForOneFetch;
+    batch_parts_ = std::max<int64_t>(std::min(threads_ / op_.directions(), batch_ / least_items), 1);
+    shares_steps_ = step_work >= kLeastSharedStep && 4 * batch_parts_ * op_.directions() < 3 * threads_;
+  }
 
   size_t workspace_size() const override { return WorkspaceAt(nullptr).floats * sizeof(float); }
 
@@ -146,14 +154,23 @@ class RecurrentInstance final : public kit::Instance {
     };
     room.weights = packed(kWeights, weights_, room.weights);
     room.recurrence = packed(kRecurrence, recurrence_, room.recurrence);
-    for (int64_t direction = 0; direction < op_.directions(); ++direction) RunDirection(tensors, direction, room);
+    for (int64_t direction = 0; direction < op_.directions(); ++direction) {
+      MultiplyTogether(weights_.ProductOf(Operand(tensors, kData), room.weights, direction, 0,
+                                          BiasOf(tensors, direction, 0), RoomFor(direction, room).from_input),
+                       steps_ * batch_);
+      if (shares_steps_) RunSteps(tensors, direction, {0, batch_}, RoomFor(direction, room));
+    }
+    if (shares_steps_) return Ok();
+    ForEachTask(kernel_.host, threads_, op_.directions() * batch_parts_, [&](int64_t task, uint32_t) {
+      const int64_t direction = task / batch_parts_;
+      RunSteps(tensors, direction, ShareOf(batch_, task % batch_parts_, batch_parts_), RoomFor(direction, room));
+    });
     return Ok();
   }
 
  private:
   using Input = ops::Recurrent::Input;
 
-  // All but the weights are for one direction at a time.
   struct Workspace {
     float* weights;
     float* recurrence;
@@ -161,6 +178,7 @@ class RecurrentInstance final : public kit::Instance {
     float* from_hidden;
     float* hidden;
     float* memory;
+    int64_t direction_floats;
     int64_t floats;
   };
 
@@ -170,13 +188,24 @@ class RecurrentInstance final : public kit::Instance {
       const int64_t offset = std::exchange(used, used + RoundedUp(floats, kLineFloats));
       return start == nullptr ? nullptr : start + offset;
     };
-    return {.weights = take(IsPacked(kWeights) ? 0 : weights_.PackedFloats()),
-            .recurrence = take(IsPacked(kRecurrence) ? 0 : recurrence_.PackedFloats()),
+    float* weights = take(IsPacked(kWeights) ? 0 : weights_.PackedFloats());
+    float* recurrence = take(IsPacked(kRecurrence) ? 0 : recurrence_.PackedFloats());
+    const int64_t weights_end = used;
+    return {.weights = weights,
+            .recurrence = recurrence,
             .from_input = take(steps_ * batch_ * columns_),
             .from_hidden = take(batch_ * columns_),
             .hidden = take(batch_ * units_),
             .memory = take(batch_ * units_),
-            .floats = used};
+            .direction_floats = used - weights_end,
+            .floats = used + (shares_steps_ ? 0 : (op_.directions() - 1) * (used - weights_end))};
+  }
+
+  // Directions that run at the same time share only the weights.
+  Workspace RoomFor(int64_t direction, Workspace room) const {
+    for (float** own : {&room.from_input, &room.from_hidden, &room.hidden, &room.memory})
+      *own += shares_steps_ ? 0 : direction * room.direction_floats;
+    return room;
   }
 
   ExtentsView DimsOf(kit::Tensors tensors, Input input) const {
@@ -191,9 +220,40 @@ class RecurrentInstance final : public kit::Instance {
     return id == kNoValue ? steps_ : static_cast<const int32_t*>(tensors[id].data)[item];
   }
 
-  void RunDirection(kit::Tensors tensors, int64_t direction, const Workspace& room) const {
+  const float* BiasOf(kit::Tensors tensors, int64_t direction, int half) const {
+    const float* biases = Operand(tensors, kBias);
+    return biases == nullptr ? nullptr : biases + (2 * direction + half) * columns_;
+  }
+
+  void MultiplyTogether(const MatrixArguments& whole, int64_t rows) const {
+    const Product& product = kernel_.product;
+    product.Run(kernel_.host, product.Tile(kernel_.host, 1, rows, whole.depth, whole.columns),
+                [&](int64_t) { return whole; });
+  }
+
+  // Every other step takes the columns backwards, and so starts with those that are still cached.
+  void MultiplyAlone(const MatrixArguments& whole, Interval items, int64_t step) const {
+    const Product& product = kernel_.product;
+    const int64_t unit = kRowStreams * product.width();
+    const int64_t pieces = std::min(PiecesOf(whole.columns, unit), PiecesOf(whole.depth * whole.columns, 16 << 10));
+    for (int64_t done = 0; done < pieces && items.size() > 0; ++done) {
+      const Interval columns = ShareOf(whole.columns, step % 2 == 0 ? done : pieces - 1 - done, pieces, unit);
+      if (batch_ > 1) {
+        product.Run(whole, items, columns);
+        continue;
+      }
+      MatrixArguments part = whole;
+      part.b += product.PackedFloats(whole.depth, columns.begin);
+      part.columns = columns.size();
+      part.epilogue = whole.epilogue.From(0, columns.begin);
+      const Tiling alone{.threads = 1, .batch = 1, .rows = 1, .row_parts = 1, .column_parts = 1, .single_row = true};
+      product.Run(kernel_.host, alone, [&](int64_t) { return part; });
+    }
+  }
+
+  void RunSteps(kit::Tensors tensors, int64_t direction, Interval items, const Workspace& room) const {
     const auto for_states = [&](const auto& copy) {
-      for (int64_t item = 0; item < batch_; ++item) {
+      for (int64_t item = items.begin; item < items.end; ++item) {
         const int64_t state = op_.batch_first ? item * op_.directions() + direction : direction * batch_ + item;
         copy(kInitialHidden, 1, state * units_, room.hidden + item * units_);
         copy(kInitialCell, 2, state * units_, room.memory + item * units_);
@@ -203,21 +263,19 @@ class RecurrentInstance final : public kit::Instance {
       std::fill_n(state, units_, 0);
       if (const float* initial = Operand(tensors, input)) std::copy_n(initial + offset, units_, state);
     });
-    const float* biases = Operand(tensors, kBias);
-    const auto bias = [&](int half) {
-      return biases == nullptr ? nullptr : biases + (2 * direction + half) * columns_;
-    };
-    weights_.Multiply(kernel_.host, Operand(tensors, kData), steps_ * batch_, room.weights, direction, 0, bias(0),
-                      room.from_input);
     for (int64_t done = 0; done < steps_; ++done) {
       if (done % 16 == 15 && kit::ShouldStop()) return;
-      recurrence_.Multiply(kernel_.host, room.hidden, batch_, room.recurrence, direction, 0, bias(1), room.from_hidden);
+      const auto multiply = [&](const float* states, int part) {
+        const MatrixArguments whole = recurrence_.ProductOf(states, room.recurrence, direction, part,
+                                                            BiasOf(tensors, direction, 1), room.from_hidden);
+        shares_steps_ ? MultiplyTogether(whole, batch_) : MultiplyAlone(whole, items, done);
+      };
+      multiply(room.hidden, 0);
       if (kernel_.resets_first) {
-        RunGates(kernel_.reset, tensors, direction, done, room, nullptr);
-        recurrence_.Multiply(kernel_.host, room.memory, batch_, room.recurrence, direction, 1, bias(1),
-                             room.from_hidden);
+        RunGates(kernel_.reset, tensors, direction, items, done, room, nullptr);
+        multiply(room.memory, 1);
       }
-      RunGates(kernel_.gates, tensors, direction, done, room, DataOf(tensors, kernel_.node.output(0)));
+      RunGates(kernel_.gates, tensors, direction, items, done, room, DataOf(tensors, kernel_.node.output(0)));
     }
     for_states([&](Input /*input*/, size_t output, int64_t offset, const float* state) {
       if (float* last = DataOf(tensors, kernel_.node.output(output))) std::copy_n(state, units_, last + offset);
@@ -225,10 +283,12 @@ class RecurrentInstance final : public kit::Instance {
   }
 
   // An item whose sequence has ended keeps its state, and has zeros in `results`.
-  void RunGates(EntryPoint code, kit::Tensors tensors, int64_t direction, int64_t done, const Workspace& room,
-                float* results) const {
+  void RunGates(EntryPoint code, kit::Tensors tensors, int64_t direction, Interval items, int64_t done,
+                const Workspace& room, float* results) const {
     const bool backwards = direction == 1 || op_.direction == ops::Recurrent::Direction::kReverse;
-    ForEachTask(kernel_.host, ThreadsFor(kernel_.host, 30.0 * batch_ * columns_), batch_, [&](int64_t item, uint32_t) {
+    const int64_t threads = shares_steps_ ? ThreadsFor(kernel_.host, 30.0 * batch_ * columns_) : 1;
+    ForEachTask(kernel_.host, threads, items.size(), [&](int64_t task, uint32_t) {
+      const int64_t item = items.begin + task;
       const int64_t length = LengthOf(tensors, item);
       const int64_t step = backwards && done < length ? length - 1 - done : done;
       const int64_t row = op_.batch_first ? item * steps_ + step : step * batch_ + item;
@@ -257,6 +317,9 @@ class RecurrentInstance final : public kit::Instance {
   int64_t columns_;
   Weights weights_;
   Weights recurrence_;
+  int64_t threads_;
+  int64_t batch_parts_;
+  bool shares_steps_;  // Else each thread has its own direction and part of the batch.
 };
 
 InstanceResult Recurrent::Resize(kit::Tensors tensors) const {
