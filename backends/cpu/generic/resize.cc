@@ -3,6 +3,7 @@
 #include "graph/ops/image/resize.h"
 
 #include <algorithm>
+#include <cmath>
 #include <optional>
 
 #include "backends/cpu/generic/families.h"
@@ -29,16 +30,29 @@ Routine BlendRoutine(LoweringContext& context, DType dtype, bool per_column) {
 
 Routine CastRoutine(LoweringContext& context, DType from, DType to) {
   FormulaBuilder f;
-  f.Write(f.Read(from).As(to), Access::kAny);
+  Term x = f.Read(from);
+  if (IsInteger(to)) {
+    const double range = std::ldexp(1.0, BitsOf(to));
+    const double lowest = IsSignedInteger(to) ? -range / 2 : 0;
+    x = Clamp(Apply("Round", {x}), x.Constant(lowest), x.Constant(lowest + range - 1));
+  }
+  f.Write(x.As(to), Access::kAny);
   return context.Compile(f);
+}
+
+// What the data is between axes. Integers are rounded only at the end. A cubic overshoots, so that 16-bit floats could
+// overflow after one axis although the result fits.
+DType IntermediateType(ops::Resize::Mode mode, DType stored) {
+  if (mode == ops::Resize::Mode::kNearest) return stored;
+  if (IsInteger(stored)) return SizeOf(stored) == 1 ? DType::kFloat32 : DType::kFloat64;
+  return mode == ops::Resize::Mode::kCubic ? WorkingType(stored) : stored;
 }
 
 class Resampler {
  public:
   Resampler(LoweringContext& context, ops::Resize resize)
       : resize_(std::move(resize)),
-        dtype_(resize_.mode == ops::Resize::Mode::kCubic ? WorkingType(context.input(0).dtype)
-                                                         : context.input(0).dtype),
+        dtype_(IntermediateType(resize_.mode, context.input(0).dtype)),
         layout_(context.layout(context.node().outputs[0])),
         copier_(context, dtype_) {
     for (const bool per_column : {false, true}) {
@@ -61,7 +75,6 @@ class Resampler {
   }
 
  private:
-  // A cubic overshoots, so that 16 bits could overflow after one axis although the result fits.
   struct Casts {
     Routine widen;
     Routine narrow;
@@ -76,13 +89,15 @@ class Resampler {
     std::erase_if(changing, [&](int64_t axis) { return axes[axis].is_identity(); });
     if (changing.empty()) copier_.Add(s, from, result);
 
-    // The innermost axis is the dearest, and goes first, while enlarged data is still small.
+    // The innermost axis is the dearest, and has its turn while the data is smallest: the last of those that shrink,
+    // or the first of those that grow.
+    const auto shrinks = [&](int64_t axis) { return axes[axis].output < from.dims[axis]; };
+    std::ranges::reverse(std::ranges::stable_partition(changing, shrinks));
     std::vector<View> outside;
-    for (auto axis = changing.rbegin(); axis != changing.rend(); ++axis) {
-      const View to = *axis == changing.front()
-                          ? result
-                          : s.Scratch(dtype_, from.Narrowed(*axis, 0, axes[*axis].output).dims, layout_);
-      Resample(s, *axis, axes[*axis], from, to, result, outside);
+    for (const int64_t axis : changing) {
+      const View to =
+          axis == changing.back() ? result : s.Scratch(dtype_, from.Narrowed(axis, 0, axes[axis].output).dims, layout_);
+      Resample(s, axis, axes[axis], from, to, result, outside);
       from = to;
     }
     const View filler = s.Table(Tensor::FromDoubles(dtype_, {}, {{resize_.extrapolation_value}}));
@@ -128,8 +143,8 @@ class Resampler {
 Result<ScheduleBuilder> Lower(LoweringContext& context) {
   const Node& node = context.node();
   auto resize = ops::As<ops::Resize>(node);
-  if (resize.mode != ops::Resize::Mode::kNearest && !IsFloat(context.input(0).dtype)) {
-    return Unsupported("code is generated to interpolate floats, not {}", context.input(0).dtype);
+  if (resize.mode != ops::Resize::Mode::kNearest && context.input(0).dtype == DType::kBool) {
+    return Unsupported("code is generated to interpolate numbers, not bools");
   }
   context.Require(node.inputs[0], context.layout(node.outputs[0]));
   for (size_t input = 1; input < node.inputs.size(); ++input) context.UseOnHost(input);
