@@ -1,6 +1,7 @@
 #include "plugin/python/native/tensor.h"
 
 #include <dlpack/dlpack.h>
+#include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
 #include <memory>
@@ -95,9 +96,64 @@ int LendBytes(PyObject* self, Py_buffer* view, int flags) {
 nb::list DownloadStrings(const Tensor& tensor) {
   std::vector<uf_string> strings(tensor.handle.Describe().size / sizeof(uf_string));
   uf::Check(uf_tensor_download(tensor.handle.get(), UF_STRING, strings.data(), strings.size() * sizeof(uf_string)));
-  nb::list texts;
-  for (const uf_string& text : strings) texts.append(Text({text.data, text.size}));
+  auto texts = nb::steal<nb::list>(PyList_New(std::ssize(strings)));
+  if (!texts.is_valid()) throw nb::python_error();
+  for (Py_ssize_t index = 0; const uf_string& text : strings)
+    PyList_SET_ITEM(texts.ptr(), index++, Text({text.data, text.size}).release().ptr());
   return texts;
+}
+
+// A run of a small model takes less time than Python would need to convert its arrays. So those that need no copy are
+// converted here, and a port's own function is called for the rest. _native.pyi describes the tuple.
+struct PlainPort {
+  explicit PlainPort(nb::handle tuple)
+      : dtype(PyTuple_GET_ITEM(tuple.ptr(), 0)),
+        number(nb::cast<int32_t>(nb::handle(PyTuple_GET_ITEM(tuple.ptr(), 1)))),
+        convert(PyTuple_GET_ITEM(tuple.ptr(), 2)) {}
+
+  nb::handle dtype;
+  int32_t number;
+  nb::handle convert;
+};
+
+// Never released, as the interpreter may be gone when statics are.
+struct {
+  nb::handle ndarray;
+  nb::handle dtype_name;
+} numpy;
+
+bool IsDense(nb::handle array) {
+  Py_buffer view;
+  if (PyObject_GetBuffer(array.ptr(), &view, PyBUF_C_CONTIGUOUS) != 0) {
+    PyErr_Clear();
+    return false;
+  }
+  PyBuffer_Release(&view);
+  return true;
+}
+
+nb::object InputOf(nb::handle value, nb::handle entry) {
+  const PlainPort port(entry);
+  const bool is_plain =
+      value.type().is(numpy.ndarray) && nb::getattr(value, numpy.dtype_name).is(port.dtype) && IsDense(value);
+  return is_plain ? nb::cast(Wrap(value, port.number)) : port.convert(value);
+}
+
+nb::object OutputOf(nb::handle tensor, const PlainPort& port) {
+  if (tensor.is_none() || port.dtype.is_none()) return port.convert(tensor);
+  const uf_tensor_info info = nb::cast<const Tensor&>(tensor).handle.Describe();
+  const bool is_plain = info.kind == UF_KIND_TENSOR && info.dtype == port.number && info.strides == nullptr &&
+                        info.size != 0 && std::string_view(info.device) == "host";
+  return is_plain ? numpy.ndarray(TupleOf(info.dims, info.rank, 1), port.dtype, tensor) : port.convert(tensor);
+}
+
+nb::list OutputsOf(const nb::list& tensors, const nb::list& ports, nb::handle wanted) {
+  nb::list outputs;
+  for (const nb::handle item : wanted) {
+    const auto index = nb::cast<size_t>(item);
+    outputs.append(OutputOf(tensors[index], PlainPort(ports[index])));
+  }
+  return outputs;
 }
 
 template <class Managed>
@@ -196,10 +252,24 @@ nb::list ListOf(uf::Tensors handles) {
 }
 
 std::vector<uf_string> StringsOf(const nb::list& texts) {
-  std::vector<uf_string> strings;
-  for (const nb::handle item : texts) {
-    const std::string_view text = View(nb::cast<nb::bytes>(item));
-    strings.push_back({text.data(), text.size()});
+  std::vector<uf_string> strings(texts.size());
+  for (size_t index = 0; index < strings.size(); ++index) {
+    nb::handle item = PyList_GET_ITEM(texts.ptr(), index);
+    if (PyUnicode_Check(item.ptr()) && PyUnicode_IS_ASCII(item.ptr())) {
+      strings[index] = {static_cast<const char*>(PyUnicode_DATA(item.ptr())),
+                        static_cast<size_t>(PyUnicode_GET_LENGTH(item.ptr()))};
+      continue;
+    }
+    if (PyUnicode_Check(item.ptr())) {
+      item = PyUnicode_AsEncodedString(item.ptr(), "utf-8", "surrogateescape");
+      if (!item.is_valid()) throw nb::python_error();
+      PyList_SetItem(texts.ptr(), index, item.ptr());
+    } else if (!PyBytes_Check(item.ptr())) {
+      const auto type = nb::cast<std::string>(item.type().attr("__name__"));
+      throw uf::Error(UF_INVALID_ARGUMENT, "an array of objects must hold strings, but holds " + type);
+    }
+    const std::string_view bytes = View(nb::borrow<nb::bytes>(item));
+    strings[index] = {bytes.data(), bytes.size()};
   }
   return strings;
 }
@@ -229,6 +299,9 @@ void BindTensor(nb::module_& module) {
       .def("download_strings", DownloadStrings)
       .def("to_dlpack", ToDlpack);
 
+  numpy = {nb::object(nb::module_::import_("numpy").attr("ndarray")).release(), PyUnicode_InternFromString("dtype")};
+  module.def("input_of", InputOf, nb::arg().none(), nb::arg());
+  module.def("outputs_of", OutputsOf);
   module.def("wrap", Wrap);
   module.def("zeros", Zeros, nb::arg(), nb::arg(), nb::arg().none());
   module.def("from_dlpack", FromDlpack, nb::arg(), nb::arg().none());

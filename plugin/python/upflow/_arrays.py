@@ -1,5 +1,6 @@
 """Between NumPy's arrays and native tensors."""
 
+import math
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,18 +18,10 @@ def dense(array: Array, number: int) -> Array:
     return np.asarray(array, stored, "C")
 
 
-def encoded(texts: Array) -> list[bytes]:
-    items = texts.ravel().tolist()
-    for item in items:
-        if not isinstance(item, str | bytes):
-            raise InvalidArgumentError(f"an array of objects must hold strings, but holds {type(item).__name__}")
-    return [item.encode(errors="surrogateescape") if isinstance(item, str) else item for item in items]
-
-
 def upload(tensor: _native.Tensor, array: Array) -> None:
     number = _dtypes.from_numpy(array.dtype)
     if number == _dtypes.STRING:
-        tensor.upload_strings(encoded(array))
+        tensor.upload_strings(array.ravel().tolist())
     else:
         tensor.upload(dense(array, number), number)
 
@@ -53,7 +46,7 @@ def unwrap(tensor: _native.Tensor) -> Any:
     if is_sequence:
         return [unwrap(tensor.item(index)) for index in range(shape[0])]
     if number == _dtypes.STRING:
-        return np.array(tensor.download_strings(), object).reshape(shape)
+        return np.fromiter(tensor.download_strings(), object, math.prod(shape)).reshape(shape)
     is_narrow = number in _dtypes.NARROW_SIGNED
     stored = _dtypes.to_numpy(_dtypes.INT8 if is_narrow else number)
     if device == "host" and 0 not in shape:

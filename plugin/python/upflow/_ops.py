@@ -14,7 +14,7 @@ _FLOAT, _INT, _STRING, _TENSOR = 1, 2, 3, 4
 _PLURAL = 5  # From a kind of attribute to the kind that lists such items.
 
 
-def _encode(name: str, value: object) -> tuple[str, int, bytes | list[bytes] | _native.Tensor]:
+def _encode(name: str, value: object) -> tuple[str, int, bytes | list[str | bytes] | _native.Tensor]:
     if isinstance(value, np.ndarray | Tensor):
         return name, _TENSOR, handle_of(value)
     items, plural = (list(value), _PLURAL) if isinstance(value, list | tuple | range) else ([value], 0)
@@ -23,7 +23,7 @@ def _encode(name: str, value: object) -> tuple[str, int, bytes | list[bytes] | _
     if all(isinstance(item, Real) for item in items):
         return name, _FLOAT + plural, np.array(items, np.float32).tobytes()
     if all(isinstance(item, str | bytes) for item in items):
-        return name, _STRING + plural, _arrays.encoded(np.array(items, object))
+        return name, _STRING + plural, items
     raise InvalidArgumentError(
         f'the attribute "{name}" is {value!r}, not a number, a string, a list of one, or an array'
     )

@@ -1,13 +1,17 @@
 """What a model tells of itself, and how values go into its inputs and come out of its outputs."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from upflow import _arrays, _dtypes, _native
 from upflow._errors import Error
 from upflow._tensor import handle_of
+
+if TYPE_CHECKING:
+    from upflow._native import _PlainPort
 
 # An extent is a number, a name, or "". None is an unknown rank.
 _Shape: TypeAlias = list[int | str] | None
@@ -56,6 +60,15 @@ class Port:
         self._inferred = inferred
         self._declared = declared
         self._map_keys: list[int] | list[str] | None = None if map_keys is None else _arrays.unwrap(map_keys).tolist()
+        # ONNX Runtime's maps are sorted by key, and of equal keys the last counts.
+        columns = dict(sorted({key: column for column, key in enumerate(self._map_keys or [])}.items()))
+        self._sorted_keys = list(columns)
+        self._columns = None if self._sorted_keys == self._map_keys else np.array(list(columns.values()), np.intp)
+
+    def plain(self, convert: Callable[[Any], Any]) -> "_PlainPort":
+        """For the native conversions, which call `convert` for all but dense arrays of NumPy's own numbers."""
+        is_plain = not self._kind & _SEQUENCE and self._map_keys is None and _dtypes.is_numpy_number(self.number)
+        return _dtypes.to_numpy(self.number) if is_plain else None, self.number, convert
 
     def as_input(self) -> NodeArg:
         return self._node_arg(self._declared or [])
@@ -92,5 +105,6 @@ class Port:
         value = _arrays.unwrap(handle)
         if self._map_keys is None:
             return value
-        # ONNX Runtime's maps are sorted by key.
-        return [dict(sorted(dict(zip(self._map_keys, row)).items())) for row in np.atleast_2d(value).tolist()]
+        rows = value if value.ndim == 2 else value.reshape(1, -1)
+        rows = rows if self._columns is None else rows[:, self._columns]
+        return [dict(zip(self._sorted_keys, row)) for row in rows.tolist()]

@@ -154,6 +154,9 @@ class InferenceSession:
         self._inputs = [Port(*port) for port in self._model.ports(True)]
         self._outputs = [Port(*port) for port in self._model.ports(False)]
         self._input_indices = {port.name: index for index, port in enumerate(self._inputs)}
+        self._plain_inputs = [port.plain(port.handle) for port in self._inputs]
+        self._plain_outputs = [port.plain(port.value) for port in self._outputs]
+        self._all_outputs = range(len(self._outputs))
         self._output_indices = {port.name: index for index, port in enumerate(self._outputs)}
 
     def get_inputs(self) -> list[NodeArg]:
@@ -246,12 +249,12 @@ class InferenceSession:
         raise TypeError("a session cannot be pickled; pass the model's path, and load it in each process")
 
     def _indices(self, names: Names) -> Sequence[int]:
+        if names is None:
+            return self._all_outputs
         if isinstance(names, str):
             raise TypeError(f'output_names must be a list, such as ["{names}"], or None')
         try:
-            return [self._output_indices[name] for name in (() if names is None else names)] or range(
-                len(self._outputs)
-            )
+            return [self._output_indices[name] for name in names] or self._all_outputs
         except KeyError as error:
             raise InvalidArgumentError(
                 f'the model has no output "{error.args[0]}", only {_listed(self._outputs)}; '
@@ -276,7 +279,7 @@ class InferenceSession:
 
     def _values(self, handles: Handles, wanted: Sequence[int], limits: Limits) -> list[Any]:
         self._after_run(limits)
-        return [self._outputs[index].value(handles[index]) for index in wanted]
+        return _native.outputs_of(handles, self._plain_outputs, wanted)
 
     def _run_on_device(self, inputs: Handles, buffers: Handles, limits: Limits) -> Handles:
         arguments = inputs, buffers, _KEEP_ON_DEVICE, limits.timeout, limits.terminate
@@ -299,7 +302,7 @@ class InferenceSession:
             index = self._input_indices.get(name)
             if index is None:
                 raise InvalidArgumentError(f'the model has no input "{name}", only {_listed(self._inputs)}')
-            handles[index] = self._inputs[index].handle(value)
+            handles[index] = _native.input_of(value, self._plain_inputs[index])
 
     def _buffers(self, out: Feed) -> Handles:
         buffers: Handles = [None] * len(self._outputs)
