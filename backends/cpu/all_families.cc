@@ -1,5 +1,6 @@
 #include "backends/cpu/family.h"
 #include "backends/cpu/generic/families.h"
+#include "backends/cpu/native/families.h"
 
 namespace upflow::cpu {
 
@@ -39,6 +40,17 @@ std::span<const Family* const> AllFamilies() {
       &kStandardize,
       &kTopK,
       &kElementwise,
+      &kForest,
+      &kLinearModel,
+      &kSupportVectors,
+      &kFeatures,
+      &kLabels,
+      &kTokens,
+      &kStrings,
+      &kSelection,
+      &kNonMaxSuppression,
+      &kSampling,
+      &kFourier,
   };
   return kFamilies;
 }

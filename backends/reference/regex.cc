@@ -16,6 +16,8 @@
 namespace upflow::reference {
 namespace {
 
+using ops::NextCharacter;
+using ops::StartsCharacter;
 using Regex = std::shared_ptr<const RE2>;
 using Tokens = Scratch<std::string_view>;
 
@@ -40,15 +42,6 @@ Result<Run> PrepareFullMatch(const Node& node, DType /*input*/) {
     }
     return Ok();
   };
-}
-
-bool StartsCharacter(char byte) { return (byte & 0xC0) != 0x80; }
-
-// Past the end if `at` is the end.
-size_t NextCharacter(std::string_view text, size_t at) {
-  ++at;
-  while (at < text.size() && !StartsCharacter(text[at])) ++at;
-  return at;
 }
 
 struct Match {

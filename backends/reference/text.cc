@@ -1,9 +1,6 @@
 #include "graph/ops/text/text.h"
 
 #include <algorithm>
-#include <clocale>
-#include <cwctype>
-#include <memory>
 #include <unordered_map>
 #include <unordered_set>
 #include <utility>
@@ -12,11 +9,12 @@
 #include "backends/reference/families.h"
 #include "backends/reference/key_index.h"
 #include "backends/reference/stop.h"
-#include "graph/ops/text/utf8.h"
+#include "graph/ops/text/case_mapper.h"
 
 namespace upflow::reference {
 namespace {
 
+using ops::CaseMapper;
 using Strings = Scratch<std::string>;
 
 std::string_view TextAt(const Tensor& tensor, int64_t index) { return tensor.data<StringRef>()[index].view(); }
@@ -70,36 +68,6 @@ Status StringSplit(const ops::StringSplit& op, Call& call) {
   }
   return Ok();
 }
-
-// Maps single characters as Unicode does, whatever the application's locale.
-class CaseMapper {
- public:
-  using Alphabet = ops::StringNormalizer::Alphabet;
-  using Change = ops::StringNormalizer::CaseChange;
-
-  static Result<CaseMapper> For(Alphabet alphabet) {
-    const locale_t locale = newlocale(LC_CTYPE_MASK, alphabet == Alphabet::kAscii ? "C" : "C.UTF-8", nullptr);
-    if (locale == nullptr) return Unsupported("changing case needs the locale C.UTF-8, which this system lacks");
-    return CaseMapper(locale, alphabet);
-  }
-
-  Result<std::string> Apply(Change change, std::string_view text) const {
-    if (change == Change::kNone) return std::string(text);
-    UF_ASSIGN_OR_RETURN(std::u32string codes, ops::DecodeUtf8(text));
-    for (char32_t& code : codes) code = change == Change::kUpper ? ToUpper(code) : ToLower(code);
-    return ops::EncodeUtf8(codes);
-  }
-
- private:
-  CaseMapper(locale_t locale, Alphabet alphabet)
-      : locale_(locale, freelocale), is_turkic_(alphabet == Alphabet::kTurkic) {}
-
-  char32_t ToUpper(char32_t code) const { return is_turkic_ && code == U'i' ? U'İ' : towupper_l(code, locale_.get()); }
-  char32_t ToLower(char32_t code) const { return is_turkic_ && code == U'I' ? U'ı' : towlower_l(code, locale_.get()); }
-
-  std::shared_ptr<std::remove_pointer_t<locale_t>> locale_;
-  bool is_turkic_;
-};
 
 Result<Run> PrepareStringNormalizer(const Node& node, DType /*input*/) {
   using enum CaseMapper::Change;

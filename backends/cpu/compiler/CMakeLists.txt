@@ -14,6 +14,8 @@ upflow_library(upflow_cpu_families
     generic/operators.cc
     generic/row_norm.cc
     generic/transposition.cc
+    native/sampling.cc
+    native/similarity.cc
     tuned/attention_steps.cc
     tuned/block_bytes.cc
     tuned/block_quantized.cc

@@ -7,6 +7,8 @@
 
 #include "backends/cpu/compiler/builder.h"
 #include "backends/cpu/compiler/generic/parameters.h"
+#include "backends/cpu/compiler/native/sampling.h"
+#include "backends/cpu/compiler/native/similarity.h"
 #include "backends/cpu/compiler/tuned/attention_steps.h"
 #include "backends/cpu/compiler/tuned/block_bytes.h"
 #include "backends/cpu/compiler/tuned/block_quantized.h"
@@ -46,6 +48,8 @@ constexpr std::initializer_list<Family> kFamilies = {
     FamilyOf<RowValuesCode>(),      FamilyOf<RotationCode>(),      FamilyOf<IntegerRowsCode>(),
     FamilyOf<GatesCode>(),          FamilyOf<BlockEpilogueCode>(), FamilyOf<ByteRoundingCode>(),
     FamilyOf<ByteProductCode>(),    FamilyOf<TileRoundingCode>(),  FamilyOf<TileProductCode>(),
+    FamilyOf<GridSampleCode>(),     FamilyOf<PoolBinCode>(),       FamilyOf<SimilarityCode>(),
+    FamilyOf<WeightedSumCode>(),
 };
 
 }  // namespace

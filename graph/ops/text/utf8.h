@@ -9,6 +9,19 @@
 
 namespace upflow::ops {
 
+inline bool IsAscii(std::string_view text) {
+  return std::ranges::all_of(text, [](unsigned char byte) { return byte < 0x80; });
+}
+
+inline bool StartsCharacter(char byte) { return (byte & 0xC0) != 0x80; }
+
+// Past the end if `at` is the end.
+inline size_t NextCharacter(std::string_view text, size_t at) {
+  ++at;
+  while (at < text.size() && !StartsCharacter(text[at])) ++at;
+  return at;
+}
+
 inline Result<std::u32string> DecodeUtf8(std::string_view text) {
   std::u32string decoded;
   for (size_t at = 0; at < text.size();) {

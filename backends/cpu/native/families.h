@@ -1,0 +1,20 @@
+#pragma once
+
+#include "backends/cpu/family.h"
+
+namespace upflow::cpu {
+
+// Each is defined in the file of its name.
+extern const Family kFeatures;
+extern const Family kForest;
+extern const Family kFourier;
+extern const Family kLabels;
+extern const Family kLinearModel;
+extern const Family kNonMaxSuppression;
+extern const Family kSampling;
+extern const Family kSelection;
+extern const Family kStrings;
+extern const Family kSupportVectors;
+extern const Family kTokens;
+
+}  // namespace upflow::cpu
