@@ -43,7 +43,7 @@ export UPFLOW_MODELS_DIR ?= $(abspath $(CACHE)/models)
 export ORT_DISABLE_TELEMETRY := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: all packages configure demo onnxruntime deb wheel test test-packages test-neon test-ray abi-baselines test-minilm \
+.PHONY: all packages configure demo onnxruntime deb wheel test test-packages test-ascend test-neon test-ray abi-baselines test-minilm \
     test-models sanitize soak fuzz bench lint format clean
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
@@ -89,6 +89,9 @@ test-ray: configure $(RAY_ENVIRONMENT)
 	@tools/install-packages $(RAY_PACKAGES)
 	$(BUILD_TARGET) upflow_python upflow_ascend_emulator
 	tools/only-loopback $(RAY_PYTHON) -m pytest tests/plugin/python/on_ray $(PYTEST_FLAGS)
+
+test-ascend: all $(LIGHT_ENVIRONMENT)
+	PYTHONPATH=tests/conformance $(LIGHT_PYTHON) -m pytest tests/backends/ascend/sweep $(PYTEST_FLAGS)
 
 test-neon: configure $(LIGHT_ENVIRONMENT)
 	@tools/install-packages $(NEON_PACKAGES)

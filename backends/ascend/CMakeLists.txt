@@ -1,6 +1,7 @@
 upflow_backend(ascend
   SOURCES
     claims.cc device.cc lowering.cc router.cc target.cc
+    operators/detection.cc operators/random.cc operators/recurrent.cc operators/signal.cc
     operators/activation.cc operators/elementwise.cc operators/fusion.cc operators/indexing.cc operators/matrix.cc
     operators/movement.cc operators/normalization.cc operators/operator.cc operators/quantization.cc
     operators/reduction.cc operators/resampling.cc operators/transformer.cc operators/window.cc

@@ -115,6 +115,7 @@ class Claimer {
         }
       }
     }
+    if (node.input(0) == kNoValue) return Ok();
     const DType dtype = graph_.type(node.input(0)).dtype;
     return Contains(lowering->types, dtype) ? Ok() : Unsupported("CANN has no {} for {}", node.op, dtype);
   }

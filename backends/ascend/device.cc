@@ -69,12 +69,13 @@ class Device final : public kit::Device {
     Kernel(Device& device, kit::KernelSpec spec) : device_(device), spec_(std::move(spec)) {}
 
     Result<std::unique_ptr<kit::Instance>> Resize(kit::Tensors tensors) const override {
-      return device_.router_.Instantiate(spec_, tensors);
+      return device_.router_.Instantiate(spec_, tensors, drawn_);
     }
 
    private:
     Device& device_;
     const kit::KernelSpec spec_;
+    mutable std::atomic<int64_t> drawn_ = 0;
   };
 
   const std::unique_ptr<Context> context_;

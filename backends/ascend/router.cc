@@ -48,8 +48,13 @@ Result<Program> Router::Find(const kit::KernelSpec& spec, const std::vector<Kern
   return second.status().code() == ErrorCode::kUnsupported ? std::move(first) : std::move(second);
 }
 
-Result<std::unique_ptr<kit::Instance>> Router::Instantiate(const kit::KernelSpec& spec, kit::Tensors tensors) {
-  const auto source = [this, &spec](kit::Tensors shapes) { return Find(spec, OperandsFor(spec, shapes)); };
+Result<std::unique_ptr<kit::Instance>> Router::Instantiate(const kit::KernelSpec& spec, kit::Tensors tensors,
+                                                           std::atomic<int64_t>& drawn) {
+  const auto source = [this, &spec, &drawn](kit::Tensors shapes) {
+    Result<Program> program = Find(spec, OperandsFor(spec, shapes));
+    if (program.ok()) program->drawn = &drawn;
+    return program;
+  };
   return ascend::Instantiate(context_, compiler_, refusals_, source, tensors);
 }
 

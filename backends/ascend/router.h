@@ -27,8 +27,9 @@ class Router {
                          Compile when);
   // On the spec's path, else on the other.
   Result<Program> Find(const kit::KernelSpec& spec, const std::vector<KernelOperand>& operands);
-  // `spec` outlives the instance.
-  Result<std::unique_ptr<kit::Instance>> Instantiate(const kit::KernelSpec& spec, kit::Tensors tensors);
+  // `spec` outlives the instance, and so does the count of seeds that its kernel has drawn.
+  Result<std::unique_ptr<kit::Instance>> Instantiate(const kit::KernelSpec& spec, kit::Tensors tensors,
+                                                     std::atomic<int64_t>& drawn);
 
  private:
   Status Offer(const Program& program, const AnyCall& call, Compile when);

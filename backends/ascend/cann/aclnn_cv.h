@@ -55,4 +55,11 @@ aclnnStatus aclnnRoiAlignGetWorkspaceSize(const aclTensor* self, const aclTensor
                                           aclOpExecutor** executor);
 aclnnLaunch aclnnRoiAlign;
 
+aclnnStatus aclnnNonMaxSuppressionGetWorkspaceSize(const aclTensor* boxes, const aclTensor* scores,
+                                                   aclIntArray* maxOutputBoxesPerClass, aclFloatArray* iouThreshold,
+                                                   aclFloatArray* scoreThreshold, int32_t centerPointBox,
+                                                   aclTensor* selectedIndices, uint64_t* workspaceSize,
+                                                   aclOpExecutor** executor);
+aclnnLaunch aclnnNonMaxSuppression;
+
 }  // extern "C"

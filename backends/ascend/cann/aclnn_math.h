@@ -490,4 +490,22 @@ aclnnStatus aclnnInplaceCopyGetWorkspaceSize(aclTensor* selfRef, const aclTensor
                                              aclOpExecutor** executor);
 aclnnLaunch aclnnInplaceCopy;
 
+aclnnStatus aclStftGetWorkspaceSize(const aclTensor* self, const aclTensor* windowOptional, aclTensor* out,
+                                    int64_t nFft, int64_t hopLength, int64_t winLength, bool normalized, bool onesided,
+                                    bool returnComplex, uint64_t* workspaceSize, aclOpExecutor** executor);
+aclnnLaunch aclStft;
+
+aclnnStatus aclnnInplaceUniformGetWorkspaceSize(const aclTensor* selfRef, double from, double to, uint64_t seed,
+                                                uint64_t offset, uint64_t* workspaceSize, aclOpExecutor** executor);
+aclnnLaunch aclnnInplaceUniform;
+
+aclnnStatus aclnnInplaceNormalGetWorkspaceSize(const aclTensor* selfRef, float mean, float std, int64_t seed,
+                                               int64_t offset, uint64_t* workspaceSize, aclOpExecutor** executor);
+aclnnLaunch aclnnInplaceNormal;
+
+aclnnStatus aclnnMultinomialGetWorkspaceSize(const aclTensor* self, int64_t numsamples, bool replacement, int64_t seed,
+                                             int64_t offset, aclTensor* out, uint64_t* workspaceSize,
+                                             aclOpExecutor** executor);
+aclnnLaunch aclnnMultinomial;
+
 }  // extern "C"

@@ -258,7 +258,31 @@ aclnnStatus aclnnQuantizeGetWorkspaceSize(const aclTensor* x, const aclTensor* s
                                           aclOpExecutor** executor);
 aclnnLaunch aclnnQuantize;
 
+aclnnStatus aclnnBidirectionLSTMGetWorkspaceSize(
+    const aclTensor* x, const aclTensor* initH, const aclTensor* initC, const aclTensor* wIh, const aclTensor* wHh,
+    const aclTensor* bIhOptional, const aclTensor* bHhOptional, const aclTensor* wIhReverseOptional,
+    const aclTensor* wHhReverseOptional, const aclTensor* bIhReverseOptional, const aclTensor* bHhReverseOptional,
+    int64_t numLayers, bool isbias, bool batchFirst, bool bidirection, const aclTensor* yOut,
+    const aclTensor* outputHOut, const aclTensor* outputCOut, uint64_t* workspaceSize, aclOpExecutor** executor);
+aclnnLaunch aclnnBidirectionLSTM;
+
 // Absent from CANN 8.1.
+
+aclnnStatus aclnnLSTMGetWorkspaceSize(const aclTensor* input, const aclTensorList* params, const aclTensorList* hx,
+                                      const aclTensor* batchSizes, bool hasBias, int64_t numLayers, double dropout,
+                                      bool train, bool bidirectional, bool batchFirst, aclTensor* output, aclTensor* hy,
+                                      aclTensor* cy, aclTensorList* iOut, aclTensorList* jOut, aclTensorList* fOut,
+                                      aclTensorList* oOut, aclTensorList* hOut, aclTensorList* cOut,
+                                      aclTensorList* tanhCOut, uint64_t* workspaceSize, aclOpExecutor** executor);
+aclnnLaunch aclnnLSTM;
+
+aclnnStatus aclnnGRUGetWorkspaceSize(const aclTensor* input, const aclTensorList* params, const aclTensor* hx,
+                                     const aclTensor* batchSizes, bool hasBias, int64_t numLayers, double dropout,
+                                     bool train, bool bidirection, bool batchFirst, aclTensor* output, aclTensor* hy,
+                                     aclTensorList* rOut, aclTensorList* zOut, aclTensorList* nOut,
+                                     aclTensorList* hnOut, aclTensorList* hOut, uint64_t* workspaceSize,
+                                     aclOpExecutor** executor);
+aclnnLaunch aclnnGRU;
 
 aclnnStatus aclnnMatmulWeightNzGetWorkspaceSize(const aclTensor* self, const aclTensor* mat2, aclTensor* out,
                                                 int8_t cubeMathType, uint64_t* workspaceSize, aclOpExecutor** executor);

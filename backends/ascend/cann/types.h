@@ -17,6 +17,7 @@ using aclmdlRI = void*;
 struct aclTensor;
 struct aclScalar;
 struct aclIntArray;
+struct aclFloatArray;
 struct aclTensorList;
 struct aclOpExecutor;
 struct aclTensorDesc;

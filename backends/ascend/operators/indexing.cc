@@ -92,7 +92,7 @@ Result<Array> NonZero(const Op& op) {
   if (x.rank() == 0) return Unsupported("aclnnNonzeroV2 takes no scalar");
   const Array room = op.builder().Temporary(DType::kInt64, {x.rank(), x.count()});
   op.builder().Call(UF_ACLNN(NonzeroV2), {x, Out{room}});
-  op.builder().SetOpenOutput(op.node().output(0), room);
+  op.builder().SetOpenOutput({.value = op.node().output(0), .room = room});
   return Array{};
 }
 

@@ -30,9 +30,10 @@ void Op::Set(size_t output, const Array& result) const {
 }
 
 const Operator* FindOperator(const Node& node) {
-  for (const auto family : {ElementwiseOperators, ActivationOperators, MovementOperators, IndexingOperators,
-                            ReductionOperators, MatrixOperators, NormalizationOperators, WindowOperators,
-                            ResamplingOperators, QuantizationOperators, TransformerOperators}) {
+  for (const auto family :
+       {ElementwiseOperators, ActivationOperators, MovementOperators, IndexingOperators, ReductionOperators,
+        MatrixOperators, NormalizationOperators, WindowOperators, ResamplingOperators, RecurrentOperators,
+        SignalOperators, RandomOperators, DetectionOperators, QuantizationOperators, TransformerOperators}) {
     for (const Operator& candidate : family()) {
       if (node.Is(candidate.name, candidate.domain)) return &candidate;
     }

@@ -91,6 +91,10 @@ std::span<const Operator> WindowOperators();
 std::span<const Operator> ResamplingOperators();
 std::span<const Operator> QuantizationOperators();
 std::span<const Operator> TransformerOperators();
+std::span<const Operator> RecurrentOperators();
+std::span<const Operator> SignalOperators();
+std::span<const Operator> RandomOperators();
+std::span<const Operator> DetectionOperators();
 
 // Null if there is no lowering.
 const Operator* FindOperator(const Node& node);

@@ -21,7 +21,8 @@ struct AclnnWord {
 
 struct AclnnFunction {
   const char* name = nullptr;  // Of phase 2.
-  // A letter for each parameter: Tensor, List of tensors, Array of integers, Scalar, integer, real, string.
+  // A letter for each parameter: Tensor, List of tensors, Array of integers, array of Floats, Scalar, integer, real,
+  // string.
   const char* parameters = nullptr;
   aclnnStatus (*call_phase1)(void* address, const AclnnWord* words, uint64_t* workspace_size,
                              aclOpExecutor** executor) = nullptr;
@@ -35,6 +36,7 @@ constexpr char LetterOf() {
   if (std::is_same_v<Pointee, aclTensor>) return 'T';
   if (std::is_same_v<Pointee, aclTensorList>) return 'L';
   if (std::is_same_v<Pointee, aclIntArray>) return 'A';
+  if (std::is_same_v<Pointee, aclFloatArray>) return 'F';
   if (std::is_same_v<Pointee, aclScalar>) return 'S';
   if (std::is_pointer_v<Parameter>) return 's';
   return std::is_floating_point_v<Parameter> ? 'r' : 'i';

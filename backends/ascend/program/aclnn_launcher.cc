@@ -1,6 +1,7 @@
 #include "backends/ascend/program/aclnn_launcher.h"
 
 #include <algorithm>
+#include <random>
 #include <string_view>
 
 #include "graph/tensor/layout.h"
@@ -20,6 +21,13 @@ bool HasPlainIndices(const AclnnCall& call) {
     }
   }
   return true;
+}
+
+int64_t Take(const NextSeed& seed, std::atomic<int64_t>* drawn) {
+  if (drawn == nullptr) return 0;
+  if (seed.own) return (*drawn)++ << 32 | *seed.own;
+  std::random_device entropy;
+  return int64_t{entropy()} << 31 ^ entropy();
 }
 
 template <class T>
@@ -80,6 +88,11 @@ Result<AclnnWord> AclnnLauncher::CreateWord(const AclnnArgument& argument, Addre
     return Keep(cann_.aclDestroyIntArray.Later(cann_.aclCreateIntArray(integers->data(), integers->size())),
                 plan.arrays);
   }
+  if (const auto* reals = std::get_if<std::vector<float>>(&argument)) {
+    return Keep(cann_.aclDestroyFloatArray.Later(cann_.aclCreateFloatArray(reals->data(), reals->size())),
+                plan.float_arrays);
+  }
+  if (const auto* seed = std::get_if<NextSeed>(&argument)) return AclnnWord{.integer = Take(*seed, program_.drawn)};
   if (const auto* scalar = std::get_if<Number>(&argument)) {
     Number number = *scalar;
     void* bytes = std::visit([](auto& value) -> void* { return &value; }, number);

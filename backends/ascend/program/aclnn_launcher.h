@@ -38,6 +38,7 @@ class AclnnLauncher {
     std::vector<Owned<aclTensor>> tensors;
     std::vector<Owned<aclTensorList>> lists;
     std::vector<Owned<aclIntArray>> arrays;
+    std::vector<Owned<aclFloatArray>> float_arrays;
     std::vector<Owned<aclScalar>> scalars;
     std::vector<Binding> bindings;
     uint64_t workspace_size = 0;
@@ -57,7 +58,7 @@ class AclnnLauncher {
   void* const phase1_;
   aclnnLaunch* const phase2_;
   bool may_rebind_;
-  bool may_repeat_ = true;
+  bool may_repeat_ = !call_.IsRandom();
   std::unique_ptr<Plan> repeatable_;
 };
 

@@ -11,7 +11,7 @@ namespace {
 constexpr int64_t kMaxRank = 8;
 
 // For each alternative of AclnnArgument, the parameter that it fits.
-constexpr std::string_view kParameterLetters = "TTLASirs";
+constexpr std::string_view kParameterLetters = "TTLASirsFi";
 
 bool Fits(const AclnnArgument& argument, char parameter) {
   const auto* array = std::get_if<Array>(&argument);

@@ -46,7 +46,7 @@ class Builder {
   Report Expect(BoundsCheck check);
   // Says that the calls since Expect() do nothing but report the bounds of `integers`.
   void EndReport(const Array& integers);
-  void SetOpenOutput(ValueId value, Array room) { program_.open_output = {value, std::move(room)}; }
+  void SetOpenOutput(Program::OpenOutput output) { program_.open_output = std::move(output); }
 
   void Fail(const Status& status);
   const Status& status() const { return status_; }

@@ -112,16 +112,17 @@ class LoadedProgram {
 
   Status Queue(size_t call, Stream& stream) {
     // No production caller captures compiled operators.
-    const bool may_capture = std::holds_alternative<AclnnCall>(program_.calls[call]);
-    if (may_capture || !stream.is_capturing()) return RunCall(call, addresses_, stream);
-    return stream.Defer([this, call, addresses = addresses_](Stream& on) {
-      UF_RETURN_IF_ERROR(on.ReserveForCompiledOperator());
+    const auto* prebuilt = std::get_if<AclnnCall>(&program_.calls[call]);
+    if (!stream.is_capturing() || (prebuilt != nullptr && !prebuilt->IsRandom()))
+      return RunCall(call, addresses_, stream);
+    return stream.Defer([this, call, prebuilt, addresses = addresses_](Stream& on) {
+      if (prebuilt == nullptr) UF_RETURN_IF_ERROR(on.ReserveForCompiledOperator());
       return RunCall(call, addresses, on);
     });
   }
 
   Status CloseOutput(const kit::LaunchArgs& args, Stream& stream) {
-    const auto& [value, room] = *program_.open_output;
+    const auto& [value, room, rows] = *program_.open_output;
     Extents dims = room.dims;
     if (room.count() > 0) {
       failed_call_ = &program_.calls.back();
@@ -131,8 +132,10 @@ class LoadedProgram {
     if (dims.size() != room.dims.size() || CountOf(dims) > room.count()) {
       return DeviceFailure("CANN reports a result of {} in room for {}", FormatExtents(dims), FormatExtents(room.dims));
     }
+    const Array& source = rows ? rows : room;
+    if (rows) dims = {dims.back(), rows.dims[1]};
     UF_ASSIGN_OR_RETURN(void* data, args.AllocateOutput(value, dims));
-    return stream.Copy(UFB_COPY_ON_DEVICE, data, addresses_[room.storage], CountOf(dims) * SizeOf(room.dtype));
+    return stream.Copy(UFB_COPY_ON_DEVICE, data, addresses_[source.storage], CountOf(dims) * SizeOf(source.dtype));
   }
 
   const Program program_;

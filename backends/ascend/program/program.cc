@@ -30,6 +30,8 @@ struct ArgumentDescriber {
   std::string operator()(const Number& number) const { return std::visit(*this, number); }
   std::string operator()(int64_t integer) const { return std::to_string(integer); }
   std::string operator()(double real) const { return fmt::format("{}", real); }
+  std::string operator()(const std::vector<float>& reals) const { return Joined(reals); }
+  std::string operator()(const NextSeed& /*seed*/) const { return "seed"; }
   std::string operator()(const char* text) const { return text; }
 };
 
@@ -64,6 +66,10 @@ bool Array::is_contiguous() const {
     expected *= dims[axis];
   }
   return true;
+}
+
+bool AclnnCall::IsRandom() const {
+  return std::ranges::any_of(arguments, [](const auto& each) { return std::holds_alternative<NextSeed>(each); });
 }
 
 bool Program::HasCompiledCall() const {

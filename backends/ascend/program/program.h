@@ -2,6 +2,7 @@
 
 // A kernel for one set of shapes: a short list of CANN calls over views of a few blocks of memory.
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -59,12 +60,21 @@ struct Out {
   Array array;
 };
 
-// A Number becomes an aclScalar, and an absent Array a null tensor. The last three are passed as they are.
-using AclnnArgument = std::variant<Array, Out, std::vector<Array>, Extents, Number, int64_t, double, const char*>;
+// The seed of a random call, which is another at each launch: the node's own with a count of calls above it, or any.
+struct NextSeed {
+  std::optional<uint32_t> own;
+};
+
+// A Number becomes an aclScalar, and an absent Array a null tensor. Plain numbers and text are passed as they are.
+using AclnnArgument = std::variant<Array, Out, std::vector<Array>, Extents, Number, int64_t, double, const char*,
+                                   std::vector<float>, NextSeed>;
 
 struct AclnnCall {
   AclnnFunction function;
   std::vector<AclnnArgument> arguments;
+
+  // Neither its executor nor a capture can be used again, as they would repeat the numbers.
+  bool IsRandom() const;
 };
 
 // A Tensor is an input that the compiler must see.
@@ -99,6 +109,7 @@ struct Program {
   struct OpenOutput {
     ValueId value;
     Array room;
+    Array rows;  // If present, the output is as many of these as the last call has found elements.
   };
 
   // Calls [begin, end) report the bounds of some integers. If those are an input that the host has just uploaded, it
@@ -117,6 +128,8 @@ struct Program {
   std::string constants;
   std::vector<Check> checks;
   std::optional<OpenOutput> open_output;
+  std::atomic<int64_t>* drawn =
+      nullptr;  // Seeds, by all instances of the kernel. Null in a program that is only tried.
 
   bool HasCompiledCall() const;
 };

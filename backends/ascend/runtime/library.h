@@ -154,6 +154,8 @@ struct Cann {
   UF_CANN_FUNCTION(aclDestroyScalar);
   UF_CANN_FUNCTION(aclCreateIntArray);
   UF_CANN_FUNCTION(aclDestroyIntArray);
+  UF_CANN_FUNCTION(aclCreateFloatArray);
+  UF_CANN_FUNCTION(aclDestroyFloatArray);
   UF_CANN_FUNCTION(aclCreateTensorList);
   UF_CANN_FUNCTION(aclDestroyTensorList);
   UF_CANN_FUNCTION(aclGetViewShape);

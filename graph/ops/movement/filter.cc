@@ -1,5 +1,7 @@
 #include "graph/ops/movement/filter.h"
 
+#include "graph/ops/builder.h"
+
 namespace upflow::ops {
 namespace {
 
@@ -27,6 +29,12 @@ Result<Types> Compress::Infer(const InferContext& context) const {
   UF_RETURN_IF_ERROR(RequireRank(context, 1, 1));
   UF_ASSIGN_OR_RETURN(std::optional<Shape> shape, FilteredShape(context, axis, context.new_symbol()));
   return Single(context.input(0).dtype, std::move(shape));
+}
+
+void Compress::Decompose(Builder& b) const {
+  const Expr kept = b.Pick(b.Op("NonZero", {b.Input(1)}), 0, 0);
+  const Expr data = axis ? b.Input(0) : b.Reshape(b.Input(0), {-1});
+  b.Output(0, b.Op("Gather", {data, kept}, {{"axis", axis ? static_cast<int64_t>(axis->In(b.RankOf(data))) : 0}}));
 }
 
 Result<Unique> Unique::Parse(AttributeReader& read) { return Unique{ReadAxis(read), read.Flag("sorted", true)}; }

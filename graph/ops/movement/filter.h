@@ -14,6 +14,7 @@ struct Compress {
 
   static Result<Compress> Parse(AttributeReader& read);
   Result<Types> Infer(const InferContext& context) const;
+  void Decompose(Builder& b) const;
 };
 
 struct Unique {

@@ -1,7 +1,6 @@
 """What CANN refuses only at the shapes of a run, or lacks in one release, falls back and is never answered wrongly."""
 
 import logging
-import shutil
 
 import numpy as np
 import onnx
@@ -58,7 +57,7 @@ def test_a_substitute_between_kernels_is_replayed_with_fresh_inputs():
         np.testing.assert_equal(session.run(None, feed), oracle.run(None, feed))
 
 
-@pytest.mark.parametrize("root", ["910B4", "910B4-cann8.1", "310P3"])
+@pytest.mark.parametrize("root", ["910B4", "910B4-cann8.1", "310P3", "310P3-cann8.1", "310B4"])
 def test_constant_weights_are_blocked_only_for_a_release_that_reads_them(root):
     x, w = (random.standard_normal(shape).astype(np.float16) for shape in (256, (64, 64)))
     graph = "(float16[256] x, int64[2] shape) => (y) { rows = Reshape(x, shape) y = MatMul(rows, w) }"
@@ -68,9 +67,18 @@ def test_constant_weights_are_blocked_only_for_a_release_that_reads_them(root):
 
 
 def test_what_must_be_compiled_falls_back_where_cann_has_no_compiler(tmp_path, monkeypatch):
-    libraries = BUILD / "lib/upflow/ascend-emu/910B4/lib64"
-    shutil.copytree(libraries, tmp_path / "lib64", ignore=shutil.ignore_patterns("libacl_op_compiler*"))
-    monkeypatch.setenv("ASCEND_HOME_PATH", str(tmp_path))
+    (tmp_path / "Ascend/nnrt").mkdir(parents=True)
+    (tmp_path / "Ascend/nnrt/latest").symlink_to(BUILD / "lib/upflow/ascend-emu/910B4-no-compiler")
+    monkeypatch.setenv("HOME", str(tmp_path))
     onnx.save(model("(float[2, 2] x) => (y) { y = Det(x) }"), tmp_path / "det.onnx")
     [fallback] = Upflow().json("inspect", tmp_path / "det.onnx", "--device", "ascend")["fallbacks"]
-    assert "has no libacl_op_compiler.so" in fallback["reason"]
+    assert "nnrt/latest/lib64 has no libacl_op_compiler.so" in fallback["reason"]
+
+
+@pytest.mark.parametrize("op", ["Add", "Sub", "Mul", "Div"])
+def test_the_axis_of_old_broadcasting_declines_nothing(op):
+    graph = f"g (float[2, 3, 4] x, float[3] b) => (y) {{ y = {op}<broadcast = 1, axis = 1>(x, b) }}"
+    old = onnx.parser.parse_model(f'<ir_version: 3, opset_import: ["": 6]> {graph}')
+    feed = {"x": random.standard_normal((2, 3, 4)).astype(np.float32), "b": np.float32([1, 2, 4])}
+    card, oracle = (upflow.InferenceSession(old, device=name, fallback=False) for name in ("ascend-emu", "reference"))
+    np.testing.assert_equal(card.run(None, feed), oracle.run(None, feed))

@@ -14,10 +14,12 @@ using ::testing::AllOf;
 using ::testing::HasSubstr;
 using ::testing::Not;
 
+// CANN has no call for the layer, and it has too many steps to unroll.
 std::string PlanOn(const char* chip) {
   const Emulator emulator(chip);
   const std::string model = OnnxFromText(
-      "g (float[4, 2, 3] x, float[1, 16, 3] w, float[1, 16, 4] r) => (y) { h = LSTM(x, w, r)  y = Softsign(h) }");
+      "g (float[5000, 2, 3] x, float[1, 16, 3] w, float[1, 16, 4] r) => (y) { "
+      "h = LSTM<direction = \"reverse\">(x, w, r)  y = Softsign(h) }");
   return uf::Model::FromMemory(emulator.Open(QuietRuntime()), model).Describe();
 }
 

@@ -47,6 +47,11 @@ aclIntArray* aclCreateIntArray(const int64_t* values, uint64_t size) {
   return NewHandle<aclIntArray*>(std::make_shared<IntArray>(IntArray{Dims(values, values + size)}));
 }
 
+aclFloatArray* aclCreateFloatArray(const float* values, uint64_t size) {
+  if (size != 0 && RequirePointer(values, "value") != cann::kSuccess) return nullptr;
+  return NewHandle<aclFloatArray*>(std::make_shared<FloatArray>(FloatArray{{values, values + size}}));
+}
+
 aclTensorList* aclCreateTensorList(const aclTensor* const* members, uint64_t size) {
   if (size != 0 && RequirePointer(members, "value") != cann::kSuccess) return nullptr;
   return NewHandle<aclTensorList*>(std::make_shared<TensorList>(TensorList{{members, members + size}}));
@@ -55,6 +60,7 @@ aclTensorList* aclCreateTensorList(const aclTensor* const* members, uint64_t siz
 aclnnStatus aclDestroyTensor(const aclTensor* tensor) { return DestroyIfGiven<Tensor>(tensor); }
 aclnnStatus aclDestroyScalar(const aclScalar* scalar) { return DestroyIfGiven<ScalarObject>(scalar); }
 aclnnStatus aclDestroyIntArray(const aclIntArray* array) { return DestroyIfGiven<IntArray>(array); }
+aclnnStatus aclDestroyFloatArray(const aclFloatArray* array) { return DestroyIfGiven<FloatArray>(array); }
 
 aclnnStatus aclDestroyTensorList(const aclTensorList* handle) {
   const auto list = Find<TensorList>(handle);
@@ -96,10 +102,12 @@ const bool kExported = AddExports({
     UF_EMU_EXPORT(aclCreateTensor),
     UF_EMU_EXPORT(aclCreateScalar),
     UF_EMU_EXPORT(aclCreateIntArray),
+    UF_EMU_EXPORT(aclCreateFloatArray),
     UF_EMU_EXPORT(aclCreateTensorList),
     UF_EMU_EXPORT_AS(aclDestroyTensor, kDoesItsWork),
     UF_EMU_EXPORT_AS(aclDestroyScalar, kDoesItsWork),
     UF_EMU_EXPORT_AS(aclDestroyIntArray, kDoesItsWork),
+    UF_EMU_EXPORT_AS(aclDestroyFloatArray, kDoesItsWork),
     UF_EMU_EXPORT_AS(aclDestroyTensorList, kDoesItsWork),
     UF_EMU_EXPORT(aclGetViewShape),
     UF_EMU_EXPORT(aclGetFormat),

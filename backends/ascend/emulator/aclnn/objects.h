@@ -29,4 +29,9 @@ struct IntArray {
   Dims values;
 };
 
+struct FloatArray {
+  static constexpr char kKind[] = "float array";
+  std::vector<float> values;
+};
+
 }  // namespace upflow::emulator

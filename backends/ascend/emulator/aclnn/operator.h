@@ -36,6 +36,11 @@ struct IntsArgument : Dims {
   IntsArgument(Plan& plan, Raw handle) : Dims(plan.AddInts(handle, kOptional)) {}
 };
 
+struct FloatsArgument : std::vector<float> {
+  using Raw = const aclFloatArray*;
+  FloatsArgument(Plan& plan, Raw handle) : std::vector<float>(plan.AddFloats(handle)) {}
+};
+
 struct TextArgument : std::string_view {
   using Raw = const char*;
   TextArgument(Plan& plan, Raw text) : std::string_view(plan.AddText(text)) {}
@@ -55,16 +60,19 @@ using DenseIn = const TensorArgument<Value, kRead | kMustBeContiguous>&;
 using OptionalDenseIn = const TensorArgument<Value, kRead | kMayBeNull | kMustBeContiguous>&;
 using Weight = const TensorArgument<Value, kRead | kMayBeFractal>&;
 using InList = const ListArgument<Value, kRead>&;
+using OptionalInList = const ListArgument<Value, kRead | kMayBeNull>&;
 using DenseInList = const ListArgument<Value, kRead | kMustBeContiguous>&;
 using Out = const TensorArgument<Output, kWritten>&;
 using OptionalOut = const TensorArgument<Output, kWritten | kMayBeNull>&;
 using DenseOut = const TensorArgument<Output, kWritten | kMustBeContiguous>&;
 using InOut = const TensorArgument<Output, kRead | kWritten>&;
 using OutList = const ListArgument<Output, kWritten>&;
+using OptionalOutList = const ListArgument<Output, kWritten | kMayBeNull>&;
 using Scalar = const ScalarArgument<false>&;
 using OptionalScalar = const ScalarArgument<true>&;
 using Ints = const IntsArgument<false>&;
 using OptionalInts = const IntsArgument<true>&;
+using Floats = const FloatsArgument&;
 using Text = const TextArgument&;
 
 namespace binding {

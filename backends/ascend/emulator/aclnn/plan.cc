@@ -132,7 +132,7 @@ Output Plan::AddTensor(const aclTensor* handle, int use) {
 
 std::vector<Output> Plan::AddList(const aclTensorList* handle, int use) {
   std::vector<Output> members;
-  if (const auto list = Add<TensorList>(handle, /*may_be_null=*/false)) {
+  if (const auto list = Add<TensorList>(handle, (use & kMayBeNull) != 0)) {
     for (const aclTensor* member : list->members) members.push_back(AddTensor(member, use));
   }
   return members;
@@ -146,6 +146,11 @@ Value Plan::AddScalar(const aclScalar* handle, bool may_be_null) {
 Dims Plan::AddInts(const aclIntArray* handle, bool may_be_null) {
   const auto array = Add<IntArray>(handle, may_be_null);
   return array ? array->values : Dims();
+}
+
+std::vector<float> Plan::AddFloats(const aclFloatArray* handle) {
+  const auto array = Add<FloatArray>(handle, /*may_be_null=*/false);
+  return array ? array->values : std::vector<float>();
 }
 
 std::string_view Plan::AddText(const char* text) {

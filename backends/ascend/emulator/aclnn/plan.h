@@ -48,6 +48,7 @@ class Plan {
   std::vector<Output> AddList(const aclTensorList* handle, int use);
   Value AddScalar(const aclScalar* handle, bool may_be_null);
   Dims AddInts(const aclIntArray* handle, bool may_be_null);
+  std::vector<float> AddFloats(const aclFloatArray* handle);
   std::string_view AddText(const char* text);
 
   // Makes the executor, or reports why there is none.

@@ -76,6 +76,10 @@ def c_type(text: str) -> Any:
     return C_TYPES.get(text, c.c_void_p if "*" in text else c.c_int)
 
 
+def full_name(operator: str) -> str:
+    return "aclStft" if operator == "Stft" else f"aclnn{operator}"
+
+
 def int64s(values: Sequence[int]) -> Any:
     return (c.c_int64 * len(values))(*values)
 
@@ -223,13 +227,16 @@ class Cann:
         if "aclScalar" in kind:
             scalar = np.asarray(value)
             return self.owned(self.aclCreateScalar(scalar.ctypes.data, TYPES[scalar.dtype]), "aclDestroyScalar")
+        if "aclFloatArray" in kind:
+            floats = (c.c_float * len(value))(*value)
+            return self.owned(self.aclCreateFloatArray(floats, len(value)), "aclDestroyFloatArray")
         if "aclIntArray" in kind:
             return self.owned(self.aclCreateIntArray(int64s(value), len(value)), "aclDestroyIntArray")
         return value.encode()
 
     def plan(self, name: str, *values: Any) -> tuple[Any, int]:
         """Phase 1: returns the executor and the size of its workspace."""
-        first = f"aclnn{name}GetWorkspaceSize"
+        first = f"{full_name(name)}GetWorkspaceSize"
         kinds = parameter_types(FUNCTIONS[first]["parameters"])[:-2]
         size, executor = c.c_uint64(), c.c_void_p()
         arguments = [self.argument(kind, value) for kind, value in zip(kinds, values, strict=True)]
@@ -238,7 +245,8 @@ class Cann:
 
     def launch(self, name: str, *values: Any, stream: int | None = None) -> None:
         executor, size = self.plan(name, *values)
-        getattr(self, f"aclnn{name}")(self.malloc(size) if size else None, size, executor, stream or self.stream)
+        workspace = self.malloc(size) if size else None
+        getattr(self, full_name(name))(workspace, size, executor, stream or self.stream)
 
 
 class Const:

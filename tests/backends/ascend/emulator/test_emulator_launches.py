@@ -184,6 +184,41 @@ def test_the_310p_has_no_true_float32_no_bfloat16_and_fewer_operators(cann310):
         cann310.plan("Flip", X, [0], X)
 
 
+def test_the_310p_finds_a_short_row_only_in_phase_2(cann310):
+    operands = (X[None, :4], X[:4], 1e-5, cann310.output(X[None, :4]), cann310.output(X[None, :1]))
+    assert cann310.plan("RmsNorm", *operands)[1] == 0
+    with fails("561103.*tiling"):
+        cann310.launch("RmsNorm", *operands)
+
+
+def test_compile_options_tell_only_their_length(cann):
+    assert cann.aclGetCompileoptSize(14) == len("00") + 1
+    with fails("200001"):
+        cann.aclGetCompileopt(14, c.create_string_buffer(8), 8)
+
+
+def test_a_compiled_operator_spoils_a_capture(cann):
+    relu = Compiled(cann, "Relu", [X], [X]).compile()
+    cann.aclmdlRICaptureBegin(cann.stream, 2)
+    with fails("107027"):
+        relu.launch(cann.stream)
+    with fails("507903"):
+        cann.aclmdlRICaptureEnd(cann.stream, c.byref(c.c_void_p()))
+
+
+def test_a_long_capture_needs_a_second_stream(cann310):
+    address = cann310.malloc(64)
+    cann310.aclmdlRICaptureBegin(cann310.stream, 2)
+    with fails("207008"):
+        while True:
+            cann310.new_stream()
+    with fails("207008.*long capture"):
+        for _ in range(2049):
+            cann310.aclrtMemsetAsync(address, 64, 0, 64, cann310.stream)
+    with fails("507903"):
+        cann310.aclmdlRICaptureEnd(cann310.stream, c.byref(c.c_void_p()))
+
+
 def test_the_310p_saturates(cann310):
     x = np.array([1, -1, 0], np.float16)
     out = cann310.output(x)
