@@ -3,6 +3,7 @@
 
 install(TARGETS upflow_backend_ascend upflow_backend_cpu upflow_backend_reference upflow-cpu-compiler
         DESTINATION lib/upflow)
+install(FILES "${UPFLOW_BACKEND_DIR}/upflow-cpu-compiler.stock" DESTINATION lib/upflow)
 install(FILES LICENSE DESTINATION share/doc/upflow RENAME copyright)
 if(UPFLOW_BUILD_ONNXRUNTIME)
   install(TARGETS upflow_onnxruntime DESTINATION lib)

@@ -4,6 +4,8 @@
 
 #include <chrono>
 
+#include "backends/cpu/compiler/stock.h"
+
 namespace upflow::cpu {
 namespace {
 
@@ -34,7 +36,7 @@ Result<std::vector<std::string>> CompilerPool::Compile(const std::vector<Compile
       pieces.push_back(known->second);
     } else if (being_compiled_.insert(encoded).second) {
       lock.unlock();
-      const Result<std::string> code = Guarded([&] { return AskWorker(encoded); });
+      const Result<std::string> code = Guarded([&] { return Obtain(encoded); });
       lock.lock();
       being_compiled_.erase(encoded);
       compiled_.notify_all();
@@ -48,7 +50,8 @@ Result<std::vector<std::string>> CompilerPool::Compile(const std::vector<Compile
   return Cancelled("another call is compiling a piece of this kernel");
 }
 
-Result<std::string> CompilerPool::AskWorker(const std::string& request) {
+Result<std::string> CompilerPool::Obtain(const std::string& request) {
+  if (std::optional<std::string> code = FindInStock(path_, request)) return *std::move(code);
   std::unique_ptr<Worker> worker;
   if (const Lock lock(mutex_); !idle_.empty()) {
     worker = std::move(idle_.back());

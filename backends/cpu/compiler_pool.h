@@ -28,7 +28,7 @@ class CompilerPool {
  private:
   using Lock = std::unique_lock<std::mutex>;
 
-  Result<std::string> AskWorker(const std::string& request);
+  Result<std::string> Obtain(const std::string& request);  // From the stock, or else from a worker.
   void Park(std::unique_ptr<Worker> worker);
   void EndIdleWorkers();
 

@@ -2,8 +2,8 @@
 
 #include <charconv>
 
-#include "backends/cpu/build_id.h"
 #include "backends/cpu/code_space.h"
+#include "backends/cpu/compiler/build_id.h"
 #include "backends/cpu/compiler_pool.h"
 #include "backends/cpu/family.h"
 

@@ -1,11 +1,13 @@
 #include "graph/base/code_digest.h"
 
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <link.h>
 
 #include <cstring>
 #include <vector>
 
+#include "graph/base/file.h"
 #include "graph/base/piecewise_digest.h"
 
 namespace upflow {
@@ -14,7 +16,8 @@ namespace {
 using Bytes = std::span<const std::byte>;
 
 // Empty if none of the notes is one.
-Bytes BuildIdIn(Bytes notes, size_t alignment) {
+Bytes BuildIdIn(Bytes notes, const Elf64_Phdr& segment) {
+  const size_t alignment = segment.p_align == 8 ? 8 : 4;
   const auto padded = [&](size_t size) { return (size + alignment - 1) / alignment * alignment; };
   for (size_t at = 0; at + sizeof(Elf64_Nhdr) <= notes.size();) {
     Elf64_Nhdr note;
@@ -44,7 +47,7 @@ std::optional<Digest> DigestOfCodeAt(const void* address) {
     return Bytes(reinterpret_cast<const std::byte*>(map->l_addr + segment.p_vaddr), segment.p_filesz);
   };
   for (const Elf64_Phdr& segment : segments) {
-    const Bytes id = segment.p_type == PT_NOTE ? BuildIdIn(bytes_of(segment), segment.p_align == 8 ? 8 : 4) : Bytes();
+    const Bytes id = segment.p_type == PT_NOTE ? BuildIdIn(bytes_of(segment), segment) : Bytes();
     if (!id.empty()) return DigestOf(id);
   }
   std::vector<Digest> digests;
@@ -53,6 +56,22 @@ std::optional<Digest> DigestOfCodeAt(const void* address) {
       digests.push_back(DigestOf(bytes_of(segment)));
   }
   return DigestOfPieces(digests);
+}
+
+std::optional<Digest> DigestOfBuildIdIn(const std::string& path) {
+  constexpr size_t kMostNoteBytes = size_t{64} << 10;
+  const File file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  Elf64_Ehdr header;
+  if (!file.ReadAt(0, &header, sizeof header) || std::memcmp(header.e_ident, ELFMAG, SELFMAG) != 0) return std::nullopt;
+  std::vector<Elf64_Phdr> segments(header.e_phnum);
+  if (!file.ReadAt(header.e_phoff, segments.data(), segments.size() * sizeof(Elf64_Phdr))) return std::nullopt;
+  for (const Elf64_Phdr& segment : segments) {
+    if (segment.p_type != PT_NOTE || segment.p_filesz > kMostNoteBytes) continue;
+    std::vector<std::byte> notes(segment.p_filesz);
+    const Bytes id = file.ReadAt(segment.p_offset, notes.data(), notes.size()) ? BuildIdIn(notes, segment) : Bytes();
+    if (!id.empty()) return DigestOf(id);
+  }
+  return std::nullopt;
 }
 
 }  // namespace upflow

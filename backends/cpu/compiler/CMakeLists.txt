@@ -1,5 +1,5 @@
 # What the backend and the compiler share. No LLVM.
-upflow_library(upflow_cpu_protocol SOURCES host_target.cc protocol.cc target.cc PUBLIC upflow_base)
+upflow_library(upflow_cpu_protocol SOURCES build_id.cc host_target.cc protocol.cc stock.cc target.cc PUBLIC upflow_base)
 
 upflow_library(upflow_cpu_builder
   SOURCES builder.cc cast.cc dot_products.cc linker.cc llvm_module.cc pointer.cc value.cc vector_math.cc
@@ -31,9 +31,14 @@ upflow_library(upflow_cpu_families
     tuned/winograd.cc
   PUBLIC upflow_cpu_builder upflow_graph)
 
-add_executable(upflow-cpu-compiler main.cc)
+add_executable(upflow-cpu-compiler main.cc stock_maker.cc)
 upflow_own_code(upflow-cpu-compiler)
 target_link_libraries(upflow-cpu-compiler PRIVATE upflow_cpu_families)
 # Relocating LLVM's tables would add milliseconds to every cold start.
 target_link_options(upflow-cpu-compiler PRIVATE -no-pie LINKER:--gc-sections LINKER:--build-id)
 set_target_properties(upflow-cpu-compiler PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${UPFLOW_BACKEND_DIR}")
+
+set(stock "${UPFLOW_BACKEND_DIR}/upflow-cpu-compiler.stock")
+add_custom_command(OUTPUT "${stock}" COMMAND upflow-cpu-compiler --stock "${stock}" DEPENDS upflow-cpu-compiler
+                   COMMENT "Compiling the CPU backend's stock of kernels")
+add_custom_target(upflow_cpu_stock ALL DEPENDS "${stock}")

@@ -123,4 +123,9 @@ Result<std::string> Builder::Finish() {
   return Link(object);
 }
 
+std::string Builder::Listing() const {
+  const std::unique_ptr<char, void (*)(char*)> text(LLVMPrintModuleToString(llvm_->module), LLVMDisposeMessage);
+  return text.get();
+}
+
 }  // namespace upflow::cpu

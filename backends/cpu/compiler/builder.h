@@ -85,6 +85,8 @@ class Builder {
   void Fail(const Status& error);
   // Ends the function and compiles it to the code of a CompileReply.
   Result<std::string> Finish();
+  // LLVM's text for what has been written so far.
+  std::string Listing() const;
 
   LlvmModule& llvm() { return *llvm_; }
 

@@ -52,18 +52,28 @@ constexpr std::initializer_list<Family> kFamilies = {
     FamilyOf<WeightedSumCode>(),
 };
 
-}  // namespace
-
-Result<std::string> Compile(const CompileRequest& request) {
+Result<std::unique_ptr<Builder>> Generated(const CompileRequest& request) {
   UF_ASSIGN_OR_RETURN(const Target target, TargetNamed(request.target));
   for (const Family& family : kFamilies) {
     if (family.name != request.family) continue;
-    Builder builder(target);
-    UF_RETURN_IF_ERROR(family.generate(builder, request.parameters));
-    return builder.Finish();
+    auto builder = std::make_unique<Builder>(target);
+    UF_RETURN_IF_ERROR(family.generate(*builder, request.parameters));
+    return builder;
   }
   return NotFound("there is no kernel family \"{}\"; is the compiler from the same build as the backend?",
                   request.family);
+}
+
+}  // namespace
+
+Result<std::string> Compile(const CompileRequest& request) {
+  UF_ASSIGN_OR_RETURN(const std::unique_ptr<Builder> builder, Generated(request));
+  return builder->Finish();
+}
+
+Result<Digest> DigestOfSource(const CompileRequest& request) {
+  UF_ASSIGN_OR_RETURN(const std::unique_ptr<Builder> builder, Generated(request));
+  return DigestOf(builder->Listing());
 }
 
 }  // namespace upflow::cpu

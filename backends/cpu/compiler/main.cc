@@ -1,11 +1,14 @@
 // upflow-cpu-compiler: the worker process of the CPU backend. protocol.h describes the conversation.
+// With `--stock FILE` it writes its stock instead.
 
 #include <unistd.h>
 
 #include <cstdio>
+#include <fstream>
 
 #include "backends/cpu/compiler/families.h"
 #include "backends/cpu/compiler/protocol.h"
+#include "backends/cpu/compiler/stock_maker.h"
 
 namespace upflow::cpu {
 namespace {
@@ -26,10 +29,21 @@ Status Serve(int socket) {
   }
 }
 
+Status WriteStock(const char* path) {
+  UF_ASSIGN_OR_RETURN(const std::string stock, MakeStock());
+  std::ofstream file(path, std::ios::binary);
+  return (file << stock).flush() ? Ok() : InvalidArgument("cannot write {}", path);
+}
+
 }  // namespace
 }  // namespace upflow::cpu
 
-int main() {
+int main(int count, char** arguments) {
+  if (count == 3 && std::string_view(arguments[1]) == "--stock") {
+    const upflow::Status status = upflow::cpu::WriteStock(arguments[2]);
+    if (!status.ok()) std::fprintf(stderr, "upflow-cpu-compiler: %s\n", status.message().c_str());
+    return status.ok() ? 0 : 1;
+  }
   const upflow::Status end = upflow::cpu::Serve(STDIN_FILENO);
   // The backend waits for this process, and LLVM's static destructors would only keep it waiting.
   if (end.code() == upflow::ErrorCode::kCancelled) _exit(0);

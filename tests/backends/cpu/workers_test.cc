@@ -28,7 +28,16 @@ bool HasChildren() {
 
 class CpuCompiler : public ::testing::Test {
  protected:
-  ~CpuCompiler() override { unlink(path_.c_str()); }
+  ~CpuCompiler() override {
+    unlink(path_.c_str());
+    unlink((path_ + ".stock").c_str());
+  }
+
+  static std::string Head(const char* path, size_t size) {
+    std::string bytes(size, '\0');
+    bytes.resize(std::ifstream(path).read(bytes.data(), size).gcount());
+    return bytes;
+  }
 
   void StandIn(const std::string& script) const {
     std::ofstream(path_) << "#!/bin/sh\n" << script << "\n";
@@ -106,6 +115,32 @@ TEST_F(CpuCompiler, IdleWorkersEndAndKernelsThatShareCodeNeedNoOther) {
   while (HasChildren()) usleep(10'000);
   StandIn("exit 1");
   EXPECT_EQ(Load(device, "g (float[4, 7] x) => (y) { y = Relu(x) }").BuildStats().kernels_built, 1);
+}
+
+TEST_F(CpuCompiler, ItsOwnIntactStockServesCommonKernelsWithNoWorker) {
+  const std::string layer = R"(g (float[8, 2] x, float[2] scale) => (y) <float[2, 2] w = {1, 2, 3, 4}> {
+      product = MatMul(x, w)
+      y = LayerNormalization(product, scale, scale)
+  })";
+  const auto is_served = [&](const std::string& stock) {
+    std::ofstream(path_ + ".stock") << stock;
+    try {
+      return Load(Open(), layer).BuildStats().kernels_built == 2;
+    } catch (const uf::Error& error) {
+      EXPECT_THAT(error.what(), HasSubstr("compiler"));
+      return false;
+    }
+  };
+  const std::string stock = Head(UPFLOW_CPU_COMPILER ".stock", 4 << 20);
+  std::string damaged = stock;
+  for (size_t at = stock.size() / 8; at < stock.size(); at += 64) damaged[at] ^= 1;
+
+  std::ofstream(path_) << Head(UPFLOW_CPU_COMPILER, 4096);  // It has the build id, and cannot run.
+  EXPECT_TRUE(is_served(stock));
+  EXPECT_FALSE(is_served(damaged));
+  EXPECT_FALSE(is_served(stock.substr(0, 1000)));
+  StandIn("exit 1");
+  EXPECT_FALSE(is_served(stock));
 }
 
 TEST_F(CpuCompiler, ATimeoutMustBeAPositiveNumber) {
