@@ -1,9 +1,11 @@
 #include "scheduler/model.h"
 
+#include "graph/base/lent_threads.h"
 #include "graph/onnx/loader.h"
 #include "graph/passes/extra_outputs.h"
 #include "graph/passes/named_extents.h"
 #include "graph/passes/simplify.h"
+#include "scheduler/device/custom_op.h"
 #include "scheduler/device/runtime.h"
 #include "scheduler/eager/op.h"
 #include "scheduler/store/plan_cache.h"
@@ -26,13 +28,23 @@ Result<std::vector<Tensor>> Evaluate(const CompileOptions& on_oracle, const Node
   return outputs;
 }
 
-Result<Evaluator> EvaluatorFor(const CompileOptions& options) {
-  if (!options.may_fuse) return Evaluator();
-  UF_ASSIGN_OR_RETURN(const std::shared_ptr<Device> oracle, options.device->runtime().OpenOracle());
-  return Evaluator(
-      [on_oracle = CompileOptions{.device = oracle}](const Node& node, std::span<const Tensor* const> inputs) {
-        return Evaluate(on_oracle, node, inputs);
-      });
+// Opens the oracle only when there is something to fold, which a start from the plan cache seldom has.
+Evaluator EvaluatorFor(const CompileOptions& options) {
+  if (!options.may_fuse) return nullptr;
+  return [runtime = options.device->runtime().shared_from_this()](
+             const Node& node, std::span<const Tensor* const> inputs) -> Result<std::vector<Tensor>> {
+    UF_ASSIGN_OR_RETURN(const std::shared_ptr<Device> oracle, runtime->OpenOracle());
+    return Evaluate({.device = oracle}, node, inputs);
+  };
+}
+
+// For reading and hashing the model's files.
+LentThreads::Loop LoopOn(const Threads& threads) {
+  return [&threads](int64_t count, const std::function<void(int64_t)>& body) {
+    using Body = std::function<void(int64_t)>;
+    const auto call = [](void* data, int64_t index, uint32_t /*worker*/) { (*static_cast<Body*>(data))(index); };
+    threads.ParallelFor(threads.count(), count, call, const_cast<Body*>(&body));
+  };
 }
 
 Result<ModelFiles> OpenFiles(const ModelSource& source) {
@@ -41,7 +53,8 @@ Result<ModelFiles> OpenFiles(const ModelSource& source) {
 }
 
 Result<Graph> ReadGraph(ModelFiles& files, const std::optional<PrecompiledModel>& precompiled,
-                        const ImportOptions& options) {
+                        const ImportOptions& options, const Threads& threads) {
+  const Threads::Launching launching(threads);  // Keeps the helpers awake from one weight to the next.
   if (!precompiled) return LoadOnnx(files, options);
   UF_ASSIGN_OR_RETURN(const OnnxFiles stored, precompiled->ReadFiles());
   ModelFiles in_memory(stored.model, stored.external);
@@ -97,28 +110,45 @@ struct Compiled {
 
 Result<Compiled> Compile(const ModelSource& source, ModelFiles& files,
                          const std::optional<PrecompiledModel>& precompiled, const CompileOptions& options) {
+  Runtime& runtime = options.device->runtime();
+  std::shared_ptr<Device> oracle;  // Stays open from one folded node to the next.
+  if (options.may_fuse) {
+    UF_ASSIGN_OR_RETURN(oracle, runtime.OpenOracle());
+  }
+  ImportOptions import = source.import;
+  for (const DeviceKind& kind : runtime.backends().kinds()) AddOperatorsOf(kind, runtime, import);
   Compiled compiled;
-  UF_ASSIGN_OR_RETURN(Graph graph, ReadGraph(files, precompiled, source.import));
+  UF_ASSIGN_OR_RETURN(Graph graph, ReadGraph(files, precompiled, import, runtime.threads()));
   UF_RETURN_IF_ERROR(AddOutputs(graph, source.extra_outputs));
   if (source.all_outputs) AddAllResultsAsOutputs(graph);
   if (IsWorthKeeping(graph)) compiled.kept = graph;
   SeparateUnrelatedInputSymbols(graph);
   UF_ASSIGN_OR_RETURN(compiled.plan, SimplifyAndCompile(std::move(graph), options, compiled.decisions));
-  options.device->runtime().host_memory().allocator->Trim();  // What folding left behind.
+  runtime.host_memory().allocator->Trim();  // What folding left behind.
   return compiled;
 }
 
-Result<std::unique_ptr<Executable>> ExecutableOf(const ModelSource& source, ModelFiles& files,
-                                                 const std::optional<PrecompiledModel>& precompiled,
-                                                 const CompileOptions& options) {
+struct LoadedModel {
+  std::unique_ptr<Executable> executable;
+  std::unique_ptr<WriteBehind> cache_write;  // It reads the executable's weights, and so ends first.
+};
+
+Result<LoadedModel> RestoreOrCompile(const ModelSource& source, ModelFiles& files,
+                                     const std::optional<PrecompiledModel>& precompiled,
+                                     const CompileOptions& options) {
   const PlanCache cache(source, files, options);
   const OpCompiler compiler(options);
+  LoadedModel model;
   if (std::optional<PlanCache::Hit> hit = cache.Load()) {
-    return Executable::Of(std::move(hit->plan), &compiler, GeneralMakerFor(std::move(hit->kept), options));
+    UF_ASSIGN_OR_RETURN(model.executable, Executable::Of(std::move(hit->plan), &compiler,
+                                                         GeneralMakerFor(std::move(hit->kept), options)));
+    return model;
   }
   UF_ASSIGN_OR_RETURN(Compiled compiled, Compile(source, files, precompiled, options));
-  cache.Save(compiled.decisions, compiled.kept);
-  return Executable::Of(std::move(compiled.plan), &compiler, GeneralMakerFor(std::move(compiled.kept), options));
+  UF_ASSIGN_OR_RETURN(model.executable,
+                      Executable::Of(std::move(compiled.plan), &compiler, GeneralMakerFor(compiled.kept, options)));
+  model.cache_write = cache.Save(compiled.decisions, std::move(compiled.kept));
+  return model;
 }
 
 constexpr std::string_view kKernelsAreMissing =
@@ -127,23 +157,32 @@ constexpr std::string_view kKernelsAreMissing =
 
 }  // namespace
 
-Result<std::unique_ptr<Executable>> LoadModel(const ModelSource& source, CompileOptions options) {
+void AddOperatorsOf(const DeviceKind& kind, const Runtime& runtime, ImportOptions& options) {
+  for (const std::shared_ptr<const OpDef>& op : OperatorsOf(kind, runtime.host_table())) {
+    const OperatorName name(op->domain, op->name);
+    if (!options.functions.contains(name)) options.operators.try_emplace(name, op);
+  }
+}
+
+Result<std::shared_ptr<const Executable>> LoadModel(const ModelSource& source, CompileOptions options) {
+  const LentThreads lent(LoopOn(options.device->runtime().threads()));
   UF_ASSIGN_OR_RETURN(ModelFiles files, OpenFiles(source));
-  UF_ASSIGN_OR_RETURN(options.evaluate, EvaluatorFor(options));
+  options.evaluate = EvaluatorFor(options);
   UF_ASSIGN_OR_RETURN(const auto precompiled, PrecompiledModel::Open(source, files.model()));
   if (precompiled) {
     UF_ASSIGN_OR_RETURN(options.bundle, precompiled->ReadKernelsFor(*options.device));
   }
-  Result<std::unique_ptr<Executable>> executable = ExecutableOf(source, files, precompiled, options);
-  if (precompiled && executable.status().code() == ErrorCode::kBuildFailure) {
-    return executable.status().In("{}", kKernelsAreMissing);
+  Result<LoadedModel> loaded = RestoreOrCompile(source, files, precompiled, options);
+  if (precompiled && loaded.status().code() == ErrorCode::kBuildFailure) {
+    return loaded.status().In("{}", kKernelsAreMissing);
   }
-  UF_RETURN_IF_ERROR(executable.status());
+  UF_RETURN_IF_ERROR(loaded.status());
   if (precompiled && options.stats->built > 0) {
     options.device->runtime().log().Write(LogLevel::kWarning, "{} to save building them", kKernelsAreMissing);
   }
-  ReportFallbacks((*executable)->plan());
-  return executable;
+  const auto model = std::make_shared<LoadedModel>(*std::move(loaded));
+  ReportFallbacks(model->executable->plan());
+  return std::shared_ptr<const Executable>(model, model->executable.get());
 }
 
 Status PrecompileModel(const ModelSource& source, CompileOptions options, const std::string& path) {
@@ -151,7 +190,7 @@ Status PrecompileModel(const ModelSource& source, CompileOptions options, const 
     return InvalidArgument("the name of a precompiled model ends in {}, but \"{}\" does not", kPrecompiledSuffix, path);
   }
   UF_ASSIGN_OR_RETURN(ModelFiles files, OpenFiles(source));
-  UF_ASSIGN_OR_RETURN(options.evaluate, EvaluatorFor(options));
+  options.evaluate = EvaluatorFor(options);
   UF_ASSIGN_OR_RETURN(const auto precompiled, PrecompiledModel::Open(source, files.model()));
   options.bundle = std::make_shared<KernelBundle>();
   UF_ASSIGN_OR_RETURN(const Compiled compiled, Compile(source, files, precompiled, options));

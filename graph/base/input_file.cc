@@ -4,11 +4,13 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstdlib>
 #include <ctime>
 #include <system_error>
 
 #include "graph/base/file_lease.h"
+#include "graph/base/lent_threads.h"
 #include "graph/base/machine_memory.h"
 #include "graph/base/piecewise_digest.h"
 
@@ -18,6 +20,7 @@ namespace {
 constexpr int64_t kSecond = 1'000'000'000;
 // Fewer bytes would waste most of their pages, and a process may only have so many mappings.
 constexpr size_t kLeastInPages = size_t{64} << 10;
+constexpr size_t kPiecesPerTask = 4;
 
 std::string LastError() { return std::generic_category().message(errno); }
 
@@ -36,18 +39,32 @@ bool IsSettled(const FileStamp& stamp) {
   return now.tv_sec * kSecond + now.tv_nsec - stamp.changed > (counts_seconds ? 2 * kSecond : kSecond / 20);
 }
 
-// Pages of its own suit a large weight: malloc would keep them after a free, and would fault them in one at a time.
+// Pages of its own suit a large weight: malloc would keep them after a free.
 // They are not huge pages, which a virtual machine that returns its free memory provides several times more slowly.
 Result<std::shared_ptr<void>> Allocate(size_t size, bool in_pages) {
   UF_RETURN_IF_ERROR(CheckRoomOnMachine(size).In("allocating {} bytes", size));
   if (!in_pages) {
     if (void* data = std::malloc(size + 1)) return std::shared_ptr<void>(data, std::free);
-  } else if (void* data =
-                 mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+  } else if (void* data = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
              data != MAP_FAILED) {
     return std::shared_ptr<void>(data, [size](void* start) { munmap(start, size); });
   }
   return OutOfMemory("the host has no {} bytes for it", size);
+}
+
+// One call is quicker than a fault for each page, and leaves them in this core's cache for the read that follows.
+void Populate([[maybe_unused]] std::span<std::byte> bytes) {
+#ifdef MADV_POPULATE_WRITE
+  const size_t lead = reinterpret_cast<uintptr_t>(bytes.data()) % getpagesize();
+  madvise(bytes.data() - lead, lead + bytes.size(), MADV_POPULATE_WRITE);
+#endif
+}
+
+// Calls `read` with consecutive ranges of [0, count), on several threads if there are some.
+Status ForEachRangeOfPieces(size_t count, const std::function<Status(size_t begin, size_t end)>& read) {
+  return LentThreads::ForEach((count + kPiecesPerTask - 1) / kPiecesPerTask, [&](int64_t task) {
+    return read(task * kPiecesPerTask, std::min((task + 1) * kPiecesPerTask, count));
+  });
 }
 
 Result<SharedBytes> CopyOf(InputFile& file, uint64_t offset, size_t size, bool in_pages) {
@@ -80,16 +97,23 @@ InputFile::InputFile(File file, std::string path, const FileStamp& stamp)
 
 Status InputFile::Read(uint64_t offset, std::span<std::byte> into) {
   if (path_.empty()) {
+    if (into.size() >= kLeastInPages) Populate(into);
     std::ranges::copy(memory_.subspan(offset, into.size()), into.begin());
     return Ok();
   }
   while (!into.empty()) {
     const size_t index = offset / kDigestPiece;
     const size_t skipped = offset % kDigestPiece;
-    const size_t count = std::min(SizeOfPiece(index) - skipped, into.size());
-    if (count == SizeOfPiece(index)) {
-      UF_RETURN_IF_ERROR(ReadPiece(index, into.data()));
+    size_t count = std::min(SizeOfPiece(index) - skipped, into.size());
+    if (count == kDigestPiece) {
+      count = into.size() / kDigestPiece * kDigestPiece;
+      UF_RETURN_IF_ERROR(ForEachRangeOfPieces(count / kDigestPiece, [&](size_t begin, size_t end) -> Status {
+        Populate(into.subspan(begin * kDigestPiece, (end - begin) * kDigestPiece));
+        for (size_t at = begin; at < end; ++at) UF_RETURN_IF_ERROR(ReadPiece(index + at, &into[at * kDigestPiece]));
+        return Ok();
+      }));
     } else {
+      if (count >= kDigestPiece / 4) Populate(into.first(count));
       UF_RETURN_IF_ERROR(FillWindow(index));
       std::copy_n(window_.data() + skipped, count, into.data());
     }
@@ -118,9 +142,14 @@ Result<Digest> InputFile::Hash() {
     digest.Add(memory_);
     return std::move(digest).Finish();
   }
-  for (size_t index = 0; index < pieces_.size(); ++index) {
-    if (pieces_[index] == Digest()) UF_RETURN_IF_ERROR(FillWindow(index));
-  }
+  const auto read_the_rest = [&](size_t begin, size_t end) -> Status {
+    const auto buffer = std::make_unique_for_overwrite<std::byte[]>(SizeOfPiece(begin));
+    for (size_t index = begin; index < end; ++index) {
+      if (pieces_[index] == Digest()) UF_RETURN_IF_ERROR(ReadPiece(index, buffer.get()));
+    }
+    return Ok();
+  };
+  if (!is_read_whole()) UF_RETURN_IF_ERROR(ForEachRangeOfPieces(pieces_.size(), read_the_rest));
   // The mappings have kept bytes that the file may no longer have.
   if (mapped_ && *mapped_ != nullptr && (*mapped_)->has_had_writer()) return Changed();
   const Digest digest = DigestOfPieces(pieces_);
@@ -169,7 +198,7 @@ Status InputFile::ReadPiece(size_t index, std::byte* into) {
   const Digest digest = DigestOf(std::span(into, SizeOfPiece(index)));
   if (pieces_[index] != Digest()) return pieces_[index] == digest ? Ok() : Changed();
   pieces_[index] = digest;
-  ++pieces_read_;
+  ++std::atomic_ref(pieces_read_);
   return Ok();
 }
 

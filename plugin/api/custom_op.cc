@@ -5,6 +5,7 @@
 #include <list>
 #include <set>
 
+#include "scheduler/model.h"
 #include "scheduler/structural/callback_op.h"
 
 using namespace upflow;
@@ -128,15 +129,7 @@ Status CheckSpec(const uf_custom_op_spec& spec, const OperatorName& name) {
 }  // namespace
 
 Status upflow::api::AddCustomOps(const Device& device, std::span<uf_custom_op* const> of_host, ImportOptions& options) {
-  const auto add_from_backend = [&](const DeviceKind& kind) {
-    for (const std::shared_ptr<const OpDef>& op : OperatorsOf(kind, device.runtime().host_table())) {
-      const OperatorName name(op->domain, op->name);
-      if (!options.functions.contains(name)) options.operators.try_emplace(name, op);
-    }
-  };
-  for (const DeviceKind& kind : device.runtime().kinds()) {
-    if (std::string_view(kind.facts.name) == device.kind().name) add_from_backend(kind);
-  }
+  AddOperatorsOf(*device.runtime().backends().Find(device.kind().name), device.runtime(), options);
   std::set<OperatorName> names;
   for (const uf_custom_op* custom_op : of_host) {
     UF_REQUIRE(custom_op);
@@ -149,7 +142,6 @@ Status upflow::api::AddCustomOps(const Device& device, std::span<uf_custom_op* c
       options.functions[name] = custom_op->function;
     }
   }
-  std::ranges::for_each(device.runtime().kinds(), add_from_backend);
   return Ok();
 }
 

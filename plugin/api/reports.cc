@@ -67,7 +67,7 @@ std::string CacheReport(const Runtime& runtime) {
 
 std::string DevicesReport(Runtime& runtime) {
   Json report = Json::array();
-  for (const DeviceKind& kind : runtime.kinds()) {
+  for (const DeviceKind& kind : runtime.backends().kinds()) {
     const Result<std::shared_ptr<Device>> device = runtime.OpenDevice(kind.facts.name);
     report.push_back({{"name", kind.facts.name},
                       {"description", kind.facts.description != nullptr ? kind.facts.description : ""},

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "graph/base/code_digest.h"
 #include "scheduler/memory/host_memory.h"
 #include "scheduler/os/stop_token.h"
 
@@ -23,8 +22,12 @@ void LogFromBackend(void* runtime, int32_t level, const char* message) {
   });
 }
 
+void ParallelForUpTo(void* runtime, uint32_t threads, int64_t count, ufb_loop_body body, void* data) {
+  static_cast<Runtime*>(runtime)->threads().ParallelFor(threads, count, body, data);
+}
+
 void ParallelForBackend(void* runtime, int64_t count, ufb_loop_body body, void* data) {
-  static_cast<Runtime*>(runtime)->threads().ParallelFor(count, body, data);
+  ParallelForUpTo(runtime, kMaxThreads, count, body, data);
 }
 
 int32_t BackendShouldStop() {
@@ -38,7 +41,7 @@ Result<std::shared_ptr<Runtime>> Runtime::Create(RuntimeOptions options) {
   if (options.threads > kMaxThreads)
     return InvalidArgument("threads is {}, but at most {} work", options.threads, kMaxThreads);
   auto runtime = std::make_shared<Runtime>(std::move(options));
-  UF_RETURN_IF_ERROR(runtime->LoadBackends());
+  UF_RETURN_IF_ERROR(runtime->backends_.Open(runtime->options_.backend_paths));
   return runtime;
 }
 
@@ -54,38 +57,19 @@ Runtime::Runtime(RuntimeOptions options)
                   .make_error = MakeBackendError,
                   .log = LogFromBackend,
                   .parallel_for = ParallelForBackend,
-                  .should_stop = BackendShouldStop},
+                  .should_stop = BackendShouldStop,
+                  .parallel_for_up_to = ParallelForUpTo},
+      backends_(log_),
       admission_(
           [this] { return std::make_shared<Admission>(kSeatsForEachThread * threads_.count(), kSeatsOnDevices); }),
       host_drivers_({.width = threads_.count(), .run_inline = options_.inline_tasks}),
       device_drivers_({.width = kRunsWaitingForDevices, .run_inline = options_.inline_tasks}) {}
 
-Status Runtime::LoadBackends() {
-  const auto add = [&](const std::string& path) -> Status {
-    UF_ASSIGN_OR_RETURN(const std::vector<DeviceKind> kinds, LoadBackend(path));
-    for (const DeviceKind& kind : kinds) {
-      const auto same = [&](const DeviceKind& known) { return std::string_view(known.facts.name) == kind.facts.name; };
-      if (std::none_of(kinds_.begin(), kinds_.end(), same)) kinds_.push_back(kind);
-    }
-    return Ok();
-  };
-  // The application's own come first, and so replace installed ones of the same name.
-  for (const std::string& path : options_.backend_paths) UF_RETURN_IF_ERROR(add(path));
-  for (const std::string& path : BackendsIn(InstalledBackendFolder())) {
-    const Status status = add(path);
-    if (status.ok()) continue;
-    log_.Write(LogLevel::kWarning, status.message());
-    load_failures_.push_back(status.message());
-  }
-  return Ok();
-}
-
 Result<std::shared_ptr<Device>> Runtime::OpenDevice(const std::string& name, const BackendOptions& options) {
   if (name == "auto") return OpenBest(options);
   const size_t colon = std::min(name.find(':'), name.size());
-  const auto named = [&](const DeviceKind& kind) { return name.substr(0, colon) == kind.facts.name; };
-  const auto kind = std::find_if(kinds_.begin(), kinds_.end(), named);
-  if (kind == kinds_.end()) return NoSuchDevice(fmt::format("no device \"{}\"", name));
+  const DeviceKind* kind = backends_.Find(name.substr(0, colon));
+  if (kind == nullptr) return NoSuchDevice(fmt::format("no device \"{}\"", name));
 
   const std::scoped_lock lock(devices_mutex_);
   std::weak_ptr<Device>& known = devices_[{name, options}];
@@ -111,7 +95,7 @@ Result<std::shared_ptr<Device>> Runtime::OpenBest(const BackendOptions& options)
 }
 
 Result<std::shared_ptr<Device>> Runtime::OpenOracle() {
-  for (const DeviceKind& kind : kinds_) {
+  for (const DeviceKind& kind : backends_.kinds()) {
     if ((kind.facts.flags & UFB_KIND_ORACLE) != 0) return OpenDevice(kind.facts.name);
   }
   return NoSuchDevice("no backend that folds constants");
@@ -126,25 +110,10 @@ std::vector<std::string> Runtime::FallbacksOf(const Device& device) const {
   return names;
 }
 
-std::optional<Digest> Runtime::DigestOfCode() {
-  std::call_once(has_digested_code_, [&] {
-    std::vector<const void*> addresses{reinterpret_cast<const void*>(&LogFromBackend)};
-    for (const DeviceKind& kind : kinds_) addresses.push_back(reinterpret_cast<const void*>(kind.api.launch));
-    std::string digests;
-    for (const void* address : addresses) {
-      const std::optional<Digest> digest = DigestOfCodeAt(address);
-      if (!digest) return;
-      digests += ToString(*digest);
-    }
-    code_digest_ = DigestOf(digests);
-  });
-  return code_digest_;
-}
-
 // Those with a positive rank, highest first.
 std::vector<const DeviceKind*> Runtime::KindsBy(int32_t ufb_device_kind::* rank) const {
   std::vector<const DeviceKind*> ranked;
-  for (const DeviceKind& kind : kinds_) {
+  for (const DeviceKind& kind : backends_.kinds()) {
     const auto lower = [&](const DeviceKind* other) { return other->facts.*rank < kind.facts.*rank; };
     if (kind.facts.*rank > 0) ranked.insert(std::find_if(ranked.begin(), ranked.end(), lower), &kind);
   }
@@ -153,11 +122,9 @@ std::vector<const DeviceKind*> Runtime::KindsBy(int32_t ufb_device_kind::* rank)
 
 Status Runtime::NoSuchDevice(const std::string& what) const {
   std::vector<std::string> names{"auto"};
-  for (const DeviceKind& kind : kinds_) names.emplace_back(kind.facts.name);
-  std::string message =
-      fmt::format("there is {}; the backends in {} offer {}", what, InstalledBackendFolder(), Joined(names));
-  for (const std::string& failure : load_failures_) message += "; " + failure;
-  return {ErrorCode::kNotFound, std::move(message)};
+  for (const DeviceKind& kind : backends_.kinds()) names.emplace_back(kind.facts.name);
+  return NotFound("there is {}; the backends in {} offer {}{}", what, InstalledBackendFolder(), Joined(names),
+                  backends_.Failures());
 }
 
 }  // namespace upflow

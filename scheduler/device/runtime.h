@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "scheduler/device/backend_set.h"
 #include "scheduler/device/device.h"
 #include "scheduler/os/disk_cache.h"
 #include "scheduler/os/fork_guard.h"
@@ -46,7 +47,7 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   const DiskCache& cache() const { return cache_; }
   const Memory& host_memory() const { return host_memory_; }
   const ufb_host& host_table() const { return host_table_; }
-  const std::vector<DeviceKind>& kinds() const { return kinds_; }
+  BackendSet& backends() const { return backends_; }
 
   Admission& admission() const { return *admission_.get(); }
   // Stands in for the application's thread in asynchronous runs. Those that wait for a device need no core while they
@@ -59,11 +60,7 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   // The kinds that are offered what `device` leaves, in turn.
   std::vector<std::string> FallbacksOf(const Device& device) const;
 
-  // Of this library and all backends, on which a cached plan depends.
-  std::optional<Digest> DigestOfCode();
-
  private:
-  Status LoadBackends();
   Result<std::shared_ptr<Device>> OpenBest(const BackendOptions& options);
   std::vector<const DeviceKind*> KindsBy(int32_t ufb_device_kind::* rank) const;
   Status NoSuchDevice(const std::string& what) const;
@@ -75,10 +72,7 @@ class Runtime : public std::enable_shared_from_this<Runtime> {
   const DiskCache cache_;
   const Memory host_memory_;
   const ufb_host host_table_;
-  std::vector<DeviceKind> kinds_;
-  std::vector<std::string> load_failures_;
-  std::once_flag has_digested_code_;
-  std::optional<Digest> code_digest_;
+  mutable BackendSet backends_;
   std::mutex devices_mutex_;
   std::map<std::pair<std::string, BackendOptions>, std::weak_ptr<Device>> devices_;
   const PerProcess<Admission> admission_;

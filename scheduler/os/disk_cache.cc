@@ -92,10 +92,30 @@ std::optional<std::string> DiskCache::Read(const Digest& key) const {
 }
 
 void DiskCache::Write(const Digest& key, std::string_view payload) const {
-  if (!enabled()) return;
+  if (const Status status = enabled() ? TryWrite(key, payload) : Ok(); !status.ok()) Warn(status);
+}
+
+Status DiskCache::TryWrite(const Digest& key, std::string_view payload) const {
   const std::string header = HeaderOf(key, payload);
   const std::string_view parts[] = {header, payload};
-  WriteFile(key, parts);
+  return TryWriteFile(key, parts, nullptr);
+}
+
+Status DiskCache::TryWriteFile(const Digest& key, std::span<const std::string_view> parts, const Pause& pause) const {
+  if (access(entries_.c_str(), F_OK) != 0) {
+    std::error_code ignored;
+    fs::create_directories(folder_, ignored);
+    mkdir(entries_.c_str(), S_IRWXU);
+  }
+  UF_RETURN_IF_ERROR(WriteWholeFile(PathOf(key), parts, FileUse::kCacheEntry, pause));
+  for (const std::string_view part : parts) written_ += part.size();
+  return Ok();
+}
+
+void DiskCache::Warn(const Status& failure) const {
+  if (has_warned_.exchange(true)) return;
+  log_.Write(LogLevel::kWarning, "cannot write to the cache in {} ({}), so the next start will build again", folder_,
+             failure.message());
 }
 
 Result<InputFile> DiskCache::OpenFile(const Digest& key) const {
@@ -103,20 +123,6 @@ Result<InputFile> DiskCache::OpenFile(const Digest& key) const {
   File file = OpenEntry(PathOf(key), facts);
   if (!file.is_open()) return NotFound("{} is missing, or others may write to it", PathOf(key));
   return InputFile::Of(std::move(file), PathOf(key));
-}
-
-bool DiskCache::WriteFile(const Digest& key, std::span<const std::string_view> parts) const {
-  std::error_code ignored;
-  fs::create_directories(folder_, ignored);
-  mkdir(entries_.c_str(), S_IRWXU);
-  const Status status = WriteWholeFile(PathOf(key), parts, FileUse::kCacheEntry);
-  if (status.ok()) {
-    for (const std::string_view part : parts) written_ += part.size();
-  } else if (!has_warned_.exchange(true)) {
-    log_.Write(LogLevel::kWarning, "cannot write to the cache in {} ({}), so the next start will build again", folder_,
-               status.message());
-  }
-  return status.ok();
 }
 
 void DiskCache::Evict() const {
@@ -149,10 +155,15 @@ void DiskCache::Evict() const {
   }
 }
 
-DiskCache::Usage DiskCache::UsageOfEntries() const { return UsageOf(entries_); }
+DiskCache::Usage DiskCache::UsageOfEntries() const {
+  WriteBehind::FinishAll();
+  return UsageOf(entries_);
+}
+
 DiskCache::Usage DiskCache::UsageOfVendors() const { return UsageOf(vendors_); }
 
 Status DiskCache::Clear() const {
+  WriteBehind::FinishAll();
   std::vector<fs::path> paths{vendors_};
   std::error_code error;
   for (fs::directory_iterator file(entries_, error); file != fs::directory_iterator(); file.increment(error)) {

@@ -11,6 +11,7 @@
 #include "graph/base/input_file.h"
 #include "graph/base/status.h"
 #include "scheduler/os/log.h"
+#include "scheduler/os/write_behind.h"
 
 namespace upflow {
 
@@ -32,16 +33,20 @@ class DiskCache {
 
   std::optional<std::string> Read(const Digest& key) const;
   void Write(const Digest& key, std::string_view payload) const;
+  // These two log nothing. Pass an error on to Warn().
+  Status TryWrite(const Digest& key, std::string_view payload) const;
+  Status TryWriteFile(const Digest& key, std::span<const std::string_view> parts, const Pause& pause) const;
+  void Warn(const Status& failure) const;
 
-  // For entries that are mapped rather than read. They are just their bytes, which the caller verifies.
+  // For an entry of TryWriteFile(), which is mapped rather than read. It is just its bytes, which the caller verifies.
   Result<InputFile> OpenFile(const Digest& key) const;
-  bool WriteFile(const Digest& key, std::span<const std::string_view> parts) const;
 
   // Deletes the least recently used entries beyond the limit, and what killed writers left. As that reads the
   // whole folder, it happens after the first write, and then only when a 64th of the limit has been written.
   void Evict() const;
 
   const std::string& folder() const { return folder_; }
+  // These first finish the writes that are behind.
   Usage UsageOfEntries() const;
   Usage UsageOfVendors() const;
   Status Clear() const;

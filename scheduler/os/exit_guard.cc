@@ -6,6 +6,7 @@
 #include <cstdlib>
 
 #include "scheduler/os/clock.h"
+#include "scheduler/os/write_behind.h"
 
 namespace upflow {
 namespace {
@@ -23,6 +24,7 @@ std::atomic<bool> exit_has_begun;
 void StopBackgroundWork(int /*status*/, void* /*data*/) {
   if (exit_has_begun.exchange(true)) return;
   for (const double deadline = Now() + kPatienceSeconds; pending > 0 && Now() < deadline;) usleep(200);
+  WriteBehind::FinishAll();
 }
 
 }  // namespace

@@ -4,7 +4,6 @@
 #include <sys/resource.h>
 
 #include <algorithm>
-#include <random>
 #include <system_error>
 
 #include "graph/base/file.h"
@@ -13,7 +12,7 @@ namespace upflow {
 namespace {
 
 // The page cache takes its page size from the writes, and kernels read weights faster from huge pages.
-bool WriteInHugePages(const File& file, std::span<const std::string_view> parts) {
+bool WriteInHugePages(const File& file, std::span<const std::string_view> parts, const Pause& pause) {
   constexpr size_t kHugePage = size_t{2} << 20;
   std::string page;
   for (std::string_view part : parts) {
@@ -24,6 +23,7 @@ bool WriteInHugePages(const File& file, std::span<const std::string_view> parts)
       if (page.size() < kHugePage) break;
       if (!file.Write(page.data(), page.size())) return false;
       page.clear();
+      if (pause) pause();
     }
   }
   return file.Write(page.data(), page.size());
@@ -39,12 +39,16 @@ bool IsWithinSizeLimit(std::span<const std::string_view> parts) {
 
 }  // namespace
 
-Status WriteWholeFile(const std::string& path, std::span<const std::string_view> parts, FileUse use) {
+Status WriteWholeFile(const std::string& path, std::span<const std::string_view> parts, FileUse use,
+                      const Pause& pause) {
   if (!IsWithinSizeLimit(parts)) return InvalidArgument("it would pass this process's limit on the size of files");
   const bool is_kept = use == FileUse::kKept;
-  const std::string temporary = fmt::format("{}{}{:x}", path, kUnfinished, std::random_device()());
+  uint64_t nonce = 0;
+  // Not std::random_device, whose CPUID takes a virtual machine longer than writing a small file does.
+  if (getentropy(&nonce, sizeof nonce) != 0) nonce = gettid();
+  const std::string temporary = fmt::format("{}{}{:x}", path, kUnfinished, nonce);
   const File file(open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, is_kept ? 0666 : 0600));
-  if (file.is_open() && WriteInHugePages(file, parts) && (!is_kept || fsync(file.descriptor()) == 0) &&
+  if (file.is_open() && WriteInHugePages(file, parts, pause) && (!is_kept || fsync(file.descriptor()) == 0) &&
       rename(temporary.c_str(), path.c_str()) == 0) {
     return Ok();
   }

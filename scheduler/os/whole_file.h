@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "graph/base/status.h"
+#include "scheduler/os/write_behind.h"
 
 namespace upflow {
 
@@ -17,6 +18,7 @@ enum class FileUse : uint8_t {
 };
 
 // The file appears by a rename, so readers see all of it or none. An error gives only the system's reason.
-Status WriteWholeFile(const std::string& path, std::span<const std::string_view> parts, FileUse use);
+Status WriteWholeFile(const std::string& path, std::span<const std::string_view> parts, FileUse use,
+                      const Pause& pause = nullptr);
 
 }  // namespace upflow

@@ -102,7 +102,8 @@ class WeightPlacer {
     };
     // An upload waits for the device, which a TBB worker must not.
     if (plan_.blocks_on == nullptr) {
-      plan_.runtime().threads().ParallelFor(std::ssize(jobs_), place, this);
+      const Threads& threads = plan_.runtime().threads();
+      threads.ParallelFor(threads.count(), std::ssize(jobs_), place, this);
     } else {
       for (int64_t job = 0; job < std::ssize(jobs_); ++job) place(this, job, 0);
     }

@@ -27,10 +27,13 @@ class Threads {
   // `work` must not throw or block, and may start arbitrarily late.
   void Enqueue(std::function<void()> work) const;
 
-  // See parallel_for in backend.h. The caller can finish the loop alone, and takes no other work while it waits.
-  void ParallelFor(int64_t count, LoopBody body, void* data) const;
+  // See parallel_for_up_to in backend.h. The caller can finish the loop alone, and takes no other work while it waits.
+  void ParallelFor(uint32_t threads, int64_t count, LoopBody body, void* data) const;
+  // Whether any thread has launched host kernels since the last call with this `mark`.
+  bool HaveLaunchedSince(uint32_t& mark) const;
 
-  // Marks a thread that launches host kernels. Helpers stay awake between its loops, and yield to other such threads.
+  // Marks a thread that launches host kernels. Helpers stay awake between its loops, and are shared out among such
+  // threads.
   class Launching {
    public:
     explicit Launching(const Threads& threads);

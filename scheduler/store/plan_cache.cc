@@ -15,6 +15,12 @@ namespace {
 
 // Fewer bytes of weights are not worth a file and a mapping of their own.
 constexpr size_t kLeastInFile = size_t{1} << 20;
+// Fewer bytes are hashed and written in a few milliseconds.
+constexpr size_t kLeastLarge = size_t{8} << 20;
+
+// An empty entry under this key says that a large model of that size has been seen. Without one, a load need not read
+// the model an extra time to look for its plan.
+Digest KeyOfSize(const InputFile& model) { return DigestOf(fmt::format("size {}", model.size())); }
 
 Result<SharedBytes> WeightsOf(const SavedModel& saved, const DiskCache& cache) {
   if (!saved.weights_file) return SharedBytes{.bytes = std::as_bytes(std::span(saved.weights))};
@@ -37,29 +43,93 @@ std::string Describe(const Device& device) {
   return Serialize(device.identity(), std::string_view(device.info().build_identity));
 }
 
+Digest DigestOfParts(std::span<const std::string_view> parts, const Pause& pause) {
+  constexpr size_t kPiece = size_t{4} << 20;
+  PiecewiseDigest digest;
+  size_t since_pause = 0;
+  for (const std::string_view part : parts) {
+    for (size_t at = 0; at < part.size(); at += kPiece) {
+      const std::string_view piece = part.substr(at, kPiece);
+      digest.Add(std::as_bytes(std::span(piece)));
+      since_pause += piece.size();
+      if (pause && since_pause >= kPiece) pause();
+      since_pause %= kPiece;
+    }
+  }
+  return std::move(digest).Finish();
+}
+
+Status CheckStillMapped(const WeightsImage& image) {
+  for (const Storage* weight : image.weights) {
+    if (const auto file = MappedFile::Behind(weight->owner())) UF_RETURN_IF_ERROR(file->CheckUnchanged());
+  }
+  return Ok();
+}
+
+// Only a plan that cannot be cached at all is kUnsupported.
+Status WritePlan(const Runtime& runtime, const Digest& key, SavedModel& saved, const WeightsImage& image,
+                 const Pause& pause) {
+  std::vector<Tensor> downloads;
+  UF_ASSIGN_OR_RETURN(const std::vector<std::string_view> parts, image.Parts(downloads));
+  if (image.size < kLeastInFile) {
+    for (const std::string_view part : parts) saved.weights += part;
+  } else {
+    // Named by their contents, so that no other writer can put other weights under this plan.
+    saved.weights_file = DigestOfParts(parts, pause);
+  }
+  const std::string entry = saved.ToBytes();
+  if (entry.empty() || entry.size() > runtime.options().cache_limit) {
+    return Unsupported("it has a custom operator, or huge attributes or defaults");
+  }
+  const DiskCache& cache = runtime.cache();
+  Status status = saved.weights_file ? cache.TryWriteFile(*saved.weights_file, parts, pause) : Ok();
+  if (status.ok()) status = CheckStillMapped(image);  // Else some of what was hashed or written is zeros.
+  if (status.ok()) status = cache.TryWrite(key, entry);
+  cache.Evict();
+  return status;
+}
+
+void ReportUnwritten(const Runtime& runtime, const Status& failure) {
+  if (failure.code() != ErrorCode::kUnsupported) return runtime.cache().Warn(failure);
+  runtime.log().Write(LogLevel::kInfo, "the plan is not cached: {}", failure);
+}
+
 }  // namespace
 
 PlanCache::PlanCache(const ModelSource& source, ModelFiles& files, const CompileOptions& options)
     : files_(files), options_(options), cache_(options.device->runtime().cache()), load_(DescribeLoad(source)) {}
 
 std::optional<std::string> PlanCache::DescribeLoad(const ModelSource& source) const {
-  Runtime& runtime = options_.device->runtime();
-  const std::optional<Digest> code = cache_.enabled() ? runtime.DigestOfCode() : std::nullopt;
-  const std::optional<Digest> changes = code ? source.import.digest() : std::nullopt;
+  const std::optional<Digest> changes = cache_.enabled() ? source.import.digest() : std::nullopt;
   if (!changes) return std::nullopt;
-  std::string load = Serialize(*code, *changes, runtime.threads().count(), Describe(*options_.device),
+  std::string load = Serialize(*changes, options_.device->runtime().threads().count(), Describe(*options_.device),
                                options_.may_fall_back, options_.may_fall_back_at_load, options_.may_fuse,
                                source.all_outputs, source.extra_outputs, options_.rules.size());
   for (const CompileOptions::Rule& rule : options_.rules) load += Serialize(rule.node_prefix, Describe(*rule.device));
   return load;
 }
 
-Digest PlanCache::KeyOf(const Digest& model) const { return DigestOf(fmt::format("plan {} {}", model, *load_)); }
+std::optional<Digest> PlanCache::KeyOf(const Digest& model) const {
+  const std::optional<Digest> code = options_.device->runtime().backends().DigestOfCode();
+  return code ? std::optional(DigestOf(fmt::format("plan {} {} {}", model, *code, *load_))) : std::nullopt;
+}
 
 std::optional<PlanCache::Hit> PlanCache::Load() const {
-  if (!load_) return std::nullopt;
-  const Result<Digest> model = RecallDigest(files_.model(), cache_);
-  const std::optional<std::string> entry = model.ok() ? cache_.Read(KeyOf(*model)) : std::nullopt;
+  InputFile& file = files_.model();
+  if (!load_ || (file.size() >= kLeastLarge && !cache_.Read(KeyOfSize(file)))) return std::nullopt;
+  const Result<Digest> model = RecallDigest(file, cache_);
+  const std::optional<Digest> key = model.ok() ? KeyOf(*model) : std::nullopt;
+  if (!key) return std::nullopt;
+  if (std::optional<Hit> hit = LoadEntry(*key)) return hit;
+  // A compile loads every backend, and one that then fails to load gives its plan another key.
+  options_.device->runtime().backends().kinds();
+  const std::optional<Digest> final_key = KeyOf(*model);
+  return final_key && final_key != key ? LoadEntry(*final_key) : std::nullopt;
+}
+
+std::optional<PlanCache::Hit> PlanCache::LoadEntry(const Digest& key) const {
+  WriteBehind::Finish(key);
+  const std::optional<std::string> entry = cache_.Read(key);
   if (!entry) return std::nullopt;
   Result<Hit> hit = Guarded([&] { return Restore(*entry); });
   const Log& log = options_.device->runtime().log();
@@ -86,39 +156,42 @@ Result<PlanCache::Hit> PlanCache::Restore(std::string_view entry) const {
   return Hit{std::move(plan), std::move(saved.kept)};
 }
 
-void PlanCache::Save(const Decisions& decisions, const std::optional<Graph>& kept) const {
-  const Status status = load_ ? Guarded([&] { return Store(decisions, kept); }) : Ok();
-  if (!status.ok()) options_.device->runtime().log().Write(LogLevel::kInfo, "the plan is not cached: {}", status);
+std::unique_ptr<WriteBehind> PlanCache::Save(const Decisions& decisions, std::optional<Graph> kept) const {
+  if (!load_) return nullptr;
+  Result<std::unique_ptr<WriteBehind>> write = Guarded([&] { return Store(decisions, std::move(kept)); });
+  if (write.ok()) return *std::move(write);
+  options_.device->runtime().log().Write(LogLevel::kInfo, "the plan is not cached: {}", write.status());
+  return nullptr;
 }
 
-Status PlanCache::Store(const Decisions& decisions, const std::optional<Graph>& kept) const {
-  const uint64_t limit = options_.device->runtime().options().cache_limit;
-  SavedModel saved{.kept = kept};
+Result<std::unique_ptr<WriteBehind>> PlanCache::Store(const Decisions& decisions, std::optional<Graph> kept) const {
+  const Runtime& runtime = options_.device->runtime();
+  SavedModel saved{.kept = std::move(kept)};
   WeightsImage image;
   UF_ASSIGN_OR_RETURN(saved.plan, Snapshot(decisions, image));
-  if (image.size > limit) return Unsupported("its weights are larger than the cache");
+  if (image.size > runtime.options().cache_limit) return Unsupported("its weights are larger than the cache");
   UF_ASSIGN_OR_RETURN(const Digest model, HashAndRemember(files_.model(), cache_));
   for (const auto& [location, file] : files_.externals()) {
     UF_ASSIGN_OR_RETURN(const Digest digest, HashAndRemember(*file, cache_).In("{}", location));
     saved.external_files.push_back({location, digest});
   }
+  const std::optional<Digest> key = KeyOf(model);
+  if (!key) return Unsupported("the code of a backend cannot be identified");
+  if (files_.model().size() >= kLeastLarge) cache_.Write(KeyOfSize(files_.model()), "");
 
-  std::vector<Tensor> downloads;
-  UF_ASSIGN_OR_RETURN(const std::vector<std::string_view> parts, image.Parts(downloads));
-  if (image.size < kLeastInFile) {
-    for (const std::string_view part : parts) saved.weights += part;
-  } else {
-    // Named by their contents, so that no other writer can put other weights under this plan.
-    PiecewiseDigest digest;
-    for (const std::string_view part : parts) digest.Add(std::as_bytes(std::span(part)));
-    saved.weights_file = std::move(digest).Finish();
-  }
-  const std::string entry = saved.ToBytes();
-  if (entry.empty() || entry.size() > limit)
-    return Unsupported("it has a custom operator, or huge attributes or defaults");
-  if (!saved.weights_file || cache_.WriteFile(*saved.weights_file, parts)) cache_.Write(KeyOf(model), entry);
-  cache_.Evict();
-  return Ok();
+  // Weights on a device have to be downloaded, which neither a fork nor an exit can wait for.
+  const auto is_on_host = [](const Storage* weight) { return weight->device() == nullptr; };
+  const bool may_wait =
+      image.size >= kLeastLarge && std::ranges::all_of(image.weights, is_on_host) && !runtime.options().inline_tasks;
+  WriteBehind::Job job{
+      .key = *key,
+      .write = [&runtime, key = *key, saved = std::move(saved), image = std::move(image)](
+                   const Pause& pause) mutable { return WritePlan(runtime, key, saved, image, pause); },
+      .has_been_busy = [&runtime, mark = 0U]() mutable { return runtime.threads().HaveLaunchedSince(mark); },
+      .report_error = [&runtime](const Status& failure) { ReportUnwritten(runtime, failure); }};
+  if (may_wait) return std::make_unique<WriteBehind>(std::move(job));
+  if (const Status status = job.write(nullptr); !status.ok()) job.report_error(status);
+  return std::unique_ptr<WriteBehind>();
 }
 
 }  // namespace upflow

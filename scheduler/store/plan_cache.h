@@ -25,19 +25,21 @@ class PlanCache {
   PlanCache(const ModelSource& source, ModelFiles& files, const CompileOptions& options);
 
   std::optional<Hit> Load() const;
-  // Under the digests of the bytes that the load has read.
-  void Save(const Decisions& decisions, const std::optional<Graph>& kept) const;
+  // Under the digests of the bytes that the load has read. Large weights are written after this returns, by the result,
+  // which must go before the plan does.
+  std::unique_ptr<WriteBehind> Save(const Decisions& decisions, std::optional<Graph> kept) const;
 
  private:
   std::optional<std::string> DescribeLoad(const ModelSource& source) const;
-  Digest KeyOf(const Digest& model) const;
-  Status Store(const Decisions& decisions, const std::optional<Graph>& kept) const;
+  std::optional<Digest> KeyOf(const Digest& model) const;
+  std::optional<Hit> LoadEntry(const Digest& key) const;
   Result<Hit> Restore(std::string_view entry) const;
+  Result<std::unique_ptr<WriteBehind>> Store(const Decisions& decisions, std::optional<Graph> kept) const;
 
   ModelFiles& files_;
   const CompileOptions& options_;
   const DiskCache& cache_;
-  const std::optional<std::string> load_;  // All but the model that decides the plan. Nothing if it is not cached.
+  const std::optional<std::string> load_;  // What decides the plan besides model and code. Nothing if not cached.
 };
 
 }  // namespace upflow

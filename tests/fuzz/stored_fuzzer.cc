@@ -61,7 +61,7 @@ Status ReadEntry(std::string_view entry) {
   const DiskCache cache(kScratch.folder, uint64_t{1} << 30, kLog);
   Digest key;
   entry.substr(std::min(kKeyOffset, entry.size())).copy(reinterpret_cast<char*>(&key), sizeof key);
-  Require(cache.WriteFile(key, {&entry, 1}), "the cache can be written");
+  Require(cache.TryWriteFile(key, {&entry, 1}, nullptr).ok(), "the cache can be written");
   const std::optional<std::string> payload = cache.Read(key);
   Require(!payload || *payload == entry.substr(kHeaderSize), "an entry is whole or absent");
   cache.Write(key, entry);

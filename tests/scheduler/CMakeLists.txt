@@ -6,4 +6,4 @@ upflow_test(runtime_systems_test
   NEEDS upflow_backend_probe)
 target_compile_definitions(runtime_systems_test PRIVATE PROBE_BACKEND="$<TARGET_FILE_NAME:upflow_backend_probe>")
 
-upflow_test(scheduler_parts_test SOURCES memory_parts_test.cc parts_test.cc PRIVATE upflow_scheduler)
+upflow_test(scheduler_parts_test SOURCES fork_join_test.cc memory_parts_test.cc parts_test.cc PRIVATE upflow_scheduler)

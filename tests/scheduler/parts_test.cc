@@ -104,7 +104,7 @@ TEST(Threads, EachIndexRunsOnceAndNoTwoAtATimeShareAWorker) {
           ++static_cast<Loop*>(data)->runs[index];
           ++static_cast<Loop*>(data)->visits[worker];
         };
-        threads.ParallelFor(count, body, &loop);
+        threads.ParallelFor(3, count, body, &loop);
         EXPECT_EQ(loop.runs, std::vector<int>(count, 1));
         EXPECT_EQ(loop.visits[0] + loop.visits[1] + loop.visits[2], count);
       }
