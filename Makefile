@@ -154,8 +154,9 @@ $(CACHE)/venv/%/installed: tools/requirements/%.txt tools/requirements/test.txt 
 	$(@D)/bin/python -m pip install --quiet --requirement $<
 	@touch $@
 
-# pip compiles llama.cpp for this machine, which takes minutes that the tests need not spend.
+# pip compiles llama.cpp for this machine, which takes minutes that the tests need not spend. Its AMX code dies with
+# SIGILL if g++ 12 may drop stores, as that sees only 8 bytes of the tiles' configuration being read.
 $(CACHE)/venv/models/with-peers: tools/requirements/bench.txt $(HEAVY_ENVIRONMENT)
 	@echo "Installing the Python packages of $< into $(@D)"
-	$(@D)/bin/python -m pip install --quiet --requirement $<
+	CXXFLAGS='-fno-tree-dse -fno-dse' $(@D)/bin/python -m pip install --quiet --no-cache-dir --requirement $<
 	@touch $@
