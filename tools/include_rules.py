@@ -19,8 +19,8 @@ LAYERS = [
 ORDERS = {
     "graph/": "base < tensor < shape < ir < ops < passes < onnx",
     "scheduler/": "os < memory < queue < device < build < plan < store < structural < run < eager < model",
-    "backends/cpu/": "compiler < family, planner < generic < tuned < native < *",
-    "backends/cpu/compiler/": "* < generic < tuned < native < families < stock_maker < main",
+    "backends/cpu/": "compiler < family, planner < generic < tuned < quantized < native < *",
+    "backends/cpu/compiler/": "* < generic < tuned < quantized < native < families < stock_maker < main",
     "backends/ascend/": "cann < runtime < target < program < primitives < operators < * < emulator",
     "backends/ascend/emulator/": "* < math < runtime < aclnn < aclop",
 }

@@ -4,22 +4,30 @@
 
 namespace upflow::cpu {
 
+// Defined in quantized/.
+extern const Family kByteConcat;
+extern const Family kByteMap;
+extern const Family kBytePool;
+extern const Family kByteProduct;
+
 // Defined in tuned/.
 extern const Family kTunedAttention;
 extern const Family kTunedCachedAttention;
 extern const Family kTunedConv;
 extern const Family kTunedMatMul;
 extern const Family kTunedMatMulBlockQuantized;
-extern const Family kTunedMatMulInteger;
 extern const Family kTunedRecurrent;
 extern const Family kTunedRotary;
 extern const Family kTunedTensorScatter;
 
 std::span<const Family* const> AllFamilies() {
   static constexpr std::initializer_list<const Family*> kFamilies = {
+      &kByteProduct,
+      &kByteMap,
+      &kBytePool,
+      &kByteConcat,
       &kTunedConv,
       &kTunedMatMul,
-      &kTunedMatMulInteger,
       &kTunedMatMulBlockQuantized,
       &kTunedAttention,
       &kTunedCachedAttention,

@@ -15,6 +15,7 @@ upflow_library(upflow_passes
     keys.cc
     match.cc
     matmul_rules.cc
+    move_bytes.cc
     named_extents.cc
     narrow.cc
     norm_rules.cc

@@ -7,6 +7,10 @@
 
 namespace upflow::passes {
 
+// Moves QuantizeLinear and DequantizeLinear past operators that only rearrange or pick elements, and cancels those that
+// meet. It goes before the next.
+void MoveBytesNotFloats(Graph& graph);
+
 // DequantizeLinear -> operator -> QuantizeLinear, the QLinear operators, and MatMulInteger with its scaling. This comes
 // before constant folding, which would turn the weights into floats. Types are left for the next sweep to infer.
 void RaiseQuantizedGroups(Graph& graph);

@@ -33,6 +33,7 @@ class Simplifier {
   Simplifier(const Graph& model, const Evaluator& evaluate) : folder_(model, evaluate) {}
 
   Status Run(Graph& graph, bool may_unify_inputs) {
+    passes::MoveBytesNotFloats(graph);
     passes::RaiseQuantizedGroups(graph);
     UF_RETURN_IF_ERROR(Sweep(graph, may_unify_inputs, /*declined=*/{}));
     passes::RaiseResidualNorms(graph);

@@ -2,7 +2,7 @@
 upflow_library(upflow_cpu_protocol SOURCES build_id.cc host_target.cc protocol.cc stock.cc target.cc PUBLIC upflow_base)
 
 upflow_library(upflow_cpu_builder
-  SOURCES builder.cc cast.cc dot_products.cc linker.cc llvm_module.cc pointer.cc value.cc vector_math.cc
+  SOURCES builder.cc byte_vectors.cc cast.cc dot_products.cc linker.cc llvm_module.cc pointer.cc value.cc vector_math.cc
   PUBLIC upflow_cpu_protocol
   PRIVATE upflow_llvm)
 
@@ -16,6 +16,10 @@ upflow_library(upflow_cpu_families
     generic/transposition.cc
     native/sampling.cc
     native/similarity.cc
+    quantized/byte_depthwise.cc
+    quantized/byte_matrix.cc
+    quantized/byte_staging.cc
+    quantized/program_writer.cc
     tuned/attention_steps.cc
     tuned/block_bytes.cc
     tuned/block_quantized.cc
@@ -23,7 +27,6 @@ upflow_library(upflow_cpu_families
     tuned/block_tiles.cc
     tuned/depthwise.cc
     tuned/epilogue_writer.cc
-    tuned/integer_matrix.cc
     tuned/matrix.cc
     tuned/recurrent_gates.cc
     tuned/rotation.cc

@@ -9,12 +9,12 @@
 #include "backends/cpu/compiler/generic/parameters.h"
 #include "backends/cpu/compiler/native/sampling.h"
 #include "backends/cpu/compiler/native/similarity.h"
+#include "backends/cpu/compiler/quantized/byte_kernels.h"
 #include "backends/cpu/compiler/tuned/attention_steps.h"
 #include "backends/cpu/compiler/tuned/block_bytes.h"
 #include "backends/cpu/compiler/tuned/block_quantized.h"
 #include "backends/cpu/compiler/tuned/block_tiles.h"
 #include "backends/cpu/compiler/tuned/depthwise.h"
-#include "backends/cpu/compiler/tuned/integer_matrix.h"
 #include "backends/cpu/compiler/tuned/matrix.h"
 #include "backends/cpu/compiler/tuned/recurrent_gates.h"
 #include "backends/cpu/compiler/tuned/rotation.h"
@@ -39,16 +39,40 @@ constexpr Family FamilyOf() {
 }
 
 constexpr std::initializer_list<Family> kFamilies = {
-    FamilyOf<MatrixCode>(),         FamilyOf<MatrixRowCode>(),     FamilyOf<IntegerMatrixCode>(),
-    FamilyOf<CastCode>(),           FamilyOf<ScaleColumnsCode>(),  FamilyOf<TransposeToPanelCode>(),
-    FamilyOf<PanelSoftmaxCode>(),   FamilyOf<DepthwiseCode>(),     FamilyOf<WinogradInputCode>(),
-    FamilyOf<WinogradOutputCode>(), FamilyOf<Formula>(),           FamilyOf<RowNorm>(),
-    FamilyOf<Transposition>(),      FamilyOf<BlockRowCode>(),      FamilyOf<BlockExpansionCode>(),
-    FamilyOf<SoftCapCode>(),        FamilyOf<RowScoresCode>(),     FamilyOf<RowSoftmaxCode>(),
-    FamilyOf<RowValuesCode>(),      FamilyOf<RotationCode>(),      FamilyOf<IntegerRowsCode>(),
-    FamilyOf<GatesCode>(),          FamilyOf<BlockEpilogueCode>(), FamilyOf<ByteRoundingCode>(),
-    FamilyOf<ByteProductCode>(),    FamilyOf<TileRoundingCode>(),  FamilyOf<TileProductCode>(),
-    FamilyOf<GridSampleCode>(),     FamilyOf<PoolBinCode>(),       FamilyOf<SimilarityCode>(),
+    FamilyOf<MatrixCode>(),
+    FamilyOf<MatrixRowCode>(),
+    FamilyOf<ByteMatrixCode>(),
+    FamilyOf<CastCode>(),
+    FamilyOf<ScaleColumnsCode>(),
+    FamilyOf<TransposeToPanelCode>(),
+    FamilyOf<PanelSoftmaxCode>(),
+    FamilyOf<DepthwiseCode>(),
+    FamilyOf<WinogradInputCode>(),
+    FamilyOf<WinogradOutputCode>(),
+    FamilyOf<Formula>(),
+    FamilyOf<RowNorm>(),
+    FamilyOf<Transposition>(),
+    FamilyOf<BlockRowCode>(),
+    FamilyOf<BlockExpansionCode>(),
+    FamilyOf<SoftCapCode>(),
+    FamilyOf<RowScoresCode>(),
+    FamilyOf<RowSoftmaxCode>(),
+    FamilyOf<RowValuesCode>(),
+    FamilyOf<RotationCode>(),
+    FamilyOf<StageBytesCode>(),
+    FamilyOf<RowSumsCode>(),
+    FamilyOf<InterleaveLinesCode>(),
+    FamilyOf<ByteDepthwiseCode>(),
+    FamilyOf<ByteMapCode>(),
+    FamilyOf<GatesCode>(),
+    FamilyOf<BlockEpilogueCode>(),
+    FamilyOf<ByteRoundingCode>(),
+    FamilyOf<ByteProductCode>(),
+    FamilyOf<TileRoundingCode>(),
+    FamilyOf<TileProductCode>(),
+    FamilyOf<GridSampleCode>(),
+    FamilyOf<PoolBinCode>(),
+    FamilyOf<SimilarityCode>(),
     FamilyOf<WeightedSumCode>(),
 };
 

@@ -10,6 +10,7 @@
 
 #include "backends/cpu/generic/families.h"
 #include "backends/cpu/generic/lowering.h"
+#include "backends/cpu/generic/quantize.h"
 #include "graph/ops/attention/gated_activation.h"
 #include "graph/ops/elementwise/activation.h"
 #include "graph/ops/elementwise/cast.h"
@@ -70,6 +71,7 @@ class Fusion {
     const std::string& op = node.op;
     if (op == "Where") return Apply(op, {Stored(node.inputs[0]), Stored(node.inputs[1]), Stored(node.inputs[2])});
     if (op == "Cast" || op == "CastLike") return Cast(node, Stored(node.inputs[0]));
+    if (op == "QuantizeLinear" || op == "DequantizeLinear") return Conversion(node);
     const Term x = Stored(node.inputs[0]).Widened();
     if (op == "Clip") return Clip(node, x);
     if (op == "Pow") return Pow(node, x);
@@ -86,6 +88,14 @@ class Fusion {
       x = x + x * x.Constant(0);  // NaN for an infinity, else unchanged.
     }
     return x.As(to, cast.saturate);
+  }
+
+  Result<Term> Conversion(const Node& node) {
+    if (!IsElementwiseConversion(context_.graph(), node)) return Unsupported("it has several scales");
+    const Term x = Stored(node.inputs[0]);
+    const Term scale = Stored(node.inputs[1]);
+    const Term zero_point = node.input(2) != kNoValue ? Stored(node.inputs[2]) : scale.Widened().Constant(0);
+    return Converted(node, x, scale, zero_point, context_.graph().type(node.outputs[0]).dtype);
   }
 
   static Result<Term> Unary(const Node& node, const Term& x) {
@@ -203,7 +213,7 @@ const Family kElementwise = {
         "CastLike Ceil Celu Clip Cos Cosh Div Elu Equal Erf Exp Floor Gelu Greater GreaterOrEqual HardSigmoid "
         "HardSwish IsInf IsNaN LeakyRelu Less LessOrEqual Log Max Mean Min Mish Mod Mul Neg Not Or PRelu Pow "
         "Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Sub Sum Swish Tan Tanh "
-        "ThresholdedRelu Where Xor upflow.GatedActivation",
+        "ThresholdedRelu Where Xor DequantizeLinear QuantizeLinear upflow.GatedActivation",
     .layout = FollowInputs,
     .claim = ClaimWithProducers,
     .make = MakeLowered<Lower>,

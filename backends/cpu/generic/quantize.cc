@@ -2,6 +2,7 @@
 
 #include "backends/cpu/generic/quantize.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "backends/cpu/generic/families.h"
@@ -10,12 +11,25 @@
 
 namespace upflow::cpu {
 
+std::optional<Grid> Grid::Of(const Graph& graph, const Node& node, size_t scale) {
+  const Tensor* step = graph.constant(node.input(scale));
+  const Tensor* zero_point = graph.constant(node.input(scale + 1));
+  if (step == nullptr || step->count() != 1 || step->dtype() != DType::kFloat32) return std::nullopt;
+  if (node.input(scale + 1) != kNoValue && (zero_point == nullptr || zero_point->count() != 1)) return std::nullopt;
+  // The ratio of two such scales is a normal number too.
+  const float number = step->DoubleAt(0);
+  if (!(number > 1e-18F && number < 1e18F)) return std::nullopt;
+  return Grid{number, zero_point == nullptr ? 0 : static_cast<int32_t>(zero_point->DoubleAt(0))};
+}
+
 Term Quantized(const Term& quotient, const Term& zero_point, DType to, bool saturate) {
   if (!IsInteger(to)) return (quotient + zero_point).As(to, saturate);
   const double span = std::ldexp(1, BitsOf(to));
   const double lowest = IsSignedInteger(to) ? -span / 2 : 0;
   const Term shifted = Apply("Round", {quotient}) + zero_point;
-  return Clamp(shifted, shifted.Constant(lowest), shifted.Constant(lowest + span - 1)).As(to);
+  const Term clamped = Clamp(shifted, shifted.Constant(lowest), shifted.Constant(lowest + span - 1));
+  // A Cast would go by way of int64, for numbers of any size.
+  return clamped.formula->Add({.op = "ToInt32", .dtype = DType::kInt32, .inputs = {clamped.instruction}}).As(to);
 }
 
 namespace {
@@ -59,86 +73,51 @@ Access ParameterAccess(const LoweringContext& context) {
   return ProductOf(*context.input(1).shape) == 1 ? Access::kRepeated : Access::kAny;
 }
 
-// Float32 holds every quantised number exactly, except the 32-bit ones.
-DType ExactType(DType quantized) { return SizeOf(quantized) < 4 ? kFloat32 : kFloat64; }
-
-Result<ScheduleBuilder> Quantize(LoweringContext& context) {
-  UF_ASSIGN_OR_RETURN(const auto op, ops::Parse<ops::QuantizeLinear>(context.node()));
-  const DType precision = op.PrecisionFor(context.input(1).dtype);
-  if (!IsFloat(precision)) return Unsupported("no code is generated for dividing in {}", precision);
-  const DType to = context.output(0).dtype;
-  FormulaBuilder f;
-  const Term x = f.Read(context.input(0).dtype, Access::kDense).As(precision).Widened();
-  const Term scale = f.Read(context.input(1).dtype, ParameterAccess(context)).As(precision).Widened();
-  const Term zero_point = f.Read(to, ParameterAccess(context)).As(ExactType(to));
-  f.Write(Quantized((x / scale).As(precision).As(zero_point.dtype), zero_point, to, op.saturate));
-  return WithParameters(op, context.Compile(f), to);
-}
-
-Result<ScheduleBuilder> Dequantize(LoweringContext& context) {
-  UF_ASSIGN_OR_RETURN(const auto op, ops::Parse<ops::DequantizeLinear>(context.node()));
-  const DType from = context.input(0).dtype;
-  FormulaBuilder f;
-  const Term x = f.Read(from, Access::kDense).As(ExactType(from));
-  const Term scale = f.Read(context.input(1).dtype, ParameterAccess(context)).As(x.dtype);
-  const Term zero_point = f.Read(from, ParameterAccess(context)).As(x.dtype);
-  f.Write(((x - zero_point) * scale).As(context.output(0).dtype));
-  return WithParameters(op, context.Compile(f), from);
-}
-
-// The operands are the data and its extreme, which zero counts for and NaN does not.
-Routine BoundRoutine(LoweringContext& context, Combine combine) {
-  FormulaBuilder f;
-  const Term x = f.Read(kFloat32, Access::kDense);
-  const Term zero = x.Constant(0);
-  f.Write(f.Fold(combine, Where(Test(combine == Combine::kMin ? "Less" : "Greater", {x, zero}), x, zero), true));
-  return context.Compile(f);
-}
-
-Result<ScheduleBuilder> QuantizeDynamically(LoweringContext& context) {
-  if (!context.has_output(0) || !context.has_output(1) || !context.has_output(2))
-    return Unsupported("an output is absent");
-  FormulaBuilder choose;
-  const Term lowest = choose.Read(kFloat32, Access::kRepeated);
-  const Term span = choose.Read(kFloat32, Access::kRepeated) - lowest;
-  const Term step = Where(Test("Greater", {span, span.Constant(0)}), span / span.Constant(UINT8_MAX), span.Constant(1));
-  choose.Write(step, Access::kRepeated);
-  choose.Write(Quantized(Apply("Neg", {lowest}) / step, step.Constant(0), kUint8), Access::kRepeated);
-
-  FormulaBuilder convert;
-  const Term x = convert.Read(kFloat32, Access::kDense);
-  const Term scale = convert.Read(kFloat32, Access::kRepeated);
-  convert.Write(Quantized(x / scale, convert.Read(kUint8, Access::kRepeated).As(kFloat32), kUint8));
-
-  const Routine routines[] = {BoundRoutine(context, Combine::kMin), BoundRoutine(context, Combine::kMax),
-                              context.Compile(choose), context.Compile(convert)};
-  return [=](Schedule& s) {
-    const auto& [find_lowest, find_highest, choose_parameters, quantize] = routines;
-    const View data = s.Input(0);
-    const auto bound = [&](const Routine& find) {
-      if (CountOf(data.dims) == 0) return s.Table(Tensor::FromInts(kFloat32, {}, {{0}}));
-      View extreme = s.Scratch(kFloat32, {});
-      s.Add(find, {data, extreme}, AxisRange(0, data.rank()));
-      return extreme;
-    };
-    s.Add(choose_parameters, {bound(find_lowest), bound(find_highest), s.Output(1), s.Output(2)});
-    s.Add(quantize, {data, s.Output(1), s.Output(2), s.Output(0)});
-    return Ok();
-  };
-}
-
 Result<ScheduleBuilder> Lower(LoweringContext& context) {
   const Node& node = context.node();
-  if (context.has_output(0)) context.Require(node.inputs[0], context.layout(node.outputs[0]));
-  if (node.Is("DequantizeLinear")) return Dequantize(context);
-  return node.Is("QuantizeLinear") ? Quantize(context) : QuantizeDynamically(context);
+  if (IsElementwiseConversion(context.graph(), node))
+    return Unsupported("it is left to fuse with elementwise operators");
+  context.Require(node.inputs[0], context.layout(node.outputs[0]));
+  const bool quantizes = node.Is("QuantizeLinear");
+  const DType quantized = quantizes ? context.output(0).dtype : context.input(0).dtype;
+  FormulaBuilder f;
+  const Term x = f.Read(context.input(0).dtype, Access::kDense);
+  const Term scale = f.Read(context.input(1).dtype, ParameterAccess(context));
+  const Term zero_point = f.Read(quantized, ParameterAccess(context));
+  UF_ASSIGN_OR_RETURN(const Term result, Converted(node, x, scale, zero_point, context.output(0).dtype));
+  f.Write(result);
+  const ops::LinearConversion conversion =
+      quantizes ? ops::LinearConversion(ops::As<ops::QuantizeLinear>(node)) : ops::As<ops::DequantizeLinear>(node);
+  return WithParameters(conversion, context.Compile(f), quantized);
 }
+
+// Float32 holds every quantised number exactly, except the 32-bit ones.
+DType ExactType(DType quantized) { return SizeOf(quantized) < 4 ? kFloat32 : kFloat64; }
 
 Layout LayoutOf(const Planner& planner, const Node& node) { return planner.layout(node.inputs[0]); }
 
 }  // namespace
 
-const Family kQuantize =
-    LoweredFamily<Lower>("quantize", "DequantizeLinear DynamicQuantizeLinear QuantizeLinear", LayoutOf);
+bool IsElementwiseConversion(const Graph& graph, const Node& node) {
+  return std::all_of(node.inputs.begin() + 1, node.inputs.end(), [&](ValueId parameter) {
+    if (parameter == kNoValue) return true;
+    const Type& type = graph.type(parameter);
+    return ProductOf(*type.shape) == 1 && type.rank() <= graph.type(node.inputs[0]).rank();
+  });
+}
+
+Result<Term> Converted(const Node& node, const Term& x, const Term& scale, const Term& zero_point, DType to) {
+  if (node.Is("DequantizeLinear")) {
+    const DType exact = ExactType(x.dtype);
+    return ((x.As(exact) - zero_point.As(exact)) * scale.As(exact)).As(to);
+  }
+  const auto op = ops::As<ops::QuantizeLinear>(node);
+  const DType precision = op.PrecisionFor(scale.dtype);
+  if (!IsFloat(precision)) return Unsupported("no code is generated for dividing in {}", precision);
+  const Term quotient = (x.As(precision).Widened() / scale.As(precision).Widened()).As(precision);
+  return Quantized(quotient.As(ExactType(to)), zero_point.As(ExactType(to)), to, op.saturate);
+}
+
+const Family kQuantize = LoweredFamily<Lower>("quantize", "DequantizeLinear QuantizeLinear", LayoutOf);
 
 }  // namespace upflow::cpu

@@ -8,7 +8,9 @@
 
 #include "backends/cpu/generic/families.h"
 #include "backends/cpu/generic/movers.h"
+#include "backends/cpu/generic/quantize.h"
 #include "graph/base/checked_allocator.h"
+#include "graph/ops/quantized/resize.h"
 
 namespace upflow::cpu {
 namespace {
@@ -48,10 +50,28 @@ DType IntermediateType(ops::Resize::Mode mode, DType stored) {
   return mode == ops::Resize::Mode::kCubic ? WorkingType(stored) : stored;
 }
 
+bool IsQuantized(const Node& node) { return node.Is(ops::QuantizedResize::kName, kUpflowDomain); }
+
+// The scales and the sizes follow it.
+size_t RoiInput(const Node& node) {
+  return IsQuantized(node) ? size_t{ops::QuantizedResize::kRegion} : size_t{ops::Resize::kRoi};
+}
+
+// Whether a quantised Resize only copies integers.
+bool KeepsIntegers(LoweringContext& context, const ops::Resize& resize) {
+  const Node& node = context.node();
+  for (size_t input = 1; input < RoiInput(node); ++input) context.Bake(node.input(input));
+  const std::optional<Grid> grid = Grid::Of(context.graph(), node, ops::QuantizedResize::kData + 1);
+  return grid && grid == Grid::Of(context.graph(), node, ops::QuantizedResize::kResultScale) &&
+         context.input(0).dtype == context.output(0).dtype && resize.mode == ops::Resize::Mode::kNearest &&
+         resize.coordinates != ops::Resize::Coordinates::kCropAndResize;
+}
+
 class Resampler {
  public:
   Resampler(LoweringContext& context, ops::Resize resize)
       : resize_(std::move(resize)),
+        roi_(RoiInput(context.node())),
         dtype_(IntermediateType(resize_.mode, context.input(0).dtype)),
         layout_(context.layout(context.node().outputs[0])),
         copier_(context, dtype_) {
@@ -82,8 +102,7 @@ class Resampler {
 
   Status Resize(Schedule& s, View from, const View& result) const {
     UF_ASSIGN_OR_RETURN(const std::vector<ops::ResizeAxis> axes,
-                        resize_.Resolve(from.dims, s.OnHost(ops::Resize::kRoi), s.OnHost(ops::Resize::kScales),
-                                        s.OnHost(ops::Resize::kSizes)));
+                        resize_.Resolve(from.dims, s.OnHost(roi_), s.OnHost(roi_ + 1), s.OnHost(roi_ + 2)));
     if (CountOf(from.dims) == 0) return InvalidArgument("empty data {} cannot be enlarged", FormatExtents(from.dims));
     Extents changing = MemoryOrder(from.rank(), layout_);
     std::erase_if(changing, [&](int64_t axis) { return axes[axis].is_identity(); });
@@ -133,6 +152,7 @@ class Resampler {
   }
 
   ops::Resize resize_;
+  size_t roi_;
   DType dtype_;
   Layout layout_;
   Copier copier_;
@@ -143,11 +163,12 @@ class Resampler {
 Result<ScheduleBuilder> Lower(LoweringContext& context) {
   const Node& node = context.node();
   auto resize = ops::As<ops::Resize>(node);
+  if (IsQuantized(node) && !KeepsIntegers(context, resize)) return Unsupported("it must be computed on real numbers");
   if (resize.mode != ops::Resize::Mode::kNearest && context.input(0).dtype == DType::kBool) {
     return Unsupported("code is generated to interpolate numbers, not bools");
   }
   context.Require(node.inputs[0], context.layout(node.outputs[0]));
-  for (size_t input = 1; input < node.inputs.size(); ++input) context.UseOnHost(input);
+  for (size_t input = RoiInput(node); input < node.inputs.size(); ++input) context.UseOnHost(input);
   return Resampler(context, std::move(resize));
 }
 
@@ -156,6 +177,6 @@ Layout LayoutOf(const Planner& planner, const Node& node) { return planner.layou
 
 }  // namespace
 
-const Family kResize = LoweredFamily<Lower>("resize", "Resize", LayoutOf);
+const Family kResize = LoweredFamily<Lower>("resize", "Resize upflow.QuantizedResize", LayoutOf);
 
 }  // namespace upflow::cpu

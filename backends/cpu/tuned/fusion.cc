@@ -23,28 +23,6 @@ bool TakeClip(const Graph& graph, const Node& node, Fusion& fusion) {
   return true;
 }
 
-bool TakeActivation(const Graph& graph, const Node& node, Fusion& fusion) {
-  if (node.Is("Clip")) return TakeClip(graph, node, fusion);
-  if (node.Is("Relu")) {
-    fusion.coefficients.alpha = 0;
-    return true;
-  }
-  constexpr std::pair<std::string_view, Activation> kActivations[] = {
-      {"LeakyRelu", Activation::kLeakyRelu}, {"HardSigmoid", Activation::kHardSigmoid},
-      {"HardSwish", Activation::kHardSwish}, {"Sigmoid", Activation::kSigmoid},
-      {"Tanh", Activation::kTanh},           {"Gelu", Activation::kGelu},
-      {"Swish", Activation::kSilu}};
-  const auto* found = std::find_if(std::begin(kActivations), std::end(kActivations),
-                                   [&](const auto& entry) { return node.Is(entry.first); });
-  if (found == std::end(kActivations)) return false;
-  const auto op = ops::As<ops::Activation>(node);
-  if (node.Is("Swish") && op.alpha != 1) return false;
-  fusion.activation = op.tanh_approximation ? Activation::kGeluTanh : found->second;
-  fusion.coefficients.alpha = node.Is("HardSwish") ? 1.0F / 6 : op.alpha;
-  fusion.coefficients.beta = node.Is("HardSwish") ? 0.5F : op.beta;
-  return true;
-}
-
 // x * Sigmoid(x) and x * HardSigmoid(x), as exporters spell them. Gives the Mul, or kNoNode.
 NodeId GatedBy(const Scope& scope, ValueId x) {
   const std::vector<NodeId>& readers = scope.use_def().consumers(x);
@@ -79,6 +57,28 @@ bool Fusion::TakeSummand(const Graph& graph, ValueId operand, size_t channel_axi
   return true;
 }
 
+bool Fusion::TakeActivation(const Graph& graph, const Node& node) {
+  if (node.Is("Clip")) return TakeClip(graph, node, *this);
+  if (node.Is("Relu")) {
+    coefficients.alpha = 0;
+    return true;
+  }
+  constexpr std::pair<std::string_view, Activation> kActivations[] = {
+      {"LeakyRelu", Activation::kLeakyRelu}, {"HardSigmoid", Activation::kHardSigmoid},
+      {"HardSwish", Activation::kHardSwish}, {"Sigmoid", Activation::kSigmoid},
+      {"Tanh", Activation::kTanh},           {"Gelu", Activation::kGelu},
+      {"Swish", Activation::kSilu}};
+  const auto* found = std::find_if(std::begin(kActivations), std::end(kActivations),
+                                   [&](const auto& entry) { return node.Is(entry.first); });
+  if (found == std::end(kActivations)) return false;
+  const auto op = ops::As<ops::Activation>(node);
+  if (node.Is("Swish") && op.alpha != 1) return false;
+  activation = op.tanh_approximation ? Activation::kGeluTanh : found->second;
+  coefficients.alpha = node.Is("HardSwish") ? 1.0F / 6 : op.alpha;
+  coefficients.beta = node.Is("HardSwish") ? 0.5F : op.beta;
+  return true;
+}
+
 void Fusion::Extend(const Scope& scope, size_t channel_axis) {
   const Graph& graph = scope.graph();
   const auto append = [&](NodeId node) {
@@ -93,10 +93,10 @@ void Fusion::Extend(const Scope& scope, size_t channel_axis) {
     append(next);
   }
   if (next != kNoNode) {
-    if (graph.nodes[next].input(0) == result && TakeActivation(graph, graph.nodes[next], *this)) append(next);
+    if (graph.nodes[next].input(0) == result && TakeActivation(graph, graph.nodes[next])) append(next);
   } else if (const NodeId product = GatedBy(scope, result); product != kNoNode) {
     const NodeId gate = scope.use_def().consumers(result).front();
-    if (!TakeActivation(graph, graph.nodes[gate], *this)) return;
+    if (!TakeActivation(graph, graph.nodes[gate])) return;
     activation = activation == Activation::kSigmoid ? Activation::kSilu : Activation::kHardSwish;
     append(gate);
     append(product);

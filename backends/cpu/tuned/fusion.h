@@ -52,6 +52,8 @@ struct Fusion {
 
   // Makes `operand` the bias or the addend, if it has the shape of one that is still free.
   bool TakeSummand(const Graph& graph, ValueId operand, size_t channel_axis);
+  // Makes `node` the activation, if it is one.
+  bool TakeActivation(const Graph& graph, const Node& node);
   // Takes in additions and then an activation, as far as they go.
   void Extend(const Scope& scope, size_t channel_axis);
 

@@ -203,6 +203,7 @@ constexpr Operator kOperators[] = {
     {"Sub", [](const Arguments& a) { return a.x - a.y; }},
     {"Swish", [](const Arguments& a) { return a.x * AnySigmoid(a.alpha * a.x); }},
     {"ThresholdedRelu", [](const Arguments& a) { return Select(a.x > a.alpha, a.x, 0); }},
+    {"ToInt32", [](const Arguments& a) { return Cast(Select(IsNan(a.x), 0, a.x), Scalar::kI32); }},
     {"Where", [](const Arguments& a) { return Select(a.x, a.y, a.z); }},
     {"Xor", [](const Arguments& a) { return a.x ^ a.y; }},
 };

@@ -1,23 +1,12 @@
 #include "backends/cpu/compiler/tuned/epilogue_writer.h"
 
 #include <bit>
-#include <numeric>
 #include <vector>
 
+#include "backends/cpu/compiler/byte_vectors.h"
 #include "backends/cpu/compiler/vector_math.h"
 
 namespace upflow::cpu {
-namespace {
-
-// Of a power of two of equal vectors.
-Value Concat(std::span<const Value> parts) {
-  if (parts.size() == 1) return parts[0];
-  std::vector<int> picks(parts.size() * parts[0].lanes());
-  std::iota(picks.begin(), picks.end(), 0);
-  return Shuffle(Concat(parts.first(parts.size() / 2)), Concat(parts.last(parts.size() / 2)), picks);
-}
-
-}  // namespace
 
 EpilogueWriter::EpilogueWriter(Builder& b, size_t offset, Activation activation, int most_vectors)
     : b_(b),
@@ -82,13 +71,13 @@ void EpilogueWriter::Prefetch(const Columns& columns, const Value& row, const Va
   (at.result + offset).Prefetch();
 }
 
-Value EpilogueWriter::Activate(const Value& x) const {
-  const auto hard_sigmoid = [&] { return Min(Max(MulAdd(x, alpha_, beta_), 0), 1); };
-  switch (activation_) {
+Value Activate(const Value& x, Activation activation, const Value& alpha, const Value& beta) {
+  const auto hard_sigmoid = [&] { return Min(Max(MulAdd(x, alpha, beta), 0), 1); };
+  switch (activation) {
     case Activation::kClamp:
-      return Min(Max(x, alpha_), beta_);
+      return Min(Max(x, alpha), beta);
     case Activation::kLeakyRelu:
-      return Select(x < 0, x * alpha_, x);
+      return Select(x < 0, x * alpha, x);
     case Activation::kHardSigmoid:
       return hard_sigmoid();
     case Activation::kHardSwish:

@@ -11,6 +11,8 @@ namespace upflow::cpu {
 // How many vectors it takes to hide the latency of an activation.
 inline constexpr int kSideBySide = 4;
 
+Value Activate(const Value& x, Activation activation, const Value& alpha, const Value& beta);
+
 // Emits the epilogue whose EpilogueArguments lie at `offset` in the arguments. An absent bias or addend is read from
 // zeros on the stack, so one piece of code without branches serves every combination.
 class EpilogueWriter {
@@ -39,7 +41,7 @@ class EpilogueWriter {
   void Prefetch(const Columns& columns, const Value& row, const Value& offset) const;
 
  private:
-  Value Activate(const Value& x) const;
+  Value Activate(const Value& x) const { return cpu::Activate(x, activation_, alpha_, beta_); }
 
   Builder& b_;
   Activation activation_;

@@ -39,6 +39,10 @@ def test_generic_kernels_match_the_reference():
     assert "SKIPPED" not in report
 
 
+def test_byte_kernels_match_the_reference():
+    execute(Path(sys.executable), "-m", "pytest", HERE.parent / "test_byte_kernels.py")
+
+
 @pytest.mark.parametrize("file", ["test_onnx_cases.py", "test_random_graphs.py"])
 def test_conformance(file):
     on_cpu = "not reference- and not ascend-"

@@ -1,0 +1,112 @@
+#include "backends/cpu/quantized/strips.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "backends/cpu/compiler/quantized/byte_kernels.h"
+#include "backends/cpu/tuned/product.h"
+
+namespace upflow::cpu {
+namespace {
+
+constexpr int kLine = 64;  // The columns that are read together. A fixed count lets the compiler use vectors.
+
+// Gives each column its kGroup bytes, and adds those to its sum.
+template <int kGroup>
+void Interleave(const int8_t (*__restrict rows)[kLine], int8_t* __restrict groups, int32_t* __restrict sums) {
+  for (int i = 0; i < kLine; ++i) {
+    int16_t sum = 0;
+#pragma GCC unroll 4
+    for (int k = 0; k < kGroup; ++k) sum += groups[i * kGroup + k] = rows[k][i];
+    sums[i] += sum;
+  }
+}
+
+}  // namespace
+
+Strips::Strips(const Target& target, int64_t runs, int64_t run, int64_t columns, int64_t padded_columns)
+    : lanes_(target.float_lanes()),
+      group_(GroupSize(target)),
+      runs_(runs),
+      run_(run),
+      padded_run_(PaddedRun(target, run)),
+      columns_(columns),
+      padded_columns_(RoundedUp(padded_columns, lanes_)),
+      block_columns_(columns),
+      terms_(runs * padded_run_) {}
+
+Strips Strips::OfMatrix(const Target& target, int64_t depth, int64_t columns, int64_t padded_columns) {
+  Strips strips(target, 1, depth, columns, padded_columns);
+  for (int64_t k = 0; k < depth; ++k) strips.terms_[k] = {k * columns, 0};
+  strips.source_bytes_ = depth * columns;
+  return strips;
+}
+
+Strips Strips::OfFilters(const Target& target, ExtentsView weights, int64_t groups, int64_t merged, int64_t run_taps) {
+  const int64_t channels = weights[1];
+  const int64_t taps = CountOf(weights.subspan(2));
+  const int64_t columns = weights[0] / groups * merged;
+  Strips strips(target, taps / run_taps, run_taps * merged * channels, columns, columns);
+  strips.block_columns_ = columns / merged;
+  strips.column_stride_ = channels * taps;
+  strips.source_bytes_ = columns * channels * taps;
+  for (int64_t tap = 0; tap < taps; ++tap) {
+    Term* terms = &strips.terms_[tap / run_taps * strips.padded_run_ + tap % run_taps * merged * channels];
+    for (int64_t block = 0; block < merged; ++block) {
+      for (int64_t channel = 0; channel < channels; ++channel) *terms++ = {channel * taps + tap, block};
+    }
+  }
+  return strips;
+}
+
+void Strips::Pack(const uint8_t* source, uint8_t flip, int8_t* packed) const {
+  const bool has_dense_rows = column_stride_ == 1 && block_columns_ == columns_;
+  has_dense_rows ? PackByRows(source, flip, packed) : PackByColumns(source, flip, packed);
+}
+
+void Strips::PackByRows(const uint8_t* source, uint8_t flip, int8_t* packed) const {
+  const int64_t step = strip_bytes();
+  const int64_t vector = lanes_ * group_;
+  for (int64_t first = 0; first < padded_columns_; first += kLine) {
+    const int64_t count = std::clamp<int64_t>(columns_ - first, 0, kLine);
+    const int64_t strips = std::min<int64_t>(padded_columns_ - first, kLine) / lanes_;
+    int8_t* to = packed + first / lanes_ * step;
+    int32_t sums[kLine] = {};
+    for (int64_t k = 0; k < std::ssize(terms_); k += group_) {
+      int8_t rows[4][kLine] = {};
+      for (int64_t i = 0; i < group_; ++i) {
+        if (terms_[k + i].block < 0 || count == 0) continue;
+        const uint8_t* from = source + terms_[k + i].offset + first;
+        count == kLine ? std::memcpy(rows[i], from, kLine) : std::memcpy(rows[i], from, count);
+        for (int8_t& byte : rows[i]) byte ^= flip;
+      }
+      int8_t groups[4 * kLine];
+      group_ == 4 ? Interleave<4>(rows, groups, sums) : Interleave<2>(rows, groups, sums);
+      for (int64_t i = 0; i < strips; ++i) {
+        std::memcpy(to + i * step + lanes_ * (sizeof(int32_t) + k), groups + i * vector, vector);
+      }
+    }
+    for (int64_t i = 0; i < strips; ++i) std::memcpy(to + i * step, sums + i * lanes_, lanes_ * sizeof(int32_t));
+  }
+}
+
+void Strips::PackByColumns(const uint8_t* source, uint8_t flip, int8_t* packed) const {
+  std::fill_n(packed, packed_bytes(), 0);
+  const int64_t last_in_group = group_ - 1;
+  const int64_t lanes = lanes_;
+  const std::span terms(terms_);
+  for (int64_t column = 0; column < columns_; ++column) {
+    int8_t* strip = packed + column / lanes * strip_bytes();
+    int8_t* to = strip + lanes * sizeof(int32_t) + column % lanes * group_;
+    const uint8_t* from = source + column * column_stride_;
+    const int64_t block = column / block_columns_;
+    uint32_t sum = 0;
+    for (int64_t k = 0; k < std::ssize(terms); ++k) {
+      if (terms[k].block != block) continue;
+      sum += to[(k & ~last_in_group) * lanes + (k & last_in_group)] = static_cast<int8_t>(from[terms[k].offset] ^ flip);
+    }
+    std::memcpy(strip + column % lanes * sizeof sum, &sum, sizeof sum);
+  }
+}
+
+}  // namespace upflow::cpu

@@ -1,0 +1,55 @@
+#pragma once
+
+// Packs the B of a product of bytes, as ByteMatrixArguments describes it.
+
+#include <cstdint>
+
+#include "backends/cpu/compiler/target.h"
+#include "graph/base/checked_allocator.h"
+#include "graph/tensor/tensor.h"
+
+namespace upflow::cpu {
+
+class Strips {
+ public:
+  // A row-major matrix.
+  static Strips OfMatrix(const Target& target, int64_t depth, int64_t columns, int64_t padded_columns);
+  // The weights of `merged` groups of a convolution as one block-diagonal matrix, with runs of `run_taps` taps.
+  static Strips OfFilters(const Target& target, ExtentsView weights, int64_t groups, int64_t merged, int64_t run_taps);
+
+  int64_t runs() const { return runs_; }
+  int64_t run() const { return run_; }
+  int64_t run_groups() const { return padded_run_ / group_; }
+  int64_t columns() const { return columns_; }
+  int64_t strip_bytes() const { return lanes_ * (sizeof(int32_t) + terms_.size()); }
+  int64_t packed_bytes() const { return padded_columns_ / lanes_ * strip_bytes(); }
+  int64_t source_bytes() const { return source_bytes_; }
+
+  // `flip` makes the bytes signed.
+  void Pack(const uint8_t* source, uint8_t flip, int8_t* packed) const;
+
+ private:
+  // One position along the depth.
+  struct Term {
+    int64_t offset = 0;
+    int64_t block = -1;  // The block of columns in which it is not zero, if any.
+  };
+
+  Strips(const Target& target, int64_t runs, int64_t run, int64_t columns, int64_t padded_columns);
+  void PackByRows(const uint8_t* source, uint8_t flip, int8_t* packed) const;
+  void PackByColumns(const uint8_t* source, uint8_t flip, int8_t* packed) const;
+
+  int64_t lanes_;
+  int64_t group_;
+  int64_t runs_;
+  int64_t run_;
+  int64_t padded_run_;
+  int64_t columns_;
+  int64_t padded_columns_;
+  int64_t block_columns_;
+  int64_t column_stride_ = 1;
+  int64_t source_bytes_ = 0;
+  CheckedVector<Term> terms_;
+};
+
+}  // namespace upflow::cpu
