@@ -1,6 +1,6 @@
 upflow_backend(ascend
   SOURCES
-    claims.cc device.cc lowering.cc router.cc target.cc
+    claims.cc device.cc layouts.cc lowering.cc router.cc target.cc
     operators/detection.cc operators/random.cc operators/recurrent.cc operators/signal.cc
     operators/activation.cc operators/elementwise.cc operators/fusion.cc operators/indexing.cc operators/matrix.cc
     operators/movement.cc operators/normalization.cc operators/operator.cc operators/quantization.cc

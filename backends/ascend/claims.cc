@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/ascend/layouts.h"
 #include "backends/ascend/lowering.h"
 #include "backends/ascend/operators/fusion.h"
 
@@ -57,7 +58,9 @@ kit::KernelSpec SpecOf(const Graph& graph, const kit::Claim& claim) {
     const bool is_baked = (binding.uses & UFB_USE_BAKED) != 0;
     return spec.graph.AddValue({.type = value.type, .constant = is_baked ? value.constant : std::nullopt});
   };
-  for (const ufb_binding& binding : claim.bindings) spec.graph.inputs.push_back({.value = add(binding)});
+  for (const ufb_binding& binding : claim.bindings) {
+    if (!Computes(graph, claim, binding.value)) spec.graph.inputs.push_back({.value = add(binding)});
+  }
   for (const NodeId id : claim.nodes) {
     Node& node = spec.graph.nodes.emplace_back(graph.nodes[id]);
     for (ValueId& input : node.inputs) {
@@ -65,7 +68,8 @@ kit::KernelSpec SpecOf(const Graph& graph, const kit::Claim& claim) {
     }
     for (ValueId& output : node.outputs) {
       if (output == kNoValue) continue;
-      output = add({.value = output});
+      const auto bound = std::ranges::find(claim.bindings, output, &ufb_binding::value);
+      output = add(bound != claim.bindings.end() ? *bound : ufb_binding{.value = output});
       if (id == claim.nodes.back()) spec.graph.outputs.push_back({.value = output});
     }
   }
@@ -81,7 +85,11 @@ bool IsAboutValues(const Status& failure) {
 class Claimer {
  public:
   Claimer(kit::Partition& partition, Router& router)
-      : partition_(partition), graph_(partition.graph()), target_(router.target()), router_(router) {}
+      : partition_(partition),
+        graph_(partition.graph()),
+        target_(router.target()),
+        router_(router),
+        layouts_(graph_, target_, router.libraries()) {}
 
   // Here and below, Unsupported means that the claim is not made; any other error is CANN breaking down.
   Status Claim(NodeId id) {
@@ -120,7 +128,15 @@ class Claimer {
     return Contains(lowering->types, dtype) ? Ok() : Unsupported("CANN has no {} for {}", node.op, dtype);
   }
 
-  Status Try(kit::Claim claim, Path path, std::string_view fusion = "") {
+  Status Try(const kit::Claim& claim, Path path, std::string_view fusion = "") {
+    if (const auto blocked = partition_.may_fuse() ? layouts_.WithLayouts(claim, path) : std::nullopt) {
+      Status status = TryAsBound(*blocked, path, fusion);
+      if (status.code() != ErrorCode::kUnsupported) return status;
+    }
+    return TryAsBound(claim, path, fusion);
+  }
+
+  Status TryAsBound(kit::Claim claim, Path path, std::string_view fusion) {
     claim.recipe = RecipeFor(path, fusion);
     claim.prebuilt = true;
     BindInputs(graph_, claim);
@@ -139,6 +155,7 @@ class Claimer {
       return Unsupported("it has no shapes with which to try the call that reads its layout");
     }
     partition_.Take(claim);
+    layouts_.NoteTaken(claim);
     return Ok();
   }
 
@@ -146,6 +163,7 @@ class Claimer {
   const Graph& graph_;
   const Target& target_;
   Router& router_;
+  LayoutChooser layouts_;
 };
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <charconv>
 
 #include "backends/ascend/claims.h"
+#include "backends/ascend/layouts.h"
 #include "backends/ascend/lowering.h"
 #include "backends/ascend/router.h"
 #include "backends/ascend/runtime/stream.h"
@@ -54,6 +55,8 @@ class Device final : public kit::Device {
     return std::make_unique<Kernel>(*this, std::move(spec));
   }
 
+  void ReadActivity(ufb_activity& activity) const override { activity = context_->meter().Read(); }
+
   Result<void*> Allocate(size_t size) override { return allocations_.Allocate(size); }
   void Deallocate(void* data) override { allocations_.Deallocate(data); }
 
@@ -70,6 +73,10 @@ class Device final : public kit::Device {
 
     Result<std::unique_ptr<kit::Instance>> Resize(kit::Tensors tensors) const override {
       return device_.router_.Instantiate(spec_, tensors, drawn_);
+    }
+
+    Status Pack(ValueId /*value*/, const Tensor& constant, const kit::Reserve& reserve) const override {
+      return PackFilters(spec_.graph.nodes.front(), constant, reserve);
     }
 
    private:

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/ascend/layouts.h"
 #include "backends/ascend/operators/fusion.h"
 
 namespace upflow::ascend {
@@ -35,6 +36,7 @@ bool HasNoResults(const Graph& graph, const std::vector<KernelOperand>& operands
 }
 
 Result<Array> LowerNodes(std::string_view recipe, std::span<const Op> ops) {
+  if (recipe.empty()) return ops[0][0];  // The runtime's, between two layouts.
   for (const Fusion& fusion : Fusions()) {
     if (!recipe.ends_with(fusion.name)) continue;
     // Compiled operators would take blocked weights for a plain matrix.
@@ -54,7 +56,7 @@ std::string RecipeFor(Path path, std::string_view fusion) {
 }
 
 Path PathOf(const kit::KernelSpec& spec) {
-  return spec.recipe.starts_with(ToString(Path::kCompiled)) ? Path::kCompiled : Path::kPrebuilt;
+  return spec.recipe.empty() || spec.recipe.starts_with(ToString(Path::kCompiled)) ? Path::kCompiled : Path::kPrebuilt;
 }
 
 std::vector<KernelOperand> OperandsFor(const kit::KernelSpec& spec, kit::Tensors tensors) {
@@ -105,17 +107,18 @@ Result<Program> Lower(const kit::KernelSpec& spec, Path path, std::vector<Kernel
   const Graph& graph = spec.graph;
   if (HasNoResults(graph, operands)) return Program{};
 
+  const bool has_block_axis = ViewBlocksAsAxes(spec, operands);
   Builder builder(target, libraries, path, refused);
   for (ValueId value = 0; value < std::ssize(operands); ++value) {
     if ((spec.uses[value] & UFB_USE_DEVICE) == 0) continue;
-    KernelOperand& operand = operands[value];
-    operand.array = builder.Value(value, operand.dtype, operand.dims);
-    if (spec.layouts[value] == Layout::kFractalNz) operand.array.format = ACL_FORMAT_FRACTAL_NZ;
+    operands[value].array = Readable(BoundValue(builder, spec, value, operands[value]));
   }
   std::vector<Op> ops;
   ops.reserve(graph.nodes.size());
   for (const Node& node : graph.nodes) ops.emplace_back(node, operands, builder);
-  UF_ASSIGN_OR_RETURN(const Array result, LowerNodes(spec.recipe, ops));
+  const bool is_blocked_mean = has_block_axis && IsMean(graph.nodes[0]);  // Its own axes are for rank 4.
+  UF_ASSIGN_OR_RETURN(const Array result,
+                      is_blocked_mean ? Reduce(Reduction::kMean, ops[0][0], {2, 3}) : LowerNodes(spec.recipe, ops));
   if (result) ops.back().Set(0, result);
   UF_RETURN_IF_ERROR(builder.status());
 
@@ -123,7 +126,7 @@ Result<Program> Lower(const kit::KernelSpec& spec, Path path, std::vector<Kernel
     const KernelOperand& operand = operands[output.value];
     if (IsOpen(operand)) continue;
     if (!operand.array) return Internal("{} left an output unwritten", graph.nodes.back().op);
-    Store(operand.array, builder.Value(output.value, operand.dtype, operand.dims));
+    StoreInLayout(operand.array, BoundValue(builder, spec, output.value, operand));
   }
   UF_ASSIGN_OR_RETURN(Program program, std::move(builder).Finish());
   for (const Port& output : graph.outputs) program.outputs.push_back(output.value);

@@ -166,7 +166,8 @@ class Lowerer {
       UF_ASSIGN_OR_RETURN(const std::vector<ValueId> outputs, localise(graph_.nodes[id].outputs, true));
       spec->AddNode(graph_.nodes[id], inputs, outputs);
     }
-    step.has_packed_weights = !packed.empty();
+    step.has_packed_weights = std::ranges::any_of(
+        packed, [&](int32_t operand) { return (bindings[step.operands[operand].value].uses & UFB_USE_BAKED) == 0; });
     for (const ufb_alias& alias : group.aliases) UF_RETURN_IF_ERROR(NoteAlias(group, alias, step));
     AddKernel(std::move(step), std::move(spec), index);
     for (const int32_t operand : packed) {

@@ -58,8 +58,8 @@ struct Step {
   KernelPtr kernel;
   std::vector<KernelOperand> operands;
   std::string recipe;
-  bool has_packed_weights = false;
-  bool is_deferred = false;  // A structural step that is a kernel whose build waits for the run.
+  bool has_packed_weights = false;  // Whose originals are gone.
+  bool is_deferred = false;         // A structural step that is a kernel whose build waits for the run.
 
   int kernel_graph = -1;
   int position = -1;          // In its kernel graph.

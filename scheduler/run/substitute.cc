@@ -50,9 +50,10 @@ Result<Graph> GraphOf(const Plan& plan, const Step& step, const Instance& instan
   return graph;
 }
 
-// Whether the device claimed a lone node, knowing all the shapes and values that it knows now.
+// Whether the device claimed a lone node in plain layouts, knowing all the shapes and values that it knows now.
 bool WasFullyInformed(const Plan& plan, const Step& step) {
   const auto was_known = [&](const KernelOperand& operand) {
+    if (operand.slot != kNoSlot && plan.slots[operand.slot].layout != Layout::kRowMajor) return false;
     const bool is_late = operand.host != kNoSlot && plan.graph.constant(operand.value) == nullptr;
     return operand.is_output || (!is_late && StaticExtents(*plan.graph.type(operand.value).shape));
   };

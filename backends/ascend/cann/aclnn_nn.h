@@ -288,4 +288,9 @@ aclnnStatus aclnnMatmulWeightNzGetWorkspaceSize(const aclTensor* self, const acl
                                                 int8_t cubeMathType, uint64_t* workspaceSize, aclOpExecutor** executor);
 aclnnLaunch aclnnMatmulWeightNz;
 
+aclnnStatus aclnnAddmmWeightNzGetWorkspaceSize(const aclTensor* self, const aclTensor* mat1, const aclTensor* mat2,
+                                               const aclScalar* beta, const aclScalar* alpha, aclTensor* out,
+                                               int8_t cubeMathType, uint64_t* workspaceSize, aclOpExecutor** executor);
+aclnnLaunch aclnnAddmmWeightNz;
+
 }  // extern "C"

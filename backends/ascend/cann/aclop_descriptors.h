@@ -9,6 +9,8 @@ extern "C" {
 aclTensorDesc* aclCreateTensorDesc(aclDataType dataType, int numDims, const int64_t* dims, aclFormat format);
 void aclDestroyTensorDesc(const aclTensorDesc* desc);
 void aclSetTensorDescName(aclTensorDesc* desc, const char* name);
+aclError aclSetTensorFormat(aclTensorDesc* desc, aclFormat format);
+aclError aclSetTensorShape(aclTensorDesc* desc, int numDims, const int64_t* dims);
 aclError aclSetTensorConst(aclTensorDesc* desc, void* dataBuffer, size_t length);
 aclError aclSetTensorPlaceMent(aclTensorDesc* desc, aclMemType memType);
 

@@ -32,6 +32,7 @@ constexpr Availability kAvailability[] = {
     {"aclStft", kA2 | k950, cann::kNnInternalNull},
     {"aclnnAddLayerNorm", kA2 | k950 | k310P},
     {"aclnnAddRmsNorm", kA2 | k950 | k310P},
+    {"aclnnAddmmWeightNz", kA2 | k950, cann::kNnInvalidArgument},
     {"aclnnAvgPool3d", kA2 | k950 | k310P, cann::kNnInternalNull},
     {"aclnnBidirectionLSTM", k310P},
     {"aclnnCircularPad2d", kA2, cann::kNnInternalNull},

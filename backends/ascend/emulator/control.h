@@ -31,6 +31,16 @@ struct upflow_emu_counters {
 
 void upflow_emu_read_counters(upflow_emu_counters* counters);
 
+// The kernels that only convert, whether a program asked for them or CANN puts them inside a call. Totals since the
+// last reset, counted when they run, so each replay counts again.
+struct upflow_emu_conversions {
+  uint64_t layouts;
+  uint64_t casts;
+  uint64_t of_weights;  // Those of either kind that read a convolution's filters or the right matrix of a product.
+};
+
+void upflow_emu_read_conversions(upflow_emu_conversions* conversions);
+
 // How often the named CANN function was called since the last reset.
 uint64_t upflow_emu_calls_of(const char* function);
 

@@ -17,6 +17,7 @@ constexpr size_t kMaxViolationText = 1 << 16;
 
 struct Observations {
   Counters counters{};
+  upflow_emu_conversions conversions{};
   std::map<std::string_view, uint64_t> calls;  // The names are literals.
   std::string violations;
   const char* failed_call = nullptr;
@@ -63,6 +64,13 @@ void Count(uint64_t Counters::* counter, int64_t amount) {
   Counters& counters = monitor->counters;
   counters.*counter += amount;
   counters.peak_device_bytes = std::max(counters.peak_device_bytes, counters.live_device_bytes);
+}
+
+void CountConversions(const upflow_emu_conversions& conversions) {
+  const Monitor monitor;
+  monitor->conversions.layouts += conversions.layouts;
+  monitor->conversions.casts += conversions.casts;
+  monitor->conversions.of_weights += conversions.of_weights;
 }
 
 void CountCallOf(std::string_view function) { ++Monitor()->calls[function]; }
@@ -116,6 +124,8 @@ extern "C" {
 
 void upflow_emu_read_counters(Counters* counters) { *counters = Monitor()->counters; }
 
+void upflow_emu_read_conversions(upflow_emu_conversions* conversions) { *conversions = Monitor()->conversions; }
+
 uint64_t upflow_emu_calls_of(const char* function) {
   const Monitor monitor;
   const auto found = monitor->calls.find(function);
@@ -160,6 +170,7 @@ void upflow_emu_set_device_memory(uint64_t bytes) { Monitor()->device_memory = b
 
 const bool kExported = AddExports({
     UF_EMU_EXPORT_AS(upflow_emu_read_counters, kNeverFails),
+    UF_EMU_EXPORT_AS(upflow_emu_read_conversions, kNeverFails),
     UF_EMU_EXPORT_AS(upflow_emu_calls_of, kNeverFails),
     UF_EMU_EXPORT_AS(upflow_emu_violations, kNeverFails),
     UF_EMU_EXPORT_AS(upflow_emu_reset, kNeverFails),

@@ -12,6 +12,7 @@ namespace upflow::emulator {
 using Counters = upflow_emu_counters;
 
 void Count(uint64_t Counters::* counter, int64_t amount = 1);
+void CountConversions(const upflow_emu_conversions& conversions);
 void CountCallOf(std::string_view function);
 void RecordViolation(std::string_view text);
 

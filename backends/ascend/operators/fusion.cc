@@ -42,20 +42,6 @@ Array Linear(std::span<const Op> ops) {
   return MatMul(ops[0][0], ops[0][1], {.bias = ops[1][0] ? ops[1][0] : ops[1][1]});
 }
 
-// The matrix unit reads FRACTAL_NZ, so CANN would convert other weights in every run. Its call for them has no bias.
-Match MatchBlockedWeights(const kit::Partition& partition, NodeId first) {
-  const Graph& graph = partition.graph();
-  const Node& product = graph.nodes[first];
-  if (!IsProductWithMatrix(graph, product) || product.input(0) == product.input(1)) return {};
-  const Tensor* weights = graph.constant(product.input(1));
-  if (weights == nullptr || weights->count() == 0 || !Contains(kF16 | kBf16, weights->dtype())) return {};
-  kit::Claim claim{.nodes = {first}};
-  claim.Bind(product.input(1), UFB_USE_DEVICE, Layout::kFractalNz);
-  return claim;
-}
-
-Array BlockedProduct(std::span<const Op> ops) { return MatMul(ops[0][0], ops[0][1]); }
-
 Match MatchSilu(const kit::Partition& partition, NodeId first) {
   const Node& sigmoid = partition.graph().nodes[first];
   const NodeId mul = sigmoid.Is("Sigmoid") ? FollowedBy(partition, sigmoid, "Mul") : kNoNode;
@@ -67,7 +53,6 @@ Array Silu(std::span<const Op> ops) { return Apply({UF_ACLNN(Silu), kCubeFloats}
 
 constexpr Fusion kFusions[] = {
     {.name = "linear", .match = MatchLinear, .lower = Linear, .has_compiled_form = true},
-    {"fractal_nz", MatchBlockedWeights, BlockedProduct, UF_ACLNN(MatmulWeightNz)},
     {"silu", MatchSilu, Silu},
 };
 

@@ -30,15 +30,14 @@ Extents TopBottomLeftRight(const Axes& axes) {
   return {axes[0].pad_begin, axes[0].pad_end, axes[1].pad_begin, axes[1].pad_end};
 }
 
-// A line as an image of height 1.
-Array AsPlane(const Array& x) { return x.rank() == 3 ? Reshape(x, {x.dims[0], x.dims[1], 1, x.dims[2]}) : x; }
-Axes AsPlane(Axes axes) {
+Axes OfPlane(Axes axes) {
   if (axes.size() == 1) axes.insert(axes.begin(), {.input = 1, .output = 1, .kernel = 1, .stride = 1, .dilation = 1});
   return axes;
 }
 
 // Pads `x` itself, so that the window need not.
 Array TakeOverPadding(const Array& x, Axes& axes, Number fill) {
+  if (x.is_blocked()) x.builder->Fail(Unsupported("an image in NC1HWC0 cannot be padded"));
   Array padded = Pad(x, Each(axes, &WindowAxis::pad_begin, {0, 0}), Each(axes, &WindowAxis::pad_end, {0, 0}), fill);
   for (WindowAxis& axis : axes) {
     axis.input += axis.pad_begin + axis.pad_end;
@@ -57,7 +56,8 @@ Axes WithLastWindowPadded(Axes axes) {
 }
 
 Array ResultFor(const Array& x, int64_t channels, const Axes& axes) {
-  return x.builder->Temporary(x.dtype, Each(axes, &WindowAxis::output, {x.dims[0], channels}));
+  const Array y = x.builder->Temporary(x.dtype, Each(axes, &WindowAxis::output, {x.dims[0], channels}));
+  return x.is_blocked() ? x.builder->InFormat(y, x.format) : y;
 }
 
 // For windows that CANN's pools cannot express: reduces a view with an axis for the taps of each spatial one.
@@ -87,7 +87,7 @@ Result<Array> Conv(const Op& op) {
   const int64_t math = CubeMath(input);
   if (input.count() == 0) return WithChannelBias(Full(builder, input.dtype, op.dims(), 0), bias);
   Array x = AsPlane(input);
-  Axes axes = AsPlane(conv.window.Resolve(input.dims));
+  Axes axes = OfPlane(conv.window.Resolve(input.dims));
   const bool compiles = builder.compiles() && axes.size() == 2;
   // Only from CANN 9 on is aclnnConvolution documented to pad the two ends differently.
   if (!All(axes, [](const WindowAxis& axis) { return std::max(axis.pad_begin, axis.pad_end) <= kMaxPadOrArea; }) ||
@@ -151,13 +151,13 @@ Result<Array> MaxPool(const Op& op) {
   const auto pool = ops::As<ops::Pool>(op.node());
   Builder& builder = op.builder();
   const Array x = AsPlane(op[0]);
-  const Axes axes = WithLastWindowPadded(AsPlane(pool.window.Resolve(op[0].dims)));
+  const Axes axes = WithLastWindowPadded(OfPlane(pool.window.Resolve(op[0].dims)));
   const auto is_plain = [](const WindowAxis& axis) {
     return axis.dilation == 1 && axis.stride <= kMaxStride && axis.pad_begin + axis.pad_end < axis.kernel;
   };
   const TypeSet types = builder.chip().has_float32_cube ? kF16 | kF32 : kF16;
   if (axes.size() != 2 || !All(axes, is_plain) || axes[0].kernel * axes[1].kernel > kMaxPadOrArea ||
-      !Contains(types, x.dtype)) {
+      !Contains(types, x.dtype) || (!builder.compiles() && !builder.Has(UF_ACLNN(MaxPool)))) {
     return ReduceWindows(Reduction::kMax, x, axes, Lowest(x.dtype));
   }
   Array y = ResultFor(x, x.dims[1], axes);
@@ -198,7 +198,7 @@ Result<Array> AveragePool(const Op& op) {
   const auto pool = ops::As<ops::Pool>(op.node());
   Builder& builder = op.builder();
   const Array x = AsPlane(op[0]);
-  const Axes axes = AsPlane(pool.window.Resolve(op[0].dims));
+  const Axes axes = OfPlane(pool.window.Resolve(op[0].dims));
   const auto is_plain = [](const WindowAxis& axis) {
     return axis.dilation == 1 && axis.pad_begin == axis.pad_end && axis.pad_begin <= axis.kernel / 2 &&
            axis.kernel <= axis.input + 2 * axis.pad_begin;

@@ -66,10 +66,16 @@ int64_t CubeMath(const Array& operand) {
 }
 
 Array Image(const Array& x) {
+  if (x.is_blocked()) {
+    if (x.builder->compiles() && x.groups > 1) x.builder->Fail(Unsupported("Conv2D takes no groups in FRACTAL_Z"));
+    return x;
+  }
   Array image = x.builder->compiles() ? Dense(x) : Contiguous(x);
   image.format = x.rank() == 3 ? ACL_FORMAT_NCL : x.rank() == 4 ? ACL_FORMAT_NCHW : ACL_FORMAT_NCDHW;
   return image;
 }
+
+Array AsPlane(const Array& x) { return x.rank() == 3 ? Reshape(x, {x.dims[0], x.dims[1], 1, x.dims[2]}) : x; }
 
 Array MatMul(const Array& a, const Array& b, const MatMulOptions& options) {
   Builder& builder = *a.builder;
@@ -92,11 +98,16 @@ Array MatMul(const Array& a, const Array& b, const MatMulOptions& options) {
   }
   const Array left = Transposed(a, options.transpose_a);
   const Array right = Transposed(b, options.transpose_b);
+  // Where FRACTAL_NZ has no call of its own, the plain ones for matrices take it.
+  const auto for_blocks = [&](const AclnnFunction& own, const AclnnFunction& plain) {
+    return b.is_blocked() && builder.Has(own) ? own : plain;
+  };
   if (options.bias) {
-    builder.Call(UF_ACLNN(Addmm), {Flatten(options.bias), left, right, Number{1}, Number{1}, Out{y}, math});
+    builder.Call(for_blocks(UF_ACLNN(AddmmWeightNz), UF_ACLNN(Addmm)),
+                 {Flatten(options.bias), left, right, Number{1}, Number{1}, Out{y}, math});
   } else {
-    const bool is_blocked = b.format == ACL_FORMAT_FRACTAL_NZ;
-    builder.Call(is_blocked ? UF_ACLNN(MatmulWeightNz) : UF_ACLNN(Matmul), {left, right, Out{y}, math});
+    builder.Call(for_blocks(UF_ACLNN(MatmulWeightNz), b.is_blocked() ? UF_ACLNN(Mm) : UF_ACLNN(Matmul)),
+                 {left, right, Out{y}, math});
   }
   return y;
 }

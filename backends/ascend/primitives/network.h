@@ -11,8 +11,11 @@ namespace upflow::ascend {
 // The cubeMathType that the user's precision allows for these operands. Fails the program if the chip has none.
 int64_t CubeMath(const Array& operand);
 
-// Tags a contiguous [N, C, ...] tensor with the format that convolutions and their kin want.
+// Tags a contiguous [N, C, ...] tensor with the format that convolutions and their kin want, unless it has a private
+// one.
 Array Image(const Array& x);
+// A line as an image of height 1.
+Array AsPlane(const Array& x);
 
 struct MatMulOptions {
   bool transpose_a = false;

@@ -28,6 +28,7 @@ DType Carrier(DType dtype, TypeSet types) {
 
 Array Cast(const Array& x, DType dtype) {
   if (x.dtype == dtype) return x;
+  if (x.is_blocked()) x.builder->Fail(Unsupported("a tensor in a private format cannot be cast"));
   if (IsInteger(x.dtype) && IsInteger(dtype)) {
     if (SizeOf(x.dtype) == SizeOf(dtype)) return Bitcast(x, dtype);
     // CANN's conversion to one byte does not wrap reliably.

@@ -4,8 +4,6 @@
 #include <random>
 #include <string_view>
 
-#include "graph/tensor/layout.h"
-
 namespace upflow::ascend {
 namespace {
 
@@ -51,9 +49,7 @@ AclnnLauncher::AclnnLauncher(const Cann& cann, const Program& program, const Acl
 Result<Owned<aclTensor>> AclnnLauncher::CreateTensor(const Array& array, bool is_output, Addresses addresses,
                                                      Plan& plan) const {
   Extents stored = {static_cast<int64_t>(program_.storages[array.storage].size / SizeOf(array.dtype))};
-  if (array.format == ACL_FORMAT_FRACTAL_NZ) {
-    UF_ASSIGN_OR_RETURN(stored, StoredExtents(Layout::kFractalNz, array.dtype, array.dims));
-  }
+  if (array.is_blocked()) stored = array.stored_dims();
   void* address = addresses[array.storage];
   Result<Owned<aclTensor>> tensor = cann_.aclDestroyTensor.Later(
       cann_.aclCreateTensor(array.dims.data(), array.dims.size(), AclTypeOf(array.dtype), array.strides.data(),
@@ -138,6 +134,7 @@ void AclnnLauncher::Rebind(Addresses addresses) {
 
 Status AclnnLauncher::Launch(Plan& plan, bool is_single_use, Stream& stream) const {
   UF_ASSIGN_OR_RETURN(void* workspace, stream.scratchpad().Workspace(plan.workspace_size));
+  stream.NoteCall();
   // Phase 2 ends a single-use executor, even when it fails.
   aclOpExecutor* executor = is_single_use ? plan.executor.release() : plan.executor.get();
   return cann_.libraries.CheckOffer(call_.function.name,

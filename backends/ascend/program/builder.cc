@@ -51,6 +51,14 @@ Array Builder::Temporary(DType dtype, Extents dims) {
   return NewStorage(Storage::Kind::kTemporary, 0, dtype, std::move(dims));
 }
 
+Array Builder::InFormat(Array whole, aclFormat format) {
+  whole.format = format;
+  const Result<size_t> size = ByteSize(whole.dtype, whole.stored_dims());
+  Fail(size.status());
+  if (size.ok()) program_.storages[whole.storage].size = *size;
+  return whole;
+}
+
 Array Builder::Constant(const Tensor& tensor) {
   std::string& constants = program_.constants;
   const size_t place = constants.size();

@@ -27,6 +27,8 @@ class Builder {
   // An input or output of the kernel.
   Array Value(ValueId value, DType dtype, Extents dims);
   Array Temporary(DType dtype, Extents dims);
+  // Makes a new Value or Temporary one in a private format, with room for the padding.
+  Array InFormat(Array whole, aclFormat format);
   // A small table that the host has worked out from shapes and attributes.
   Array Constant(const Tensor& tensor);
   Array Constant(DType dtype, Number value);

@@ -19,10 +19,20 @@ Result<aclTensorDesc*> AddDescriptor(const Cann& cann, DType dtype, const Extent
   return descriptor;
 }
 
+// CANN wants the tensor described as ONNX has it, and then told how it is stored.
+Result<aclTensorDesc*> AddArray(const Cann& cann, const Array& array, OperatorDescription& description) {
+  if (!array.is_blocked()) return AddDescriptor(cann, array.dtype, array.dims, array.format, description);
+  const aclFormat origin = array.format == ACL_FORMAT_FRACTAL_NZ ? ACL_FORMAT_ND : ACL_FORMAT_NCHW;
+  UF_ASSIGN_OR_RETURN(aclTensorDesc* const descriptor,
+                      AddDescriptor(cann, array.dtype, array.dims, origin, description));
+  const Extents stored = array.stored_dims();
+  UF_RETURN_IF_ERROR(cann.aclSetTensorFormat(descriptor, array.format));
+  UF_RETURN_IF_ERROR(cann.aclSetTensorShape(descriptor, static_cast<int>(stored.size()), stored.data()));
+  return descriptor;
+}
+
 Result<aclTensorDesc*> AddInput(const Cann& cann, const CompiledInput& input, OperatorDescription& description) {
-  if (const auto* array = std::get_if<Array>(&input)) {
-    return AddDescriptor(cann, array->dtype, array->dims, array->format, description);
-  }
+  if (const auto* array = std::get_if<Array>(&input)) return AddArray(cann, *array, description);
   const auto& constant = std::get<Tensor>(input);
   UF_ASSIGN_OR_RETURN(aclTensorDesc* const descriptor,
                       AddDescriptor(cann, constant.dtype(), constant.dims(), ACL_FORMAT_ND, description));
@@ -79,8 +89,7 @@ Result<OperatorDescription> OperatorDescription::Of(const Cann& cann, const Comp
     description.inputs.push_back(descriptor);
   }
   for (const Array& output : call.outputs) {
-    UF_ASSIGN_OR_RETURN(description.outputs.emplace_back(),
-                        AddDescriptor(cann, output.dtype, output.dims, output.format, description));
+    UF_ASSIGN_OR_RETURN(description.outputs.emplace_back(), AddArray(cann, output, description));
   }
   UF_ASSIGN_OR_RETURN(description.attributes, cann.aclopDestroyAttr.Later(cann.aclopCreateAttr()));
   for (const CompiledAttribute& attribute : call.attributes) {
@@ -209,9 +218,10 @@ Status CompiledLauncher::Run(Addresses addresses, Stream& stream) {
   for (size_t i = 0; i < buffers_.size(); ++i) {
     const Array* array = i < input_count ? std::get_if<Array>(&call_.inputs[i]) : &call_.outputs[i - input_count];
     if (array == nullptr) continue;
-    UF_RETURN_IF_ERROR(
-        cann_.aclUpdateDataBuffer(buffers_[i], addresses[array->storage], array->count() * SizeOf(array->dtype)));
+    const int64_t count = array->is_blocked() ? CountOf(array->stored_dims()) : array->count();
+    UF_RETURN_IF_ERROR(cann_.aclUpdateDataBuffer(buffers_[i], addresses[array->storage], count * SizeOf(array->dtype)));
   }
+  stream.NoteCall();
   aclError code = Execute(stream);
   if (code == cann::kOperatorNotFound) {
     cann_.libraries.Forgive(cann_.libraries.Check("aclopExecuteV2", code));

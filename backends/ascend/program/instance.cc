@@ -21,6 +21,7 @@ class LoadedProgram {
     Buffer constants;
     if (const size_t size = program.constants.size(); size > 0) {
       UF_ASSIGN_OR_RETURN(constants, context.AllocateScratch(size));
+      context.meter().Add(&ufb_activity::bytes_to_device, size);
       UF_RETURN_IF_ERROR(context.Inside([&] {
         return context.cann().aclrtMemcpy(constants.get(), size, program.constants.data(), size,
                                           ACL_MEMCPY_HOST_TO_DEVICE);

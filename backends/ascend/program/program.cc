@@ -1,7 +1,10 @@
 #include "backends/ascend/program/program.h"
 
 #include <algorithm>
+#include <numeric>
 #include <type_traits>
+
+#include "graph/tensor/layout.h"
 
 namespace upflow::ascend {
 namespace {
@@ -66,6 +69,22 @@ bool Array::is_contiguous() const {
     expected *= dims[axis];
   }
   return true;
+}
+
+Extents Array::stored_dims() const {
+  if (!is_blocked()) return dims;
+  if (format == ACL_FORMAT_NC1HWC0) return *StoredExtents(Layout::kNc1hwc0, dtype, dims);
+  if (format == ACL_FORMAT_FRACTAL_Z) return *StoredExtents(Layout::kFractalZ, dtype, FilterBlocks(dims, groups).dims);
+  return *StoredExtents(Layout::kFractalNz, dtype, is_contiguous() ? dims : Extents{dims[1], dims[0]});
+}
+
+FilterBlocks::FilterBlocks(const Extents& filters, int64_t groups) {
+  constexpr int64_t kCube = 16;
+  const auto round_up = [](int64_t extent) { return (extent + kCube - 1) / kCube * kCube; };
+  const int64_t per_group = filters[0] / groups;
+  together = std::min(kCube / std::gcd(std::gcd(per_group, filters[1]), kCube), groups);
+  columns = round_up(together * filters[1]);
+  dims = {round_up(together * per_group), (groups + together - 1) / together * columns, filters[2], filters[3]};
 }
 
 bool AclnnCall::IsRandom() const {

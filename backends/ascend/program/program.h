@@ -44,6 +44,7 @@ struct Array {
   Extents strides;  // In elements, like the offset.
   int64_t offset = 0;
   aclFormat format = ACL_FORMAT_ND;
+  int64_t groups = 1;  // Of filters in FRACTAL_Z.
 
   explicit operator bool() const { return builder != nullptr; }
   int64_t rank() const { return static_cast<int64_t>(dims.size()); }
@@ -51,6 +52,22 @@ struct Array {
   bool is_contiguous() const;
   // What compiled operators take, which know nothing of views.
   bool is_dense() const { return offset == 0 && is_contiguous(); }
+  // In one of the chip's private formats. Only the calls that know the format may take it, and not as a view.
+  bool is_blocked() const {
+    return format == ACL_FORMAT_NC1HWC0 || format == ACL_FORMAT_FRACTAL_Z || format == ACL_FORMAT_FRACTAL_NZ;
+  }
+  // Padding included. A matrix in FRACTAL_NZ may be a transposed view.
+  Extents stored_dims() const;
+};
+
+// Filters in groups as one ungrouped set, whose FRACTAL_Z is theirs. Small groups share a block, on its diagonal, and
+// the blocks lie side by side.
+struct FilterBlocks {
+  FilterBlocks(const Extents& filters, int64_t groups);
+
+  int64_t together;  // Groups in a block.
+  int64_t columns;   // Of a block.
+  Extents dims;
 };
 
 // A host value, exact for int64 as well as for double.

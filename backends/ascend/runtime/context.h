@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "backends/ascend/runtime/library.h"
+#include "backends/ascend/runtime/meter.h"
 
 namespace upflow::ascend {
 
@@ -43,6 +44,7 @@ class Context {
   ~Context();
 
   const Cann& cann() const { return cann_; }
+  Meter& meter() const { return meter_; }
 
   // Runs `body`, which returns a Status or a Result, inside a Scope.
   template <class Body>
@@ -67,6 +69,7 @@ class Context {
   Cann cann_;
   const ufb_budget& budget_;
   aclrtContext handle_ = nullptr;
+  mutable Meter meter_;
 };
 
 }  // namespace upflow::ascend

@@ -167,6 +167,8 @@ struct Cann {
   UF_CANN_FUNCTION(aclCreateTensorDesc);
   UF_CANN_FUNCTION(aclDestroyTensorDesc);
   UF_CANN_FUNCTION(aclSetTensorDescName);
+  UF_CANN_FUNCTION(aclSetTensorFormat);
+  UF_CANN_FUNCTION(aclSetTensorShape);
   UF_CANN_FUNCTION(aclSetTensorConst);
   UF_CANN_FUNCTION(aclCreateDataBuffer);
   UF_CANN_FUNCTION(aclUpdateDataBuffer);

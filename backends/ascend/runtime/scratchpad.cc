@@ -60,6 +60,8 @@ Status Scratchpad::FetchReports(aclrtStream stream) const {
   return Ok();
 }
 
+size_t Scratchpad::report_bytes() const { return expected_ * kReportSize; }
+
 Status Scratchpad::Verdict() const {
   for (size_t i = 0; i < expected_; ++i) {
     const Report report = ReportIn(pages_[i / kReportsPerPage].host, i);

@@ -33,6 +33,7 @@ class Scratchpad {
 
   // Queues the copy of all reports to the host.
   Status FetchReports(aclrtStream stream) const;
+  size_t report_bytes() const;
   // Once that has ended: the first check that failed.
   Status Verdict() const;
   // When no queued work is left.

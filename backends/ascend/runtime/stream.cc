@@ -62,6 +62,10 @@ Stream::~Stream() {
 Status Stream::Copy(int32_t direction, void* destination, const void* source, size_t size) {
   if (size == 0) return Ok();
   NoteWrite(destination);
+  context_.meter().Add(direction == UFB_COPY_TO_DEVICE ? &ufb_activity::bytes_to_device
+                       : direction == UFB_COPY_TO_HOST ? &ufb_activity::bytes_to_host
+                                                       : &ufb_activity::bytes_on_device,
+                       size);
   return context_.Inside([&] {
     if (direction != UFB_COPY_ON_DEVICE) {
       return CopyThroughStaging(direction == UFB_COPY_TO_DEVICE, destination, source, size);
@@ -114,6 +118,14 @@ void Stream::NoteLaunch(const char* label, std::span<void* const> addresses) {
   for (const void* address : addresses) batch.retained.insert(allocations_.Retain(address));
 }
 
+void Stream::NoteCall() {
+  if (capturing_) {
+    ++capturing_->calls;
+  } else {
+    context_.meter().Add(&ufb_activity::calls);
+  }
+}
+
 void Stream::NoteWrite(const void* address) {
   if (capturing_) {
     capturing_->written.insert(address);
@@ -153,6 +165,8 @@ Status Stream::Drain() {
   const Status fetched = own_.scratchpad.FetchReports(handle());
   keep_first(Suspects(context_.cann().aclrtSynchronizeStream(handle())));
   keep_first(fetched);
+  context_.meter().Add(&ufb_activity::waits);
+  context_.meter().Add(&ufb_activity::bytes_to_host, own_.scratchpad.report_bytes());
   if (failure_.ok()) {
     for (const Download& download : downloads_) std::memcpy(download.destination, download.staged, download.size);
     for (const auto& batch : replayed_) keep_first(batch->scratchpad.Verdict());
@@ -265,7 +279,10 @@ Status Stream::Replay(kit::Capture& capture) {
       if (&piece != &recorded.pieces.front()) return DeviceFailure("{}", status.message());
     }
     UF_RETURN_IF_ERROR(status);
+    if (model != nullptr) context_.meter().Add(&ufb_activity::replays);
   }
+  context_.meter().Add(&ufb_activity::replayed_calls, recorded.batch->calls);
+  context_.meter().Add(&ufb_activity::bytes_to_host, recorded.batch->scratchpad.report_bytes());
   replayed_.push_back(recorded.batch);
   return Ok();
 }

@@ -51,6 +51,8 @@ class Stream final : public kit::Stream {
   Scratchpad& scratchpad() { return capturing_ ? capturing_->scratchpad : own_.scratchpad; }
   // A device fault does not say which task it came from, so the stream remembers the suspects.
   void NoteLaunch(const char* label, std::span<void* const> addresses);
+  // For each operator that is queued or captured.
+  void NoteCall();
   // While capturing, for calls that must stay out of a model: each replay makes them anew, at this place.
   Status Defer(Task task);
   // While capturing: runs on the host at the start of each replay, which its failure prevents.
@@ -74,6 +76,7 @@ class Stream final : public kit::Stream {
     std::string first_label;
     std::string last_label;
     size_t launches = 0;
+    size_t calls = 0;  // Of a capture.
   };
 
  private:

@@ -136,7 +136,7 @@ TEST_F(Ascend, AFloat16BertLayerTakesTwelveLaunchesAndCompilesForNoLength) {
   EXPECT_EQ(emulator.counters().compiles, 0);
 }
 
-TEST_F(Ascend, HalfWeightsAreUploadedOnceInFractalNzWhereCannHasTheCall) {
+TEST_F(Ascend, HalfWeightsAreUploadedOnceInFractalNz) {
   const std::string text = "g (float16[N, 20] x) => (y) {" + Constant("w", "20, 18", 360) + "y = MatMul(x, w) }";
   const uf::Model model = LoadText(emulator.Open(runtime), text);
   EXPECT_EQ(Mismatch(model, text, 3), "");
@@ -146,7 +146,7 @@ TEST_F(Ascend, HalfWeightsAreUploadedOnceInFractalNzWhereCannHasTheCall) {
 
   const Emulator older("910B4-cann8.1");
   EXPECT_EQ(Mismatch(LoadText(older.Open(runtime), text), text), "");
-  EXPECT_EQ(older.CallsOf("aclnnMatmul"), 1);
+  EXPECT_EQ(older.CallsOf("aclnnMm"), 1);
 }
 
 TEST_F(Ascend, ASpelledOutRotaryEmbeddingIsOneCallAndItsLookalikeIsNot) {

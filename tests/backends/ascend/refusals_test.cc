@@ -161,7 +161,7 @@ TEST_F(Refusal, TorchKeepsItsOptionsAndCostsNoPrecision) {
     ExpectRightAnswers(LoadText(device, kChain), kChain);
     if (!comes_first) ActAsTorch();
     ExpectRightAnswers(LoadText(device, kText), kText);
-    EXPECT_EQ(emulator.counters().compiles, 4) << "all but the convolution";
+    EXPECT_EQ(emulator.counters().compiles, 6) << "all but the convolution, with the two conversions around it";
     EXPECT_EQ(Option(ACL_ALLOW_HF32), "10");
     EXPECT_EQ(Option(ACL_OP_JIT_COMPILE), comes_first ? "" : "disable");
   }

@@ -187,6 +187,7 @@ UF_ACLNN(aclnnCast, kAllTypes, [](In self, aclDataType type, Out out) {
                  "out needs the given type and the format of self");
   UF_EMU_REQUIRE(self.type() != ACL_BOOL || out.plan->computation.tensors[0].IsContiguous(),
                  "a bool input must be contiguous");
+  ++out.plan->computation.conversions.casts;
   return out.Is(DeviceCast(self, type));
 });
 

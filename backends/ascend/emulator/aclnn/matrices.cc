@@ -5,6 +5,7 @@
 #include "backends/ascend/cann/aclnn_math.h"
 #include "backends/ascend/cann/aclnn_nn.h"
 #include "backends/ascend/emulator/aclnn/operator.h"
+#include "backends/ascend/emulator/chip.h"
 #include "backends/ascend/emulator/handles.h"
 #include "backends/ascend/emulator/math/cube.h"
 #include "backends/ascend/emulator/math/movement.h"
@@ -13,13 +14,20 @@
 namespace upflow::emulator {
 namespace {
 
-// A `rank` of 0 allows any.
-Value Product(const Value& a, const Value& b, int64_t rank, int8_t math_type) {
+// A `rank` of 0 allows any. `b` is the call's tensor at `b_index`.
+Value Product(Plan& plan, const Value& a, const Value& b, size_t b_index, int64_t rank, int8_t math_type) {
+  // The small chips multiply only FRACTAL_NZ, though some shapes spare them a conversion that is counted here.
+  plan.NoteCubeCall(math_type, ChipIs(k310P | k310B), b.rank() == 2 ? std::optional(b_index) : std::nullopt);
   UF_RETURN_IF_ERROR(RequireType("the right operand", b, kCubeFloats));
   UF_EMU_REQUIRE(rank == 0 || (a.rank() == rank && b.rank() == rank), "{} and {} must have rank {}", a, b, rank);
   UF_EMU_REQUIRE((a.type() == ACL_BF16) == (b.type() == ACL_BF16), "{} and {} mix bf16 with another type", a, b);
   const aclDataType type = Promote(a.type(), b.type());
   return MatMul(CubeOperand(Cast(a, type), math_type), CubeOperand(Cast(b, type), math_type));
+}
+
+Status RequireFractal(const Plan& plan, size_t index) {
+  UF_EMU_REQUIRE(Find<Tensor>(plan.bindings[index].handle)->format == ACL_FORMAT_FRACTAL_NZ, "mat2 must be FRACTAL_NZ");
+  return Ok();
 }
 
 Value Accumulate(const Value& addend, double beta, const Value& product, double alpha) {
@@ -29,36 +37,47 @@ Value Accumulate(const Value& addend, double beta, const Value& product, double 
   return beta == 0 ? Scale(product, alpha) : Affine(Scale(product, alpha), {}, Scale(spread, beta));
 }
 
-UF_ACLNN(aclnnMatmul, kCubeFloats,
-         [](In a, Weight b, DenseOut out, int8_t math_type) { return out.Takes(Product(a, b, 0, math_type)); });
-UF_ACLNN(aclnnMm, kCubeFloats,
-         [](In a, Weight b, DenseOut out, int8_t math_type) { return out.Takes(Product(a, b, 2, math_type)); });
-UF_ACLNN(aclnnBatchMatMul, kCubeFloats,
-         [](In a, In b, DenseOut out, int8_t math_type) { return out.Takes(Product(a, b, 3, math_type)); });
-
-UF_ACLNN(aclnnMatmulWeightNz, kCubeFloats, [](In a, Weight b, DenseOut out, int8_t math_type) {
-  UF_EMU_REQUIRE(Find<Tensor>(out.plan->bindings[1].handle)->format == ACL_FORMAT_FRACTAL_NZ,
-                 "mat2 must be FRACTAL_NZ");
-  return out.Takes(Product(a, b, 2, math_type));
+UF_ACLNN(aclnnMatmul, kCubeFloats, [](In a, Weight b, DenseOut out, int8_t math_type) {
+  return out.Takes(Product(*out.plan, a, b, 1, 0, math_type));
+});
+UF_ACLNN(aclnnMm, kCubeFloats, [](In a, Weight b, DenseOut out, int8_t math_type) {
+  return out.Takes(Product(*out.plan, a, b, 1, 2, math_type));
+});
+UF_ACLNN(aclnnBatchMatMul, kCubeFloats, [](In a, In b, DenseOut out, int8_t math_type) {
+  return out.Takes(Product(*out.plan, a, b, 1, 3, math_type));
 });
 
-UF_ACLNN(aclnnAddmm, kCubeFloats,
+UF_ACLNN(aclnnMatmulWeightNz, kCubeFloats, [](In a, Weight b, DenseOut out, int8_t math_type) {
+  UF_RETURN_IF_ERROR(RequireFractal(*out.plan, 1));
+  return out.Takes(Product(*out.plan, a, b, 1, 2, math_type));
+});
+
+Status Addmm(In addend, In a, Weight b, Scalar beta, Scalar alpha, DenseOut out, int8_t math_type) {
+  UF_RETURN_IF_ERROR(RequireRank("self", addend, 1, 2));
+  return out.Takes(Accumulate(addend, beta.AsReal(), Product(*out.plan, a, b, 2, 2, math_type), alpha.AsReal()));
+}
+
+UF_ACLNN(aclnnAddmm, kCubeFloats, Addmm);
+
+UF_ACLNN(aclnnAddmmWeightNz, kCubeFloats,
          [](In addend, In a, Weight b, Scalar beta, Scalar alpha, DenseOut out, int8_t math_type) {
-           UF_RETURN_IF_ERROR(RequireRank("self", addend, 1, 2));
-           return out.Takes(Accumulate(addend, beta.AsReal(), Product(a, b, 2, math_type), alpha.AsReal()));
+           UF_RETURN_IF_ERROR(RequireFractal(*out.plan, 2));
+           UF_EMU_REQUIRE(b.dim(0) != 1 && b.dim(1) != 1, "mat2 is {}, but neither extent may be 1", Show(b.dims()));
+           return Addmm(addend, a, b, beta, alpha, out, math_type);
          });
 
 UF_ACLNN(aclnnBaddbmm, kCubeFloats,
          [](In addend, In a, In b, Scalar beta, Scalar alpha, DenseOut out, int8_t math_type) {
-           return out.Takes(Accumulate(addend, beta.AsReal(), Product(a, b, 3, math_type), alpha.AsReal()));
+           return out.Takes(
+               Accumulate(addend, beta.AsReal(), Product(*out.plan, a, b, 2, 3, math_type), alpha.AsReal()));
          });
 
 UF_ACLNN(aclnnGemm, kCubeFloats,
          [](In a, In b, In addend, float alpha, float beta, int64_t transpose_a, int64_t transpose_b, DenseOut out,
             int8_t math_type) {
            UF_RETURN_IF_ERROR(RequireRank("C", addend, 2, 2));
-           const Value product = Product(transpose_a != 0 ? Transpose(a) : Value(a),
-                                         transpose_b != 0 ? Transpose(b) : Value(b), 2, math_type);
+           const Value product = Product(*out.plan, transpose_a != 0 ? Transpose(a) : Value(a),
+                                         transpose_b != 0 ? Transpose(b) : Value(b), 1, 2, math_type);
            return out.Takes(Accumulate(addend, beta, product, alpha));
          });
 

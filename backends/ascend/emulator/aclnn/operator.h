@@ -59,6 +59,7 @@ using OptionalIn = const TensorArgument<Value, kRead | kMayBeNull>&;
 using DenseIn = const TensorArgument<Value, kRead | kMustBeContiguous>&;
 using OptionalDenseIn = const TensorArgument<Value, kRead | kMayBeNull | kMustBeContiguous>&;
 using Weight = const TensorArgument<Value, kRead | kMayBeFractal>&;
+using Filters = const TensorArgument<Output, kRead | kMayBeFractalZ>&;
 using InList = const ListArgument<Value, kRead>&;
 using OptionalInList = const ListArgument<Value, kRead | kMayBeNull>&;
 using DenseInList = const ListArgument<Value, kRead | kMustBeContiguous>&;

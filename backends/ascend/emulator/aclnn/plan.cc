@@ -4,6 +4,7 @@
 
 #include "backends/ascend/emulator/chip.h"
 #include "backends/ascend/emulator/handles.h"
+#include "backends/ascend/emulator/math/formats.h"
 #include "backends/ascend/emulator/math/movement.h"
 #include "backends/ascend/emulator/runtime/machine.h"
 
@@ -42,6 +43,13 @@ Status CheckMemory(const Layout& layout, int use) {
   return Ok();
 }
 
+// The only view of FRACTAL_NZ that a product understands.
+bool IsTransposedFractal(const Tensor& tensor) {
+  const Layout& layout = tensor.layout;
+  return tensor.format == ACL_FORMAT_FRACTAL_NZ && layout.dims.size() == 2 && !layout.IsContiguous() &&
+         layout.strides == Dims{1, layout.dims[0]};
+}
+
 }  // namespace
 
 Status Output::Is(const Value& result) const {
@@ -56,6 +64,7 @@ Status Output::Takes(const Value& result) const {
   UF_EMU_REQUIRE(dims() == result.dims() && ClassOf(type()) >= ClassOf(result.type()),
                  "the output is {}, which cannot hold the result {}", static_cast<const Value&>(*this), result);
   plan->computation.outputs.push_back({tensor_index, result});
+  if (type() != result.type()) ++plan->computation.conversions.casts;
   return Ok();
 }
 
@@ -106,6 +115,9 @@ Status Plan::CheckTensor(const Tensor& tensor, int use) {
     return memory;
   }
   UF_EMU_REQUIRE((use & kMustBeContiguous) == 0 || layout.IsContiguous(), "it must be contiguous");
+  UF_EMU_REQUIRE(tensor.format != ACL_FORMAT_NC1HWC0, "no aclnn operator takes NC1HWC0");
+  UF_EMU_REQUIRE(tensor.format != ACL_FORMAT_FRACTAL_Z || ((use & kMayBeFractalZ) != 0 && layout.IsContiguous()),
+                 "this argument cannot be FRACTAL_Z, or a view of it");
   if (tensor.format != ACL_FORMAT_FRACTAL_NZ) return Ok();
   UF_EMU_REQUIRE((use & kMayBeFractal) != 0, "this argument cannot be FRACTAL_NZ");
   UF_EMU_REQUIRE(layout.dims.size() == 2 && layout.IsContiguous() && SizeOf(layout.type) == 2 &&
@@ -115,19 +127,36 @@ Status Plan::CheckTensor(const Tensor& tensor, int use) {
 }
 
 Output Plan::AddTensor(const aclTensor* handle, int use) {
-  const auto tensor = Add<Tensor>(handle, (use & kMayBeNull) != 0);
+  auto tensor = Add<Tensor>(handle, (use & kMayBeNull) != 0);
+  const bool is_transposed = tensor && IsTransposedFractal(*tensor);
+  if (is_transposed) {
+    tensor = std::make_shared<Tensor>(*tensor);
+    std::ranges::reverse(tensor->layout.dims);
+    std::ranges::reverse(tensor->layout.strides);
+  }
   const size_t tensor_index = bindings.size();
   bindings.push_back({handle, use, tensor ? tensor->data : nullptr});
   computation.tensors.push_back(tensor ? tensor->layout : Layout{});
   if (tensor) Fail(CheckTensor(*tensor, use).In("tensor {}", tensor_index));
   if (!tensor || !status.ok()) return {};
   const Layout& layout = tensor->layout;
-  if (tensor->format != ACL_FORMAT_FRACTAL_NZ) {
+  if (!IsPrivate(tensor->format)) {
     return {Value::Argument(tensor_index, layout.type, layout.dims, tensor->format), this, tensor_index};
   }
   computation.tensors[tensor_index] = Layout::Contiguous(layout.type, tensor->storage_dims);
   const Value stored = Value::Argument(tensor_index, layout.type, tensor->storage_dims, tensor->format);
-  return {FromFractal(stored, layout.dims), this, tensor_index};
+  if (tensor->format == ACL_FORMAT_FRACTAL_Z) return {stored, this, tensor_index};
+  const Value matrix = FromFractal(stored, layout.dims);
+  return {is_transposed ? Transpose(matrix) : matrix, this, tensor_index};
+}
+
+void Plan::NoteCubeCall(int8_t math_type, bool needs_blocks, std::optional<size_t> weight_index) {
+  for (size_t index = 0; index < bindings.size(); ++index) {
+    const auto tensor = Find<Tensor>(bindings[index].handle);
+    if (!tensor) continue;
+    const bool changes_format = needs_blocks && tensor->layout.dims.size() > 1 && !IsPrivate(tensor->format);
+    computation.NoteCubeOperand(tensor->layout.type, math_type, changes_format, index == weight_index);
+  }
 }
 
 std::vector<Output> Plan::AddList(const aclTensorList* handle, int use) {

@@ -2,6 +2,8 @@
 
 // Phase 1: the arguments of a call become Values, and the operator says what each output is.
 
+#include <optional>
+
 #include "backends/ascend/emulator/aclnn/objects.h"
 
 namespace upflow::emulator {
@@ -30,6 +32,7 @@ enum Use : uint8_t {
   kMayBeNull = 4,
   kMustBeContiguous = 8,
   kMayBeFractal = 16,
+  kMayBeFractalZ = 32,  // Then the Value is the storage, as only the operator knows the groups.
 };
 
 class Plan {
@@ -50,6 +53,9 @@ class Plan {
   Dims AddInts(const aclIntArray* handle, bool may_be_null);
   std::vector<float> AddFloats(const aclFloatArray* handle);
   std::string_view AddText(const char* text);
+
+  // For a call on the matrix unit. If that `needs_blocks`, CANN converts each operand that is not in a private format.
+  void NoteCubeCall(int8_t math_type, bool needs_blocks, std::optional<size_t> weight_index = {});
 
   // Makes the executor, or reports why there is none.
   aclnnStatus Finish(uint64_t* workspace_size, aclOpExecutor** executor);

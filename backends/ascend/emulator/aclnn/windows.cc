@@ -5,7 +5,9 @@
 #include "backends/ascend/cann/aclnn_nn.h"
 #include "backends/ascend/emulator/aclnn/operator.h"
 #include "backends/ascend/emulator/chip.h"
+#include "backends/ascend/emulator/handles.h"
 #include "backends/ascend/emulator/math/cube.h"
+#include "backends/ascend/emulator/math/formats.h"
 #include "backends/ascend/emulator/math/movement.h"
 
 namespace upflow::emulator {
@@ -22,11 +24,27 @@ Status RequireNamedFormat(const char* name, const Value& x) {
   return Ok();
 }
 
+// Only the 950 reads images as they are.
+bool NeedsBlocks() { return !ChipIs(k950); }
+
+Value PlainFilters(Filters filters, const Value& x, bool transposed, int64_t groups) {
+  if (filters.format() != ACL_FORMAT_FRACTAL_Z) {
+    UF_RETURN_IF_ERROR(RequireNamedFormat("weight", filters));
+    return filters;
+  }
+  UF_EMU_REQUIRE(ChipIs(k310P) && !transposed && x.rank() == 4 && filters.type() == x.type(),
+                 "FRACTAL_Z is for forward 2-D convolutions on the 310P, in the input's type");
+  const auto described = Find<Tensor>(filters.plan->bindings[filters.tensor_index].handle);
+  return FromFormat(filters, ACL_FORMAT_FRACTAL_Z, described->layout.dims, groups);
+}
+
 UF_ACLNN(aclnnConvolution, kCubeFloats,
-         [](In x, In weight, OptionalIn bias, Ints strides, Ints pads, Ints dilations, bool transposed,
+         [](In x, Filters filters, OptionalIn bias, Ints strides, Ints pads, Ints dilations, bool transposed,
             Ints output_padding, int64_t groups, Out out, int8_t math_type) {
            UF_RETURN_IF_ERROR(RequireNamedFormat("input", x));
-           UF_RETURN_IF_ERROR(RequireNamedFormat("weight", weight));
+           const Value weight = PlainFilters(filters, x, transposed, groups);
+           UF_RETURN_IF_ERROR(weight.status());
+           out.plan->NoteCubeCall(math_type, NeedsBlocks(), filters.tensor_index);
            UF_RETURN_IF_ERROR(RequireNamedFormat("output", out));
            const int64_t axes = x.rank() - 2;
            Window window{.strides = strides,
@@ -81,6 +99,7 @@ UF_ACLNN(aclnnMaxPool, "f16 f32",
          [](In x, Ints kernel, Ints strides, int64_t auto_pad, Ints pads, Ints dilations, int64_t ceil_mode, Out out) {
            UF_EMU_REQUIRE(auto_pad == 0 && std::ranges::count(dilations, 1) == std::ssize(dilations),
                           "autoPad must be 0, and dilations 1");
+           out.plan->NoteCubeCall(cann::kCubeKeepType, NeedsBlocks());
            const Dims sides = pads.empty() ? Dims{0, 0} : PerAxis(pads, 2);
            const Window window{PerAxis(kernel, 2), strides.empty() ? Dims{1, 1} : PerAxis(strides, 2), {1, 1},
                                Part(sides, 0, 2),  sides.size() == 4 ? Part(sides, 2, 4) : sides,      ceil_mode != 0};
@@ -110,6 +129,7 @@ UF_ACLNN(aclnnAvgPool2d, kCubeFloats,
             int8_t math_type, Out out) {
            UF_RETURN_IF_ERROR(RequireNamedFormat("self", x));
            UF_EMU_REQUIRE(x.count() > 0, "self is empty");
+           out.plan->NoteCubeCall(math_type, NeedsBlocks());
            return out.Is(
                Average(CubeOperand(x, math_type), 2, kernel, strides, pads, ceil_mode, count_padding, divisor));
          });

@@ -7,6 +7,7 @@
 #include "backends/ascend/emulator/aclop/descriptors.h"
 #include "backends/ascend/emulator/chip.h"
 #include "backends/ascend/emulator/handles.h"
+#include "backends/ascend/emulator/math/formats.h"
 #include "backends/ascend/emulator/math/reduce.h"
 #include "backends/ascend/emulator/monitor.h"
 #include "backends/ascend/emulator/runtime/computation.h"
@@ -73,6 +74,7 @@ struct Request {
     std::string key = fmt::format("{} {}", type, input_count);
     for (const TensorDesc& tensor : tensors) {
       key += fmt::format("|{}{}{}", NameOf(tensor.type), Show(tensor.dims), static_cast<int>(tensor.format));
+      key += fmt::format("as{}{}", static_cast<int>(tensor.storage_format), Show(tensor.storage_dims));
       for (const Cell& cell : tensor.constant.value_or(Cells()))
         key.append(reinterpret_cast<const char*>(&cell), sizeof(cell));
     }
@@ -113,10 +115,44 @@ Value TensorValue(const TensorDesc& desc, size_t tensor_index) {
                  "{} does not have type {}", TheChip().soc_name, static_cast<int>(desc.type));
   UF_EMU_REQUIRE(desc.dims.size() <= 8 && std::ranges::all_of(desc.dims, [](int64_t dim) { return dim >= 0; }),
                  "the shape is {}, but the emulator compiles static shapes of rank 8 at most", Show(desc.dims));
-  UF_EMU_REQUIRE(desc.format != ACL_FORMAT_FRACTAL_NZ, "FRACTAL_NZ needs a storage shape, which the descriptor lacks");
+  UF_EMU_REQUIRE(!IsPrivate(desc.format), "NC1HWC0, FRACTAL_Z and FRACTAL_NZ are set with aclSetTensorFormat");
+  if (IsPrivate(desc.storage_format)) {
+    UF_EMU_REQUIRE(desc.format == (desc.storage_format == ACL_FORMAT_FRACTAL_NZ ? ACL_FORMAT_ND : ACL_FORMAT_NCHW),
+                   "FRACTAL_NZ stores an ND tensor, and the other private formats an NCHW one");
+    const Value stored = Value::Argument(tensor_index, desc.type, desc.storage_dims, desc.storage_format);
+    return FromFormat(stored, desc.storage_format, desc.dims);
+  }
   if (desc.constant) return Value::Constant(desc.type, desc.dims, *desc.constant);
   UF_EMU_REQUIRE(desc.placement == ACL_MEMTYPE_DEVICE, "the emulator takes host values only through aclSetTensorConst");
   return Value::Argument(tensor_index, desc.type, desc.dims, desc.format);
+}
+
+// The compiler puts a TransData wherever a tensor is not stored as the operator's kernel reads it.
+void NoteConversions(const Request& request, const Precision& precision, Computation& computation) {
+  const std::string& type = request.type;
+  if (type == "Cast") ++computation.conversions.casts;
+  if (type == "Identity") {
+    if (request.tensors.front().storage_format != request.tensors.back().storage_format)
+      ++computation.conversions.layouts;
+    return;
+  }
+  const bool is_product = type.ends_with("MatMulV2");
+  const bool is_convolution = type.starts_with("Conv2D");
+  const size_t weight = type == "Conv2DTranspose" ? 2 : 1;
+  const int8_t math = is_product       ? precision.matmul_math
+                      : is_convolution ? precision.convolution_math
+                                       : cann::kCubeKeepType;
+  for (size_t index = 0; index < request.tensors.size(); ++index) {
+    const TensorDesc& tensor = request.tensors[index];
+    const bool is_weight = index == weight && (is_convolution || type == "MatMulV2");
+    bool is_native = !IsPrivate(tensor.storage_format);
+    if (is_product && tensor.dims.size() > 1) {
+      is_native = tensor.storage_format == ACL_FORMAT_FRACTAL_NZ || !ChipIs(k310P | k310B);
+    } else if ((is_convolution || type == "MaxPoolV3" || type == "AvgPoolV2") && tensor.dims.size() == 4) {
+      is_native = tensor.storage_format == (is_weight ? ACL_FORMAT_FRACTAL_Z : ACL_FORMAT_NC1HWC0);
+    }
+    computation.NoteCubeOperand(tensor.type, math, !is_native, is_weight);
+  }
 }
 
 Result<Computation> Compile(const IrOperator& op, const Request& request) {
@@ -131,7 +167,8 @@ Result<Computation> Compile(const IrOperator& op, const Request& request) {
     const size_t tensor_index = computation.tensors.size();
     const Value value = TensorValue(desc, tensor_index);
     UF_RETURN_IF_ERROR(value.status().In("tensor {}", tensor_index));
-    computation.tensors.push_back(desc.constant ? Layout{} : Layout::Contiguous(desc.type, desc.dims));
+    const Dims& stored = IsPrivate(desc.storage_format) ? desc.storage_dims : desc.dims;
+    computation.tensors.push_back(desc.constant ? Layout{} : Layout::Contiguous(desc.type, stored));
     if (tensor_index < request.input_count) {
       inputs.push_back(lowered(value));
     } else {
@@ -145,6 +182,9 @@ Result<Computation> Compile(const IrOperator& op, const Request& request) {
   UF_RETURN_IF_ERROR(operation.status);
   UF_RETURN_IF_ERROR(first.status());
   UF_RETURN_IF_ERROR(operation.CheckEverythingWasUsed());
+  // That needs a sub-format, which no published caller sets.
+  UF_EMU_REQUIRE(operation.Int("groups", 1) == 1 || request.tensors[1].storage_format != ACL_FORMAT_FRACTAL_Z,
+                 "filters in groups cannot be FRACTAL_Z");
   std::vector<Value>& results = operation.later_outputs;
   results.insert(results.begin(), first);
   UF_EMU_REQUIRE(results.size() == outputs.size(), "there are {} outputs, but must be {}", outputs.size(),
@@ -153,8 +193,12 @@ Result<Computation> Compile(const IrOperator& op, const Request& request) {
     UF_RETURN_IF_ERROR(results[i].status());
     UF_EMU_REQUIRE(outputs[i] && outputs[i].constant().empty(), "output {} is absent or constant", i);
     UF_RETURN_IF_ERROR(RequireLike("an output", outputs[i], results[i].type(), results[i].dims()));
-    computation.outputs.push_back({request.input_count + i, lowered(results[i])});
+    const aclFormat format = request.tensors[request.input_count + i].storage_format;
+    const Value stored = IsPrivate(format) ? ToFormat(lowered(results[i]), format) : lowered(results[i]);
+    UF_RETURN_IF_ERROR(stored.status());
+    computation.outputs.push_back({request.input_count + i, stored});
   }
+  NoteConversions(request, precision, computation);
   return computation;
 }
 

@@ -52,6 +52,21 @@ aclError aclSetTensorConst(aclTensorDesc* handle, void* data, size_t size) {
   return cann::kSuccess;
 }
 
+aclError aclSetTensorFormat(aclTensorDesc* handle, aclFormat format) {
+  std::shared_ptr<TensorDesc> desc;
+  UF_CANN_TRY(Require(handle, desc, cann::kInvalidParameter));
+  desc->storage_format = format;
+  return cann::kSuccess;
+}
+
+aclError aclSetTensorShape(aclTensorDesc* handle, int rank, const int64_t* dims) {
+  std::shared_ptr<TensorDesc> desc;
+  UF_CANN_TRY(Require(handle, desc, cann::kInvalidParameter));
+  UF_CANN_TRY(CheckArray(rank, dims));
+  desc->storage_dims.assign(dims, dims + rank);
+  return cann::kSuccess;
+}
+
 aclError aclSetTensorPlaceMent(aclTensorDesc* handle, aclMemType placement) {
   std::shared_ptr<TensorDesc> desc;
   UF_CANN_TRY(Require(handle, desc, cann::kInvalidParameter));
@@ -111,6 +126,8 @@ const bool kExported = AddExports({
     UF_EMU_EXPORT_AS(aclDestroyTensorDesc, kNeverFails),
     UF_EMU_EXPORT_AS(aclSetTensorDescName, kNeverFails),
     UF_EMU_EXPORT(aclSetTensorConst),
+    UF_EMU_EXPORT(aclSetTensorFormat),
+    UF_EMU_EXPORT(aclSetTensorShape),
     UF_EMU_EXPORT(aclSetTensorPlaceMent),
     UF_EMU_EXPORT(aclCreateDataBuffer),
     UF_EMU_EXPORT_AS(aclDestroyDataBuffer, kDoesItsWork),

@@ -13,6 +13,9 @@ struct TensorDesc {
   aclFormat format;
   aclMemType placement = ACL_MEMTYPE_DEVICE;
   std::optional<Cells> constant;
+  // If these are set, `dims` and `format` are those of the tensor that is stored so.
+  aclFormat storage_format = ACL_FORMAT_UNDEFINED;
+  Dims storage_dims;
 };
 
 struct DataBuffer {

@@ -34,6 +34,7 @@ View Finish(const Value& value, const View& computed, aclDataType destination) {
 
 Fault Run(const Computation& computation, const Bound& bound) {
   if (NextLaunchFaults()) return {cann::kAiCoreException, computation.name + ": fault injected by the emulator"};
+  CountConversions(computation.conversions);
   // Every result is complete before any is stored, so an output may be an input.
   std::vector<View> results;
   Evaluator evaluator(bound.tensors);
@@ -93,6 +94,16 @@ aclError Bind(const Machine& machine, int device, const Computation& computation
 }
 
 }  // namespace
+
+void Computation::NoteCubeOperand(aclDataType type, int8_t math_type, bool changes_format, bool is_weight) {
+  const bool lowers = math_type == cann::kCubeUseFloat16 ||
+                      (math_type == cann::kCubeAllowLowerPrecision && !TheChip().has_float32_cube);
+  const int casts = lowers && type == ACL_FLOAT ? 1 : 0;
+  const int layouts = changes_format ? 1 : 0;
+  conversions.casts += casts;
+  conversions.layouts += layouts;
+  if (is_weight) conversions.of_weights += casts + layouts;
+}
 
 Layout Layout::Contiguous(aclDataType type, const Dims& dims) {
   return {type, dims, ContiguousStrides(dims), 0, CountOf(dims)};

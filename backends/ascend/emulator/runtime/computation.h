@@ -2,6 +2,7 @@
 
 // A checked operator, ready to be queued with addresses. Both aclnn and aclop end here.
 
+#include "backends/ascend/emulator/control.h"
 #include "backends/ascend/emulator/math/value.h"
 
 namespace upflow::emulator {
@@ -32,6 +33,10 @@ struct Computation {
   std::vector<Layout> tensors;
   std::vector<Output> outputs;
   uint64_t workspace_size = 0;
+  upflow_emu_conversions conversions{};
+
+  // Counts what CANN does to a tensor on its way to or from the matrix unit.
+  void NoteCubeOperand(aclDataType type, int8_t math_type, bool changes_format, bool is_weight);
 };
 
 // `addresses` holds one data pointer per tensor.

@@ -324,7 +324,7 @@ def test_every_operator_has_a_case():
     operators = {
         name[:-16].removeprefix("acl").removeprefix("nn") for name in FUNCTIONS if name.endswith("GetWorkspaceSize")
     }
-    with_tests_of_their_own = {"MatmulWeightNz", "TransMatmulWeight", "NonzeroV2"}
+    with_tests_of_their_own = {"AddmmWeightNz", "MatmulWeightNz", "TransMatmulWeight", "NonzeroV2"}
     with_tests_of_their_own |= {"LSTM", "GRU", "BidirectionLSTM", "Stft", "NonMaxSuppression"}
     with_tests_of_their_own |= {"InplaceUniform", "InplaceNormal", "Multinomial"}
     assert operators - {case[0] for case in CASES} == with_tests_of_their_own
