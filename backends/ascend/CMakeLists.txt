@@ -7,7 +7,7 @@ upflow_backend(ascend
     operators/reduction.cc operators/resampling.cc operators/transformer.cc operators/window.cc
     primitives/arithmetic.cc primitives/attention.cc primitives/movement.cc primitives/network.cc primitives/types.cc
     program/aclnn_launcher.cc program/builder.cc program/compiler.cc program/instance.cc program/program.cc
-    program/refusals.cc
+    program/refusals.cc saturation.cc
     runtime/allocations.cc runtime/context.cc runtime/library.cc runtime/scratchpad.cc runtime/stream.cc
   PRIVATE upflow_kit upflow_ops ${CMAKE_DL_LIBS})
 

@@ -5,6 +5,7 @@
 #include "backends/ascend/layouts.h"
 #include "backends/ascend/lowering.h"
 #include "backends/ascend/operators/fusion.h"
+#include "backends/ascend/saturation.h"
 
 namespace upflow::ascend {
 namespace {
@@ -140,6 +141,10 @@ class Claimer {
     claim.recipe = RecipeFor(path, fusion);
     claim.prebuilt = true;
     BindInputs(graph_, claim);
+    if (std::ranges::any_of(claim.nodes, [&](NodeId node) { return needs_infinity_[node]; })) {
+      return Unsupported("it passes an infinite constant on to an output, and floats saturate on the {}",
+                         target_.chip.name);
+    }
     const kit::KernelSpec spec = SpecOf(graph_, claim);
     bool was_tried = false;
     if (const std::optional<std::vector<KernelOperand>> operands = SampleOperands(spec)) {
@@ -162,6 +167,8 @@ class Claimer {
   kit::Partition& partition_;
   const Graph& graph_;
   const Target& target_;
+  const std::vector<bool> needs_infinity_ =
+      target_.chip.has_infinity ? std::vector<bool>(graph_.nodes.size()) : NodesThatOutputInfinity(graph_);
   Router& router_;
   LayoutChooser layouts_;
 };

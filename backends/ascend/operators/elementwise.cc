@@ -28,6 +28,12 @@ Array Negated(const Array& x) { return -x; }
 Array Greater(const Array& a, const Array& b) { return Less(b, a); }
 Array GreaterOrEqual(const Array& a, const Array& b) { return LessOrEqual(b, a); }
 
+// Where arithmetic saturates, a selection still keeps an infinity.
+Array Logarithm(const Array& x) {
+  if (x.builder->chip().has_infinity) return Log(x);
+  return Where(Equal(x, Like(x, 0)), Like(x, Lowest(x.dtype)), Log(x));
+}
+
 // aclnn would give the promoted type; ONNX keeps that of the base.
 Array Power(const Array& base, const Array& exponent) {
   if (base.dtype == exponent.dtype) return Pow(base, exponent);
@@ -142,7 +148,7 @@ constexpr Operator kOperators[] = {
     {"Sign", Sign},
     {"Sqrt", Unary<Sqrt>},
     {"Exp", Unary<Exp>},
-    {"Log", Unary<Log>},
+    {"Log", Unary<Logarithm>},
     {"Tanh", Unary<Tanh>},
     {"Round", Unary<Round>},
     UF_UNARY(Reciprocal, kFloats),

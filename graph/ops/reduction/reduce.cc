@@ -139,7 +139,10 @@ Expr LogSumExp(Builder& b, Expr x, const Extents& axes) {
   // Subtracting an infinite peak would give NaN.
   const Expr is_finite = b.Op("Less", {b.Op("Abs", {peak}), Like(b, peak, std::numeric_limits<double>::infinity())});
   const Expr shift = b.Op("Where", {is_finite, peak, Like(b, peak, 0)});
-  return b.Op("Add", {LogSum(b, b.Op("Exp", {b.Op("Sub", {real, shift})}), axes), shift});
+  const Expr rest = LogSum(b, b.Op("Exp", {b.Op("Sub", {real, shift})}), axes);
+  // Where floats saturate, even adding 0 would make -infinity finite.
+  const Expr is_void = b.Op("Equal", {rest, Like(b, rest, -std::numeric_limits<double>::infinity())});
+  return b.Op("Where", {is_void, rest, b.Op("Add", {rest, shift})});
 }
 
 // `kFormula` keeps the rank.

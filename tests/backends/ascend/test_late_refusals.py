@@ -82,3 +82,14 @@ def test_the_axis_of_old_broadcasting_declines_nothing(op):
     feed = {"x": random.standard_normal((2, 3, 4)).astype(np.float32), "b": np.float32([1, 2, 4])}
     card, oracle = (upflow.InferenceSession(old, device=name, fallback=False) for name in ("ascend-emu", "reference"))
     np.testing.assert_equal(card.run(None, feed), oracle.run(None, feed))
+
+
+@pytest.mark.parametrize(("last", "fallbacks"), [("Transpose", ["Add"]), ("Softmax", [])])
+def test_a_saturating_chip_leaves_only_the_infinities_that_reach_an_output(last, fallbacks):
+    graph = model(
+        f"(float[2, 2] x) => (y, y1) {{ s = Add(x, mask) y = {last}(s) y1 = Log(x) }}", mask=np.float32([0, -np.inf])
+    )
+    card, oracle = (upflow.InferenceSession(graph, device=name) for name in ("ascend-emu:310B4", "reference"))
+    assert [each["op"] for each in card.describe()["fallbacks"]] == fallbacks
+    feed = {"x": np.float32([[0, 1], [1, 0]])}
+    np.testing.assert_equal(card.run(None, feed), oracle.run(None, feed))
