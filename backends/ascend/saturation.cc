@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 #include <string_view>
 
 namespace upflow::ascend {
@@ -35,8 +36,8 @@ std::vector<bool> NodesThatOutputInfinity(const Graph& graph) {
   };
   std::vector<bool> reaches_output(graph.values.size());
   for (const Port& output : graph.outputs) reaches_output[output.value] = true;
-  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    if (PassesInfinityOn(*node) && any(reaches_output, node->outputs)) mark(reaches_output, node->inputs);
+  for (const Node& node : std::views::reverse(graph.nodes)) {
+    if (PassesInfinityOn(node) && any(reaches_output, node.outputs)) mark(reaches_output, node.inputs);
   }
   std::vector<bool> is_infinite(graph.values.size());
   for (ValueId value = 0; value < std::ssize(graph.values); ++value) {

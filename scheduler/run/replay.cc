@@ -142,7 +142,7 @@ Status MakeCapture(Frame& frame, LaunchList& list, Device& device, const InFligh
 // A capture only saves time, and has run nothing. So whatever goes wrong, the list gets plain launches from now on.
 Status TryCapture(Frame& frame, LaunchList& list, Device& device, const InFlight& in_flight) {
   const Status status = MakeCapture(frame, list, device, in_flight);
-  if (status.ok()) return status;
+  if (status.ok()) return Ok();
   UF_RETURN_IF_ERROR(frame.options->control.Check());
   list.can_capture = false;
   frame.plan.runtime().log().Write(status.code() == ErrorCode::kUnsupported ? LogLevel::kDebug : LogLevel::kWarning,

@@ -41,8 +41,9 @@ Result<Array> NonMaxSuppression(const ops::NonMaxSuppression& suppression, const
   const int64_t room = scores.dims[0] * scores.dims[1] * most;
   const auto overlap = static_cast<float>(op.known(3)->DoubleAt(0));
   const auto least = static_cast<float>(op.known(4)->DoubleAt(0));
+  const bool is_fraction = least >= 0 && least <= 1;
   // Phase 1 does not check all of this.
-  if (room == 0 || room > kMostExactInFloat32 || !(least >= 0 && least <= 1)) {
+  if (room == 0 || room > kMostExactInFloat32 || !is_fraction) {
     return Unsupported("aclnnNonMaxSuppression needs some boxes, and a score threshold from 0 to 1");
   }
   const Array rows = builder.Temporary(DType::kInt32, {room, 3});

@@ -41,7 +41,7 @@ Value Suppress(const Value& boxes, const Value& scores, int64_t most, float over
       Dims order(count);
       std::iota(order.begin(), order.end(), 0);
       std::erase_if(order, [&](int64_t index) { return !(score(index) > least); });
-      std::ranges::stable_sort(order, std::greater(), score);
+      std::ranges::sort(order, {}, [&](int64_t index) { return std::pair(-score(index), index); });
       Dims kept;
       for (const int64_t index : order) {
         const auto hides = [&](int64_t other) {

@@ -61,6 +61,7 @@ Value Pass(const std::vector<Value>& operands, bool backwards) {
   const int64_t size = operands[1].dim(2);
   const auto kernel = [=](Operands in, Cell* out) {
     std::vector<Cells> all;
+    all.reserve(in.size());
     for (const View& view : in) all.push_back(view.ReadAll());
     for (int64_t item = 0; item < batch; ++item) {
       const auto store = [&](int64_t place, const Reals& state) {
