@@ -12,7 +12,8 @@ include("${PROJECT_SOURCE_DIR}/third_party/nanobind.cmake")
 
 set(package "${PROJECT_BINARY_DIR}/python/upflow")
 nanobind_add_module(upflow_python NB_DOMAIN upflow NB_SUPPRESS_WARNINGS
-                    native/custom_op.cc native/interpreter.cc native/module.cc native/run.cc native/tensor.cc)
+                    native/arrays.cc native/custom_op.cc native/interpreter.cc native/module.cc native/run.cc
+                    native/tensor.cc)
 upflow_own_code(upflow_python)
 target_link_libraries(upflow_python PRIVATE upflow upflow_dlpack)
 target_link_options(upflow_python PRIVATE LINKER:--exclude-libs,ALL)

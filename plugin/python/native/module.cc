@@ -5,6 +5,7 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include "plugin/python/native/arrays.h"
 #include "plugin/python/native/custom_op.h"
 #include "plugin/python/native/run.h"
 
@@ -155,6 +156,17 @@ Request RequestOf(const uf::Model& model, const RunArguments& arguments) {
           terminate.is_none() ? nullptr : nb::cast<Flag&>(terminate).value};
 }
 
+// A whole run with default options in one call. None if the feed has a name that the model lacks.
+nb::object RunFeed(Model& model, const nb::dict& feed, const nb::dict& input_ports, const nb::list& output_ports,
+                   nb::handle wanted, bool is_interruptible) {
+  // When the inputs are gone, so are their references to the arrays.
+  const std::unique_ptr<Model, void (*)(Model*)> dropper(&model, [](Model*) { DropNow(); });
+  std::optional<uf::Tensors> inputs = InputsOf(feed, input_ports);
+  if (!inputs) return nb::none();
+  const Request request{.inputs = *std::move(inputs)};
+  return OutputsOf(is_interruptible ? model.RunInterruptibly(request) : model.RunHere(request), output_ports, wanted);
+}
+
 // Each attribute is a name, a kind, and a list of `bytes`, a Tensor, or the packed numbers.
 uf::Op CreateOp(const uf::Device& device, const std::string& name, const std::string& domain, int32_t opset,
                 uint32_t flags, size_t output_count,
@@ -236,6 +248,7 @@ void BindModel(nb::module_& module) {
              const Request request = RequestOf(self.handle, arguments);
              return is_interruptible ? self.RunInterruptibly(request) : self.RunHere(request);
            })
+      .def("run_feed", RunFeed)
       .def("start", [](const Model& self, const RunArguments& arguments, int pipe, uint64_t ticket) {
         return new Run(self.handle, RequestOf(self.handle, arguments), pipe, ticket);
       });
@@ -260,6 +273,7 @@ NB_MODULE(_native, module) {
   AttachToInterpreter();
   BindRuntime(module);
   BindTensor(module);
+  BindArrays(module);
   BindModel(module);
   BindOps(module);
   BindCustomOp(module);

@@ -13,34 +13,6 @@ constexpr const char* kVersionedCapsule = "dltensor_versioned";
 constexpr const char* kUsedCapsule = "used_dltensor_versioned";
 constexpr const char* kLegacyCapsule = "dltensor";
 
-// A dense array's memory. It asks for no format, which NumPy cannot spell for the types of ml_dtypes.
-class Elements {
- public:
-  explicit Elements(nb::handle array, int flags = 0) {
-    if (PyObject_GetBuffer(array.ptr(), &view_, PyBUF_C_CONTIGUOUS | flags) != 0) throw nb::python_error();
-  }
-  Elements(const Elements&) = delete;
-  Elements& operator=(const Elements&) = delete;
-  ~Elements() { PyBuffer_Release(&view_); }
-
-  void* data() const { return view_.buf; }
-  size_t size() const { return view_.len; }
-  uf::Dims dims() const { return {view_.shape, view_.shape + view_.ndim}; }
-
- private:
-  Py_buffer view_{};
-};
-
-Tensor Wrap(nb::handle array, int32_t dtype) {
-  const Elements elements(array);
-  const uf::Dims dims = elements.dims();
-  uf::Tensor tensor;
-  uf::Check(uf_tensor_wrap(dtype, dims.data(), dims.size(), elements.data(), elements.size(), DropLater, array.ptr(),
-                           tensor.put()));
-  array.inc_ref();
-  return Tensor(std::move(tensor));
-}
-
 Tensor Zeros(int32_t dtype, const uf::Dims& dims, const uf::Device* device) {
   uf::Tensor tensor;
   WithoutGil([&] {
@@ -66,17 +38,11 @@ Reach ReachOf(const uf_tensor_info& info) {
   return reach;
 }
 
-nb::tuple TupleOf(const int64_t* numbers, size_t count, int64_t factor) {
-  nb::list items;
-  for (size_t index = 0; index < count; ++index) items.append(numbers[index] * factor);
-  return nb::tuple(items);
-}
-
 nb::tuple Describe(const Tensor& tensor) {
   const uf_tensor_info info = tensor.handle.Describe();
   nb::object strides = nb::none();
   if (info.strides != nullptr) strides = TupleOf(info.strides, info.rank, uf_dtype_size(info.dtype));
-  return nb::make_tuple(info.kind == UF_KIND_SEQUENCE, info.dtype, TupleOf(info.dims, info.rank, 1), info.device,
+  return nb::make_tuple(info.kind == UF_KIND_SEQUENCE, info.dtype, TupleOf(info.dims, info.rank), info.device,
                         -ReachOf(info).begin, strides);
 }
 
@@ -101,59 +67,6 @@ nb::list DownloadStrings(const Tensor& tensor) {
   for (Py_ssize_t index = 0; const uf_string& text : strings)
     PyList_SET_ITEM(texts.ptr(), index++, Text({text.data, text.size}).release().ptr());
   return texts;
-}
-
-// A run of a small model takes less time than Python would need to convert its arrays. So those that need no copy are
-// converted here, and a port's own function is called for the rest. _native.pyi describes the tuple.
-struct PlainPort {
-  explicit PlainPort(nb::handle tuple)
-      : dtype(PyTuple_GET_ITEM(tuple.ptr(), 0)),
-        number(nb::cast<int32_t>(nb::handle(PyTuple_GET_ITEM(tuple.ptr(), 1)))),
-        convert(PyTuple_GET_ITEM(tuple.ptr(), 2)) {}
-
-  nb::handle dtype;
-  int32_t number;
-  nb::handle convert;
-};
-
-// Never released, as the interpreter may be gone when statics are.
-struct {
-  nb::handle ndarray;
-  nb::handle dtype_name;
-} numpy;
-
-bool IsDense(nb::handle array) {
-  Py_buffer view;
-  if (PyObject_GetBuffer(array.ptr(), &view, PyBUF_C_CONTIGUOUS) != 0) {
-    PyErr_Clear();
-    return false;
-  }
-  PyBuffer_Release(&view);
-  return true;
-}
-
-nb::object InputOf(nb::handle value, nb::handle entry) {
-  const PlainPort port(entry);
-  const bool is_plain =
-      value.type().is(numpy.ndarray) && nb::getattr(value, numpy.dtype_name).is(port.dtype) && IsDense(value);
-  return is_plain ? nb::cast(Wrap(value, port.number)) : port.convert(value);
-}
-
-nb::object OutputOf(nb::handle tensor, const PlainPort& port) {
-  if (tensor.is_none() || port.dtype.is_none()) return port.convert(tensor);
-  const uf_tensor_info info = nb::cast<const Tensor&>(tensor).handle.Describe();
-  const bool is_plain = info.kind == UF_KIND_TENSOR && info.dtype == port.number && info.strides == nullptr &&
-                        info.size != 0 && std::string_view(info.device) == "host";
-  return is_plain ? numpy.ndarray(TupleOf(info.dims, info.rank, 1), port.dtype, tensor) : port.convert(tensor);
-}
-
-nb::list OutputsOf(const nb::list& tensors, const nb::list& ports, nb::handle wanted) {
-  nb::list outputs;
-  for (const nb::handle item : wanted) {
-    const auto index = nb::cast<size_t>(item);
-    outputs.append(OutputOf(tensors[index], PlainPort(ports[index])));
-  }
-  return outputs;
 }
 
 template <class Managed>
@@ -231,6 +144,27 @@ nb::object ToDlpack(const Tensor& tensor, bool is_versioned, bool is_writable, b
 
 }  // namespace
 
+Elements::Elements(nb::handle array, int flags) {
+  if (PyObject_GetBuffer(array.ptr(), &view_, flags) != 0) throw nb::python_error();
+}
+
+uf::Tensor Wrap(nb::handle array, const Elements& elements, int32_t dtype) {
+  const uf::Dims dims = elements.dims();
+  uf::Tensor tensor;
+  uf::Check(uf_tensor_wrap(dtype, dims.data(), dims.size(), elements.data(), elements.size(), DropLater, array.ptr(),
+                           tensor.put()));
+  array.inc_ref();
+  return tensor;
+}
+
+nb::tuple TupleOf(const int64_t* numbers, size_t count, int64_t factor) {
+  auto items = nb::steal<nb::tuple>(PyTuple_New(count));
+  if (!items.is_valid()) throw nb::python_error();
+  for (size_t index = 0; index < count; ++index)
+    PyTuple_SET_ITEM(items.ptr(), index, nb::cast(numbers[index] * factor).release().ptr());
+  return items;
+}
+
 uf::Tensors HandlesOf(const nb::list& tensors) {
   uf::Tensors handles;
   handles.reserve(tensors.size());
@@ -287,7 +221,7 @@ void BindTensor(nb::module_& module) {
            })
       .def("download",
            [](const Tensor& self, nb::handle array, int32_t dtype) {
-             const Elements target(array, PyBUF_WRITABLE);
+             const Elements target(array, PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE);
              WithoutGil([&] { uf::Check(uf_tensor_download(self.handle.get(), dtype, target.data(), target.size())); });
            })
       .def("upload_strings",
@@ -299,10 +233,7 @@ void BindTensor(nb::module_& module) {
       .def("download_strings", DownloadStrings)
       .def("to_dlpack", ToDlpack);
 
-  numpy = {nb::object(nb::module_::import_("numpy").attr("ndarray")).release(), PyUnicode_InternFromString("dtype")};
-  module.def("input_of", InputOf, nb::arg().none(), nb::arg());
-  module.def("outputs_of", OutputsOf);
-  module.def("wrap", Wrap);
+  module.def("wrap", [](nb::handle array, int32_t dtype) { return Tensor(Wrap(array, Elements(array), dtype)); });
   module.def("zeros", Zeros, nb::arg(), nb::arg(), nb::arg().none());
   module.def("from_dlpack", FromDlpack, nb::arg(), nb::arg().none());
   module.def("sequence", [](int32_t dtype, const nb::list& items) {

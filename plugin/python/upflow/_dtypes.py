@@ -45,8 +45,8 @@ def from_numpy(dtype: np.dtype[Any]) -> int:
     return _NUMPY_NAMES.index(dtype.name) + 1
 
 
-def is_numpy_number(number: int) -> bool:
-    return 0 < number < _FIRST_OF_ML_DTYPES and number != STRING
+def is_numpys(number: int) -> bool:
+    return 0 < number < _FIRST_OF_ML_DTYPES
 
 
 def onnx_name(number: int) -> str:

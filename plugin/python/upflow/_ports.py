@@ -11,7 +11,7 @@ from upflow._errors import Error
 from upflow._tensor import handle_of
 
 if TYPE_CHECKING:
-    from upflow._native import _PlainPort
+    from upflow._native import _Port
 
 # An extent is a number, a name, or "". None is an unknown rank.
 _Shape: TypeAlias = list[int | str] | None
@@ -61,14 +61,12 @@ class Port:
         self._declared = declared
         self._map_keys: list[int] | list[str] | None = None if map_keys is None else _arrays.unwrap(map_keys).tolist()
         # ONNX Runtime's maps are sorted by key, and of equal keys the last counts.
-        columns = dict(sorted({key: column for column, key in enumerate(self._map_keys or [])}.items()))
-        self._sorted_keys = list(columns)
-        self._columns = None if self._sorted_keys == self._map_keys else np.array(list(columns.values()), np.intp)
+        self._map_columns = dict(sorted({key: column for column, key in enumerate(self._map_keys or [])}.items()))
 
-    def plain(self, convert: Callable[[Any], Any]) -> "_PlainPort":
-        """For the native conversions, which call `convert` for all but dense arrays of NumPy's own numbers."""
-        is_plain = not self._kind & _SEQUENCE and self._map_keys is None and _dtypes.is_numpy_number(self.number)
-        return _dtypes.to_numpy(self.number) if is_plain else None, self.number, convert
+    def native(self, index: int, convert: Callable[[Any], Any]) -> "_Port":
+        """For the native conversions, which call `convert` for all but dense arrays of NumPy's own types."""
+        dtype = _dtypes.to_numpy(self.number) if not self._kind & _SEQUENCE and _dtypes.is_numpys(self.number) else None
+        return index, dtype, self.number, self._map_columns or None, convert
 
     def as_input(self) -> NodeArg:
         return self._node_arg(self._declared or [])
@@ -105,6 +103,4 @@ class Port:
         value = _arrays.unwrap(handle)
         if self._map_keys is None:
             return value
-        rows = value if value.ndim == 2 else value.reshape(1, -1)
-        rows = rows if self._columns is None else rows[:, self._columns]
-        return [dict(zip(self._sorted_keys, row)) for row in rows.tolist()]
+        return [{key: row[at] for key, at in self._map_columns.items()} for row in np.atleast_2d(value).tolist()]

@@ -154,9 +154,9 @@ class InferenceSession:
         self._inputs = [Port(*port) for port in self._model.ports(True)]
         self._outputs = [Port(*port) for port in self._model.ports(False)]
         self._input_indices = {port.name: index for index, port in enumerate(self._inputs)}
-        self._plain_inputs = [port.plain(port.handle) for port in self._inputs]
-        self._plain_outputs = [port.plain(port.value) for port in self._outputs]
-        self._all_outputs = range(len(self._outputs))
+        self._native_inputs = {port.name: port.native(index, port.handle) for index, port in enumerate(self._inputs)}
+        self._native_outputs = [port.native(index, port.value) for index, port in enumerate(self._outputs)]
+        self._all_outputs = list(range(len(self._outputs)))
         self._output_indices = {port.name: index for index, port in enumerate(self._outputs)}
 
     def get_inputs(self) -> list[NodeArg]:
@@ -184,6 +184,13 @@ class InferenceSession:
     def run(self, output_names: Names, input_feed: Feed, run_options: Any = None) -> list[Any]:
         """The named outputs, or all: an array for a tensor, a list of arrays or dicts for a sequence, or None."""
         wanted = self._indices(output_names)
+        if run_options is None and self._keeps_memory and type(input_feed) is dict:
+            # In one native call, since each step in Python is a share of a small model's run.
+            values = self._model.run_feed(
+                input_feed, self._native_inputs, self._native_outputs, wanted, _handles_signals()
+            )
+            if values is not None:
+                return values
         limits = self._limits(run_options)
         return self._values(self._model.run(self._arguments(input_feed, limits), _handles_signals()), wanted, limits)
 
@@ -279,7 +286,7 @@ class InferenceSession:
 
     def _values(self, handles: Handles, wanted: Sequence[int], limits: Limits) -> list[Any]:
         self._after_run(limits)
-        return _native.outputs_of(handles, self._plain_outputs, wanted)
+        return _native.outputs_of(handles, self._native_outputs, wanted)
 
     def _run_on_device(self, inputs: Handles, buffers: Handles, limits: Limits) -> Handles:
         arguments = inputs, buffers, _KEEP_ON_DEVICE, limits.timeout, limits.terminate
@@ -302,7 +309,7 @@ class InferenceSession:
             index = self._input_indices.get(name)
             if index is None:
                 raise InvalidArgumentError(f'the model has no input "{name}", only {_listed(self._inputs)}')
-            handles[index] = _native.input_of(value, self._plain_inputs[index])
+            handles[index] = self._inputs[index].handle(value)
 
     def _buffers(self, out: Feed) -> Handles:
         buffers: Handles = [None] * len(self._outputs)

@@ -1,5 +1,7 @@
 """What a model declares reaches its host, and ZipMap gives maps, both as in ONNX Runtime."""
 
+import sys
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -71,3 +73,19 @@ def test_maps_pass_through_identity_and_can_be_fetched():
 def test_scores_must_be_as_many_as_the_labels():
     with pytest.raises(upflow.Error, match="scores and labels: 3 and 2 differ"):
         upflow.InferenceSession(zip_map([1, 2])).run(None, {"x": SCORES})
+
+
+def test_strings_pass_in_any_spelling_and_a_run_lets_go_of_its_arrays():
+    session = upflow.InferenceSession(
+        model("(string[n] s, float[m] x) => (t, y) { t = StringConcat(s, s) y = Neg(x) }")
+    )
+    texts = np.array(["a", "", "\u4e0a", "\udcff", b"bytes", np.str_("b")], object)
+    numbers = np.arange(6, dtype=np.float32)
+    references = sys.getrefcount(numbers)
+    doubled = ["aa", "", "\u4e0a" * 2, "\udcff" * 2, "bytesbytes", "bb"]
+    for step in (1, -2):
+        found = session.run(None, {"s": texts[::step], "x": numbers if step == 1 else numbers[::step]})
+        assert [each.tolist() for each in found] == [doubled[::step], (-numbers[::step]).tolist()]
+        assert sys.getrefcount(numbers) == references
+    with pytest.raises(upflow.InvalidArgumentError, match='input "s": .* must hold strings, but holds int'):
+        session.run(None, {"x": numbers, "s": np.array(["a", 1], object)})
