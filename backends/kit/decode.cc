@@ -27,8 +27,9 @@ Attribute DecodeAttribute(const ufb_attribute& attribute) {
       return Copied<int64_t>(attribute);
     default: {
       std::vector<std::string> texts;
+      texts.reserve(attribute.count);
       for (const ufb_string& text : Items<ufb_string>(attribute)) texts.emplace_back(text.data, text.size);
-      return attribute.kind == UFB_ATTRIBUTE_STRING ? Attribute(texts[0]) : Attribute(texts);
+      return attribute.kind == UFB_ATTRIBUTE_STRING ? Attribute(texts[0]) : Attribute(std::move(texts));
     }
   }
 }
@@ -86,11 +87,13 @@ Result<KernelSpec> DecodeSpec(const ufb_graph& encoded) {
     UF_ASSIGN_OR_RETURN(value.constant, value.constant->Clone());
   }
   for (Node& node : spec.graph.nodes) {
-    for (const Attributes::Entry& entry : std::vector(node.attributes.entries())) {
-      if (!std::holds_alternative<Tensor>(entry.value)) continue;
-      UF_ASSIGN_OR_RETURN(Tensor owned, std::get<Tensor>(entry.value).Clone());
-      node.attributes.Set(entry.name, std::move(owned));
+    std::vector<Attributes::Entry> clones;
+    for (const auto& [name, value] : node.attributes.entries()) {
+      if (!std::holds_alternative<Tensor>(value)) continue;
+      UF_ASSIGN_OR_RETURN(Tensor owned, std::get<Tensor>(value).Clone());
+      clones.push_back({name, std::move(owned)});
     }
+    for (auto& [name, value] : clones) node.attributes.Set(name, std::move(value));
   }
   return spec;
 }
