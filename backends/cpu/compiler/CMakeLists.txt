@@ -16,6 +16,7 @@ upflow_library(upflow_cpu_families
     generic/transposition.cc
     native/sampling.cc
     native/similarity.cc
+    native/tree_sweep.cc
     quantized/byte_depthwise.cc
     quantized/byte_matrix.cc
     quantized/byte_staging.cc

@@ -9,6 +9,7 @@
 #include "backends/cpu/compiler/generic/parameters.h"
 #include "backends/cpu/compiler/native/sampling.h"
 #include "backends/cpu/compiler/native/similarity.h"
+#include "backends/cpu/compiler/native/tree_sweep.h"
 #include "backends/cpu/compiler/quantized/byte_kernels.h"
 #include "backends/cpu/compiler/tuned/attention_steps.h"
 #include "backends/cpu/compiler/tuned/block_bytes.h"
@@ -74,6 +75,8 @@ constexpr std::initializer_list<Family> kFamilies = {
     FamilyOf<PoolBinCode>(),
     FamilyOf<SimilarityCode>(),
     FamilyOf<WeightedSumCode>(),
+    FamilyOf<TreeSweepCode>(),
+    FamilyOf<StateProductCode>(),
 };
 
 Result<std::unique_ptr<Builder>> Generated(const CompileRequest& request) {

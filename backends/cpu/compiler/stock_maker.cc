@@ -5,6 +5,7 @@
 #include "backends/cpu/compiler/build_id.h"
 #include "backends/cpu/compiler/families.h"
 #include "backends/cpu/compiler/generic/parameters.h"
+#include "backends/cpu/compiler/native/tree_sweep.h"
 #include "backends/cpu/compiler/stock.h"
 #include "backends/cpu/compiler/tuned/attention_steps.h"
 #include "backends/cpu/compiler/tuned/depthwise.h"
@@ -25,6 +26,7 @@ class CommonRequests {
     AddConvolutions();
     AddAttention();
     AddNorms();
+    Add(TreeSweepCode{});
   }
 
   const std::vector<CompileRequest>& all() const { return all_; }

@@ -2,6 +2,8 @@
 
 #include "graph/ops/reduction/reduce.h"
 
+#include <optional>
+
 #include "backends/cpu/generic/families.h"
 #include "backends/cpu/generic/movers.h"
 #include "graph/ops/axes.h"
@@ -89,29 +91,44 @@ ScheduleBuilder Reduce(LoweringContext& context, std::string_view kind, const Ex
   };
 }
 
-// Finds the extreme along an axis, and then its first or last position. A NaN counts as the extreme.
+// Finds the first or last position of the extreme along an axis. A NaN counts as the extreme. An element that fits a
+// float32 shares one key with its position; for any other, a first pass finds the extreme itself.
 class ExtremeFinder {
  public:
   ExtremeFinder(LoweringContext& context, Combine extreme, bool takes_last, bool folds_columns)
-      : dtype_(context.input(0).dtype), find_value_(ExtremeRoutine(context, extreme, folds_columns)) {
+      : dtype_(context.input(0).dtype) {
     FormulaBuilder f;
     const Term x = f.Read(dtype_, Access::kDense).Widened();
-    const Term is_extreme = Apply("Or", {Test("Equal", {x, f.Read(dtype_).Widened()}), Test("IsNaN", {x})});
-    const Term position = f.Position();
-    const Term candidate = Where(is_extreme, position, position.Constant(takes_last ? -1 : 0x1p62));
-    f.Write(f.Fold(takes_last ? Combine::kMax : Combine::kMin, candidate, folds_columns), Access::kAny);
+    if (x.dtype == kFloat32) {
+      const auto in_order = [&](const Term& position) { return takes_last ? position : Apply("Not", {position}); };
+      const Term value = extreme == Combine::kMax ? x : Apply("Neg", {x});
+      const Term key = Apply("OrderKey", {value, in_order(folds_columns ? f.Position() : f.Number())});
+      f.Write(in_order(f.Fold(Combine::kMax, key, folds_columns)).As(kUint32).As(kInt64), Access::kAny);
+    } else {
+      find_value_ = ExtremeRoutine(context, extreme, folds_columns);
+      const Term is_extreme = Apply("Or", {Test("Equal", {x, f.Read(dtype_).Widened()}), Test("IsNaN", {x})});
+      const Term position = f.Position();
+      const Term candidate = Where(is_extreme, position, position.Constant(takes_last ? -1 : 0x1p62));
+      f.Write(f.Fold(takes_last ? Combine::kMax : Combine::kMin, candidate, folds_columns), Access::kAny);
+    }
     find_position_ = context.Compile(f);
   }
 
-  void Add(Schedule& s, const View& data, int64_t axis, const View& positions) const {
-    const View extremes = s.Scratch(dtype_, positions.dims);
-    s.Add(find_value_, {data, extremes}, {&axis, 1});
-    s.Add(find_position_, {data, extremes, View::Counter(data.dims, axis), positions}, {&axis, 1});
+  Status Add(Schedule& s, const View& data, int64_t axis, const View& positions) const {
+    std::vector<View> operands = {data, View::Counter(data.dims, axis), positions};
+    if (find_value_) {
+      operands.insert(operands.begin() + 1, s.Scratch(dtype_, positions.dims));
+      s.Add(*find_value_, {data, operands[1]}, {&axis, 1});
+    } else if (data.dims[axis] > UINT32_MAX) {
+      return Unsupported("its axis has {} elements, which 32 bits cannot number", data.dims[axis]);
+    }
+    s.Add(find_position_, operands, {&axis, 1});
+    return Ok();
   }
 
  private:
   DType dtype_;
-  Routine find_value_;
+  std::optional<Routine> find_value_;
   Routine find_position_;
 };
 
@@ -126,8 +143,7 @@ Result<ScheduleBuilder> ArgReduce(LoweringContext& context) {
     if (s.Input(0).dims[axis] == 0) {
       return InvalidArgument("axis {} is empty, so it has no extreme", axis);
     }
-    finder.Add(s, s.Input(0), axis, ResultOf(s, axes));
-    return Ok();
+    return finder.Add(s, s.Input(0), axis, ResultOf(s, axes));
   };
 }
 
@@ -140,11 +156,11 @@ Result<ScheduleBuilder> Hardmax(LoweringContext& context) {
                              context.IsDenseAlong(node.inputs[0], AxisRange(axis, axis + 1)));
   FormulaBuilder f;
   f.Write(Test("Equal", {f.Read(kInt64), f.Position()}).As(context.input(0).dtype));
-  return [=, mark = context.Compile(f)](Schedule& s) {
+  return [=, mark = context.Compile(f)](Schedule& s) -> Status {
     const auto [outer, extent, inner] = ops::SplitAt(s.Input(0).dims, axis);
     const Extents dims = {outer, extent, inner};
     const View winners = s.Scratch(kInt64, {outer, 1, inner});
-    finder.Add(s, s.Input(0).Reshaped(dims), 1, winners);
+    UF_RETURN_IF_ERROR(finder.Add(s, s.Input(0).Reshaped(dims), 1, winners));
     s.Add(mark, {winners, View::Counter(dims, 1), s.Output(0).Reshaped(dims)});
     return Ok();
   };

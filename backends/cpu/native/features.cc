@@ -189,7 +189,7 @@ class FeatureVectorizer final : public NativeKernel {
 
 Result<kit::Claim> Claim(const Planner& planner, NodeId id) {
   for (const ValueId input : planner.node(id).inputs) UF_RETURN_IF_ERROR(RequireFeatureType(planner.type(input).dtype));
-  return ClaimWithoutCode(planner, id);
+  return ClaimAlone(planner, id);
 }
 
 KernelResult Make(const kit::KernelSpec& spec, Codegen& codegen) {

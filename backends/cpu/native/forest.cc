@@ -1,5 +1,6 @@
-// Tree ensembles. A walk is a chain of loads, so several go in step: as many rows through one tree, or, for rows that
-// are left over, one row through as many trees. Either way a row's votes are counted in the order of the trees.
+// Tree ensembles. Many rows sweep a small tree together. Otherwise a row walks, which is a chain of loads, so several
+// walks go in step: of as many rows through one tree, or, for rows that are left over, of one row through as many
+// trees. Either way a row's votes are counted in the order of the trees.
 
 #include <algorithm>
 #include <array>
@@ -11,12 +12,15 @@
 #include "backends/cpu/native/families.h"
 #include "backends/cpu/native/forest_table.h"
 #include "backends/cpu/native/predictor.h"
+#include "backends/cpu/native/tree_sweeps.h"
 
 namespace upflow::cpu {
 namespace {
 
 using ops::Forest;
 using enum Forest::Aggregate;
+
+constexpr int kWalks = 8;
 
 // What a tally starts as. Adding any weight, even 0, changes it for good, so a sum needs no flag.
 constexpr double kNoVote = -0.0;
@@ -40,7 +44,7 @@ struct SharedScore {
 template <class Real>
 class ForestKernel final : public Predictor {
  public:
-  ForestKernel(const kit::KernelSpec& spec, const Codegen& codegen, PredictionFormat format, const Forest& forest)
+  ForestKernel(const kit::KernelSpec& spec, Codegen& codegen, PredictionFormat format, const Forest& forest)
       : Predictor(spec, codegen, std::move(format)),
         table_(forest),
         features_(forest.features),
@@ -49,7 +53,9 @@ class ForestKernel final : public Predictor {
         base_values_(forest.base_values),
         classifies_(NodeOf(spec).op == "TreeEnsembleClassifier"),
         shared_score_(classifies_ ? SharedScore::Of(forest, transform()) : std::nullopt),
-        group_keys_((std::ssize(table_.columns) + 1) * kWalks) {}
+        group_keys_((std::ssize(table_.columns) + 1) * kGroupRows) {
+    if constexpr (kSweeps) sweeps_.emplace(codegen, table_);
+  }
 
   Result<size_t> Prepare(const Operands& operands) const override {
     if (operands.dims(0).back() < features_) return WrongFeatureCount(operands, features_);
@@ -61,7 +67,7 @@ class ForestKernel final : public Predictor {
     const int64_t block = BlockRows(call);
     SharesOf(call, block).ForEach([&](Interval rows, uint32_t worker) {
       auto* keys = reinterpret_cast<Key*>(call.workspace<std::byte>() + worker * ScratchBytes(block));
-      auto* tallies = reinterpret_cast<double*>(keys + PiecesOf(block, kWalks) * group_keys_);
+      auto* tallies = reinterpret_cast<double*>(keys + PiecesOf(block, kGroupRows) * group_keys_);
       for (int64_t first = rows.begin; first < rows.end; first += block) {
         RunBlock(call, {first, std::min(first + block, rows.end)}, keys, tallies);
       }
@@ -74,6 +80,8 @@ class ForestKernel final : public Predictor {
   using Key = Table::Key;
   using Step = Table::Step;
   using Leaves = std::array<size_t, kWalks>;
+  static constexpr bool kSweeps = std::is_same_v<Real, float>;
+  static constexpr int64_t kMostGroups = 8;
   static constexpr auto kEachWalk = std::make_index_sequence<kWalks>();
 
   int64_t tally_stride() const { return targets_ + 1; }
@@ -83,40 +91,50 @@ class ForestKernel final : public Predictor {
   int64_t BlockRows(const Operands& operands) const {
     constexpr int64_t kScratchBytes = 24 << 10;
     const int64_t rows = RowsOf(operands);
-    const int64_t cached_groups = kScratchBytes / ScratchBytes(kWalks);
-    const int64_t shared_groups = rows / (4 * kWalks * host().thread_count());
-    return rows < kWalks ? 1 : std::max<int64_t>(std::min(cached_groups, shared_groups), 1) * kWalks;
+    const int64_t cached_groups = kScratchBytes / ScratchBytes(kGroupRows);
+    const int64_t shared_groups = rows / (4 * kGroupRows * host().thread_count());
+    return rows < kWalks ? 1 : std::clamp<int64_t>(std::min(cached_groups, shared_groups), 1, kMostGroups) * kGroupRows;
   }
   int64_t ScratchBytes(int64_t rows) const {
-    return RoundedUp(PiecesOf(rows, kWalks) * group_keys_ * sizeof(Key) + rows * tally_stride() * sizeof(double), 64);
+    const int64_t keys = PiecesOf(rows, kGroupRows) * group_keys_;
+    return RoundedUp(keys * sizeof(Key) + rows * tally_stride() * sizeof(double), 64);
   }
   Shares SharesOf(const Operands& operands, int64_t block) const {
     return {host(), RowsOf(operands), 8.0 * table_.trees + std::ssize(table_.columns) + targets_, block};
   }
 
   void RunBlock(const Call& call, Interval rows, Key* keys, double* tallies) const {
-    const int64_t groups = rows.size() / kWalks;
-    const auto keys_of = [&](int64_t row) { return keys + row / kWalks * group_keys_ + row % kWalks; };
+    const int64_t together = rows.size() / kWalks * kWalks;
+    const auto keys_of = [&](int64_t row) { return keys + row / kGroupRows * group_keys_ + row % kGroupRows; };
     VisitFeatures(call.dtype(0), call.Input(0), [&](const auto* data) {
       for (int64_t row = 0; row < rows.size(); ++row)
         WriteKeys(data + (rows.begin + row) * call.dims(0).back(), keys_of(row));
     });
     std::fill_n(tallies, rows.size() * tally_stride(), kNoVote);
-    for (uint32_t tree = 0; tree < table_.trees && groups > 0; ++tree) {
+    for (uint32_t tree = 0; tree < table_.trees && together > 0; ++tree) {
       if (tree % 256 == 255 && kit::ShouldStop()) return;
-      for (int64_t first = 0; first < groups * kWalks; first += kWalks) {
+      if constexpr (kSweeps) {
+        if (sweeps_->Has(tree)) {
+          uint32_t leaves[kMostGroups * kGroupRows];
+          const uint32_t* votes = sweeps_->Sweep(tree, keys, group_keys_, PiecesOf(together, kGroupRows), leaves);
+          Count([&](int64_t row) { return votes[leaves[row]]; }, together, tallies, tally_stride());
+          continue;
+        }
+      }
+      for (int64_t first = 0; first < together; first += kWalks) {
         Leaves leaves;
         leaves.fill(tree);
         Walk</*kKeyStride=*/1>(keys_of(first), leaves, kEachWalk);
-        Count(leaves, kWalks, tallies + first * tally_stride(), tally_stride());
+        Count([&](int64_t walk) { return leaves[walk]; }, kWalks, tallies + first * tally_stride(), tally_stride());
       }
     }
-    for (int64_t row = groups * kWalks; row < rows.size(); ++row) {
+    for (int64_t row = together; row < rows.size(); ++row) {
       for (int64_t first = 0; first < table_.trees; first += kWalks) {
         Leaves leaves;
         for (int walk = 0; walk < kWalks; ++walk) leaves[walk] = std::min(first + walk, table_.trees - 1);
         Walk</*kKeyStride=*/0>(keys_of(row), leaves, kEachWalk);
-        Count(leaves, std::min<int64_t>(kWalks, table_.trees - first), tallies + row * tally_stride(), 0);
+        Count([&](int64_t walk) { return leaves[walk]; }, std::min<int64_t>(kWalks, table_.trees - first),
+              tallies + row * tally_stride(), 0);
       }
     }
     for (int64_t row = 0; row < rows.size(); ++row)
@@ -127,7 +145,7 @@ class ForestKernel final : public Predictor {
     *keys = Table::kLowest;
     for (const auto& [feature, missing] : table_.columns) {
       const auto x = static_cast<Real>(row[feature]);
-      *(keys += kWalks) = std::isnan(x) ? missing : Table::KeyOf(x);
+      *(keys += kGroupRows) = std::isnan(x) ? missing : Table::KeyOf(x);
     }
   }
 
@@ -149,10 +167,11 @@ class ForestKernel final : public Predictor {
     ends = {steps[at[kWalk]].threshold...};
   }
 
-  void Count(const Leaves& leaves, int64_t count, double* tallies, int64_t stride) const {
+  void Count(const auto& first_vote_of, int64_t count, double* tallies, int64_t stride) const {
+    const auto* votes = table_.votes.data();
     const auto for_each_vote = [&](const auto& combine) {
-      for (int64_t walk = 0; walk < count; ++walk, tallies += stride) {
-        const auto* vote = &table_.votes[leaves[walk]];
+      for (int64_t leaf = 0; leaf < count; ++leaf, tallies += stride) {
+        const auto* vote = votes + first_vote_of(leaf);
         do {
           tallies[vote->target] = combine(tallies[vote->target], vote->weight);
         } while (!vote++->is_last);
@@ -188,14 +207,15 @@ class ForestKernel final : public Predictor {
   std::vector<double> base_values_;
   bool classifies_;
   std::optional<SharedScore> shared_score_;
-  int64_t group_keys_;  // Of kWalks rows.
+  int64_t group_keys_;
+  std::optional<TreeSweeps> sweeps_;
 };
 
 Result<kit::Claim> Claim(const Planner& planner, NodeId id) {
   UF_RETURN_IF_ERROR(ClaimPredictor(planner, id).status());
   UF_ASSIGN_OR_RETURN(const int64_t targets, Forest::CountTargets(planner.node(id)));
   if (targets >= INT32_MAX) return Unsupported("it has {} targets, which 32 bits cannot number", targets);
-  return ClaimWithoutCode(planner, id);
+  return ClaimAlone(planner, id);
 }
 
 KernelResult Make(const kit::KernelSpec& spec, Codegen& codegen) {

@@ -19,13 +19,17 @@ class TableWriter {
 
   TableWriter(const Forest& forest, Table& table) : forest_(forest), table_(table), made_(forest.branches.size()) {}
 
-  // A tree at a time, and breadth first, so that the steps which most walks take share cache lines.
+  // A tree at a time, and depth first, so that a step often shares a cache line with the next.
   void Write() {
     table_.steps.reserve(forest_.branches.size());
     table_.steps.resize(forest_.roots.size());
     for (uint32_t tree = 0; tree < forest_.roots.size(); ++tree) {
       pending_ = {{tree, static_cast<int32_t>(forest_.roots[tree])}};
-      for (size_t next = 0; next < pending_.size(); ++next) Place(pending_[next]);
+      while (!pending_.empty()) {
+        const Placement next = pending_.back();
+        pending_.pop_back();
+        Place(next);
+      }
     }
   }
 
@@ -111,7 +115,7 @@ class TableWriter {
 
   uint32_t KeysOf(int32_t feature, bool missing_is_low) {
     const auto [entry, is_new] =
-        columns_.try_emplace(int64_t{feature} * 2 + (missing_is_low ? 1 : 0), (columns_.size() + 1) * kWalks);
+        columns_.try_emplace(int64_t{feature} * 2 + (missing_is_low ? 1 : 0), (columns_.size() + 1) * kGroupRows);
     if (is_new) table_.columns.push_back({feature, missing_is_low ? Table::kLowest : Table::kHighest});
     return entry->second;
   }

@@ -11,8 +11,8 @@
 
 namespace upflow::cpu {
 
-// So many walks go in step, to hide each other's loads.
-inline constexpr int kWalks = 8;
+// The keys of so many rows lie together.
+inline constexpr int kGroupRows = 32;
 
 // `Real` is float or double: the type in which features are compared.
 template <class Real>
@@ -28,7 +28,8 @@ struct ForestTable {
     int32_t feature;
     Key missing;  // kLowest or kHighest.
   };
-  // Keys lie as [column][kWalks]. Leaves read a column before the others, which holds kLowest, and so stay in place.
+  // Keys lie as [column][kGroupRows]. Leaves read a column before the others, which holds kLowest, and so stay in
+  // place.
   struct Step {
     Key threshold;      // For a leaf, its first vote.
     uint32_t keys;      // Where those of its column start; 0 for a leaf.

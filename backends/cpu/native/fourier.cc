@@ -155,7 +155,7 @@ Result<kit::Claim> Claim(const Planner& planner, NodeId id) {
   if (dtype != DType::kFloat32 && dtype != DType::kFloat64) {
     return Unsupported("it transforms float32 and float64, not {}", dtype);
   }
-  return ClaimWithoutCode(planner, id);
+  return ClaimAlone(planner, id);
 }
 
 KernelResult Make(const kit::KernelSpec& spec, Codegen& codegen) {

@@ -54,6 +54,6 @@ InstanceResult NativeKernel::Resize(kit::Tensors tensors) const {
   return std::make_unique<NativeInstance>(*this, node_, workspace_size);
 }
 
-Result<kit::Claim> ClaimWithoutCode(const Planner& /*planner*/, NodeId id) { return kit::Claim{.nodes = {id}}; }
+Result<kit::Claim> ClaimAlone(const Planner& /*planner*/, NodeId id) { return kit::Claim{.nodes = {id}}; }
 
 }  // namespace upflow::cpu

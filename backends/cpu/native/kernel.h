@@ -109,7 +109,7 @@ class NativeKernel : public kit::Kernel {
 inline const Node& NodeOf(const kit::KernelSpec& spec) { return spec.graph.nodes.front(); }
 inline DType InputTypeOf(const kit::KernelSpec& spec) { return spec.graph.type(NodeOf(spec).inputs[0]).dtype; }
 
-// The claim of a node that needs no generated code, so that its tables are read only once.
-Result<kit::Claim> ClaimWithoutCode(const Planner& planner, NodeId id);
+// The claim of a node by itself, with row-major operands.
+Result<kit::Claim> ClaimAlone(const Planner& planner, NodeId id);
 
 }  // namespace upflow::cpu

@@ -188,7 +188,7 @@ KernelResult Make(const kit::KernelSpec& spec, Codegen& codegen) {
 const Family kLabels = {
     .name = "labels",
     .ops = "TfIdfVectorizer ai.onnx.ml.CategoryMapper ai.onnx.ml.LabelEncoder ai.onnx.ml.OneHotEncoder",
-    .claim = ClaimWithoutCode,
+    .claim = ClaimAlone,
     .make = Make};
 
 }  // namespace upflow::cpu

@@ -162,6 +162,6 @@ KernelResult Make(const kit::KernelSpec& spec, Codegen& codegen) {
 }  // namespace
 
 const Family kNonMaxSuppression = {
-    .name = "non_max_suppression", .ops = "NonMaxSuppression", .claim = ClaimWithoutCode, .make = Make};
+    .name = "non_max_suppression", .ops = "NonMaxSuppression", .claim = ClaimAlone, .make = Make};
 
 }  // namespace upflow::cpu

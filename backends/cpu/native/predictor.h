@@ -42,7 +42,6 @@ class Predictor : public NativeKernel {
 
 double Logistic(double x);
 
-// For models that run generated code.
 Result<kit::Claim> ClaimPredictor(const Planner& planner, NodeId id);
 
 }  // namespace upflow::cpu

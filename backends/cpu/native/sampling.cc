@@ -28,8 +28,14 @@ GridSampleCode CodeFor(const Graph& graph, const Node& node) {
 
 class GridSample final : public NativeKernel {
  public:
-  GridSample(const kit::KernelSpec& spec, Codegen& codegen, const GridSampleCode& code)
-      : NativeKernel(spec, codegen), taps_(code.taps()), code_(codegen.Code(code)) {}
+  GridSample(const kit::KernelSpec& spec, Codegen& codegen, GridSampleCode code)
+      : NativeKernel(spec, codegen), taps_(code.taps()) {
+    const Dim& width = spec.graph.type(NodeOf(spec).inputs[0]).shape->back();
+    const bool is_linear = code.taps_per_axis == 2;
+    if (!is_linear || !width.is_static() || width == 1) one_by_one_ = codegen.Code(code);
+    code.in_pairs = true;
+    if (is_linear) in_pairs_ = codegen.Code(code);
+  }
 
   Result<size_t> Prepare(const Operands& operands) const override {
     const int64_t pixels = CountOf(operands.dims(0).subspan(2));
@@ -41,6 +47,7 @@ class GridSample final : public NativeKernel {
     const ExtentsView extents = call.dims(0).subspan(2);
     GridSampleArguments sizes{.channels = call.dims(0)[1], .pixels = CountOf(extents), .points = PointsOf(call)};
     std::ranges::reverse_copy(extents, sizes.extents);
+    const EntryPoint code = in_pairs_ != nullptr && extents.back() > 1 ? in_pairs_ : one_by_one_;
     const int64_t blocks = PiecesOf(sizes.points, kBlock);
     SharesOf(call).ForEach([&](Interval share, uint32_t worker) {
       GridSampleArguments arguments = sizes;
@@ -51,7 +58,7 @@ class GridSample final : public NativeKernel {
         arguments.image = call.Input<float>(0) + item * sizes.channels * sizes.pixels;
         arguments.grid = call.Input<float>(1) + item * sizes.points * std::ssize(extents);
         arguments.result = call.Output<float>(0) + item * sizes.channels * sizes.points;
-        code_(&arguments, first, std::min(first + kBlock, sizes.points));
+        code(&arguments, first, std::min(first + kBlock, sizes.points));
       }
     });
     return Ok();
@@ -69,7 +76,8 @@ class GridSample final : public NativeKernel {
   }
 
   int64_t taps_;
-  EntryPoint code_;
+  EntryPoint one_by_one_ = nullptr;
+  EntryPoint in_pairs_ = nullptr;
 };
 
 class AffineGrid final : public NativeKernel {
@@ -253,7 +261,7 @@ Result<kit::Claim> Claim(const Planner& planner, NodeId id) {
       return Unsupported("it samples float32, not {}", dtype);
     }
   }
-  if (node.Is("AffineGrid")) return ClaimWithoutCode(planner, id);
+  if (node.Is("AffineGrid")) return ClaimAlone(planner, id);
   kit::Claim claim{.nodes = {id}};
   if (node.Is("GridSample")) {
     const int32_t axes = CodeFor(planner.graph(), node).axes;

@@ -186,7 +186,7 @@ Result<kit::Claim> Claim(const Planner& planner, NodeId id) {
   const Node& node = planner.node(id);
   const DType dtype = planner.type(node.inputs[0]).dtype;
   if (node.Is("NonZero") && !NonZeroScan::Takes(dtype)) return Unsupported("it does not search {} elements", dtype);
-  return ClaimWithoutCode(planner, id);
+  return ClaimAlone(planner, id);
 }
 
 KernelResult Make(const kit::KernelSpec& spec, Codegen& codegen) {

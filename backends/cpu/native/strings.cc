@@ -150,7 +150,7 @@ class StringNormalizer final : public NativeKernel {
 Result<kit::Claim> Claim(const Planner& planner, NodeId id) {
   const DType dtype = planner.type(planner.node(id).inputs[0]).dtype;
   if (dtype != DType::kString) return Unsupported("its elements are {}, not strings", dtype);
-  return ClaimWithoutCode(planner, id);
+  return ClaimAlone(planner, id);
 }
 
 KernelResult Make(const kit::KernelSpec& spec, Codegen& codegen) {

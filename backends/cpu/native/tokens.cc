@@ -175,7 +175,7 @@ Result<kit::Claim> Claim(const Planner& planner, NodeId id) {
       return Unsupported("a pattern is more than a run of one class of ASCII characters, such as [a-z]+");
     }
   }
-  return ClaimWithoutCode(planner, id);
+  return ClaimAlone(planner, id);
 }
 
 KernelResult Make(const kit::KernelSpec& spec, Codegen& codegen) {

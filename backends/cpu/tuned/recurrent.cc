@@ -17,6 +17,8 @@ namespace {
 using enum ops::Recurrent::Input;
 using Kind = GatesCode::Kind;
 
+constexpr int kPanelVectors = 2;
+
 Result<Kind> KindOf(const Node& node, const ops::Recurrent& op) {
   using enum ops::GateActivation::Function;
   if (op.clip || op.couple_input_and_forget || node.input(kPeepholes) != kNoValue) {
@@ -89,7 +91,8 @@ struct Recurrent final : public kit::Kernel {
         node(spec.graph.nodes.front()),
         uses(spec.uses),
         op(std::move(op)),
-        product(codegen, 2, Activation::kClamp, Product::Rows::kAny),
+        product(codegen, kPanelVectors, Activation::kClamp, Product::Rows::kAny),
+        state_product(codegen.Code(StateProductCode{kPanelVectors})),
         gates(codegen.Code(GatesCode{kind})),
         resets_first(kind == Kind::kGru),
         reset(resets_first ? codegen.Code(GatesCode{Kind::kGruReset}) : nullptr) {}
@@ -112,6 +115,7 @@ struct Recurrent final : public kit::Kernel {
   std::vector<uint32_t> uses;
   ops::Recurrent op;
   Product product;
+  EntryPoint state_product;
   EntryPoint gates;
   bool resets_first;
   EntryPoint reset;
@@ -128,13 +132,13 @@ class RecurrentInstance final : public kit::Instance {
         columns_(op_.gates * units_),
         weights_(kernel.product, DimsOf(tensors, kWeights), 0),
         recurrence_(kernel.WeightsOf(kernel.node.input(kRecurrence), DimsOf(tensors, kRecurrence))) {
-    constexpr int64_t kLeastSharedStep = 1 << 20;  // Multiply-adds. Less is done before threads have met.
+    constexpr int64_t kLeastSharedStep = 1 << 20;  // Multiply-adds. So few are done before threads have met.
     constexpr int64_t kRowsForOneFetch = 4;        // Fewer take as long, since the time goes into fetching weights.
     const double step_work = static_cast<double>(std::max(batch_, kRowsForOneFetch)) * units_ * columns_;
     threads_ = ThreadsFor(kernel.host, step_work * steps_ * op_.directions());
     const int64_t least_items = units_ * columns_ <= kCachedFloats ? kRowsForOneFetch : 4 * kRowsForOneFetch;
     batch_parts_ = std::max<int64_t>(std::min(threads_ / op_.directions(), batch_ / least_items), 1);
-    shares_steps_ = step_work >= kLeastSharedStep && 4 * batch_parts_ * op_.directions() < 3 * threads_;
+    shares_steps_ = step_work > kLeastSharedStep && 4 * batch_parts_ * op_.directions() < 3 * threads_;
   }
 
   size_t workspace_size() const override { return WorkspaceAt(nullptr).floats * sizeof(float); }
@@ -231,24 +235,27 @@ class RecurrentInstance final : public kit::Instance {
                 [&](int64_t) { return whole; });
   }
 
-  // Every other step takes the columns backwards, and so starts with those that are still cached.
-  void MultiplyAlone(const MatrixArguments& whole, Interval items, int64_t step) const {
-    const Product& product = kernel_.product;
-    const int64_t unit = kRowStreams * product.width();
-    const int64_t pieces = std::min(PiecesOf(whole.columns, unit), PiecesOf(whole.depth * whole.columns, 16 << 10));
-    for (int64_t done = 0; done < pieces && items.size() > 0; ++done) {
-      const Interval columns = ShareOf(whole.columns, step % 2 == 0 ? done : pieces - 1 - done, pieces, unit);
-      if (batch_ > 1) {
-        product.Run(whole, items, columns);
-        continue;
+  // Every other step takes each thread's columns backwards, and so starts with those that are still cached.
+  void MultiplyStates(const MatrixArguments& whole, Interval items, int64_t step) const {
+    if (shares_steps_ && batch_ > 1) return MultiplyTogether(whole, batch_);
+    constexpr int64_t kPieceFloats = 16 << 10;
+    const int64_t unit = StateProductCode::kPanels * kernel_.product.width();
+    const int64_t shares =
+        shares_steps_ ? std::clamp<int64_t>(whole.depth * whole.columns / (4 * kPieceFloats), 1, threads_) : 1;
+    const int64_t pieces =
+        PiecesOf(std::min(PiecesOf(whole.columns, unit), PiecesOf(whole.depth * whole.columns, kPieceFloats)), shares);
+    const StateProductArguments one{whole.a, whole.depth, whole.b, whole.epilogue.bias, whole.epilogue.result};
+    ForEachTask(kernel_.host, shares, shares, [&](int64_t share, uint32_t) {
+      for (int64_t done = 0; done < pieces; ++done) {
+        const int64_t piece = share * pieces + (step % 2 == 0 ? done : pieces - 1 - done);
+        const Interval columns = ShareOf(whole.columns, piece, shares * pieces, unit);
+        if (batch_ == 1) {
+          kernel_.state_product(&one, columns.begin, columns.end);
+        } else {
+          kernel_.product.Run(whole, items, columns);
+        }
       }
-      MatrixArguments part = whole;
-      part.b += product.PackedFloats(whole.depth, columns.begin);
-      part.columns = columns.size();
-      part.epilogue = whole.epilogue.From(0, columns.begin);
-      const Tiling alone{.threads = 1, .batch = 1, .rows = 1, .row_parts = 1, .column_parts = 1, .single_row = true};
-      product.Run(kernel_.host, alone, [&](int64_t) { return part; });
-    }
+    });
   }
 
   void RunSteps(kit::Tensors tensors, int64_t direction, Interval items, const Workspace& room) const {
@@ -268,7 +275,7 @@ class RecurrentInstance final : public kit::Instance {
       const auto multiply = [&](const float* states, int part) {
         const MatrixArguments whole = recurrence_.ProductOf(states, room.recurrence, direction, part,
                                                             BiasOf(tensors, direction, 1), room.from_hidden);
-        shares_steps_ ? MultiplyTogether(whole, batch_) : MultiplyAlone(whole, items, done);
+        MultiplyStates(whole, items, done);
       };
       multiply(room.hidden, 0);
       if (kernel_.resets_first) {

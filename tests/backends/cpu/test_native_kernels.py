@@ -73,14 +73,14 @@ def edges(random: np.random.Generator, dtype: Any, *shape: int) -> Any:
 
 
 def numbered_trees(random: np.random.Generator, prefix: str, targets: list[int]) -> dict[str, Any]:
-    """19 trees of uneven depth, some a lone leaf, whose leaves vote for any number of `targets`, and whose nodes are
+    """19 trees, from a lone leaf to hundreds of nodes, whose leaves vote for any number of `targets`, and whose nodes are
     numbered with gaps."""
     nodes: list[tuple[int, int, str]] = []
     for tree in random.permutation(19).tolist():
         pending = [0]
         while pending:
             number = pending.pop()
-            is_leaf = number > 60 or random.random() < 0.2
+            is_leaf = number > (500 if tree == 0 else 60) or random.random() < (0 if tree == 0 else 0.2)
             nodes.append((tree, number, "LEAF" if is_leaf else random.choice(MODES)))
             pending += [] if is_leaf else [2 * number + 1, 2 * number + 2]
     trees, numbers, modes = zip(*nodes)
@@ -99,14 +99,16 @@ def numbered_trees(random: np.random.Generator, prefix: str, targets: list[int])
     }
 
 
-@pytest.mark.parametrize("rows", [1, 8, 1003])
+@pytest.mark.parametrize(("rows", "target"), [(1, "auto"), (8, "avx2"), (1003, "auto"), (77, "baseline")])
 @pytest.mark.parametrize(
     ("dtype", "aggregate"), [(np.float32, "SUM"), (np.float64, "AVERAGE"), (np.int64, "MIN"), (np.float32, "MAX")]
 )
-def test_a_forest_takes_every_kind_of_branch_as_the_reference_does(random, rows, dtype, aggregate):
+def test_a_forest_takes_every_kind_of_branch_as_the_reference_does(random, rows, target, dtype, aggregate):
     trees = numbered_trees(random, "target", [0, 1, 3])
     features = edges(random, dtype, rows, 6)
-    check("ai.onnx.ml.TreeEnsembleRegressor", features, n_targets=4, aggregate_function=aggregate, **trees)
+    check(
+        "ai.onnx.ml.TreeEnsembleRegressor", features, target=target, n_targets=4, aggregate_function=aggregate, **trees
+    )
 
 
 @pytest.mark.parametrize("transform", ["NONE", "LOGISTIC", "SOFTMAX", "SOFTMAX_ZERO", "PROBIT"])
@@ -307,6 +309,15 @@ def test_interpolated_integers_are_rounded_and_saturated(random, dtype, mode):
     # Halving and doubling have weights that binary fractions hold exactly, so ties are ties on both backends.
     image = random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, (1, 3, 60, 50), dtype, endpoint=True)
     check("Resize", image, None, None, [1, 3, 30, 100], mode=mode)
+
+
+@pytest.mark.parametrize("op", ["ArgMax", "ArgMin"])
+@pytest.mark.parametrize(("axis", "last"), [(0, 0), (0, 1), (1, 0), (1, 1)])
+def test_an_extreme_is_found_among_ties_and_nans(random, op, axis, last):
+    x = edges(random, np.float32, 5, 19)
+    x[:2, :9] = random.choice([-0.0, 0.0], (2, 9))
+    x[2:, :9] = x[:2, 9:] = -1 if op == "ArgMax" else 1
+    check(op, x, axis=axis, select_last_index=last)
 
 
 def test_huge_angles_keep_their_accuracy(random):

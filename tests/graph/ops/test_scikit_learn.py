@@ -63,7 +63,8 @@ def test_matches_onnx_runtime(upflow, tmp_path, estimator, data, target):
     model = export(estimator, data, target, options={"zipmap": False} if isinstance(estimator, svm.SVC) else None)
     # Support vectors lie exactly on a boundary, so only unseen rows are compared.
     inputs = {"X": data[60:]}
-    assert_same(run_upflow(upflow, tmp_path, model, inputs), run_onnxruntime(model, inputs))
+    for device in ("reference", "cpu"):
+        assert_same(run_upflow(upflow, tmp_path, model, inputs, device), run_onnxruntime(model, inputs))
 
 
 @pytest.mark.parametrize("labels", [TWO_CLASSES, THREE_CLASSES], ids=["two", "three"])

@@ -149,6 +149,13 @@ Value IntegerPower(const Arguments& a) {
   return Select((a.y < 0) & (Abs(a.x) != 1), 0, power.Get());
 }
 
+// An int64 that orders as the float32 `x` does, with NaN above all, and then as the 32 low bits of the int64 `y`.
+Value OrderKey(const Arguments& a) {
+  const Value magnitude = Bitcast(a.x, kI32) & INT32_MAX;
+  const Value rank = Select(IsNan(a.x), INT32_MAX, Select(Bitcast(a.x, kI32) < 0, -magnitude, magnitude));
+  return Cast(rank, kI64) << 32 | (a.y & UINT32_MAX);
+}
+
 struct Operator {
   std::string_view name;
   Value (*apply)(const Arguments& a);
@@ -185,6 +192,7 @@ constexpr Operator kOperators[] = {
     {"Neg", [](const Arguments& a) { return -a.x; }},
     {"Not", [](const Arguments& a) { return ~a.x; }},
     {"Or", [](const Arguments& a) { return a.x | a.y; }},
+    {"OrderKey", OrderKey},
     {"PRelu", [](const Arguments& a) { return Select(a.x < 0, a.x * a.y, a.x); }},
     {"Reciprocal", [](const Arguments& a) { return 1 / a.x; }},
     {"Relu", [](const Arguments& a) { return Max(a.x, 0); }},

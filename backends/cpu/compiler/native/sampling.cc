@@ -74,6 +74,28 @@ class Axis {
   Value extent_;
 };
 
+// Moves a pair of taps, of which one may lie outside a row, to two neighbours within it.
+void Adjoin(std::vector<Tap>& pair, const Value& extent) {
+  const Value first = Min(Select(pair[0].weight != 0, pair[0].offset, Max(pair[1].offset - 1, 0)), extent - 2);
+  const auto at = [&](const Value& offset) {
+    return Tap{offset, Select(pair[0].offset == offset, pair[0].weight, 0) +
+                           Select(pair[1].offset == offset, pair[1].weight, 0)};
+  };
+  pair = {at(first), at(first + 1)};
+}
+
+// The pixels at `offsets`, and those after them.
+std::vector<Value> GatherPairs(const Pointer& image, const Value& offsets) {
+  const Value pairs = Bitcast((image + offsets).As(kF64).Gather(offsets.builder().Constant(offsets.type(), 0)), kF32);
+  std::vector<Value> sides;
+  for (const int side : {0, 1}) {
+    std::vector<int> picks(offsets.lanes());
+    for (int lane = 0; lane < offsets.lanes(); ++lane) picks[lane] = 2 * lane + side;
+    sides.push_back(Shuffle(pairs, pairs, picks));
+  }
+  return sides;
+}
+
 std::vector<Tap> TapsOfPoints(Builder& b, const GridSampleCode& code, const Value& first, const Value& mask) {
   const int lanes = b.target().float_lanes();
   const Pointer grid = b.PointerArgument(offsetof(GridSampleArguments, grid), kF32) + first * code.axes;
@@ -81,6 +103,7 @@ std::vector<Tap> TapsOfPoints(Builder& b, const GridSampleCode& code, const Valu
   for (int axis = code.axes - 1; axis >= 0; --axis) {
     const Value extent = b.Argument(offsetof(GridSampleArguments, extents) + axis * sizeof(int64_t));
     std::vector<Tap> along = Axis(code, extent).TapsAt((grid + axis).Gather(b.Iota({kI32, lanes}) * code.axes, mask));
+    if (axis == 0 && code.in_pairs) Adjoin(along, Cast(extent, kI32));
     std::vector<Tap> both;
     for (const Tap& outer : taps) {
       for (const Tap& inner : along) {
@@ -116,9 +139,12 @@ void Generate(Builder& b, const GridSampleCode& code) {
         b.PointerArgument(offsetof(Arguments, result), kF32) + channel * b.Argument(offsetof(Arguments, points));
     b.ForVectors(b.begin(), b.end(), lanes, [&](const Value& first, const Value& mask) {
       Value sum = b.Constant({kF32, lanes}, 0);
-      for (int tap = 0; tap < code.taps(); ++tap) {
-        const Value weight = weights(first, tap).Load(lanes);
-        sum = MulAdd(weight, Select(weight != 0, image.Gather(offsets(first, tap).Load(lanes)), 0), sum);
+      for (int tap = 0; tap < code.taps();) {
+        const Value at = offsets(first, tap).Load(lanes);
+        for (const Value& pixel : code.in_pairs ? GatherPairs(image, at) : std::vector{image.Gather(at)}) {
+          const Value weight = weights(first, tap++).Load(lanes);
+          sum = MulAdd(weight, Select(weight != 0, pixel, 0), sum);
+        }
       }
       (result + first).Store(sum, mask);
       // The next channel is read at the same places, far from where the processor would look ahead.

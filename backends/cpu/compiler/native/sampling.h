@@ -21,13 +21,14 @@ struct GridSampleCode {
   int32_t taps_per_axis;  // 1 is nearest, 2 linear, and 4 cubic.
   Padding padding;
   bool align_corners;
+  bool in_pairs;  // For linear sampling of rows of two or more pixels: one load fetches two neighbours.
 
   int taps() const {
     int count = 1;
     for (int axis = 0; axis < axes; ++axis) count *= taps_per_axis;
     return count;
   }
-  void Fields(auto& visit) { visit(axes, taps_per_axis, padding, align_corners); }
+  void Fields(auto& visit) { visit(axes, taps_per_axis, padding, align_corners, in_pairs); }
 };
 
 struct GridSampleArguments {

@@ -1,6 +1,6 @@
 #pragma once
 
-// What a recurrent cell does after its matrix products, for one item's units from `begin` to `end`.
+// The steps of a recurrent cell, for one item.
 
 #include <cstdint>
 #include <string_view>
@@ -9,6 +9,24 @@ namespace upflow::cpu {
 
 class Builder;
 
+// A state times the recurrence, which is packed as for MatrixCode, for the columns from `begin`, which starts a panel,
+// to `end`. Every step reads the same weights, and to prefetch what is already cached would halve the speed.
+struct StateProductCode {
+  static constexpr std::string_view kFamily = "state-product";
+  static constexpr int kPanels = 4;  // At once, for enough independent sums.
+  int vectors;
+  void Fields(auto& visit) { visit(vectors); }
+};
+
+struct StateProductArguments {
+  const float* state;
+  int64_t depth;
+  const float* panels;
+  const float* bias;  // Optional.
+  float* result;
+};
+
+// What follows the products, for the units from `begin` to `end`.
 struct GatesCode {
   static constexpr std::string_view kFamily = "recurrent-gates";
   enum class Kind : uint8_t {
@@ -31,6 +49,7 @@ struct GatesArguments {
   float* memory;
 };
 
+void Generate(Builder& b, const StateProductCode& code);
 void Generate(Builder& b, const GatesCode& code);
 
 }  // namespace upflow::cpu

@@ -10,6 +10,9 @@
 #include "backends/cpu/compiler/builder.h"
 #include "backends/cpu/compiler/dot_products.h"
 #include "backends/cpu/compiler/families.h"
+#include "backends/cpu/compiler/native/sampling.h"
+#include "backends/cpu/compiler/native/similarity.h"
+#include "backends/cpu/compiler/native/tree_sweep.h"
 #include "backends/cpu/compiler/tuned/attention_steps.h"
 #include "backends/cpu/compiler/tuned/depthwise.h"
 #include "backends/cpu/compiler/tuned/matrix.h"
@@ -209,6 +212,16 @@ TEST(Compiler, LinksTheTunedFamiliesForEveryTarget) {
           RequestFor(target, WinogradOutputCode{4, true, Activation::kTanh})}) {
       EXPECT_OK(Compile(request)) << request.family << " for " << name;
     }
+  }
+}
+
+TEST(Compiler, LinksTheNativeKernelsLoopsForNeon) {
+  ASSERT_OK_AND_ASSIGN(const Target target, TargetNamed("neon"));
+  for (const CompileRequest& request :
+       {RequestFor(target, TreeSweepCode{}), RequestFor(target, SimilarityCode{SimilarityCode::Kind::kRadial}),
+        RequestFor(target, WeightedSumCode{}), RequestFor(target, PoolBinCode{true}),
+        RequestFor(target, GridSampleCode{2, 2, GridSampleCode::Padding::kReflection, false, true})}) {
+    EXPECT_OK(Compile(request)) << request.family;
   }
 }
 
