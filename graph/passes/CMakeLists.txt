@@ -11,6 +11,7 @@ upflow_library(upflow_passes
     extra_outputs.cc
     folding.cc
     gelu_rules.cc
+    head_rules.cc
     identity_rules.cc
     keys.cc
     match.cc

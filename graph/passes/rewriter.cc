@@ -108,9 +108,10 @@ std::vector<ValueId> Rewriter::Keep(const Node& node, std::string_view key) {
   const Node& kept = kept_.emplace_back(node);
   nodes_by_key_.FindOrAdd(key, &kept);
   CountReads(kept, +1);
-  states_[kept.outputs[0]].producer = &kept;
   for (const ValueId output : kept.outputs) {
-    if (output != kNoValue) NoteSymbols(output);
+    if (output == kNoValue) continue;
+    states_[output].writer = &kept;
+    NoteSymbols(output);
   }
   return kept.outputs;
 }
@@ -197,7 +198,10 @@ std::optional<double> Rewriter::Scalar(ValueId value) const {
   return constant->DoubleAt(0);
 }
 
-const Node* Rewriter::Producer(ValueId value) const { return value == kNoValue ? nullptr : states_[value].producer; }
+const Node* Rewriter::Producer(ValueId value) const {
+  const Node* node = Writer(value);
+  return node != nullptr && node->outputs[0] == value ? node : nullptr;
+}
 
 const Node* Rewriter::Producer(ValueId value, std::string_view op) const {
   const Node* node = Producer(value);

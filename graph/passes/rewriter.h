@@ -62,6 +62,8 @@ class Rewriter {
   // The node whose first output `value` is, if there is one; or only if it is ONNX's `op`.
   const Node* Producer(ValueId value) const;
   const Node* Producer(ValueId value, std::string_view op) const;
+  // The node that has `value` as any of its outputs, if there is one.
+  const Node* Writer(ValueId value) const { return value == kNoValue ? nullptr : states_[value].writer; }
   // Reads by nodes and by the graph's outputs. Nodes that died in this sweep may still be counted.
   int uses(ValueId value) const { return states_[value].uses; }
 
@@ -80,7 +82,7 @@ class Rewriter {
   struct ValueState {
     int uses = 0;
     ValueId replacement = kNoValue;
-    const Node* producer = nullptr;
+    const Node* writer = nullptr;
   };
   struct SymbolSource {
     ValueId value;

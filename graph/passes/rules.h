@@ -14,6 +14,7 @@ std::span<const Rule> DecoderRules();
 std::span<const Rule> EinsumRules();
 std::span<const Rule> ExpandRules();
 std::span<const Rule> GeluRules();
+std::span<const Rule> HeadRules();
 std::span<const Rule> IdentityRules();
 std::span<const Rule> MatMulRules();
 std::span<const Rule> NormRules();

@@ -95,6 +95,25 @@ constexpr Case kCases[] = {
     {"FlattenedGemm", "MatMul Add",
      R"(g (float[N, 2, 3] x, float[3, 4] w, float[4] b) => (y) <int64[2] m = {-1, 3}, int64[3] s = {-1, 2, 4}> {
        rows = Reshape(x, m)  p = Gemm(rows, w, b)  y = Reshape(p, s) })"},
+    {"PartsOfOneProjection", "MatMul Add Dims Reshape Transpose MatMul Add Reshape Transpose",
+     R"(g (float[N, 2] x) => (y, z) <float[2, 8] w = {1, 2, 3, 4, 5, 6, 7, 8, 8, 6, 4, 2, 7, 5, 3, 1},
+         float[8] b = {1, 2, 3, 4, 5, 6, 7, 8}, int64[4] s = {-1, 2, 2, 2}, int64[1] zero = {0}, int64[1] one = {1},
+         int64 last = {1}> {
+       p = MatMul(x, w)  a = Add(b, p)  r = Reshape(a, s)  t = Transpose<perm = [2, 1, 0, 3]>(r)
+       c = Slice(t, zero, one, zero)  y = Squeeze(c, zero)  z = Gather(t, last) })"},
+    {"SplitOfOneProjection", "MatMul Reshape Transpose",
+     R"(g (float[3, 1] x) => (y) <float[1, 8] w = {1, 2, 3, 4, 5, 6, 7, 8}, int64[4] s = {3, 2, 2, 2}, int64[1] zero = {0}> {
+       p = MatMul(x, w)  r = Reshape(p, s)  t = Transpose<perm = [1, 2, 0, 3]>(r)
+       c, d = Split<num_outputs = 2>(t)  y = Squeeze(d, zero) })"},
+    {"APartOfTheRowsIsNoProjection", "MatMul Reshape Transpose Gather",
+     R"(g (float[2, 1] x) => (y) <float[1, 4] w = {1, 2, 3, 4}, int64[3] s = {2, 2, 2}, int64 last = {1}> {
+       p = MatMul(x, w)  r = Reshape(p, s)  t = Transpose<perm = [0, 2, 1]>(r)  y = Gather(t, last) })"},
+    {"ATiledFactor", "Reshape Transpose MatMul Reshape",
+     R"(g (float[6, 2, 4] x, float[3, 5, 4] w) => (y) <int64[3] r = {2, 1, 1}> {
+       c = Tile(w, r)  t = Transpose<perm = [0, 2, 1]>(c)  y = MatMul(x, t) })"},
+    {"AMaskForEachWindow", "Expand Reshape Add Softmax",
+     R"(g (float[6, 2, 4, 4] x, float[1, 3, 1, 4, 4] m) => (y) <int64[5] s = {2, 3, 2, 4, 4}, int64[4] t = {6, 2, 4, 4}> {
+       a = Reshape(x, s)  b = Add(a, m)  c = Reshape(b, t)  y = Softmax(c) })"},
     {"BatchNormOnSharedWeights", "Conv Conv", R"(g (float[1, 1, 4] x) => (y, z)
          <float[2, 1, 2] w = {1, 2, 3, 4}, float[2] p = {2, 3}, float[2] q = {0.5, 4}, float[2, 1] k = {3, 5}> {
        a = Conv(x, w, q)  b = BatchNormalization(a, p, q, p, q)  c = Mul(b, k)  y = Add(k, c)  z = Conv(x, w) })"},
