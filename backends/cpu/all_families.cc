@@ -38,6 +38,7 @@ std::span<const Family* const> AllFamilies() {
       &kReduce,
       &kPool,
       &kCopy,
+      &kTranspose,
       &kIndexing,
       &kPattern,
       &kContract,

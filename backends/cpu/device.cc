@@ -12,6 +12,7 @@ namespace {
 
 struct Options {
   std::string target;
+  Precision precision = Precision::kFloat32;
   std::string compiler;
   double compile_timeout = 60;
 };
@@ -24,18 +25,27 @@ Result<double> ParseTimeout(std::string_view text) {
   return InvalidArgument("compile_timeout is \"{}\", but must be seconds above 0 and up to {}", text, kLongest);
 }
 
+Result<Precision> ParsePrecision(std::string_view text) {
+  if (text == "fp32") return Precision::kFloat32;
+  if (text == "bf16") return Precision::kBfloat16;
+  return InvalidArgument("precision is \"{}\", but on the device cpu it must be fp32 or bf16", text);
+}
+
 Result<Options> ParseOptions(const ufb_device_request& request) {
   Options options{.compiler = fmt::format("{}/upflow-cpu-compiler", request.backend_folder)};
   for (const ufb_option& option : std::span(request.options, request.option_count)) {
     const std::string_view key = option.key;
     if (key == "target") {
       options.target = option.value;
+    } else if (key == "precision") {
+      UF_ASSIGN_OR_RETURN(options.precision, ParsePrecision(option.value));
     } else if (key == "compiler") {
       options.compiler = option.value;
     } else if (key == "compile_timeout") {
       UF_ASSIGN_OR_RETURN(options.compile_timeout, ParseTimeout(option.value));
     } else {
-      return InvalidArgument("the device cpu has no option \"{}\"; it has target, compiler and compile_timeout", key);
+      return InvalidArgument(
+          "the device cpu has no option \"{}\"; it has target, precision, compiler and compile_timeout", key);
     }
   }
   return options;
@@ -44,8 +54,8 @@ Result<Options> ParseOptions(const ufb_device_request& request) {
 // Notes what a kernel asks for, and answers from the code that is at hand, if any.
 class DeviceCodegen final : public Codegen {
  public:
-  DeviceCodegen(kit::Host host, const Target& target, std::span<const EntryPoint> code)
-      : Codegen(host, target), code_(code) {}
+  DeviceCodegen(kit::Host host, const Target& target, Precision precision, std::span<const EntryPoint> code)
+      : Codegen(host, target, precision), code_(code) {}
   const std::vector<CompileRequest>& requests() const { return requests_; }
 
  private:
@@ -81,14 +91,17 @@ class Device final : public kit::Device {
   Device(kit::Host host, const Target& target, const Options& options)
       : host_(host),
         target_(target),
+        precision_(target.has_bf16_dot ? options.precision : Precision::kFloat32),
         compiler_path_(options.compiler),
         compiler_id_(BuildIdOf(options.compiler)),
         compilers_(options.compiler, options.compile_timeout) {}
 
   kit::DeviceInfo Describe() const override {
-    return {.description = fmt::format("generated {} kernels on {} threads", target_.name, host_.thread_count()),
-            .build_identity = fmt::format("cpu {} backend {}", target_.name, OwnBuildId()),
-            .target = fmt::format("target={}", PrecompiledName(target_)),
+    const std::string_view precision = precision_ == Precision::kBfloat16 ? " precision=bf16" : "";
+    return {.description =
+                fmt::format("generated {}{} kernels on {} threads", target_.name, precision, host_.thread_count()),
+            .build_identity = fmt::format("cpu {}{} backend {}", target_.name, precision, OwnBuildId()),
+            .target = fmt::format("target={}{}", PrecompiledName(target_), precision),
             .flags = UFB_DEVICE_IS_HOST | UFB_DEVICE_SURVIVES_FORK};
   }
 
@@ -99,7 +112,7 @@ class Device final : public kit::Device {
 
   Result<std::string> Build(const kit::KernelSpec& spec) override {
     UF_ASSIGN_OR_RETURN(const Family* family, FamilyOf(spec));
-    DeviceCodegen codegen(host_, target_, {});
+    DeviceCodegen codegen(host_, target_, precision_, {});
     UF_RETURN_IF_ERROR(family->make(spec, codegen).status());
     UF_ASSIGN_OR_RETURN(std::vector<std::string> pieces, compilers_->Compile(codegen.requests()));
     // The compiler may have been upgraded since the device was opened, and its code must not pass for the old one's.
@@ -122,7 +135,7 @@ class Device final : public kit::Device {
       UF_ASSIGN_OR_RETURN(mappings.emplace_back(), code_space_.Map(piece));
       code.push_back(reinterpret_cast<EntryPoint>(const_cast<char*>(mappings.back().get())));
     }
-    DeviceCodegen codegen(host_, target_, code);
+    DeviceCodegen codegen(host_, target_, precision_, code);
     UF_ASSIGN_OR_RETURN(std::unique_ptr<kit::Kernel> kernel, family->make(spec, codegen));
     if (codegen.requests().size() != code.size()) {
       return Internal("the kernel needs {} pieces of code, but was built with {}", codegen.requests().size(),
@@ -134,6 +147,7 @@ class Device final : public kit::Device {
  private:
   kit::Host host_;
   Target target_;
+  Precision precision_;
   std::string compiler_path_;
   std::string compiler_id_;
   ForkSafeCompilerPool compilers_;

@@ -12,15 +12,21 @@
 
 namespace upflow::cpu {
 
+// The type to which products with weights round their operands. Sums are float32 in both.
+enum class Precision : uint8_t { kFloat32, kBfloat16 };
+
 // What a kernel is made with. A kernel is made twice from one spec: first only to learn which code it needs, and again
 // when that code is at hand. So making one should be cheap, and must ask for the same code in the same order.
 class Codegen {
  public:
-  Codegen(kit::Host host, const Target& target) : host_(host), target_(target) {}
+  Codegen(kit::Host host, const Target& target, Precision precision)
+      : host_(host), target_(target), precision_(precision) {}
   virtual ~Codegen() = default;
 
   kit::Host host() const { return host_; }
   const Target& target() const { return target_; }
+  // Never one that the target has no instructions for.
+  Precision precision() const { return precision_; }
 
   // Equal parameters are compiled and mapped once per device, whichever kernels ask. The code outlives the kernel.
   template <class Parameters>
@@ -33,6 +39,7 @@ class Codegen {
 
   kit::Host host_;
   Target target_;
+  Precision precision_;
 };
 
 using KernelResult = Result<std::unique_ptr<kit::Kernel>>;

@@ -21,6 +21,8 @@ class Planner {
   const Node& node(NodeId id) const { return graph().nodes[id]; }
   const Type& type(ValueId id) const { return graph().type(id); }
 
+  // Only such a node is sure to have operands of known ranks.
+  bool is_offered(NodeId id) const { return partition_.is_available(id); }
   // Whether a claim may take this node besides the one that it starts from. False for kNoNode.
   bool can_fuse(NodeId id) const { return partition_.may_fuse() && partition_.is_available(id); }
   // The node that alone sees `value`, if it can be fused; else kNoNode.

@@ -98,7 +98,9 @@ class Lowerer {
     plan_.steps.reserve(order.size());
     for (const NodeId id : order) {
       const NodeRole role = placement_.roles[id];
-      if (group_of[id] != kNoGroup) {
+      if (group_of[id] != kNoGroup && MovesNothing(placement_.groups[group_of[id]])) {
+        LowerRenaming(placement_.groups[group_of[id]]);
+      } else if (group_of[id] != kNoGroup) {
         UF_RETURN_IF_ERROR(LowerKernel(group_of[id]).In("{}", graph_.nodes[id]));
       } else if (role == NodeRole::kView || role == NodeRole::kArithmetic) {
         LowerInferred(id);
@@ -119,6 +121,25 @@ class Lowerer {
       origins_[output].step = LastStep();
       if (placement_.roles[id] == NodeRole::kView) origins_[output].view_of = BaseOf(node.inputs[0]);
     }
+  }
+
+  // A kernel that only rearranges elements, and can leave them all where they lie, has nothing to do.
+  bool MovesNothing(const Group& group) const {
+    const Node& node = graph_.nodes[group.nodes[0]];
+    return group.nodes.size() == 1 && group.aliases.size() == 1 && group.aliases[0].input == node.input(0) &&
+           group.aliases[0].output == node.output(0) && graph_.constant(node.inputs[0]) == nullptr &&
+           (node.Is("Transpose") || placement_.roles[group.nodes[0]] == NodeRole::kView);
+  }
+
+  // The result is a view of the input, each in the layout that the claim binds.
+  void LowerRenaming(const Group& group) {
+    const auto [output, input] = group.aliases[0];
+    Bindings bindings = BindingsOf(group);
+    const SlotId source = SlotFor(input, *group.device, static_cast<Layout>(bindings[input].layout));
+    AddStep(StepFor(StepKind::kInfer, group.nodes));
+    const SlotId view = AddSlot(output, group.device->space(), static_cast<Layout>(bindings[output].layout));
+    plan_.slots[view].root = plan_.slots[source].root;
+    origins_[output] = {.step = LastStep(), .slot = view, .device = group.device};
   }
 
   void LowerStructural(NodeId id) {
@@ -296,9 +317,9 @@ class Lowerer {
     if (graph_.constant(value) != nullptr) return AddConstant(value, space, Layout::kRowMajor);
     const Origin origin = origins_[value];
     if (origin.view_of != kNoValue) {
-      const SlotId root = Dense(origin.view_of, space);
+      const SlotId source = Dense(origin.view_of, space);
       const SlotId view = AddSlot(value, space, Layout::kRowMajor);
-      plan_.slots[view].root = root;
+      plan_.slots[view].root = plan_.slots[source].root;
       return view;
     }
     Device* home = HomeOf(value);

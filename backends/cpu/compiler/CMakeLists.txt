@@ -29,6 +29,7 @@ upflow_library(upflow_cpu_families
     tuned/depthwise.cc
     tuned/epilogue_writer.cc
     tuned/matrix.cc
+    tuned/matrix_tiles.cc
     tuned/recurrent_gates.cc
     tuned/rotation.cc
     tuned/staging.cc

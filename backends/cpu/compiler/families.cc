@@ -42,6 +42,9 @@ constexpr Family FamilyOf() {
 constexpr std::initializer_list<Family> kFamilies = {
     FamilyOf<MatrixCode>(),
     FamilyOf<MatrixRowCode>(),
+    FamilyOf<MatrixTilesCode>(),
+    FamilyOf<RoundRowsCode>(),
+    FamilyOf<AverageLinesCode>(),
     FamilyOf<ByteMatrixCode>(),
     FamilyOf<CastCode>(),
     FamilyOf<ScaleColumnsCode>(),

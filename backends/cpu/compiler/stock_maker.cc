@@ -54,14 +54,19 @@ class CommonRequests {
       Add(WinogradInputCode{tile, /*ragged=*/false});
       for (const Activation activation : {kClamp, kSilu}) Add(WinogradOutputCode{tile, /*ragged=*/false, activation});
     }
-    Add(ScaleColumnsCode{});
+    for (const bool normalizes : {false, true}) Add(ScaleColumnsCode{normalizes});
+    Add(AverageLinesCode{});
     Add(Transposition{});
   }
 
   void AddAttention() {
     for (const ZeroWeights zeroes : {ZeroWeights::kNone, ZeroWeights::kEmptyRows, ZeroWeights::kAllNans}) {
-      for (const int vectors : {1, 2}) Add(PanelSoftmaxCode{vectors, zeroes});
+      for (int vectors = 1; vectors <= PanelVectors(target_); ++vectors) Add(PanelSoftmaxCode{vectors, zeroes});
       Add(RowSoftmaxCode{zeroes});
+    }
+    for (int vectors = 2; vectors <= most_vectors(); vectors += 2) {
+      Add(MatrixCode{
+          .vectors = vectors, .activation = kClamp, .a_step = PanelVectors(target_) * target_.float_lanes()});
     }
     Add(TransposeToPanelCode{});
     Add(RowScoresCode{Scalar::kF32});

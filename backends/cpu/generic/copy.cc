@@ -17,12 +17,6 @@ Status Broadcast(Schedule& s, const Copier& copier) {
   return Ok();
 }
 
-Status Transpose(Schedule& s, const Copier& copier) {
-  const Extents perm = ops::As<ops::Transpose>(s.node()).Permutation(s.Input(0).rank());
-  copier.Add(s, s.Input(0).Permuted(perm), s.Output(0));
-  return Ok();
-}
-
 Status ShuffleBlocks(Schedule& s, const Copier& copier) {
   const auto shuffle = ops::As<ops::BlockShuffle>(s.node()).Of(s.Input(0).dims);
   const View from = s.Input(0).Reshaped(shuffle.view).Permuted(shuffle.perm);
@@ -171,14 +165,6 @@ Result<ScheduleBuilder> Dropout(LoweringContext& context) {
   };
 }
 
-Result<bool> MovesInnermostAxis(const LoweringContext& context) {
-  const Node& node = context.node();
-  if (!node.Is("Transpose")) return MixesLayouts(context);
-  const Extents perm = ops::As<ops::Transpose>(node).Permutation(context.input(0).rank());
-  const std::optional<size_t> axis = context.InnermostAxis(node.outputs[0]);
-  return axis && !context.IsDenseAlong(node.inputs[0], {&perm[*axis], 1});
-}
-
 Result<ScheduleBuilder> Lower(LoweringContext& context) {
   const Node& node = context.node();
   if (node.Is("Pad")) return Pad(context);
@@ -187,27 +173,20 @@ Result<ScheduleBuilder> Lower(LoweringContext& context) {
   static constexpr std::pair<std::string_view, Rearrangement> kRearrangements[] = {
       {"Concat", Concat}, {"ConstantOfShape", Fill},       {"DepthToSpace", ShuffleBlocks},
       {"Slice", Slice},   {"SpaceToDepth", ShuffleBlocks}, {"Split", Split},
-      {"Tile", Repeat},   {"Transpose", Transpose}};
+      {"Tile", Repeat}};
   Rearrangement rearrange = Broadcast;
   for (const auto& [op, function] : kRearrangements) {
     if (node.op == op) rearrange = function;
   }
   if (rearrange == ShuffleBlocks) context.Require(node.inputs[0], Layout::kRowMajor);
   const bool has_first_output = context.has_output(0);
-  UF_ASSIGN_OR_RETURN(const bool transposes, has_first_output ? MovesInnermostAxis(context) : false);
+  const bool transposes = has_first_output && MixesLayouts(context);
   const Copier copier(context, has_first_output ? context.output(0).dtype : context.input(0).dtype, transposes);
   return [=](Schedule& s) { return rearrange(s, copier); };
 }
 
-// A Transpose can write either layout at the same cost, so it writes what a convolution after it wants.
 Layout LayoutOf(const Planner& planner, const Node& node) {
-  if (node.Is("DepthToSpace") || node.Is("SpaceToDepth")) return Layout::kRowMajor;
-  if (!node.Is("Transpose")) return FollowInputs(planner, node);
-  const std::vector<NodeId>& readers = planner.use_def().consumers(node.outputs[0]);
-  const auto convolves = [&](NodeId reader) {
-    return planner.node(reader).Is("Conv") && planner.node(reader).inputs[0] == node.outputs[0];
-  };
-  return std::any_of(readers.begin(), readers.end(), convolves) ? Layout::kNhwc : Layout::kRowMajor;
+  return node.Is("DepthToSpace") || node.Is("SpaceToDepth") ? Layout::kRowMajor : FollowInputs(planner, node);
 }
 
 }  // namespace
@@ -215,7 +194,7 @@ Layout LayoutOf(const Planner& planner, const Node& node) {
 // It also makes the Identity kernels between layouts.
 const Family kCopy = LoweredFamily<Lower>("copy",
                                           "BitCast Concat ConstantOfShape DepthToSpace Dropout Expand Pad Slice "
-                                          "SpaceToDepth Split Tile Transpose",
+                                          "SpaceToDepth Split Tile",
                                           LayoutOf);
 
 }  // namespace upflow::cpu

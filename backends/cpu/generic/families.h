@@ -18,6 +18,7 @@ extern const Family kResize;
 extern const Family kRowNorm;
 extern const Family kStandardize;
 extern const Family kTopK;
+extern const Family kTranspose;
 extern const Family kWidened;
 
 }  // namespace upflow::cpu

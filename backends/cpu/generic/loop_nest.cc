@@ -101,7 +101,7 @@ Status ErrorOf(const Fault& fault) {
 }  // namespace
 
 LoopNest::LoopNest(const Routine& routine, std::span<const View> operands, ExtentsView folded_axes, int thread_count)
-    : code_(routine.code), tile_{.library = kLibrary} {
+    : code_(routine.code), tile_{.library = kLibrary}, column_grain_(kColumnGrain) {
   for (const View& view : operands) {
     tile_.origin.of[buffers_.size()] = view.origin;
     buffers_.push_back(view.buffer);
@@ -159,7 +159,9 @@ void LoopNest::Share(const Routine& routine, int64_t work, int thread_count) {
   if (routine.loops == kInOrder || thread_count == 1) return;
   tasks_ = std::clamp<int64_t>(work / kWorkPerTask, 1, thread_count * kTasksPerThread);
   if (tasks_ > thread_count) tasks_ -= tasks_ % thread_count;
-  const int64_t column_groups = tile_.columns / kColumnGrain;
+  // A fold of each lane goes faster on several vectors at once.
+  if (routine.loops == kFoldsLanes && tile_.columns >= 4 * kColumnGrain * thread_count) column_grain_ *= 4;
+  const int64_t column_groups = tile_.columns / column_grain_;
   tasks_split_columns_ = HasIndependentColumns(routine) && rows_ < 4 * tasks_ && column_groups > rows_;
   tasks_ = std::min(tasks_, tasks_split_columns_ ? column_groups : rows_);
 }
@@ -200,7 +202,7 @@ Fault LoopNest::RunTask(int64_t task, std::span<const void* const> buffers) cons
   int64_t end = rows_;
   if (tasks_split_columns_) {
     const auto border = [&](int64_t i) {
-      return i == tasks_ ? tile_.columns : tile_.columns * i / tasks_ & -kColumnGrain;
+      return i == tasks_ ? tile_.columns : tile_.columns * i / tasks_ & -column_grain_;
     };
     AddScaled(origin, tile.column_stride, border(task));
     tile.columns = border(task + 1) - border(task);

@@ -57,6 +57,7 @@ class LoopNest {
   EntryPoint code_;
   std::vector<int32_t> buffers_;
   Tile tile_;
+  int64_t column_grain_;  // Of tasks that split the columns.
   CheckedVector<Offsets> fold_starts_;
   std::vector<Loop> outer_loops_;  // Around the tiles, innermost first.
   int64_t tile_rows_ = 1;

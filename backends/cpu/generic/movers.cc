@@ -4,7 +4,7 @@
 
 namespace upflow::cpu {
 
-Copier::Copier(LoweringContext& context, DType dtype, bool may_transpose) {
+Copier::Copier(LoweringContext& context, DType dtype, bool may_transpose) : dtype_(dtype) {
   FormulaBuilder f;
   f.Write(f.Read(BitsType(dtype)));
   plain_ = context.Compile(f);

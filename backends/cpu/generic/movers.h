@@ -12,8 +12,10 @@ class Copier {
   // `may_transpose` asks for more code, which is fast where the two views are dense along different axes.
   Copier(LoweringContext& context, DType dtype, bool may_transpose = false);
   void Add(Schedule& schedule, const View& from, const View& to) const;
+  DType dtype() const { return dtype_; }
 
  private:
+  DType dtype_;
   Routine plain_;
   std::optional<Routine> transposing_;
 };

@@ -8,6 +8,7 @@
 
 #include "backends/cpu/tuned/conv_method.h"
 #include "backends/cpu/tuned/product.h"
+#include "graph/ops/reduction/reduce.h"
 
 namespace upflow::cpu {
 namespace {
@@ -46,7 +47,8 @@ Result<Convolution> MatchOne(const Scope& scope, NodeId id) {
 }
 
 // Adds the convolution that alone reads the last stage's result, if it is of that kind.
-bool TakeNext(const Scope& scope, bool (*is_of_kind)(const Convolution&), std::vector<Convolution>& stages) {
+bool TakeNext(const Scope& scope, const std::function<bool(const Convolution&)>& is_of_kind,
+              std::vector<Convolution>& stages) {
   const Fusion& last = stages.back().fusion;
   const NodeId next = scope.Next(last.result);
   if (last.addend != kNoValue || next == kNoNode || !scope.graph().nodes[next].Is("Conv")) return false;
@@ -70,36 +72,44 @@ bool HasFewPixels(const Type& image) {
   return pixels.is_static() && pixels.value() < 100;
 }
 
-// Takes in a Mul of the pointwise convolution's input by a tensor [N, C, 1, ...].
-void TakeGate(const Scope& scope, Convolution& conv) {
+// An image of a few channels is interleaved by the copy that pads it.
+bool ReadsAnImage(const Convolution& conv) {
+  constexpr int64_t kFewChannels = 4;
+  return !conv.transposed && conv.op.group == 1 && conv.input_channels() <= kFewChannels;
+}
+
+// Takes in the mean over the pixels of the result, which squeeze-and-excitation wants besides the result itself.
+void TakeMean(const Scope& scope, Convolution& conv) {
   const Graph& graph = scope.graph();
-  const NodeId id = scope.use_def().producer(conv.input);
-  if (!scope.can_fuse(id) || !graph.nodes[id].Is("Mul") || scope.Next(conv.input) == kNoNode) return;
-  const Shape& shape = *graph.type(conv.input).shape;
-  if (HasFewPixels(graph.type(conv.input))) return;
-  Shape gate_shape(shape.size(), 1);
-  std::copy_n(shape.begin(), 2, gate_shape.begin());
-  for (const size_t side : {0, 1}) {
-    const ValueId input = graph.nodes[id].input(side);
-    const ValueId gate = graph.nodes[id].input(1 - side);
-    if (graph.type(input).shape != shape || graph.type(gate).shape != gate_shape) continue;
-    if (gate == conv.weights || input == conv.weights) return;
-    conv.input = input;
-    conv.gate = gate;
+  const ValueId result = conv.fusion.result;
+  if (scope.use_def().SoleConsumer(result) != kNoNode) return;
+  const size_t rank = graph.type(result).rank();
+  for (const NodeId id : scope.use_def().consumers(result)) {
+    const Node& node = graph.nodes[id];
+    const Tensor* listed = node.Is("ReduceMean") ? graph.constant(node.input(1)) : nullptr;
+    if (!scope.can_fuse(id) || (listed == nullptr && !node.Is("GlobalAveragePool"))) continue;
+    if (listed != nullptr) {
+      const Result<Extents> axes = ops::As<ops::Reduce>(node).AxesOf(rank, listed->ToInts());
+      if (!axes.ok() || axes->size() + 2 != rank || axes->front() != 2) continue;
+      conv.fusion.baked.push_back(node.input(1));
+    }
     conv.fusion.nodes.push_back(id);
+    conv.mean = node.output(0);
     return;
   }
 }
 
-// One convolution, or a depthwise one with a pointwise one on either side or on both.
-Result<std::vector<Convolution>> Match(const Scope& scope, NodeId id) {
+// One convolution, or a depthwise one with another on either side or on both.
+Result<std::vector<Convolution>> Match(const Scope& scope, NodeId id, const Target& target) {
   UF_ASSIGN_OR_RETURN(const Convolution first, MatchOne(scope, id));
   std::vector<Convolution> stages = {first};
   if (first.transposed) return stages;
-  if (IsPointwise(first) && !TakeNext(scope, IsDepthwise, stages)) TakeGate(scope, stages[0]);
-  if (IsDepthwise(stages.back()) && !HasFewPixels(scope.graph().type(stages.back().fusion.result))) {
-    TakeNext(scope, IsPointwise, stages);
-  }
+  const auto is_depthwise = [&](const Convolution& conv) { return IsDepthwise(conv, target); };
+  const bool expands = (IsPointwise(first) || ReadsAnImage(first)) && TakeNext(scope, is_depthwise, stages);
+  if (!expands && IsPointwise(first)) stages[0].prologue = Prologue::Of(scope, scope.graph().nodes[id]);
+  if (!is_depthwise(stages.back())) return stages;
+  const bool has_few_pixels = HasFewPixels(scope.graph().type(stages.back().fusion.result));
+  if (has_few_pixels || !TakeNext(scope, IsPointwise, stages)) TakeMean(scope, stages.back());
   return stages;
 }
 
@@ -107,7 +117,8 @@ class ConvInstance final : public kit::Instance {
  public:
   ConvInstance(std::span<const Convolution> stages, const ConvMethod& method, std::unique_ptr<ConvPlan> plan)
       : stages_(stages), method_(method), plan_(std::move(plan)) {
-    if (plan_ != nullptr && !stages.front().weights_are_packed) weight_floats_ = method.PackedFloats(0);
+    if (plan_ != nullptr && !stages.front().weights_are_packed)
+      weight_floats_ = RoundedUp(method.PackedFloats(0), kLineFloats);
   }
 
   size_t workspace_size() const override {
@@ -115,15 +126,19 @@ class ConvInstance final : public kit::Instance {
   }
 
   Status Launch(const kit::LaunchArgs& args) override {
-    if (plan_ == nullptr) return Ok();
     const kit::Tensors tensors = args.tensors();
+    if (plan_ == nullptr) {
+      const ValueId mean = stages_.back().mean;
+      if (mean != kNoValue) std::fill_n(FloatsOf(tensors[mean]), CountOf(kit::DimsOf(tensors[mean])), NAN);
+      return Ok();
+    }
     auto* workspace = static_cast<float*>(args.workspace());
     std::array<ConvOperands, kMostStages> operands;
     for (size_t i = 0; i < stages_.size(); ++i) {
       const Convolution& conv = stages_[i];
       operands[i] = {.weights = FloatsOf(tensors[conv.weights]),
-                     .gate = conv.gate == kNoValue ? nullptr : FloatsOf(tensors[conv.gate]),
-                     .epilogue = conv.fusion.Arguments(tensors, conv.output_channels())};
+                     .epilogue = conv.fusion.Arguments(tensors, conv.output_channels()),
+                     .tensors = tensors};
     }
     if (!stages_.front().weights_are_packed) {
       method_.Pack(0, operands[0].weights, workspace);
@@ -161,16 +176,16 @@ class ConvKernel final : public kit::Kernel {
  private:
   std::unique_ptr<ConvMethod> ChooseMethod(const kit::KernelSpec& spec, Codegen& codegen) const {
     const Convolution& conv = stages_.back();
-    if (conv.gate != kNoValue) return GatedMethod(codegen, conv);
+    if (!conv.prologue.nodes.empty()) return StagedMethod(codegen, conv);
     if (conv.transposed) return TransposedMethod(codegen, conv);
-    if (stages_.size() > 1) return DepthwiseMethod(codegen, stages_);
-    const Layout layout = LayoutsCoincide(spec.graph.type(conv.input)) ? Layout::kNhwc : spec.layouts[conv.input];
-    if (layout == Layout::kNhwc) {
-      if (IsDepthwise(conv)) return DepthwiseMethod(codegen, stages_);
-      if (const int tile = WinogradTile(conv, spec.graph.type(conv.fusion.result))) {
-        return WinogradMethod(codegen, conv, tile);
-      }
-    }
+    const ValueId input = stages_.front().input;
+    const Layout layout = LayoutsCoincide(spec.graph.type(input)) ? Layout::kNhwc : spec.layouts[input];
+    if (stages_.size() > 1 || IsDepthwise(conv, codegen.target())) return DepthwiseMethod(codegen, stages_, layout);
+    // The tile unit sums directly in less time than the transforms take.
+    const bool uses_tiles = codegen.precision() == Precision::kBfloat16 && codegen.target().has_tiles;
+    const int tile =
+        layout == Layout::kNhwc && !uses_tiles ? WinogradTile(conv, spec.graph.type(conv.fusion.result)) : 0;
+    if (tile != 0) return WinogradMethod(codegen, conv, tile);
     return DirectMethod(codegen, conv, layout);
   }
 
@@ -188,7 +203,7 @@ bool WouldSpreadAWeight(const Graph& graph, const Convolution& conv) {
 }
 
 Result<kit::Claim> Claim(const Planner& planner, NodeId node) {
-  UF_ASSIGN_OR_RETURN(const std::vector<Convolution> stages, Match(Scope(planner), node));
+  UF_ASSIGN_OR_RETURN(const std::vector<Convolution> stages, Match(Scope(planner), node, planner.target()));
   if (WouldSpreadAWeight(planner.graph(), stages.front())) return Unsupported("a weight is NaN or infinite");
   kit::Claim claim;
   for (const Convolution& conv : stages) {
@@ -197,21 +212,23 @@ Result<kit::Claim> Claim(const Planner& planner, NodeId node) {
   }
   const Convolution& first = stages.front();
   const Fusion& last = stages.back().fusion;
-  // An image of a few channels is interleaved by the copy that pads it.
-  constexpr int64_t kFewChannels = 4;
-  const bool reads_any_layout = stages.size() == 1 && !first.transposed && first.gate == kNoValue &&
-                                first.op.group == 1 && first.input_channels() <= kFewChannels &&
-                                last.addend != first.input;
-  claim.Bind(first.input, UFB_USE_DEVICE, reads_any_layout ? planner.layout(first.input) : Layout::kNhwc);
-  if (last.addend != kNoValue && last.addend != first.input) claim.Bind(last.addend, UFB_USE_DEVICE, Layout::kNhwc);
+  const Prologue& prologue = first.prologue;
+  claim.nodes.insert(claim.nodes.end(), prologue.nodes.begin(), prologue.nodes.end());
+  std::vector<ValueId> images = prologue.nodes.empty() ? std::vector{first.input} : prologue.pieces;
+  if (last.addend != kNoValue) images.push_back(last.addend);
+  const bool reads_any_layout = ReadsAnImage(first) && prologue.nodes.empty() && last.addend != first.input;
+  for (const ValueId image : images) {
+    claim.Bind(image, UFB_USE_DEVICE, reads_any_layout && image == first.input ? planner.layout(image) : Layout::kNhwc);
+  }
   claim.Bind(last.result, UFB_USE_DEVICE, Layout::kNhwc);
   return claim;
 }
 
 KernelResult Make(const kit::KernelSpec& spec, Codegen& codegen) {
   const UseDef use_def(spec.graph);
-  const NodeId head = spec.graph.nodes.front().Is("Mul") ? 1 : 0;
-  UF_ASSIGN_OR_RETURN(std::vector<Convolution> stages, Match(Scope(spec, use_def), head));
+  const auto convolves = [](const Node& node) { return node.Is("Conv") || node.Is("ConvTranspose"); };
+  const NodeId head = std::ranges::find_if(spec.graph.nodes, convolves) - spec.graph.nodes.begin();
+  UF_ASSIGN_OR_RETURN(std::vector<Convolution> stages, Match(Scope(spec, use_def), head, codegen.target()));
   return std::make_unique<ConvKernel>(spec, codegen, std::move(stages));
 }
 

@@ -9,6 +9,7 @@
 
 #include "backends/cpu/family.h"
 #include "backends/cpu/tuned/fusion.h"
+#include "backends/cpu/tuned/prologue.h"
 #include "graph/ops/image/window.h"
 
 namespace upflow::cpu {
@@ -22,18 +23,22 @@ struct Convolution {
   Extents weight_dims;
   bool weights_are_packed;  // Else they are packed at each launch.
   Fusion fusion;
-  ValueId gate = kNoValue;  // Optional: multiplies each channel of each image of the input.
+  Prologue prologue;
+  ValueId mean = kNoValue;  // Optional: that of each channel of each image of the result.
 
   int64_t input_channels() const { return transposed ? weight_dims[0] : weight_dims[1] * op.group; }
   int64_t output_channels() const { return transposed ? weight_dims[1] * op.group : weight_dims[0]; }
+  // Rounding errors grow with the root of a sum's length. Speech models amplify them a hundredfold, so convolutions
+  // along one axis give up a little speed for sums in short runs.
+  bool sums_in_runs() const { return op.window.rank() == 1; }
   int64_t taps() const { return CountOf(op.window.kernel); }
 };
 
 // What one convolution reads and writes at a launch, besides its input.
 struct ConvOperands {
   const float* weights;  // Packed.
-  const float* gate;
   EpilogueArguments epilogue;
+  kit::Tensors tensors;  // For the prologue and the mean.
 };
 
 // A method, for one shape of input.
@@ -54,19 +59,21 @@ class ConvMethod {
   virtual std::unique_ptr<ConvPlan> Plan(ExtentsView input) const = 0;
 };
 
-// Any Conv, as a matrix product over its windows. Only this method also reads a row-major input.
+// Any Conv, as a matrix product over its windows. It also reads a row-major input.
 std::unique_ptr<ConvMethod> DirectMethod(Codegen& codegen, const Convolution& conv, Layout input_layout);
 
-std::unique_ptr<ConvMethod> GatedMethod(Codegen& codegen, const Convolution& conv);
+std::unique_ptr<ConvMethod> StagedMethod(Codegen& codegen, const Convolution& conv);
 std::unique_ptr<ConvMethod> TransposedMethod(Codegen& codegen, const Convolution& conv);
 
 // The size of tile with which Winograd's method clearly beats the direct one, or 0.
 int WinogradTile(const Convolution& conv, const Type& result);
 std::unique_ptr<ConvMethod> WinogradMethod(Codegen& codegen, const Convolution& conv, int tile);
 
-bool IsDepthwise(const Convolution& conv);
+// Also if its groups have several channels, so long as they divide a vector.
+bool IsDepthwise(const Convolution& conv, const Target& target);
 bool IsPointwise(const Convolution& conv);
-// The stages are a depthwise convolution, perhaps with a pointwise one before it or after it.
-std::unique_ptr<ConvMethod> DepthwiseMethod(Codegen& codegen, std::span<const Convolution> stages);
+// The stages are a depthwise convolution, perhaps with an ungrouped one before it or a pointwise one after it. Only
+// the one before reads a row-major input.
+std::unique_ptr<ConvMethod> DepthwiseMethod(Codegen& codegen, std::span<const Convolution> stages, Layout input_layout);
 
 }  // namespace upflow::cpu

@@ -42,9 +42,9 @@ struct Transposed final : public ConvMethod {
         depth(conv.input_channels() / conv.op.group),
         columns(conv.weight_dims[1]),
         phases(PhasesOf(conv.op.window)),
-        product(codegen, Product::VectorsFor(codegen.target(), columns), conv.fusion.activation) {
-    if (conv.op.window.kernel.size() == 1) product.ShortenPasses();
-  }
+        product(codegen, {.vectors = Product::VectorsFor(codegen.target(), columns),
+                          .activation = conv.fusion.activation,
+                          .has_runs = conv.sums_in_runs()}) {}
 
   int64_t WeightsAt(int64_t group, const Phase& phase) const {
     return product.PackedFloats((group * conv.taps() + phase.taps_before) * depth, columns);

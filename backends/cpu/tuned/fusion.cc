@@ -32,6 +32,20 @@ NodeId GatedBy(const Scope& scope, ValueId x) {
   return gates && scope.graph().nodes[readers[1]].Is("Mul") ? readers[1] : kNoNode;
 }
 
+// x * Sigmoid(alpha * x), which CLIP has in place of Gelu. Gives its three nodes, or none.
+std::vector<NodeId> SwishOf(const Scope& scope, ValueId x) {
+  const Graph& graph = scope.graph();
+  const std::vector<NodeId>& readers = scope.use_def().consumers(x);
+  if (readers.size() != 2 || scope.use_def().is_output(x) || !scope.can_fuse(readers[0])) return {};
+  const Node& scaling = graph.nodes[readers[0]];
+  if (!scaling.Is("Mul") || !graph.nodes[readers[1]].Is("Mul") || graph.type(x).dtype != DType::kFloat32) return {};
+  const Tensor* alpha = graph.constant(OtherInput(scaling, x));
+  const NodeId gate = scope.Next(scaling.output(0));
+  if (alpha == nullptr || alpha->rank() != 0 || gate == kNoNode || !graph.nodes[gate].Is("Sigmoid")) return {};
+  if (scope.Next(graph.nodes[gate].output(0)) != readers[1]) return {};
+  return {readers[0], gate, readers[1]};
+}
+
 }  // namespace
 
 bool IsPerChannel(const Type& operand, const Type& result, size_t channel_axis) {
@@ -72,8 +86,8 @@ bool Fusion::TakeActivation(const Graph& graph, const Node& node) {
                                    [&](const auto& entry) { return node.Is(entry.first); });
   if (found == std::end(kActivations)) return false;
   const auto op = ops::As<ops::Activation>(node);
-  if (node.Is("Swish") && op.alpha != 1) return false;
   activation = op.tanh_approximation ? Activation::kGeluTanh : found->second;
+  if (node.Is("Swish") && op.alpha != 1) activation = Activation::kSwish;
   coefficients.alpha = node.Is("HardSwish") ? 1.0F / 6 : op.alpha;
   coefficients.beta = node.Is("HardSwish") ? 0.5F : op.beta;
   return true;
@@ -100,6 +114,11 @@ void Fusion::Extend(const Scope& scope, size_t channel_axis) {
     activation = activation == Activation::kSigmoid ? Activation::kSilu : Activation::kHardSwish;
     append(gate);
     append(product);
+  } else if (const std::vector<NodeId> swish = SwishOf(scope, result); !swish.empty()) {
+    baked = {OtherInput(graph.nodes[swish[0]], result)};
+    activation = Activation::kSwish;
+    coefficients.alpha = graph.constant(baked[0])->DoubleAt(0);
+    for (const NodeId node : swish) append(node);
   }
 }
 

@@ -95,32 +95,36 @@ class MatMulInstance final : public kit::Instance {
   }
 
   size_t workspace_size() const override {
-    return wide_.floats() * sizeof(float) + (matmul_.b_is_packed ? 0 : b_.PackedBytes(product_));
+    return (wide_.floats() + tiling_.workspace_floats()) * sizeof(float) +
+           (matmul_.b_is_packed ? 0 : b_.PackedBytes(product_));
   }
 
   Status Launch(const kit::LaunchArgs& args) override {
     auto* workspace = static_cast<float*>(args.workspace());
     const float* b = FloatsOf(args.tensors()[matmul_.b]);
-    if (!matmul_.b_is_packed) b = PackNow(b, workspace + wide_.floats());
-    Multiply(wide_.Widen(args.tensors(), workspace), b);
+    float* scratch = workspace + wide_.floats();
+    if (!matmul_.b_is_packed) b = PackNow(b, scratch + tiling_.workspace_floats());
+    Multiply(wide_.Widen(args.tensors(), workspace), b, scratch);
     wide_.Narrow(args.tensors());
     return Ok();
   }
 
  private:
-  void Multiply(kit::Tensors tensors, const float* b) const {
+  void Multiply(kit::Tensors tensors, const float* b, float* scratch) const {
     const float* a = FloatsOf(tensors[matmul_.a]);
     const EpilogueArguments epilogue = matmul_.fusion.Arguments(tensors, b_.columns);
-    product_.Run(host_, tiling_, [&](int64_t index) {
+    const auto arguments_of = [&](int64_t index) {
       MatrixArguments arguments{.a = a, .a_stride = b_.depth, .depth = b_.depth, .b = b, .columns = b_.columns};
       arguments.epilogue = epilogue.From(index * tiling_.rows, 0);
       for (size_t axis = geometry_.batch.size(); axis-- > 0; index /= geometry_.batch[axis]) {
         const int64_t position = index % geometry_.batch[axis];
         arguments.a += position * geometry_.a_strides[axis];
-        arguments.b += product_.PackedFloats(position * geometry_.b_strides[axis] / b_.columns, b_.columns);
+        arguments.b += position * geometry_.b_strides[axis] / std::max<int64_t>(b_.depth * b_.columns, 1) *
+                       product_.PackedFloats(b_.depth, b_.columns);
       }
       return arguments;
-    });
+    };
+    product_.Run(host_, tiling_, arguments_of, scratch);
   }
 
   const float* PackNow(const float* b, float* packed) const {
@@ -178,14 +182,19 @@ KernelResult Make(const kit::KernelSpec& spec, Codegen& codegen) {
   UF_ASSIGN_OR_RETURN(MatMul matmul, Match(Scope(spec, use_def), 0));
   const Type& b = spec.graph.type(matmul.b);
   const Dim columns = b.rank() == 1 ? 1 : b[matmul.transpose_b ? 0 : b.rank() - 1];
-  const int vectors = columns.is_static() ? Product::VectorsFor(codegen.target(), columns.value()) : 2;
   // Only weights are large enough to need the code for a single row.
   const Type& a = spec.graph.type(matmul.a);
   const Product::Rows rows = matmul.b_is_packed && b.rank() == 2
                                  ? Product::RowsFor(ProductOf(std::span(*a.shape).first(a.rank() - 1)))
                                  : Product::Rows::kMany;
   matmul.conversions = WideCopies::CodeFor(codegen, b.dtype);
-  const Product product(codegen, vectors, matmul.fusion.activation, rows, FloatScalarOf(b.dtype));
+  const Activation activation = matmul.fusion.activation;
+  const Scalar element = FloatScalarOf(b.dtype);
+  const int vectors = columns.is_static() ? Product::VectorsFor(codegen.target(), columns.value()) : 2;
+  const Product product = matmul.b_is_packed
+                              ? Product::ForWeights(codegen, Stack(*StaticExtents(*b.shape), matmul.transpose_b).depth,
+                                                    columns.value(), activation, rows, element)
+                              : Product(codegen, vectors, activation, rows, element);
   return std::make_unique<MatMulKernel>(codegen.host(), std::move(matmul), product);
 }
 

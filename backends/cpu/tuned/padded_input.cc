@@ -1,6 +1,7 @@
 #include "backends/cpu/tuned/padded_input.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "backends/cpu/tuned/product.h"
 
@@ -50,10 +51,67 @@ void PaddedInput::CopyLine(const float* input, int64_t line, float* padded) cons
     std::copy_n(image + first_pixel * channels_, last.input * channels_, to);
     return;
   }
-  for (int64_t channel = 0; channel < channels_; ++channel) {
-    const float* from = image + channel * image_pixels + first_pixel;
-    for (int64_t x = 0; x < last.input; ++x) to[x * channels_ + channel] = from[x];
+  Interleave(image + first_pixel, image_pixels, to);
+}
+
+// Four pixels at a time. With fewer than four channels, each store reaches into the pixels that follow.
+void PaddedInput::Interleave(const float* planes, int64_t plane_floats, float* pixels) const {
+  using Four = float __attribute__((vector_size(4 * sizeof(float))));
+  const int64_t channels = channels_;
+  const int64_t count = axes_.back().input;
+  int64_t x = 0;
+  for (; channels >= 2 && channels <= 4 && x + 4 < count; x += 4) {
+    const auto plane = [&](int64_t channel) {
+      Four four;
+      std::memcpy(&four, planes + std::min(channel, channels - 1) * plane_floats + x, sizeof four);
+      return four;
+    };
+    const auto store = [&](int64_t pixel, Four four) { std::memcpy(pixels + pixel * channels, &four, sizeof four); };
+    const auto store_two = [&](int64_t first, Four front, Four back) {
+      store(first, __builtin_shufflevector(front, back, 0, 1, 4, 5));
+      store(first + 1, __builtin_shufflevector(front, back, 2, 3, 6, 7));
+    };
+    const Four a = plane(0), b = plane(1), c = plane(2), d = plane(3);
+    store_two(x, __builtin_shufflevector(a, b, 0, 4, 1, 5), __builtin_shufflevector(c, d, 0, 4, 1, 5));
+    store_two(x + 2, __builtin_shufflevector(a, b, 2, 6, 3, 7), __builtin_shufflevector(c, d, 2, 6, 3, 7));
   }
+  for (; x < count; ++x) {
+    for (int64_t channel = 0; channel < channels; ++channel)
+      pixels[x * channels + channel] = planes[channel * plane_floats + x];
+  }
+}
+
+Windows::Windows(const ops::Conv& conv, ExtentsView input, Layout layout)
+    : input_(input, layout, conv.window.Resolve(input)),
+      result_dims_{input[0], 1},
+      depth_(input[1] / conv.group),
+      row_stride_(input[1]) {
+  const std::vector<ops::WindowAxis> axes = conv.window.Resolve(input);
+  bool dense = true;
+  for (size_t i = 0; i < axes.size(); ++i) {
+    result_dims_.push_back(axes[i].output);
+    dense &= axes[i].output == input_.extent(i);
+  }
+  if (!dense) Spread(row_offsets_ = {0}, input[0], input_.image_stride());
+  for (size_t i = 0; i < axes.size(); ++i) {
+    Spread(row_offsets_, axes[i].output, axes[i].stride * input_.stride(i));
+    // The taps along a line are one run of memory, unless groups or a dilation lie between them.
+    if (i + 1 == axes.size() && axes[i].dilation == 1 && conv.group == 1) {
+      depth_ *= axes[i].kernel;
+    } else {
+      Spread(tap_offsets_, axes[i].kernel, axes[i].dilation * input_.stride(i));
+    }
+  }
+}
+
+MatrixArguments Windows::From(const float* prepared, int64_t first) const {
+  const bool dense = row_offsets_.empty();
+  return {.a = dense ? prepared + first * row_stride_ : prepared,
+          .a_stride = row_stride_,
+          .row_offsets = dense ? nullptr : row_offsets_.data() + first,
+          .tap_offsets = tap_offsets_.data(),
+          .taps = std::ssize(tap_offsets_),
+          .depth = depth_};
 }
 
 void Spread(CheckedVector<int64_t>& offsets, int64_t count, int64_t step) {

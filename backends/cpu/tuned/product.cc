@@ -1,13 +1,15 @@
 #include "backends/cpu/tuned/product.h"
 
 #include <algorithm>
+#include <bit>
+#include <limits>
 
 namespace upflow::cpu {
 namespace {
 
 // Longer sums are made in several passes, so that two panels of B and a block of A fit in L2 together.
 constexpr int64_t kLongestPass = 768;
-constexpr int64_t kShortPass = 96;
+constexpr int64_t kLongestRun = 96;
 // Cores seldom run at one speed, and all wait for the last task, so tasks are short.
 constexpr int64_t kTasksPerThread = 16;
 constexpr double kLeastTaskWork = 250e3;  // Multiply-adds.
@@ -39,6 +41,30 @@ void PackPanels(const UnpackedMatrix& b, int64_t width, Element* packed) {
         }
       }
     }
+  }
+}
+
+// To nearest even, and a NaN stays one.
+uint32_t Bfloat16Of(float number) {
+  const auto bits = std::bit_cast<uint32_t>(number);
+  return (bits << 1 > 0xff000000 ? bits | 0x400000 : bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+uint32_t Bfloat16Of(uint16_t bits) { return bits; }
+
+// A row of a panel holds two terms of each column, the earlier in the low bits.
+template <class Element>
+void PackPairs(const UnpackedMatrix& b, int64_t width, int64_t pairs, uint32_t* packed) {
+  const int64_t terms = b.taps * b.depth;
+  for (int64_t first_column = 0; first_column < b.columns; first_column += width) {
+    const int64_t columns = std::min(width, b.columns - first_column);
+    const Element* panel = static_cast<const Element*>(b.data) + first_column * b.column_stride;
+    std::fill_n(packed, pairs * width, 0);
+    for (int64_t term = 0; term < terms; ++term) {
+      const Element* from = panel + term / b.depth + term % b.depth * b.depth_stride;
+      uint32_t* to = packed + term / 2 * width;
+      for (int64_t i = 0; i < columns; ++i) to[i] |= Bfloat16Of(from[i * b.column_stride]) << term % 2 * 16;
+    }
+    packed += pairs * width;
   }
 }
 
@@ -74,41 +100,109 @@ Product::Rows Product::RowsFor(const Dim& rows) {
 }
 
 Product::Product(Codegen& codegen, int vectors, Activation activation, Rows rows, Scalar b)
-    : width_(vectors * codegen.target().float_lanes()),
-      tile_rows_(TileRows(codegen.target(), vectors)),
-      element_size_(SizeOf(b)),
+    : Product(codegen, MatrixCode{vectors, activation, b}, rows) {}
+
+Product::Product(Codegen& codegen, MatrixCode code, Rows rows)
+    : width_(code.vectors * codegen.target().float_lanes()),
+      tile_rows_(TileRows(codegen.target(), code.vectors)),
+      element_size_(SizeOf(code.b)),
       rows_(rows),
       longest_pass_(kLongestPass) {
-  if (rows != Rows::kMany) single_row_ = codegen.Code(MatrixRowCode{vectors, activation, b});
+  const bool uses_tiles = code.pairs && codegen.target().has_tiles;
+  if (code.pairs) {
+    code.b = Scalar::kF32;
+    pair_unit_ = uses_tiles ? MatrixTilesCode::kBlock / 2 : 1;
+    round_ = codegen.Code(RoundRowsCode{});
+  }
+  if (rows != Rows::kMany) single_row_ = codegen.Code(MatrixRowCode{code.vectors, code.activation, code.b, code.pairs});
   if (rows == Rows::kOne) return;
-  partial_sums_ = codegen.Code(MatrixCode{vectors, Activation::kClamp, b});
-  final_sums_ = activation == Activation::kClamp ? partial_sums_ : codegen.Code(MatrixCode{vectors, activation, b});
+  if (uses_tiles) {
+    tile_rows_ = MatrixTilesCode::kBlock;
+    longest_pass_ = std::numeric_limits<int64_t>::max();
+    final_sums_ = codegen.Code(MatrixTilesCode{code.activation});
+    return;
+  }
+  partial_sums_ = final_sums_ = codegen.Code(code);
+  if (std::exchange(code.activation, Activation::kClamp) != Activation::kClamp) partial_sums_ = codegen.Code(code);
 }
 
-void Product::ShortenPasses() { longest_pass_ = kShortPass; }
+Product Product::ForWeights(Codegen& codegen, int64_t depth, int64_t columns, Activation activation, Rows rows,
+                            Scalar b, bool has_runs) {
+  // With fewer terms or columns, rounding A and padding cost more than they save. Float16 has more digits to lose.
+  constexpr int64_t kLeastDepth = 24;
+  constexpr int64_t kLeastColumns = 16;
+  const Target& target = codegen.target();
+  const bool pairs = codegen.precision() == Precision::kBfloat16 && depth >= kLeastDepth && columns >= kLeastColumns &&
+                     b != Scalar::kF16;
+  const int vectors =
+      pairs && target.has_tiles ? MatrixTilesCode::kBlock / target.float_lanes() : VectorsFor(target, columns);
+  const bool needs_runs = has_runs && !pairs && depth > kLongestRun;
+  return {
+      codegen, {.vectors = vectors, .activation = activation, .b = b, .pairs = pairs, .has_runs = needs_runs}, rows};
+}
 
 void Product::Pack(const UnpackedMatrix& b, float* packed) const {
-  if (element_size_ == sizeof(float)) return PackPanels(b, width_, packed);
-  PackPanels(b, width_, reinterpret_cast<uint16_t*>(packed));
+  const bool is_wide = element_size_ == sizeof(float);
+  if (rounds()) {
+    const auto pack = is_wide ? PackPairs<float> : PackPairs<uint16_t>;
+    return pack(b, width_, PairsIn(b.taps * b.depth), reinterpret_cast<uint32_t*>(packed));
+  }
+  is_wide ? PackPanels(b, width_, packed) : PackPanels(b, width_, reinterpret_cast<uint16_t*>(packed));
+}
+
+// An odd number of lines keeps the rows of a tile out of each other's cache sets.
+int64_t Product::RoundedStride(int64_t depth) const { return (PiecesOf(depth, 2 * kLineFloats) | 1) * kLineFloats; }
+
+int64_t Product::ScratchFloats(int64_t rows, int64_t depth) const {
+  return rounds() ? RoundedUp(rows, tile_rows_) * RoundedStride(depth) + kLineFloats : 0;
+}
+
+void Product::Round(const MatrixArguments& whole, Interval rows, float* scratch) const {
+  if (!rounds()) return;
+  const RoundRowsArguments arguments{whole, scratch, RoundedStride(whole.taps * whole.depth)};
+  round_(&arguments, rows.begin, rows.end);
+}
+
+// The rows from `first_row` on, as a product of their own.
+MatrixArguments Product::OfPairs(const MatrixArguments& whole, int64_t first_row, const float* rounded) const {
+  const int64_t depth = whole.taps * whole.depth;
+  return {.a = rounded,
+          .a_stride = RoundedStride(depth),
+          .depth = PairsIn(depth),
+          .b = whole.b,
+          .epilogue = whole.epilogue.From(first_row, 0)};
 }
 
 MatrixArguments Product::ColumnsOf(const MatrixArguments& whole, Interval columns) const {
   MatrixArguments part = whole;
-  part.b += PackedFloats(whole.taps * whole.depth, columns.begin);
+  part.b += PanelFloats(whole.taps * whole.depth) * (columns.begin / width_);
   part.panel_stride = whole.taps * whole.depth * width_;
   part.columns = columns.size();
   part.epilogue = whole.epilogue.From(0, columns.begin);
   return part;
 }
 
-void Product::Run(const MatrixArguments& whole, Interval rows, Interval columns) const {
+void Product::RunBlock(const MatrixArguments& whole, const ProductBlock& block) const {
+  if (block.rows_are_new) Round(whole, block.rows, block.scratch);
+  if (!block.is_single_row) return Run(whole, block.rows, block.columns, block.scratch);
+  const MatrixArguments own = ColumnsOf(rounds() ? OfPairs(whole, 0, block.scratch) : whole, block.columns);
+  single_row_(&own, 0, 1);
+}
+
+void Product::Run(const MatrixArguments& whole, Interval rows, Interval columns, const float* rounded) const {
   if (rows.size() <= 0 || columns.size() <= 0) return;
+  if (!rounds()) return RunPasses(whole, rows, columns);
+  RunPasses(OfPairs(whole, rows.begin, rounded), {0, rows.size()}, columns);
+}
+
+void Product::RunPasses(const MatrixArguments& whole, Interval rows, Interval columns) const {
   const int64_t total_depth = whole.taps * whole.depth;
   const int64_t tiles = PiecesOf(rows.size(), tile_rows_);
   MatrixArguments pass = ColumnsOf(whole, columns);
-  pass.prefetch_step = PiecesOf(width_ * element_size_, tiles);
+  pass.run = RoundedUp(EvenPiece(std::min(whole.depth, longest_pass_), kLongestRun), 4);
+  pass.prefetch_step = PiecesOf(PanelFloats(1) * sizeof(float), tiles);
   const float* panels = pass.b;
-  const float* following_panel = panels + PackedFloats(total_depth, columns.size());
+  const float* following_panel = panels + PanelFloats(total_depth) * PiecesOf(columns.size(), width_);
   if (total_depth <= longest_pass_) {
     pass.after_last_panel = following_panel;
     return final_sums_(&pass, rows.begin, rows.end);
@@ -123,11 +217,11 @@ void Product::Run(const MatrixArguments& whole, Interval rows, Interval columns)
     pass.tap_offsets = whole.tap_offsets + tap;
     pass.taps = std::min(taps_per_pass, whole.taps - tap);
     pass.depth = std::min(depth_per_pass, whole.depth - k);
-    pass.b = panels + PackedFloats(done, width_);
+    pass.b = panels + PanelFloats(done);
     const bool first = done == 0;
     done += pass.taps * pass.depth;
     const bool last = done == total_depth;
-    pass.after_last_panel = last ? following_panel : panels + PackedFloats(done, width_);
+    pass.after_last_panel = last ? following_panel : panels + PanelFloats(done);
     RunPass(pass, rows, first, last);
     if (!last && kit::ShouldStop()) return;
   }
@@ -147,7 +241,8 @@ void Product::RunPass(MatrixArguments pass, Interval rows, bool first, bool last
   (last ? final_sums_ : partial_sums_)(&pass, rows.begin, rows.end);
 }
 
-Tiling Product::Tile(const kit::Host& host, int64_t batch, int64_t rows, int64_t depth, int64_t columns) const {
+Tiling Product::Tile(const kit::Host& host, int64_t batch, int64_t rows, int64_t depth, int64_t columns,
+                     bool copies_rows) const {
   // A few rows take as long as a whole tile, since the time goes into fetching B.
   const double work = double(batch) * std::max(rows, tile_rows_) * depth * columns;
   const int64_t threads = ThreadsFor(host, work);
@@ -155,7 +250,8 @@ Tiling Product::Tile(const kit::Host& host, int64_t batch, int64_t rows, int64_t
   Tiling tiling{.threads = threads,
                 .batch = batch,
                 .rows = rows,
-                .threads_own_rows = rows > columns,
+                .columns = columns,
+                .keeps_rows = rows > columns,
                 .single_row = rows == 1 && rows_ != Rows::kMany};
   if (batch == 0 || rows == 0 || columns == 0) return tiling;
 
@@ -167,11 +263,17 @@ Tiling Product::Tile(const kit::Host& host, int64_t batch, int64_t rows, int64_t
   if (tiling.single_row) {
     tiling.row_parts = 1;
     tiling.column_parts = std::min(PiecesOf(panels, kRowStreams), wanted);
+    tiling.keeps_rows = true;
+    tiling.scratch_floats = ScratchFloats(1, depth);
+    return tiling;
+  }
+  if (copies_rows || rounds()) {
+    TileCopies(tiling, wanted, depth, copies_rows);
     return tiling;
   }
   const int64_t pass_depth = std::clamp<int64_t>(EvenPiece(depth, longest_pass_), 1, longest_pass_);
   const int64_t fewest_row_parts = PiecesOf(rows * pass_depth, kCachedFloats);
-  if (!tiling.threads_own_rows) {
+  if (!tiling.keeps_rows) {
     tiling.column_parts = std::min(panels, wanted);
     // A thread takes the row parts of one panel in turn, which is free if the panel stays cached, and they are tall
     // enough to hide the fetching of the next.
@@ -190,16 +292,37 @@ Tiling Product::Tile(const kit::Host& host, int64_t batch, int64_t rows, int64_t
   return tiling;
 }
 
-void Product::RunPart(const MatrixArguments& whole, const Tiling& tiling, int64_t part) const {
-  if (tiling.single_row) {
-    const Interval columns = ShareOf(whole.columns, part, tiling.column_parts, kRowStreams * width_);
-    const MatrixArguments own = ColumnsOf(whole, columns);
-    return single_row_(&own, 0, 1);
+// A thread copies a part of the rows once for all the columns that it goes on to take.
+void Product::TileCopies(Tiling& tiling, int64_t wanted, int64_t depth, bool copies_rows) const {
+  const int64_t tiles = PiecesOf(tiling.rows, tile_rows_);
+  const int64_t sharers = PiecesOf(tiling.threads, tiling.batch);
+  const int64_t read_floats = std::max<int64_t>(rounds() ? PairsIn(depth) : std::min(depth, longest_pass_), 1);
+  int64_t parts = PiecesOf(tiling.rows * read_floats, kCachedFloats);
+  if (tiling.keeps_rows && PackedFloats(depth, tiling.columns) <= kCachedFloats) {
+    parts = std::max(wanted, PiecesOf(tiling.rows * depth, kCachedFloats / 8));
   }
-  const int64_t row_part = tiling.threads_own_rows ? part / tiling.column_parts : part % tiling.row_parts;
-  const int64_t column_part = tiling.threads_own_rows ? part % tiling.column_parts : part / tiling.row_parts;
-  Run(whole, ShareOf(tiling.rows, row_part, tiling.row_parts, tile_rows_),
-      ShareOf(whole.columns, column_part, tiling.column_parts, width_));
+  tiling.row_parts = std::min(tiles, tiling.keeps_rows || parts > sharers ? RoundedUp(parts, sharers) : parts);
+  tiling.column_parts = std::min(PiecesOf(tiling.columns, width_), PiecesOf(wanted, tiling.row_parts));
+  tiling.keeps_rows = true;
+  const int64_t most_rows = ShareOf(tiling.rows, 0, tiling.row_parts, tile_rows_).size();
+  tiling.scratch_floats = ScratchFloats(most_rows, depth) + (copies_rows ? most_rows * depth : 0);
+}
+
+ProductBlock Product::BlockOf(const Tiling& tiling, int64_t task, const ScratchPool& pool, uint32_t worker) const {
+  const int64_t parts = tiling.row_parts * tiling.column_parts;
+  const int64_t part = task % parts;
+  const int64_t row_part = tiling.keeps_rows ? part / tiling.column_parts : part % tiling.row_parts;
+  const int64_t column_part = tiling.keeps_rows ? part % tiling.column_parts : part / tiling.row_parts;
+  const int64_t unit = tiling.single_row ? kRowStreams * width_ : width_;
+  ProductBlock block{.index = task / parts,
+                     .rows = ShareOf(tiling.rows, row_part, tiling.row_parts, tile_rows_),
+                     .columns = ShareOf(tiling.columns, column_part, tiling.column_parts, unit),
+                     .is_single_row = tiling.single_row};
+  if (tiling.scratch_floats == 0) return block;
+  const int64_t contents = task / tiling.column_parts;
+  block.scratch = pool.Of(worker);
+  block.rows_are_new = pool.Replace(worker, contents) != contents;
+  return block;
 }
 
 }  // namespace upflow::cpu

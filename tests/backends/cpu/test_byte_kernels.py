@@ -221,7 +221,7 @@ def attention_scores(n: Net):
         return n.quantized(n.op("Mul", split, np.float32(0.25)), scale=1 / 32)
 
     scores = n.apply("MatMul", heads([0, 2, 1, 3]), heads([0, 2, 3, 1]), scale=1 / 4)
-    return [scores], {"byte-product", "copy"}
+    return [scores], {"byte-product", "transpose"}
 
 
 CASES: list[tuple[Callable, type]] = [

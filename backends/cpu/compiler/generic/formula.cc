@@ -61,7 +61,7 @@ class FormulaWriter {
       } else if (formula_.folds_columns) {
         FoldRow(fold, start);
       } else {
-        ForColumns(start, [&](const Cursor& at) { FoldEachLane(fold, at); });
+        FoldColumns(fold, start);
       }
     });
   }
@@ -76,17 +76,20 @@ class FormulaWriter {
            (b_.target().has_masked_access() && std::all_of(operands_.begin(), operands_.end(), is_wide));
   }
 
-  void ForColumns(const Cursor& start, const Body& body) {
-    const auto visit = [&](const Value& column, int lanes, const Value& mask) {
-      Cursor at{start.offsets, lanes, mask};
-      for (size_t i = 0; i < operands_.size(); ++i) at.offsets[i] = at.offsets[i] + column * operands_[i].column_stride;
-      body(at);
-    };
+  Cursor At(const Cursor& start, const Value& column, int lanes, const Value& mask) const {
+    Cursor at{start.offsets, lanes, mask};
+    for (size_t i = 0; i < operands_.size(); ++i) at.offsets[i] = at.offsets[i] + column * operands_[i].column_stride;
+    return at;
+  }
+
+  // `first` is a whole number of vectors.
+  void ForColumns(const Cursor& start, const Body& body, const Value& first = 0) {
+    const auto visit = [&](const Value& column, int lanes, const Value& mask) { body(At(start, column, lanes, mask)); };
     if (lanes_ == 1 || CanMask()) {
-      return b_.ForVectors(0, columns_, lanes_, [&](const Value& i, const Value& mask) { visit(i, lanes_, mask); });
+      return b_.ForVectors(first, columns_, lanes_, [&](const Value& i, const Value& mask) { visit(i, lanes_, mask); });
     }
     const Value whole = columns_ & -lanes_;
-    b_.For(0, whole, lanes_, [&](const Value& i) { visit(i, lanes_, {}); });
+    b_.For(first, whole, lanes_, [&](const Value& i) { visit(i, lanes_, {}); });
     b_.For(whole, columns_, [&](const Value& i) { visit(i, 1, {}); });
   }
 
@@ -116,6 +119,29 @@ class FormulaWriter {
   Value Accumulated(size_t fold, const Variable& total, const Cursor& at) {
     Run(0, fold, at);
     return CombinerOf(formula_.combine)(total.Get(), values_[instructions_[fold].inputs[0]]);
+  }
+
+  // A short fold is mostly its loops and a long one waits for its own total, so a simple one does several vectors at
+  // once.
+  void FoldColumns(size_t fold, const Cursor& start) {
+    constexpr size_t kLongestSimple = 6;
+    const auto is_simple = [](const Instruction& instruction) {
+      return instruction.takes_operand()
+                 ? instruction.op == "Read" && instruction.access == Access::kDense
+                 : instruction.op == "Cast" || instruction.op == "Sub" || instruction.op == "Mul";
+    };
+    const auto is_cheap = [&](const Instruction& instruction) {
+      return instruction.takes_operand() || is_simple(instruction) || instruction.op == "Div";
+    };
+    Value first = 0;
+    if (fold <= kLongestSimple && std::all_of(instructions_.begin(), instructions_.begin() + fold, is_simple) &&
+        std::all_of(instructions_.begin() + fold + 1, instructions_.end(), is_cheap) &&
+        IsFloat(ScalarOf(instructions_[fold].dtype)) && instructions_[0].dtype == DType::kFloat32) {
+      const int wide = 4 * lanes_;
+      first = columns_ & -wide;
+      b_.For(0, first, wide, [&](const Value& column) { FoldEachLane(fold, At(start, column, wide, {})); });
+    }
+    ForColumns(start, [&](const Cursor& at) { FoldEachLane(fold, at); }, first);
   }
 
   void FoldEachLane(size_t fold, const Cursor& start) {

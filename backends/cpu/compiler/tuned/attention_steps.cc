@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "backends/cpu/compiler/builder.h"
+#include "backends/cpu/compiler/byte_vectors.h"
 #include "backends/cpu/compiler/vector_math.h"
 
 namespace upflow::cpu {
@@ -63,6 +64,7 @@ void Generate(Builder& b, const TransposeToPanelCode& code) {
   const Value last_query = b.Argument(offsetof(Arguments, queries)) - 1;
   const Pointer panel = b.PointerArgument(offsetof(Arguments, panel), kF32);
   const Value width = b.Argument(offsetof(Arguments, width));
+  const Value panel_stride = b.Argument(offsetof(Arguments, panel_stride));
   const Value fill = b.Argument(offsetof(Arguments, fill), kF32);
   b.For(0, width, lanes, [&](const Value& query) {
     const auto move_block = [&](const Value& i, const Value& mask) {
@@ -71,12 +73,12 @@ void Generate(Builder& b, const TransposeToPanelCode& code) {
         block[row] = Cast((source + Min(query + row, last_query) * stride + i).Load(lanes, mask), kF32);
       }
       Transpose(block);
-      Pointer to = panel + i * width + query;
+      Pointer to = panel + i * panel_stride + query;
       for (const Value& row : block) {
         to.Store(code.mode == kCopy  ? row
                  : code.mode == kAdd ? to.Load(lanes) + row
                                      : Select(row == 0, fill, to.Load(lanes)));
-        to = to + width;
+        to = to + panel_stride;
       }
     };
     // Few processors can mask a load of narrower elements.
@@ -85,28 +87,37 @@ void Generate(Builder& b, const TransposeToPanelCode& code) {
   });
 }
 
+// Each vector of a row has variables of its own, as LLVM takes three that are carried as one apart lane by lane.
 void Generate(Builder& b, const PanelSoftmaxCode& code) {
   const int lanes = b.target().float_lanes();
   const Pointer panel = b.PointerArgument(offsetof(SoftmaxArguments, scores), kF32);
-  const Type row_type{kF32, code.vectors * lanes};
-  const auto for_rows = [&](const std::function<void(const Pointer& row, const Value& scores)>& body) {
-    b.For(b.begin(), b.end(), [&](const Value& i) {
-      const Pointer row = panel + i * row_type.lanes;
-      body(row, row.Load(row_type.lanes));
-    });
+  const auto for_rows = [&](const std::function<void(const Pointer& row)>& body) {
+    b.For(b.begin(), b.end(), [&](const Value& i) { body(panel + i * (PanelVectors(b.target()) * lanes)); });
   };
+  std::vector<Variable> largest;
+  std::vector<Variable> sums;
+  for (int i = 0; i < code.vectors; ++i) {
+    largest.push_back(b.Declare(b.Constant({kF32, lanes}, -INFINITY)));
+    sums.push_back(b.Declare(b.Constant({kF32, lanes}, 0)));
+  }
 
-  const Variable largest = b.Declare(b.Constant(row_type, -INFINITY));
-  for_rows([&](const Pointer&, const Value& scores) { largest.Set(Max(largest.Get(), scores)); });
-  const Value shift = ShiftFor(largest.Get());
-  const Variable sum = b.Declare(b.Constant(row_type, 0));
-  for_rows([&](const Pointer& row, const Value& scores) {
-    const Value weights = ExpOfNonPositive(scores - shift);
-    sum.Set(sum.Get() + weights);
+  for_rows([&](const Pointer& row) {
+    for (int i = 0; i < code.vectors; ++i) largest[i].Set(Max(largest[i].Get(), (row + i * lanes).Load(lanes)));
+  });
+  for (const Variable& shift : largest) shift.Set(ShiftFor(shift.Get()));
+  for_rows([&](const Pointer& row) {
+    std::vector<Value> shifted(code.vectors);
+    for (int i = 0; i < code.vectors; ++i) shifted[i] = (row + i * lanes).Load(lanes) - largest[i].Get();
+    const Value weights = ExpOfNonPositive(Concat(shifted));
+    for (int i = 0; i < code.vectors; ++i) sums[i].Set(sums[i].Get() + Slice(weights, i * lanes, lanes));
     row.Store(weights);
   });
-  const Normaliser normalise(sum.Get(), code.zeroes);
-  for_rows([&](const Pointer& row, const Value& weights) { row.Store(normalise(weights)); });
+  std::vector<Normaliser> normalisers;
+  normalisers.reserve(sums.size());
+  for (const Variable& sum : sums) normalisers.emplace_back(sum.Get(), code.zeroes);
+  for_rows([&](const Pointer& row) {
+    for (int i = 0; i < code.vectors; ++i) (row + i * lanes).Store(normalisers[i]((row + i * lanes).Load(lanes)));
+  });
 }
 
 void Generate(Builder& b, const RowSoftmaxCode& code) {

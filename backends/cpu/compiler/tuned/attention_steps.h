@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "backends/cpu/compiler/scalar.h"
+#include "backends/cpu/compiler/target.h"
 
 namespace upflow::cpu {
 
@@ -33,8 +34,12 @@ struct TransposeToPanelArguments {
   int64_t queries;
   float* panel;
   int64_t width;
+  int64_t panel_stride;
   float fill = 0;
 };
+
+// Of a whole panel of queries. A narrower one has fewer, but its scores have rows just as far apart.
+inline int PanelVectors(const Target& target) { return target.vector_registers >= 32 ? 3 : 2; }
 
 // Softmax in place down each column, over the rows from `begin` to `end`. No step crosses the lanes of a vector.
 struct PanelSoftmaxCode {

@@ -23,7 +23,9 @@ class DepthwiseWriter {
         lanes_(b.target().float_lanes()),
         epilogue_(b, offsetof(Arguments, epilogue), code.activation),
         width_(b.Argument(offsetof(Arguments, width))),
-        pixel_stride_(b.Argument(offsetof(Arguments, pixel_stride))) {
+        pixel_stride_(b.Argument(offsetof(Arguments, pixel_stride))),
+        zeros_(b.StackArray(kF32, lanes_)) {
+    zeros_.Store(b.Constant({kF32, lanes_}, 0));
     for (int output = 0; output < kStrip; ++output) {
       for (int tap = 0; tap < code.kernel_x; ++tap) {
         uses_[output * code.stride_x + tap * code.dilation_x].push_back({output, tap});
@@ -59,7 +61,7 @@ class DepthwiseWriter {
     const Value top = y * b_.Argument(offsetof(Arguments, stride_y)) - b_.Argument(offsetof(Arguments, pad_top));
     const Value left = x * code_.stride_x - b_.Argument(offsetof(Arguments, pad_left));
     const Pointer weights =
-        b_.PointerArgument(offsetof(Arguments, weights), kF32) + channel * kernel_y * code_.kernel_x;
+        b_.PointerArgument(offsetof(Arguments, weights), kF32) + channel * kernel_y * (code_.group * code_.kernel_x);
     std::vector<Variable> sums;
     sums.reserve(kStrip);
     for (int i = 0; i < kStrip; ++i) sums.push_back(b_.Declare(b_.Constant({kF32, lanes_}, 0)));
@@ -68,8 +70,10 @@ class DepthwiseWriter {
       const Value row = top + tap_y * b_.Argument(offsetof(Arguments, dilation_y));
       b_.If(IsWithin(row, b_.Argument(offsetof(Arguments, height))), [&] {
         const Pointer input = b_.PointerArgument(offsetof(Arguments, input), kF32) + channel;
-        AddRow(input + (row * width_ + left) * pixel_stride_, left, weights + tap_y * (code_.kernel_x * lanes_), mask,
-               sums);
+        const Pointer pixel = input + (row * width_ + left) * pixel_stride_;
+        const Pointer row_weights = weights + tap_y * (code_.group * code_.kernel_x * lanes_);
+        if (code_.group > 1) return AddGroupedRow(pixel, left, row_weights, mask, sums);
+        AddRow(pixel, left, row_weights, mask, sums);
       });
     });
     return sums;
@@ -79,10 +83,11 @@ class DepthwiseWriter {
   void Finish(std::span<const Variable> sums, const Value& outputs_left, const EpilogueWriter::Columns& pixel,
               const Value& mask) {
     const Value bias = epilogue_.LoadBias(pixel, 0, mask);
-    for (int end = kStrip; end > 0; end -= kSideBySide) {
+    const int together = SideBySide(b_.target());
+    for (int end = kStrip; end > 0; end -= together) {
       std::vector<Value> results;
       std::vector<EpilogueWriter::Columns> places;
-      for (int i = std::max(end - kSideBySide, 0); i < end; ++i) {
+      for (int i = std::max(end - together, 0); i < end; ++i) {
         results.push_back(sums[i].Get());
         places.push_back(epilogue_.Down(pixel, Min(outputs_left - 1, i)));
       }
@@ -90,21 +95,64 @@ class DepthwiseWriter {
     }
   }
 
-  // Loads each input pixel once. The branches repeat from channel to channel, so they predict well.
-  void AddRow(Pointer pixel, const Value& left, const Pointer& row_weights, const Value& mask,
+  // Loads each input pixel once. The branches repeat from channel to channel, so they predict well. With the usual
+  // padding, only the columns at the ends of a whole strip can be missing, and one test does for those between.
+  void AddRow(const Pointer& first, const Value& left, const Pointer& row_weights, const Value& mask,
               std::span<const Variable> sums) {
-    std::vector<Value> weights(code_.kernel_x);
-    for (int tap = 0; tap < code_.kernel_x; ++tap) weights[tap] = (row_weights + tap * lanes_).Load(lanes_);
-    int previous = 0;
-    for (const auto& column : uses_) {
-      pixel = pixel + pixel_stride_ * (column.first - previous);
-      previous = column.first;
-      b_.If(IsWithin(left + column.first, width_), [&] {
-        const Value input = pixel.Load(lanes_, mask);
-        for (const auto [output, tap] : column.second)
-          sums[output].Set(MulAdd(input, weights[tap], sums[output].Get()));
+    const std::vector<Value> weights = LoadWeights(row_weights);
+    const auto add_columns = [&](int begin, int end, bool tests) {
+      for (auto column = uses_.lower_bound(begin); column != uses_.lower_bound(end); ++column) {
+        const auto add = [&] {
+          Add((first + pixel_stride_ * column->first).Load(lanes_, mask), column->second, weights, sums);
+        };
+        tests ? b_.If(IsWithin(left + column->first, width_), add) : add();
+      }
+    };
+    const int end = uses_.rbegin()->first + 1;
+    const int margin = (code_.kernel_x - 1) * code_.dilation_x / 2;
+    add_columns(0, margin, true);
+    b_.If((left + margin >= 0) & (left + (end - margin) <= width_), [&] { add_columns(margin, end - margin, false); },
+          [&] { add_columns(margin, end - margin, true); });
+    add_columns(end - margin, end, true);
+  }
+
+  // The same once for each channel of a group, which is spread over that group's lanes.
+  void AddGroupedRow(const Pointer& first, const Value& left, const Pointer& row_weights, const Value& mask,
+                     std::span<const Variable> sums) {
+    std::vector<Pointer> pixels;
+    pixels.reserve(uses_.size());
+    for (const auto& [column, uses] : uses_) {
+      pixels.push_back(Select(IsWithin(left + column, width_), first + pixel_stride_ * column, zeros_));
+    }
+    const auto add_channel = [&](const Value& member, const std::function<Value(const Pointer&)>& spread) {
+      const std::vector<Value> weights = LoadWeights(row_weights + member * (code_.kernel_x * lanes_));
+      auto pixel = pixels.begin();
+      for (const auto& [column, uses] : uses_) Add(spread(*pixel++), uses, weights, sums);
+    };
+    if (code_.group == lanes_) {
+      return b_.For(0, lanes_, [&](const Value& member) {
+        add_channel(member, [&](const Pointer& pixel) { return Broadcast((pixel + member).Load(), lanes_); });
       });
     }
+    std::vector<int> picks(lanes_);
+    for (int member = 0; member < code_.group; ++member) {
+      for (int lane = 0; lane < lanes_; ++lane) picks[lane] = lane - lane % code_.group + member;
+      add_channel(b_.Int(member), [&](const Pointer& pixel) {
+        const Value channels = pixel.Load(lanes_, mask);
+        return Shuffle(channels, channels, picks);
+      });
+    }
+  }
+
+  std::vector<Value> LoadWeights(const Pointer& row) const {
+    std::vector<Value> weights(code_.kernel_x);
+    for (int tap = 0; tap < code_.kernel_x; ++tap) weights[tap] = (row + tap * lanes_).Load(lanes_);
+    return weights;
+  }
+
+  static void Add(const Value& input, std::span<const Use> uses, std::span<const Value> weights,
+                  std::span<const Variable> sums) {
+    for (const auto [output, tap] : uses) sums[output].Set(MulAdd(input, weights[tap], sums[output].Get()));
   }
 
   Builder& b_;
@@ -113,10 +161,39 @@ class DepthwiseWriter {
   EpilogueWriter epilogue_;
   Value width_;
   Value pixel_stride_;
+  Pointer zeros_;
   std::map<int, std::vector<Use>> uses_;  // By input column, from the strip's first.
 };
 
 }  // namespace
+
+void Generate(Builder& b, const AverageLinesCode& /*code*/) {
+  using Arguments = AverageLinesArguments;
+  constexpr int kRun = 32;  // Pixels that are summed apart, which keeps a long line's rounding error small.
+  const int lanes = b.target().float_lanes();
+  const Value length = b.Argument(offsetof(Arguments, length));
+  const Value stride = b.Argument(offsetof(Arguments, pixel_stride));
+  const Value channels = b.Argument(offsetof(Arguments, channels));
+  const Value factor = 1 / Cast(length, kF32);
+  b.For(b.begin(), b.end(), [&](const Value& line) {
+    const Pointer first = b.PointerArgument(offsetof(Arguments, lines), kF32) + line * length * stride;
+    const Pointer mean = b.PointerArgument(offsetof(Arguments, means), kF32) + line * stride;
+    const auto average = [&](const Value& channel, int width, const Value& mask) {
+      const Variable total = b.Declare(b.Constant({kF32, width}, 0));
+      b.For(0, length, kRun, [&](const Value& start) {
+        const Variable sum = b.Declare(b.Constant({kF32, width}, 0));
+        b.For(start * stride, Min(start + kRun, length) * stride, stride,
+              [&](const Value& at) { sum.Set(sum.Get() + (first + channel + at).Load(width, mask)); });
+        total.Set(MulAdd(sum.Get(), factor, total.Get()));
+      });
+      (mean + channel).Store(total.Get(), mask);
+    };
+    const Value whole = channels & (-2 * lanes);
+    b.For(0, whole, 2 * lanes, [&](const Value& channel) { average(channel, 2 * lanes, {}); });
+    b.For(whole, channels, lanes,
+          [&](const Value& channel) { average(channel, lanes, b.FirstLanes(channels - channel, lanes)); });
+  });
+}
 
 void Generate(Builder& b, const DepthwiseCode& code) { DepthwiseWriter(b, code).Write(); }
 

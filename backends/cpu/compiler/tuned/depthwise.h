@@ -1,6 +1,6 @@
 #pragma once
 
-// Depthwise convolution of one channels-last image, for the output rows from `begin` to `end`.
+// Depthwise or narrowly grouped convolution of one channels-last image, for the output rows from `begin` to `end`.
 
 #include <cstdint>
 #include <string_view>
@@ -19,7 +19,8 @@ struct DepthwiseCode {
   int dilation_x;
   bool ragged;  // The channels may end within a vector.
   Activation activation;
-  void Fields(auto& visit) { visit(kernel_x, stride_x, dilation_x, ragged, activation); }
+  int group = 1;  // Each output sums this many channels: a power of two, and at most a vector.
+  void Fields(auto& visit) { visit(kernel_x, stride_x, dilation_x, ragged, activation, group); }
 };
 
 // Output (y, x) is the epilogue's row y * output_width + x. Its first tap is input (y * stride_y - pad_top,
@@ -30,7 +31,7 @@ struct DepthwiseArguments {
   int64_t height;
   int64_t width;
   int64_t channels;
-  const float* weights;  // [channels / lanes][kernel_y][kernel_x][lanes]
+  const float* weights;  // [channels / lanes][kernel_y][group][kernel_x][lanes]
   int64_t kernel_y;
   int64_t stride_y;
   int64_t dilation_y;
@@ -40,6 +41,21 @@ struct DepthwiseArguments {
   EpilogueArguments epilogue;
 };
 
+// The mean pixel of each line from `begin` to `end`.
+struct AverageLinesCode {
+  static constexpr std::string_view kFamily = "average-lines";
+  void Fields(auto& /*visit*/) {}
+};
+
+struct AverageLinesArguments {
+  const float* lines;
+  int64_t length;
+  int64_t channels;
+  int64_t pixel_stride;  // Also that of the means.
+  float* means;
+};
+
+void Generate(Builder& b, const AverageLinesCode& code);
 void Generate(Builder& b, const DepthwiseCode& code);
 
 }  // namespace upflow::cpu

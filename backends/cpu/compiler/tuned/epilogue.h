@@ -18,6 +18,7 @@ enum class Activation : uint8_t {
   kTanh,
   kGelu,
   kGeluTanh,
+  kSwish,  // x * Sigmoid(alpha * x).
 };
 
 // The result is a matrix whose columns are channels. Strides count floats.

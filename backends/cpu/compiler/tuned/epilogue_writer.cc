@@ -1,6 +1,7 @@
 #include "backends/cpu/compiler/tuned/epilogue_writer.h"
 
 #include <bit>
+#include <cmath>
 #include <vector>
 
 #include "backends/cpu/compiler/byte_vectors.h"
@@ -22,7 +23,7 @@ EpilogueWriter::EpilogueWriter(Builder& b, size_t offset, Activation activation,
       scale_(b.Argument(offset + offsetof(EpilogueArguments, scale), Scalar::kF32)),
       alpha_(b.Argument(offset + offsetof(EpilogueArguments, alpha), Scalar::kF32)),
       beta_(b.Argument(offset + offsetof(EpilogueArguments, beta), Scalar::kF32)) {
-  for (int i = 0; i < most_vectors; ++i) (zeros_ + i * lanes_).Store(b.Constant({Scalar::kF32, lanes_}, 0));
+  for (int i = 0; i < most_vectors; ++i) (zeros_ + i * lanes_).Store(b.Constant({Scalar::kF32, lanes_}, -0.0));
 }
 
 EpilogueWriter::Columns EpilogueWriter::From(const Value& column) const {
@@ -44,6 +45,21 @@ void EpilogueWriter::Store(const Value& sum, const Value& bias, const Columns& c
   const Columns at = Down(columns, row);
   const Value addend = (at.addend + offset).Load(lanes_, mask);
   (at.result + offset).Store(Activate(MulAdd(sum, scale_, bias) + addend), mask);
+}
+
+void EpilogueWriter::WithNeededSteps(const std::function<void(Steps)>& body) const {
+  const auto without_addend = [&] {
+    b_.If((alpha_ == -INFINITY) & (beta_ == INFINITY), [&] { body(Steps::kScale); },
+          [&] { body(Steps::kScaleAndClamp); });
+  };
+  b_.If(origin_.addend.IsNull(), without_addend, [&] { body(Steps::kAll); });
+}
+
+void EpilogueWriter::StoreAfter(Steps steps, const Value& sum, const Value& bias, const Columns& row,
+                                const Value& offset) const {
+  if (steps == Steps::kAll) return Store(sum, bias, row, 0, offset);
+  const Value scaled = MulAdd(sum, scale_, bias);
+  (row.result + offset).Store(steps == Steps::kScale ? scaled : Min(Max(scaled, alpha_), beta_));
 }
 
 void EpilogueWriter::StoreTogether(std::span<const Value> sums, const Value& bias, std::span<const Columns> places,
@@ -92,6 +108,8 @@ Value Activate(const Value& x, Activation activation, const Value& alpha, const 
       return Gelu(x);
     case Activation::kGeluTanh:
       return GeluTanh(x);
+    case Activation::kSwish:
+      return x * Sigmoid(x * alpha);
   }
   return x;
 }

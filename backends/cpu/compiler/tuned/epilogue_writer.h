@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <span>
 
 #include "backends/cpu/compiler/builder.h"
@@ -8,13 +9,14 @@
 
 namespace upflow::cpu {
 
-// How many vectors it takes to hide the latency of an activation.
+// How many vectors it takes to hide the latency of an activation, and how many make full use of a target's registers.
 inline constexpr int kSideBySide = 4;
+inline int SideBySide(const Target& target) { return kSideBySide * target.vector_registers / 16; }
 
 Value Activate(const Value& x, Activation activation, const Value& alpha, const Value& beta);
 
 // Emits the epilogue whose EpilogueArguments lie at `offset` in the arguments. An absent bias or addend is read from
-// zeros on the stack, so one piece of code without branches serves every combination.
+// negative zeros on the stack, which change no number, so one piece of code serves every combination.
 class EpilogueWriter {
  public:
   // The operands for a run of columns.
@@ -33,6 +35,10 @@ class EpilogueWriter {
   // Finishes and stores one vector, `offset` columns into the run.
   void Store(const Value& sum, const Value& bias, const Columns& columns, const Value& row, const Value& offset = 0,
              const Value& mask = {}) const;
+  // For kClamp: emits `body` for the usual combinations of steps, and runs it for one that does all that is needed.
+  enum class Steps : uint8_t { kScale, kScaleAndClamp, kAll };
+  void WithNeededSteps(const std::function<void(Steps)>& body) const;
+  void StoreAfter(Steps steps, const Value& sum, const Value& bias, const Columns& row, const Value& offset) const;
   // Finishes the start of several runs with interleaved instructions. Of those that share a place, the first stays.
   void StoreTogether(std::span<const Value> sums, const Value& bias, std::span<const Columns> places,
                      const Value& mask = {}) const;

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "backends/cpu/compiler/builder.h"
+#include "backends/cpu/compiler/dot_products.h"
 #include "backends/cpu/compiler/tuned/epilogue_writer.h"
 
 namespace upflow::cpu {
@@ -24,7 +25,7 @@ void Prefetch(const Pointer& bytes, int count) {
 
 // Adds one column of A times one row of a panel to `sums`, which has the vectors of each row in turn.
 void AddOuterProduct(std::span<const Pointer> a_rows, const Value& a_offset, const Pointer& b_row,
-                     std::span<const Variable> sums) {
+                     std::span<const Variable> sums, bool pairs) {
   const int lanes = a_offset.builder().target().float_lanes();
   std::vector<Value> b_vectors(sums.size() / a_rows.size());
   for (size_t i = 0; i < b_vectors.size(); ++i) b_vectors[i] = Cast((b_row + i * lanes).Load(lanes), kF32);
@@ -32,7 +33,7 @@ void AddOuterProduct(std::span<const Pointer> a_rows, const Value& a_offset, con
   for (const Pointer& a_row : a_rows) {
     const Value a = Broadcast((a_row + a_offset).Load(), lanes);
     for (const Value& b : b_vectors) {
-      sum->Set(MulAdd(a, b, sum->Get()));
+      sum->Set(pairs ? AddBf16Dots(sum->Get(), b, a) : MulAdd(a, b, sum->Get()));
       ++sum;
     }
   }
@@ -123,29 +124,46 @@ class MatrixWriter {
     const Value depth = b_.Argument(offsetof(Arguments, depth));
     const Value prefetch_until = Select(depth >= kLeastDepthToPrefetch, tile_rows_ * kUnrolled * width_, 0);
     const Variable b_offset = b_.Declare(0);
+    const Value zero = b_.Constant({kF32, lanes_}, 0);
+    for (int i = 0; code_.has_runs && i < rows * vectors_; ++i) (sums_ + i * lanes_).Store(zero);
     b_.For(0, b_.Argument(offsetof(Arguments, taps)), [&](const Value& tap) {
       const Variable a_offset = b_.Declare((b_.PointerArgument(offsetof(Arguments, tap_offsets), kI64) + tap).Load());
-      const Value a_step = b_.Argument(offsetof(Arguments, a_step));
-      const Value end = b_offset.Get() + depth * width_;
-      if (rows == tile_rows_) {
-        const Value unrolled_end = b_offset.Get() + Select(a_step == 1, depth & -kUnrolled, 0) * width_;
-        b_.For(b_offset.Get(), unrolled_end, kUnrolled * width_, [&](const Value& offset) {
-          b_.If(offset < prefetch_until, [&] { PrefetchResultRow(offset); });
-          for (int k = 0; k < kUnrolled; ++k)
-            AddOuterProduct(a_rows, a_offset.Get() + k, panel_ + offset + k * width_, sums);
-          a_offset.Set(a_offset.Get() + kUnrolled);
-          PrefetchNextPanel(rows, kUnrolled);
-        });
-        b_offset.Set(unrolled_end);
-      }
-      b_.For(b_offset.Get(), end, width_, [&](const Value& offset) {
-        AddOuterProduct(a_rows, a_offset.Get(), panel_ + offset, sums);
-        a_offset.Set(a_offset.Get() + a_step);
-        PrefetchNextPanel(rows, 1);
+      if (!code_.has_runs) return AddTerms(a_rows, a_offset, b_offset, depth, prefetch_until, sums);
+      const Value run = b_.Argument(offsetof(Arguments, run));
+      b_.For(0, depth, run, [&](const Value& done) {
+        AddTerms(a_rows, a_offset, b_offset, Min(depth - done, run), prefetch_until, sums);
+        for (int i = 0; i < rows * vectors_; ++i) {
+          (sums_ + i * lanes_).Store((sums_ + i * lanes_).Load(lanes_) + sums[i].Get());
+          sums[i].Set(zero);
+        }
       });
-      b_offset.Set(end);
     });
-    Finish(rows, sums);
+    if (!code_.has_runs) Finish(rows, sums);
+  }
+
+  // Moves both offsets past the terms.
+  void AddTerms(std::span<const Pointer> a_rows, const Variable& a_offset, const Variable& b_offset, const Value& count,
+                const Value& prefetch_until, std::span<const Variable> sums) {
+    const int rows = a_rows.size();
+    const Value a_step = b_.Argument(offsetof(Arguments, a_step));
+    const Value end = b_offset.Get() + count * width_;
+    if (rows == tile_rows_) {
+      const Value unrolled_end = b_offset.Get() + Select(a_step == code_.a_step, count & -kUnrolled, 0) * width_;
+      b_.For(b_offset.Get(), unrolled_end, kUnrolled * width_, [&](const Value& offset) {
+        b_.If(offset < prefetch_until, [&] { PrefetchResultRow(offset); });
+        for (int k = 0; k < kUnrolled; ++k)
+          AddOuterProduct(a_rows, a_offset.Get() + k * code_.a_step, panel_ + offset + k * width_, sums, code_.pairs);
+        a_offset.Set(a_offset.Get() + kUnrolled * code_.a_step);
+        PrefetchNextPanel(rows, kUnrolled);
+      });
+      b_offset.Set(unrolled_end);
+    }
+    b_.For(b_offset.Get(), end, width_, [&](const Value& offset) {
+      AddOuterProduct(a_rows, a_offset.Get(), panel_ + offset, sums, code_.pairs);
+      a_offset.Set(a_offset.Get() + a_step);
+      PrefetchNextPanel(rows, 1);
+    });
+    b_offset.Set(end);
   }
 
   // The lines that the epilogue will touch are fetched a row at a time, with sums in between: all at once, they would
@@ -156,7 +174,9 @@ class MatrixWriter {
   }
 
   // A short tile may be the only one, and then has the whole of the next panel to fetch. Full tiles share the work.
+  // Only attention has A transposed, and its B is cached already.
   void PrefetchNextPanel(int rows, int steps) {
+    if (code_.a_step != 1) return;
     const int bytes = (rows < tile_rows_ ? width_ : width_ / 2) * SizeOf(code_.b) * steps;
     Prefetch(next_panel_.As(kU8) + prefetched_.Get(), bytes);
     prefetched_.Set(prefetched_.Get() + b_.Argument(offsetof(Arguments, prefetch_step)) * steps);
@@ -173,12 +193,16 @@ class MatrixWriter {
       for (int i = 0; i < rows * vectors_; ++i) (sums_ + i * lanes_).Store(sums[i].Get());
     };
     if (rows < tile_rows_ || code_.activation != Activation::kClamp) return to_stack();
-    const auto from_registers = [&] {
+    // After a short sum, each instruction that the epilogue can do without counts.
+    const auto store = [&](EpilogueWriter::Steps steps) {
       const std::vector<Value> biases = LoadBiases();
       EpilogueWriter::Columns row = epilogue_.Down(operands_, first_row_);
       for (auto sum = sums.begin(); sum != sums.end(); row = epilogue_.Down(row, 1)) {
-        for (int i = 0; i < vectors_; ++i, ++sum) epilogue_.Store(sum->Get(), biases[i], row, 0, i * lanes_);
+        for (int i = 0; i < vectors_; ++i, ++sum) epilogue_.StoreAfter(steps, sum->Get(), biases[i], row, i * lanes_);
       }
+    };
+    const auto from_registers = [&] {
+      epilogue_.WithNeededSteps(store);
       rows_on_stack_.Set(0);
     };
     b_.If(columns_left_ >= width_, from_registers, to_stack);
@@ -187,7 +211,7 @@ class MatrixWriter {
   void FinishFromStack(const Value& rows) {
     // An activation is a long chain of instructions, so several vectors go through it side by side.
     const auto whole_panel = [&] {
-      const int rows_at_once = code_.activation == Activation::kClamp ? 1 : std::max(kSideBySide / vectors_, 1);
+      const int rows_at_once = code_.activation == Activation::kClamp ? 1 : SideBySide(b_.target()) / vectors_;
       const Value biases = operands_.bias.Load(width_);
       b_.For(0, rows, rows_at_once, [&](const Value& first) {
         std::vector<Value> results;
@@ -235,6 +259,29 @@ class MatrixWriter {
 
 void Generate(Builder& b, const MatrixCode& code) { MatrixWriter(b, code).Write(); }
 
+void Generate(Builder& b, const RoundRowsCode& /*code*/) {
+  const int lanes = b.target().float_lanes();
+  const Value depth = b.Argument(offsetof(Arguments, depth));
+  const Value taps = b.Argument(offsetof(Arguments, taps));
+  const Value a_stride = b.Argument(offsetof(Arguments, a_stride));
+  const Pointer table = b.PointerArgument(offsetof(Arguments, row_offsets), kI64);
+  b.For(b.begin(), b.end(), [&](const Value& row) {
+    const Variable start = b.Declare(row * a_stride);
+    b.If(~table.IsNull(), [&] { start.Set((table + row).Load()); });
+    const Pointer pairs = b.PointerArgument(offsetof(RoundRowsArguments, pairs), kF32) +
+                          (row - b.begin()) * b.Argument(offsetof(RoundRowsArguments, stride));
+    (pairs + (taps * depth - 1) / (2 * lanes) * lanes).Store(b.Constant({kF32, lanes}, 0));
+    b.For(0, taps, [&](const Value& tap) {
+      const Pointer from = b.PointerArgument(offsetof(Arguments, a), kF32) + start.Get() +
+                           (b.PointerArgument(offsetof(Arguments, tap_offsets), kI64) + tap).Load();
+      b.ForVectors(0, depth, 2 * lanes, [&](const Value& k, const Value& mask) {
+        const Value terms = (from + k).Load(2 * lanes, mask);
+        (pairs.As(kBF16) + tap * depth + k).Store(RoundToBf16(Slice(terms, 0, lanes), Slice(terms, lanes, lanes)));
+      });
+    });
+  });
+}
+
 void Generate(Builder& b, const MatrixRowCode& code) {
   constexpr int kBytesAhead = 2048;
   const int lanes = b.target().float_lanes();
@@ -256,7 +303,7 @@ void Generate(Builder& b, const MatrixRowCode& code) {
     b.For(0, b.Argument(offsetof(Arguments, depth)), [&](const Value& k) {
       for (int i = 0; i < kRowStreams; ++i) {
         const Pointer b_row = panels[i] + k * width;
-        AddOuterProduct({&a, 1}, k, b_row, std::span(sums).subspan(i * code.vectors, code.vectors));
+        AddOuterProduct({&a, 1}, k, b_row, std::span(sums).subspan(i * code.vectors, code.vectors), code.pairs);
         // Streams that take a line at a time go faster when left to the hardware's prefetcher.
         if (row_bytes > kLineBytes) Prefetch(b_row.As(kU8) + kBytesAhead, row_bytes);
       }

@@ -20,7 +20,10 @@ struct MatrixCode {
   int vectors;  // Across a panel of B.
   Activation activation;
   Scalar b = Scalar::kF32;
-  void Fields(auto& visit) { visit(vectors, activation, b); }
+  bool pairs = false;     // Each element of A and B is two bfloat16 terms of the sum, in the room of a float.
+  int a_step = 1;         // The one that the loop is unrolled for.
+  bool has_runs = false;  // Sums each run of a tap's terms apart, and then adds the runs up.
+  void Fields(auto& visit) { visit(vectors, activation, b, pairs, a_step, has_runs); }
 };
 
 // The rows whose sums fit in registers beside one row of a panel and one element of A. Each also takes an address
@@ -44,6 +47,7 @@ struct MatrixArguments {
   int64_t taps = 1;
   int64_t depth = 0;
   int64_t a_step = 1;
+  int64_t run = 0;  // Its length in terms, for code that `has_runs`.
 
   const float* b = nullptr;
   int64_t panel_stride = 0;
@@ -62,11 +66,35 @@ struct MatrixRowCode {
   int vectors;
   Activation activation;
   Scalar b = Scalar::kF32;
-  void Fields(auto& visit) { visit(vectors, activation, b); }
+  bool pairs = false;
+  void Fields(auto& visit) { visit(vectors, activation, b, pairs); }
 };
 
 inline constexpr int kRowStreams = 4;
 
+// The product of pairs on a target that `has_tiles`. A has one tap and no table, the depth is whole tiles, and A has
+// room for whole tiles of rows.
+struct MatrixTilesCode {
+  static constexpr std::string_view kFamily = "matrix-tiles";
+  static constexpr int kBlock = 32;  // The width of a panel, and the rows that are summed at once.
+  Activation activation;
+  void Fields(auto& visit) { visit(activation); }
+};
+
+// Rounds the rows of A to bfloat16, tap after tap, with zeros up to a multiple of 32 terms. It may write 32 more.
+struct RoundRowsCode {
+  static constexpr std::string_view kFamily = "round-rows";
+  void Fields(auto& /*visit*/) {}
+};
+
+struct RoundRowsArguments {
+  MatrixArguments matrix;  // With an `a_step` of 1.
+  float* pairs;            // For the row `begin`.
+  int64_t stride;
+};
+
+void Generate(Builder& b, const MatrixTilesCode& code);
+void Generate(Builder& b, const RoundRowsCode& code);
 void Generate(Builder& b, const MatrixCode& code);
 void Generate(Builder& b, const MatrixRowCode& code);
 

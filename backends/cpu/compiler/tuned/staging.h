@@ -27,14 +27,20 @@ struct CastArguments {
 // Multiplies the rows from `begin` to `end` of a dense matrix by a factor for each column.
 struct ScaleColumnsCode {
   static constexpr std::string_view kFamily = "scale-columns";
-  void Fields(auto& /*visit*/) {}
+  bool normalizes = false;  // Gives max((x - center) * factor + bias, lowest).
+  void Fields(auto& visit) { visit(normalizes); }
 };
 
 struct ScaleColumnsArguments {
-  const float* from;
-  const float* factors;
-  int64_t columns;
-  float* to;
+  const float* from = nullptr;
+  int64_t columns = 0;
+  float* to = nullptr;
+  int64_t to_stride = 0;
+  int64_t first_column = 0;  // In the next three.
+  const float* factors = nullptr;
+  const float* centers = nullptr;
+  const float* biases = nullptr;
+  float lowest = 0;
 };
 
 void Generate(Builder& b, const CastCode& code);

@@ -115,8 +115,9 @@ void Attender::RunPanels(const AttentionOperands& in, int64_t threads, float* wo
   const int64_t scratch = ScratchFloats(in);
   const int64_t heads = in.result.heads();
   const int64_t all_heads = in.result.items() * heads;
-  // Each part packs the values again, so heads are cut only if they do not go round.
-  const int64_t wanted_parts = all_heads % threads == 0 ? 1 : PiecesOf(4 * threads, all_heads);
+  // Each thread that takes a part of a head packs its values, so heads are cut only as far as it evens out the work.
+  const int64_t wanted_parts = threads == 1 ? 1 : PiecesOf(12 * threads, all_heads);
+  for (int64_t worker = 0; worker < threads; ++worker) PanelAttention::ClearScratch(workspace + worker * scratch);
   const int64_t parts = std::min(wanted_parts, PiecesOf(in.query.rows(), panels_->width()));
   ForEachTask(host_, threads, all_heads * parts, [&](int64_t task, uint32_t worker) {
     const PanelAttention::Block block{.item = task / parts / heads,

@@ -7,6 +7,7 @@
 #include <map>
 #include <random>
 #include <string>
+#include <tuple>
 #include <upflow/upflow.hpp>
 #include <vector>
 
@@ -114,6 +115,12 @@ std::vector<Case> Cases() {
        {{"w", {90, 443}}, {"b", {443}}},
        "p = MatMul(x, w) s = Add(p, b) y = Gelu<approximate = \"tanh\">(s)",
        2,
+       true},
+      {"MatMulWithQuickGelu",
+       {{"x", {37, 40}}},
+       {{"w", {40, 50}}},
+       "a = Constant<value_float = 1.702>() p = MatMul(x, w) s = Mul(p, a) g = Sigmoid(s) y = Mul(p, g)",
+       1,
        true},
       {"MatMulOfManyRows", {{"x", {1003, 24}}}, {{"w", {24, 16}}}, "p = MatMul(x, w) y = Tanh(p)", 0, true},
       {"MatMulBroadcastsBatches", {{"x", {3, 1, 19, 40}}, {"z", {4, 40, 35}}}, {}, "y = MatMul(x, z)"},
@@ -232,6 +239,18 @@ std::vector<Case> Cases() {
        "m = Mul(g, x) c = Conv(m, w) y = Add(c, r)",
        1,
        true},
+      {"ConvOfJoinedAndNormalisedInputs",
+       {{"x", {2, 37, 9, 7}}, {"z", {2, 16, 9, 7}}, {"v", {53}}},
+       {{"w", {40, 53, 1, 1}}, {"s", {53}}, {"b", {53}}, {"m", {53}}},
+       "j = Concat<axis = 1>(x, z) n = BatchNormalization<epsilon = 1.5>(j, s, b, m, v) r = Relu(n) y = Conv(r, w)",
+       1,
+       true},
+      {"ConvOfFewJoinedPixelsToManyChannels",
+       {{"x", {1, 20, 11}}, {"z", {1, 9, 11}}},
+       {{"w", {700, 49, 1}}},
+       "j = Concat<axis = -2>(x, z, x) y = Conv(j, w)",
+       0,
+       true},
       {"ConvWithWeightsAsInput", {{"x", {2, 6, 30}}, {"w", {7, 6, 5}}}, {}, "y = Conv<pads = [2, 1]>(x, w)"},
       {"ConvOfAVolume",
        {{"x", {1, 5, 6, 7, 8}}},
@@ -279,6 +298,57 @@ std::vector<Case> Cases() {
        "d = Conv<group = 40, strides = [2, 2]>(x, w) t = Conv(d, p) y = Tanh(t)",
        4,
        true},
+      {"DepthwiseOfAnImageInManyBands",
+       {{"x", {2, 3, 90, 71}}},
+       {{"e", {24, 3, 3, 3}}, {"w", {24, 1, 3, 3}}, {"p", {16, 24, 1, 1}}},
+       "c = Conv<strides = [2, 2], pads = [1, 1, 1, 1]>(x, e) d = Conv<group = 24, pads = [4, 1, 1, 1]>(c, w) "
+       "y = Conv(d, p)",
+       1,
+       true},
+      {"GroupsOfFourWithSqueezeAndExcitation",
+       {{"x", {3, 30, 9, 16}}},
+       {{"e", {52, 30, 1, 1}}, {"w", {52, 4, 3, 3}}, {"p", {20, 52, 1, 1}}},
+       "c = Conv(x, e) d = Conv<group = 13, pads = [1, 1, 1, 1]>(c, w) r = Relu(d) axes = Constant<value_ints = [3, "
+       "2]>() "
+       "g = ReduceMean(r, axes) m = Mul(r, g) y = Conv(m, p)",
+       1},
+      {"GroupsOfSixteenAlongALineAndTheirMean",
+       {{"x", {2, 48, 150}}},
+       {{"w", {48, 16, 3}}},
+       "d = Conv<group = 3, strides = [2], pads = [2, 1]>(x, w) g = GlobalAveragePool(d) y = Mul(d, g)"},
+      {"GroupsOfEight",
+       {{"x", {1, 24, 6, 9}}},
+       {{"w", {24, 8, 2, 3}}},
+       "y = Conv<group = 3, pads = [1, 1, 0, 1]>(x, w)"},
+
+      {"TokensBetweenConvolutions",
+       {{"x", {2, 3, 6, 5}}},
+       {{"e", {24, 3, 1, 1}}, {"w", {24, 24}}, {"p", {3, 24, 2, 2}}},
+       "c = Conv(x, e) flat = Constant<value_ints = [0, 0, 30]>() f = Reshape(c, flat) t = Transpose<perm = [0, 2, "
+       "1]>(f) "
+       "m = MatMul(t, w) u = Transpose<perm = [0, 2, 1]>(m) image = Constant<value_ints = [0, 0, 6, 5]>() "
+       "v = Reshape(u, image) s = Add(v, c) y = Conv(s, p)",
+       1},
+      {"ChannelShuffle",
+       {{"x", {2, 3, 5, 4}}},
+       {{"e", {22, 3, 1, 1}}, {"p", {3, 22, 2, 2}}},
+       "c = Conv(x, e) groups = Constant<value_ints = [0, 2, 11, 5, 4]>() g = Reshape(c, groups) "
+       "t = Transpose<perm = [0, 2, 1, 3, 4]>(g) image = Constant<value_ints = [0, 22, 5, 4]>() v = Reshape(t, image) "
+       "y = Conv(v, p)",
+       1},
+      {"PatchesOfAnImage",
+       {{"x", {2, 3, 4, 6}}},
+       {{"e", {10, 3, 1, 1}}},
+       "c = Conv(x, e) cut = Constant<value_ints = [40, 2, 3, 2]>() g = Reshape(c, cut) t = Transpose<perm = [0, 2, 1, "
+       "3]>(g) "
+       "patches = Constant<value_ints = [2, 10, 6, 4]>() v = Reshape(t, patches) y = Transpose<perm = [0, 3, 2, "
+       "1]>(v)"},
+      {"RearrangementsThatNoStridesDescribe",
+       {{"x", {2, 3, 4, 6}}},
+       {{"e", {10, 3, 1, 1}}, {"p", {2, 8, 2}}},
+       "c = Conv(x, e) cut = Constant<value_ints = [3, 32, 5]>() g = Reshape(c, cut) t = Transpose<perm = [2, 0, "
+       "1]>(g) "
+       "line = Constant<value_ints = [4, 8, 15]>() v = Reshape(t, line) y = Conv(v, p)"},
 
       {"LstmBothWaysOverUnevenSequences",
        {{"x", {7, 3, 11}}},
@@ -322,6 +392,10 @@ std::vector<Case> Cases() {
        "first = Constant<value_float = -40.0>() last = Constant<value_float = 20.0>() "
        "one = Constant<value_float = 1.0>() m = Range(first, last, one) r = Relu(m) mask = Log(r) " +
            Attention("0, 0, 0, 0", true)},
+      {"AttentionOfGroupsOfWideHeadsWithABiasForEach",
+       {{"q", {1, 4, 101, 64}}, {"k", {1, 2, 70, 64}}, {"v", {1, 2, 70, 64}}, {"mask", {4, 101, 70}}},
+       {},
+       Attention("0, 0, 0, 0", true)},
       {"AttentionOfOneHead",
        {{"q", {1, 1, 130, 8}}, {"k", {1, 1, 130, 8}}, {"v", {1, 1, 130, 8}}},
        {},
@@ -340,15 +414,18 @@ std::vector<Case> Cases() {
 }
 
 // A CPU device for a target, or the reference. Cases share them, and so the code that they have compiled.
-const uf::Device& SharedDevice(const std::string& target, uint32_t threads) {
-  static std::map<std::pair<std::string, uint32_t>, uf::Device> devices;
-  uf::Device& device = devices[{target, threads}];
+const uf::Device& SharedDevice(const std::string& target, uint32_t threads, const std::string& precision = "fp32") {
+  static std::map<std::tuple<std::string, uint32_t, std::string>, uf::Device> devices;
+  uf::Device& device = devices[{target, threads, precision}];
   if (device) return device;
   const auto runtime = uf::Runtime::Create({.threads = threads, .cache_dir = ""});
-  device = target == "reference" ? uf::Device::Open(runtime, target)
-                                 : uf::Device::Open(runtime, "cpu", {{"target", target.c_str()}});
+  device = target == "reference"
+               ? uf::Device::Open(runtime, target)
+               : uf::Device::Open(runtime, "cpu", {{"target", target.c_str()}, {"precision", precision.c_str()}});
   return device;
 }
+
+bool HasBfloat16(const std::string& target) { return target == "avx512-amx" || target == "avx512-bf16"; }
 
 // Conversions between layouts, which have no recipe, do not count.
 int KernelCount(const uf::Model& model) {
@@ -370,8 +447,8 @@ TEST_P(Tuned, MatchesTheReferenceWhateverTheThreadCount) {
   uf::Tensors inputs;
   for (const Operand& input : test.inputs)
     inputs.push_back(uf::Tensor::From(input.dims, RandomFloats(input.dims, random)));
-  const auto load = [&](const std::string& target, uint32_t threads) {
-    return uf::Model::FromMemory(SharedDevice(target, threads), model, {.flags = UF_MODEL_NO_FALLBACK});
+  const auto load = [&](const std::string& target, uint32_t threads, const std::string& precision = "fp32") {
+    return uf::Model::FromMemory(SharedDevice(target, threads, precision), model, {.flags = UF_MODEL_NO_FALLBACK});
   };
 
   const uf::Tensor wanted = load("reference", 1).Run(inputs)[0];
@@ -381,19 +458,53 @@ TEST_P(Tuned, MatchesTheReferenceWhateverTheThreadCount) {
   const auto mentions = [&](const char* word) { return test.nodes.find(word) != std::string::npos; };
   const std::vector<std::string>& targets = testing::CpuTargets(mentions("Integer") || mentions("accuracy_level"));
   ASSERT_FALSE(targets.empty());
-  for (const std::string& target : targets) {
-    SCOPED_TRACE(target);
-    const uf::Model loaded = load(target, 1);
+  const auto check = [&](const std::string& target, const std::string& precision, double tolerance) {
+    SCOPED_TRACE(target + " " + precision);
+    const uf::Model loaded = load(target, 1, precision);
     EXPECT_TRUE(!test.fuses || KernelCount(loaded) == 1) << loaded.Describe();
     const uf::Tensor result = loaded.Run(inputs)[0];
     ASSERT_EQ(result.dims(), wanted.dims());
     const std::vector<float> actual = result.Download<float>();
-    for (size_t i = 0; i < actual.size(); ++i) ASSERT_NEAR(actual[i], expected[i], 2e-5 * largest) << "element " << i;
-    EXPECT_TRUE(load(target, 3).Run(inputs)[0].Download<float>() == actual);
+    for (size_t i = 0; i < actual.size(); ++i)
+      ASSERT_NEAR(actual[i], expected[i], tolerance * largest) << "element " << i;
+    EXPECT_TRUE(load(target, 3, precision).Run(inputs)[0].Download<float>() == actual);
+  };
+  for (const std::string& target : targets) check(target, "fp32", 2e-5);
+  for (const std::string& target : testing::CpuTargets(/*with_extensions=*/true)) {
+    // A function that saturates leaves the largest result small beside the errors of its argument.
+    const double tolerance = mentions("Tanh") ? 5e-2 : 1e-2;
+    if (HasBfloat16(target) && (mentions("Conv(") || mentions("Conv<") || mentions("= MatMul(") || mentions("Gemm"))) {
+      check(target, "bf16", tolerance);
+    }
   }
 }
 
 INSTANTIATE_TEST_SUITE_P(, Tuned, ::testing::ValuesIn(Cases()), [](const auto& info) { return info.param.name; });
+
+TEST(Precision, RoundsOperandsOnlyOnRequestAndWhereTheTargetHasTheInstructions) {
+  constexpr int kDepth = 64;
+  constexpr float kBetweenBfloats = 1 + 0x1p-8F + 0x1p-10F;
+  const std::string model = testing::OnnxFromText(
+      fmt::format("g (float[2, {0}] x) => (y) <float[{0}, 16] w = {{{1}}}> {{ y = MatMul(x, w) }}", kDepth,
+                  Joined(std::vector(kDepth * 16, 1))));
+  const uf::Tensor x = uf::Tensor::From({2, kDepth}, std::vector(2 * kDepth, kBetweenBfloats));
+  for (const std::string& target : testing::CpuTargets(/*with_extensions=*/true)) {
+    for (const std::string precision : {"fp32", "bf16"}) {
+      const float operand = precision == "bf16" && HasBfloat16(target) ? 1 + 0x1p-7F : kBetweenBfloats;
+      EXPECT_THAT(uf::Model::FromMemory(SharedDevice(target, 1, precision), model).Run({x})[0].Download<float>(),
+                  ::testing::Each(kDepth * operand))
+          << target << " " << precision;
+    }
+  }
+}
+
+TEST(Layouts, ATransposeThatChannelsLastMakesUpForNeedsNoKernel) {
+  const std::vector<Case> cases = Cases();
+  std::mt19937 random(1);
+  const std::string model = ModelOf(*std::ranges::find(cases, "TokensBetweenConvolutions", &Case::name), random);
+  // The two convolutions, the product and the sum.
+  EXPECT_EQ(KernelCount(uf::Model::FromMemory(SharedDevice("auto", 1), model)), 4);
+}
 
 }  // namespace
 }  // namespace upflow::cpu
