@@ -65,6 +65,7 @@ constexpr std::initializer_list<Family> kFamilies = {
     FamilyOf<RotationCode>(),
     FamilyOf<StageBytesCode>(),
     FamilyOf<RowSumsCode>(),
+    FamilyOf<WinogradLineCode>(),
     FamilyOf<InterleaveLinesCode>(),
     FamilyOf<ByteDepthwiseCode>(),
     FamilyOf<ByteMapCode>(),

@@ -1,11 +1,11 @@
-// Products of bytes as matrix products. A task stages a band of A in its thread's cache, with the padding really there,
-// and multiplies it by some columns of B. The code finds a window's elements through offsets, with no im2col buffer.
+// Products of bytes as matrix products. A task stages a band of A, and multiplies it by some columns of B. The code
+// finds a window's elements through offsets, with no im2col buffer.
 
 #include <algorithm>
-#include <cstring>
+#include <utility>
 
+#include "backends/cpu/quantized/bands.h"
 #include "backends/cpu/quantized/byte_product.h"
-#include "backends/cpu/quantized/strips.h"
 #include "graph/ops/linear/matmul.h"
 
 namespace upflow::cpu {
@@ -29,6 +29,20 @@ bool IsPlanar(const kit::KernelSpec& spec, const ByteProduct& product) {
   return product.conv && spec.layouts[product.a] != Layout::kNhwc && !LayoutsCoincide(spec.graph.type(product.a));
 }
 
+// A byte dot product is faster than Winograd's method in 16 bits. So are small images, which wait for their weights.
+bool SuitsWinograd(const Target& target, const Graph& graph, const ByteProduct& product, const Program& program) {
+  if (!product.conv || target.has_byte_dot || !product.b_is_packed || program.scaling.b_zeros != Reach::kAbsent)
+    return false;
+  const ops::Window& window = product.conv->window;
+  const Shape& weights = *graph.type(product.b).shape;
+  const std::optional<int64_t> pixels = FixedExtent(ProductOf(std::span(*graph.type(product.a).shape).subspan(2)));
+  constexpr int64_t kFewestPixels = 100;
+  return product.conv->group == 1 && window.kernel.back() == 3 && window.strides.back() == 1 &&
+         window.dilations.back() == 1 && weights[1].value() >= kFewestWinogradChannels &&
+         pixels.value_or(kFewestPixels) >= kFewestPixels &&
+         ProductOf(std::span(weights).subspan(1)).value() <= kMostWinogradTerms;
+}
+
 struct ByteMatrixKernel final : ChainKernel {
   ByteMatrixKernel(const kit::KernelSpec& spec, Codegen& codegen, const ByteProduct& matched, Chain chain)
       : ChainKernel(codegen, std::move(chain)),
@@ -36,10 +50,12 @@ struct ByteMatrixKernel final : ChainKernel {
         merged(MergedGroups(target(), product, spec.graph.type(product.b), program())),
         groups(product.conv ? product.conv->group / merged : 1),
         fixed_columns(FixedColumns(product, spec.graph.type(product.b), groups)),
+        is_winograd(SuitsWinograd(target(), spec.graph, product, program())),
         planes(IsPlanar(spec, product) ? spec.graph.type(product.b)[1].value() : 0),
         multiply(target(), MostMatrixVectors(target()), fixed_columns,
-                 [&](PanelShape panel) { return codegen.Code(ByteMatrixCode{program(), panel}); }),
-        stage(codegen.Code(StageBytesCode{planes})),
+                 [&](PanelShape panel) { return codegen.Code(ByteMatrixCode{program(), panel, is_winograd}); }),
+        staging{target(), planes, groups > 1, codegen.Code(StageBytesCode{planes}),
+                is_winograd ? codegen.Code(WinogradLineCode{}) : nullptr},
         sum_rows(program().scaling.b_zeros == Reach::kAbsent ? nullptr : codegen.Code(RowSumsCode{})) {}
 
   // The taps along a line are one run of memory, unless groups or a dilation lie between them.
@@ -50,6 +66,7 @@ struct ByteMatrixKernel final : ChainKernel {
 
   // Of one group, or one matrix of a batch.
   Strips StripsOf(ExtentsView b) const {
+    if (is_winograd) return Strips::OfWinogradFilters(target(), b);
     if (product.conv) return Strips::OfFilters(target(), b, product.conv->group, merged, RunTaps());
     return Strips::OfMatrix(target(), b[b.size() - 2], b.back(),
                             RoundedUp(b.back(), fixed_columns ? 1 : multiply.width()));
@@ -72,122 +89,60 @@ struct ByteMatrixKernel final : ChainKernel {
   int64_t merged;
   int64_t groups;
   std::optional<int64_t> fixed_columns;  // Of a group.
+  bool is_winograd;
   int planes;
   PanelCode multiply;
-  EntryPoint stage;
+  Staging staging;
   EntryPoint sum_rows;
 };
 
-// An axis of the windows. Under a kernel of one tap, only the inputs that are read get staged.
-struct StagedAxis : ops::WindowAxis {
-  bool skips = false;
-
-  int64_t source_step() const { return skips ? stride : 1; }
-  int64_t staged_stride() const { return skips ? 1 : stride; }
-  int64_t StagedExtent(int64_t outputs) const { return (outputs - 1) * staged_stride() + (kernel - 1) * dilation + 1; }
-};
-
-// Fills each tile with as many rows as it reaches.
-class TileTables {
- public:
-  TileTables() = default;
-  // A product's time goes with the rows of its tiles, so these have as few as give the fewest tiles.
-  TileTables(std::span<const int64_t> row_offsets, int64_t row_stride)
-      : row_stride_(row_stride), slots_(row_offsets.size()) {
-    const int64_t fewest = Fill(row_offsets);
-    while (rows_ > 1) {
-      --rows_;
-      if (Fill(row_offsets) == fewest) continue;
-      ++rows_;
-      Fill(row_offsets);
-      break;
-    }
-  }
-
-  RowTiles Arguments() const { return {rows_, row_stride_, first_rows_.data(), slots_.data()}; }
-  int64_t count() const { return std::ssize(first_rows_) - 2; }
-
- private:
-  int64_t Fill(std::span<const int64_t> row_offsets) {
-    first_rows_ = {0};
-    for (int64_t row = 0, slot = 0; row < std::ssize(row_offsets); ++row) {
-      const int64_t distance = row_offsets[row] - row_offsets[first_rows_.back()];
-      while (slot < rows_ && slot * row_stride_ != distance) ++slot;
-      if (slot == rows_) {
-        first_rows_.push_back(row);
-        slot = 0;
-      }
-      slots_[row] = slot + (first_rows_.size() - 1) % 2 * kSpareRows;
-    }
-    first_rows_.resize(first_rows_.size() + 2, std::ssize(row_offsets));
-    return count();
-  }
-
-  int64_t rows_ = kSpareRows;
-  int64_t row_stride_ = 0;
-  CheckedVector<int64_t> first_rows_;
-  CheckedVector<uint8_t> slots_;
-};
-
-// A matrix is an image of one line, whose pixels are its rows.
 class ByteMatrixInstance final : public ChainInstance {
  public:
   ByteMatrixInstance(const ByteMatrixKernel& kernel, kit::Tensors tensors)
       : ChainInstance(kernel, tensors),
         kernel_(kernel),
-        strips_(kernel.StripsOf(kit::DimsOf(tensors[kernel.product.b]))),
-        element_bytes_(4 / GroupSize(kernel.target())) {
+        strips_(kernel.StripsOf(kit::DimsOf(tensors[kernel.product.b]))) {
     if (CountOf(kit::DimsOf(tensors[kernel.chain().result])) == 0) return;
     const ExtentsView a = kit::DimsOf(tensors[kernel.product.a]);
     kernel.product.conv ? DescribeImages(a) : DescribeMatrices(a, kit::DimsOf(tensors[kernel.product.b]));
-    y_.skips = y_.kernel == 1;
-    x_.skips = x_.kernel == 1 && kernel.planes == 0;
-    pixel_bytes_ = channels_ * element_bytes_;
-    if (x_.skips && kernel.groups == 1) {
-      pixel_bytes_ = PaddedRun(kernel.target(), channels_) * element_bytes_;
-      if (pixel_bytes_ % 512 == 0) pixel_bytes_ += kLineBytes;  // Or the rows of a tile would share a few sets of L1.
-    }
     row_length_ = kernel.groups * strips_.columns();
     Divide();
-    LayOutBands();
+    LayOutScratch();
   }
 
  private:
-  struct Band {
-    int64_t image;
-    Interval lines;
-    Interval pixels;  // All of them, unless there is one line.
-  };
-
   struct Task {
     int64_t band;
     Interval columns;
   };
 
+  // What one product of a batch multiplies.
+  struct Pair {
+    int64_t a_offset = 0;
+    int64_t matrix = 0;
+  };
+
   void DescribeImages(ExtentsView input) {
     const auto [y, x] = PlaneAxes(*kernel_.product.conv, input);
-    channels_ = input[1];
     const auto is_plain = [](const ops::WindowAxis& axis) {
       return axis.kernel == 1 && axis.stride == 1 && axis.input == axis.output;
     };
     if (is_plain(y) && is_plain(x) && kernel_.planes == 0) {
-      x_ = {PlainAxis(input[0] * y.input * x.input)};
-      return;
+      bands_.emplace(kernel_.staging, 1, PlainAxis(1), PlainAxis(input[0] * y.input * x.input), input[1]);
+    } else {
+      bands_.emplace(kernel_.staging, input[0], y, x, input[1]);
     }
-    y_ = {y};
-    x_ = {x};
-    images_ = input[0];
   }
 
   void DescribeMatrices(ExtentsView a, ExtentsView b) {
     const auto geometry = ops::MatMulGeometry::Of(a, b);
-    channels_ = geometry.k;
+    const int64_t batch = CountOf(geometry.batch);
     matrices_ = CountOf(b.first(b.size() - 2));
-    x_ = {PlainAxis(geometry.m * (matrices_ == 1 ? CountOf(geometry.batch) : 1))};
+    const int64_t images = matrices_ == 1 ? 1 : batch;
+    bands_.emplace(kernel_.staging, images, PlainAxis(1), PlainAxis(geometry.m * batch / images), geometry.k);
     if (matrices_ == 1) return;
-    images_ = CountOf(geometry.batch);
-    pairs_.resize(images_);
-    for (int64_t image = 0; image < images_; ++image) {
+    pairs_.resize(images);
+    for (int64_t image = 0; image < images; ++image) {
       int64_t rest = image;
       for (size_t axis = geometry.batch.size(); axis-- > 0; rest /= geometry.batch[axis]) {
         pairs_[image].a_offset += rest % geometry.batch[axis] * geometry.a_strides[axis];
@@ -201,89 +156,68 @@ class ByteMatrixInstance final : public ChainInstance {
   void Divide() {
     constexpr int64_t kTasksPerThread = 8;
     constexpr int64_t kLeastBandRows = 96;
-    constexpr int64_t kSmallBandBytes = 24 << 10;  // For L1.
+    constexpr int64_t kSmallBytes = 24 << 10;  // For L1.
     constexpr double kLeastTaskWork = 100e3;
+    constexpr double kMostTaskWork = 100e6;  // A run can be stopped only between tasks.
+    const Target& target = kernel_.target();
     const int64_t cached_bytes = kCachedFloats * sizeof(float);
-    const int64_t rows = images_ * y_.output * x_.output;
-    const int64_t row_bytes = std::max<int64_t>(pixel_bytes_ * y_.staged_stride() * x_.staged_stride(), 1);
+    const int64_t rows = bands_->rows();
+    const int64_t staged_bytes = rows * bands_->row_bytes();
     const int64_t weight_bytes = kernel_.groups * strips_.packed_bytes();
     // In the time of float32 multiply-adds, of which the program takes several for each result.
-    const double speed = kernel_.target().has_tiles ? 16 : GroupSize(kernel_.target());
-    const double work = (rows * (weight_bytes / speed + 8.0 * row_length_)) + weight_bytes;
+    const double speed = target.has_tiles ? 16 : GroupSize(target);
+    const double work = rows * (weight_bytes / speed + 8.0 * row_length_) + weight_bytes;
     threads_ = ThreadsFor(kernel_.host(), work);
     column_unit_ = kernel_.groups > 1 ? strips_.columns() : kernel_.multiply.width();
     const int64_t units = PiecesOf(row_length_, column_unit_);
 
-    int64_t bands = PiecesOf(rows * row_bytes, cached_bytes);
-    if (2 * weight_bytes > 3 * rows * channels_ * y_.staged_stride() * x_.staged_stride() && matrices_ == 1 &&
-        units > 1) {
+    int64_t bands = PiecesOf(staged_bytes, cached_bytes);
+    const int64_t input_bytes = staged_bytes * GroupSize(target) / 4;
+    if (2 * weight_bytes > 3 * input_bytes && matrices_ == 1 && units > 1) {
       column_owners_ = std::min(threads_, units);
       bands = std::max(bands, threads_ / column_owners_);
     } else {
-      if (weight_bytes < cached_bytes) {
-        const int64_t wanted = std::max(rows * row_bytes / kSmallBandBytes, kTasksPerThread * (threads_ - 1));
-        bands = std::max(bands, std::min(wanted, rows / kLeastBandRows));
-      }
+      const int64_t small_bands = std::max(staged_bytes / kSmallBytes, kTasksPerThread * (threads_ - 1));
+      if (weight_bytes < cached_bytes) bands = std::max(bands, std::min(small_bands, rows / kLeastBandRows));
       bands = RoundedUp(bands, threads_);
     }
-    const int64_t image_parts = PiecesOf(bands, images_);
-    line_parts_ = std::min(image_parts, y_.output);
-    pixel_unit_ = kernel_.target().has_tiles ? MatrixTileRows(kernel_.target()) / 2 : MatrixTileRows(kernel_.target());
-    pixel_parts_ = std::clamp<int64_t>(std::max(image_parts / y_.output, PiecesOf(x_.output * row_bytes, cached_bytes)),
-                                       1, PiecesOf(x_.output, pixel_unit_));
-    if (pixel_parts_ > 1) line_parts_ = y_.output;
-    bands_ = images_ * line_parts_ * pixel_parts_;
-    const double wanted_tasks = threads_ == 1 ? 1 : std::min<double>(kTasksPerThread * threads_, work / kLeastTaskWork);
-    owner_parts_ = std::clamp<int64_t>(wanted_tasks / (bands_ * column_owners_), 1, units / column_owners_);
-    tasks_ = column_owners_ * bands_ * owner_parts_;
-    prefetches_ = weight_bytes > kSmallBandBytes && matrices_ == 1;
+    bands_->Divide(bands, cached_bytes, strips_);
+    const double for_balance = threads_ == 1 ? 1 : std::min<double>(kTasksPerThread * threads_, work / kLeastTaskWork);
+    const double wanted = std::max(for_balance, work / kMostTaskWork) / (bands_->count() * column_owners_);
+    owner_parts_ = std::clamp<double>(wanted, 1, std::max<int64_t>(units / column_owners_, 1));
+    tasks_ = column_owners_ * bands_->count() * owner_parts_;
+
+    // The next panel's trip from memory is spread over the work on this one.
+    if (weight_bytes <= kSmallBytes || matrices_ > 1) return;
+    const int64_t group_bytes = kernel_.multiply.width() * (kernel_.is_winograd ? 4 : GroupSize(target));
+    prefetch_bytes_ = PiecesOf(group_bytes, bands_->passes_over_b());
+    if (!target.has_tiles) prefetch_bytes_ = std::min(prefetch_bytes_, kLineBytes * GroupSize(target) / 4);
   }
 
-  void LayOutBands() {
-    const int64_t lines = PiecesOf(y_.output, line_parts_);
-    const int64_t pixels = std::min(RoundedUp(PiecesOf(x_.output, pixel_parts_), pixel_unit_), x_.output);
-    line_bytes_ = x_.StagedExtent(pixels) * pixel_bytes_;
-    const int64_t row_stride = x_.staged_stride() * pixel_bytes_;
-    row_offsets_.reserve(lines * pixels + kSpareRows);
-    for (int64_t line = 0; line < lines; ++line) {
-      for (int64_t pixel = 0; pixel < pixels; ++pixel) {
-        row_offsets_.push_back(line * y_.staged_stride() * line_bytes_ + pixel * row_stride);
-      }
-    }
-    if (kernel_.target().has_tiles) tiles_ = TileTables(row_offsets_, row_stride);
-    prefetch_bytes_ = PrefetchBytes(lines * pixels);
-    row_offsets_.resize(lines * pixels + kSpareRows);
-    const int64_t run_taps = y_.kernel * x_.kernel / strips_.runs();
-    for (int64_t tap = 0; tap < y_.kernel * x_.kernel; tap += run_taps) {
-      run_offsets_.push_back(tap / x_.kernel * y_.dilation * line_bytes_ +
-                             tap % x_.kernel * x_.dilation * pixel_bytes_);
-    }
-    // A worker has a line that says which band it holds, the sums of that band's rows, and the band.
-    sums_bytes_ = kernel_.sum_rows == nullptr ? 0 : RoundedUp(lines * pixels * sizeof(int32_t), kLineBytes);
-    const int64_t read_beyond = kSpareRows * row_stride + 2 * kLineBytes;
+  // A worker has a line that says which band it holds, the band, the sums of its rows, and a widened panel of B.
+  void LayOutScratch() {
+    const Target& target = kernel_.target();
+    sums_offset_ = kLineBytes + bands_->staged_bytes();
+    panel_offset_ =
+        sums_offset_ + (kernel_.sum_rows == nullptr ? 0 : RoundedUp(bands_->most_rows() * sizeof(int32_t), kLineBytes));
+    const bool widens = GroupSize(target) == 2 && !kernel_.is_winograd;
     worker_bytes_ =
-        kLineBytes + sums_bytes_ + RoundedUp(y_.StagedExtent(lines) * line_bytes_ + read_beyond, kLineBytes);
+        panel_offset_ + (widens ? RoundedUp(2 * MostMatrixVectors(target) * strips_.strip_bytes(), kLineBytes) : 0);
     scratch_bytes_ = threads_ * worker_bytes_;
     if (!kernel_.product.b_is_packed) scratch_bytes_ += matrices_ * kernel_.groups * strips_.packed_bytes();
   }
 
   // A thread's share of the tasks, which are neighbours, is some bands, or else some columns of every band.
   Task TaskAt(int64_t task) const {
-    const int64_t part = task / (bands_ * owner_parts_) * owner_parts_ + task % owner_parts_;
-    return {task / owner_parts_ % bands_, ShareOf(row_length_, part, column_owners_ * owner_parts_, column_unit_)};
+    const int64_t part = task / (bands_->count() * owner_parts_) * owner_parts_ + task % owner_parts_;
+    return {task / owner_parts_ % bands_->count(),
+            ShareOf(row_length_, part, column_owners_ * owner_parts_, column_unit_)};
   }
 
-  Band BandAt(int64_t band) const {
-    return {band / (line_parts_ * pixel_parts_), ShareOf(y_.output, band / pixel_parts_ % line_parts_, line_parts_),
-            ShareOf(x_.output, band % pixel_parts_, pixel_parts_, pixel_unit_)};
+  Block BlockOf(int64_t index) const override {
+    const Task task = TaskAt(index);
+    return {bands_->RowsOf(bands_->At(task.band)), task.columns};
   }
-
-  Interval RowsOf(const Band& band) const {
-    const int64_t first = (band.image * y_.output + band.lines.begin) * x_.output + band.pixels.begin;
-    return {first, first + band.lines.size() * band.pixels.size()};
-  }
-
-  Block BlockOf(int64_t task) const override { return {RowsOf(BandAt(TaskAt(task).band)), TaskAt(task).columns}; }
 
   int64_t& HeldBand(uint32_t worker) const { return *reinterpret_cast<int64_t*>(scratch_ + worker * worker_bytes_); }
 
@@ -307,115 +241,50 @@ class ByteMatrixInstance final : public ChainInstance {
 
   void Compute(int64_t index, uint32_t worker, const ProgramArguments& program) const override {
     const Task task = TaskAt(index);
-    const Band band = BandAt(task.band);
-    const Interval rows = RowsOf(band);
-    auto* row_sums = reinterpret_cast<int32_t*>(scratch_ + worker * worker_bytes_ + kLineBytes);
-    uint8_t* staged = reinterpret_cast<uint8_t*>(row_sums) + sums_bytes_;
+    const Bands::Band band = bands_->At(task.band);
+    const Pair pair = pairs_.empty() ? Pair{.a_offset = band.image * bands_->image_elements()} : pairs_[band.image];
+    uint8_t* scratch = scratch_ + worker * worker_bytes_;
+    uint8_t* staged = scratch + kLineBytes;
+    auto* row_sums = reinterpret_cast<int32_t*>(scratch + sums_offset_);
     const bool is_new = std::exchange(HeldBand(worker), task.band) != task.band;
-    if (is_new) Stage(band, program.sums.a_zero, staged);
+    if (is_new) bands_->Stage(band, a_ + pair.a_offset, a_flip_, program.sums.a_zero, staged);
 
-    ByteMatrixArguments arguments{
-        .program = program,
-        .a = {staged, row_offsets_.data(), run_offsets_.data(), strips_.runs(), strips_.run_groups()},
-        .tiles = tiles_.Arguments(),
-        .strip_bytes = strips_.strip_bytes(),
-        .prefetch_bytes = prefetch_bytes_};
+    ByteMatrixArguments arguments{.program = program,
+                                  .strip_bytes = strips_.strip_bytes(),
+                                  .prefetch_bytes = prefetch_bytes_,
+                                  .wide_panel = reinterpret_cast<int16_t*>(scratch + panel_offset_)};
     arguments.program.sums.row_sums = row_sums;
-    arguments.program.first_row = rows.begin;
+    arguments.program.first_row = bands_->RowsOf(band).begin;
     const int64_t columns = strips_.columns();
+    const int64_t group_bytes = bands_->channels() / kernel_.groups * (4 / GroupSize(kernel_.target()));
     for (int64_t group = task.columns.begin / columns; group * columns < task.columns.end; ++group) {
-      arguments.a.data = staged + group * (channels_ / kernel_.groups) * element_bytes_;
+      const int64_t rows = bands_->Describe(band, staged + group * group_bytes, arguments);
       if (kernel_.sum_rows != nullptr && (is_new || kernel_.groups > 1)) {
         const RowSumsArguments sums{arguments.a, strips_.run(), program.sums.a_zero, row_sums};
-        kernel_.sum_rows(&sums, 0, rows.size());
+        kernel_.sum_rows(&sums, 0, rows);
       }
-      const int8_t* matrix = b_ + (pairs_.empty() ? group : pairs_[band.image].matrix) * strips_.packed_bytes();
+      const int8_t* matrix = b_ + (pair.matrix + group) * strips_.packed_bytes();
       const Interval own = kernel_.groups == 1 ? task.columns : Interval{group * columns, (group + 1) * columns};
       kernel_.multiply.ForParts(own, [&](EntryPoint code, Interval part) {
         arguments.b = matrix + (part.begin - group * columns) / kernel_.target().float_lanes() * strips_.strip_bytes();
         arguments.program.first_column = part.begin;
         arguments.program.end_column = part.end;
-        code(&arguments, 0, rows.size());
+        code(&arguments, 0, rows);
       });
     }
   }
 
-  // Spreads the next panel's trip from memory over the work on this one.
-  int64_t PrefetchBytes(int64_t rows) const {
-    if (!prefetches_) return 0;
-    const Target& target = kernel_.target();
-    const int64_t group_bytes = kernel_.multiply.width() * GroupSize(target);
-    if (!target.has_tiles)
-      return std::min(PiecesOf(group_bytes, PiecesOf(rows, pixel_unit_)), kLineBytes / element_bytes_);
-    return PiecesOf(group_bytes, PiecesOf(tiles_.count(), 2));
-  }
-
-  void Stage(const Band& band, int32_t zero_point, uint8_t* staged) const {
-    const auto pad = [&](uint8_t* first, int64_t pixels) {
-      if (element_bytes_ == 1) return void(std::memset(first, zero_point, pixels * pixel_bytes_));
-      std::fill_n(reinterpret_cast<uint16_t*>(first), pixels * pixel_bytes_ / 2, zero_point);
-    };
-    const int64_t count = x_.StagedExtent(band.pixels.size());
-    const int64_t first_x = band.pixels.begin * x_.stride - x_.pad_begin;
-    const auto staged_before = [&](int64_t x) {
-      return std::min(PiecesOf(std::max<int64_t>(x - first_x, 0), x_.source_step()), count);
-    };
-    const Interval inside = {staged_before(0), staged_before(x_.input)};
-    const int64_t plane = y_.input * x_.input;
-    const uint8_t* image = a_ + (pairs_.empty() ? band.image * plane * channels_ : pairs_[band.image].a_offset);
-    const bool is_one_run = kernel_.planes == 0 && x_.source_step() == 1 && pixel_bytes_ == channels_ * element_bytes_;
-    StageBytesArguments arguments{.source_stride = kernel_.planes > 0 ? plane : x_.source_step() * channels_,
-                                  .staged_stride = pixel_bytes_ / element_bytes_,
-                                  .length = channels_ * (is_one_run ? inside.size() : 1),
-                                  .flip = a_flip_};
-    for (int64_t i = 0; i < y_.StagedExtent(band.lines.size()); ++i) {
-      uint8_t* line = staged + i * line_bytes_;
-      const int64_t y = band.lines.begin * y_.stride - y_.pad_begin + i * y_.source_step();
-      if (y < 0 || y >= y_.input || inside.size() == 0) {
-        pad(line, count);
-        continue;
-      }
-      pad(line, inside.begin);
-      const int64_t pixel = y * x_.input + first_x + inside.begin * x_.source_step();
-      arguments.source = image + pixel * (kernel_.planes > 0 ? 1 : channels_);
-      arguments.staged = line + inside.begin * pixel_bytes_;
-      kernel_.stage(&arguments, 0, is_one_run ? 1 : inside.size());
-      pad(line + inside.end * pixel_bytes_, count - inside.end);
-    }
-  }
-
-  // What one product of a batch multiplies.
-  struct Pair {
-    int64_t a_offset = 0;
-    int64_t matrix = 0;
-  };
-
   const ByteMatrixKernel& kernel_;
   Strips strips_;
-  int64_t element_bytes_;  // Of staged A.
-  int64_t images_ = 1;
-  StagedAxis y_{PlainAxis(1)};
-  StagedAxis x_{PlainAxis(1)};
-  int64_t channels_ = 0;
+  std::optional<Bands> bands_;  // Nothing if the result is empty.
   int64_t matrices_ = 1;
   CheckedVector<Pair> pairs_;  // By image, if there are several matrices.
-
-  int64_t line_parts_ = 1;
-  int64_t pixel_parts_ = 1;
-  int64_t pixel_unit_ = 1;
-  int64_t bands_ = 1;
   int64_t column_unit_ = 1;
   int64_t column_owners_ = 1;
   int64_t owner_parts_ = 1;
-  bool prefetches_ = false;
-
-  int64_t pixel_bytes_ = 0;
-  int64_t line_bytes_ = 0;
-  TileTables tiles_;
   int64_t prefetch_bytes_ = 0;
-  CheckedVector<int64_t> row_offsets_;
-  CheckedVector<int64_t> run_offsets_;
-  int64_t sums_bytes_ = 0;
+  int64_t sums_offset_ = 0;
+  int64_t panel_offset_ = 0;
   int64_t worker_bytes_ = 0;
 
   // Of the launch at hand.

@@ -59,7 +59,23 @@ Strips Strips::OfFilters(const Target& target, ExtentsView weights, int64_t grou
   return strips;
 }
 
+Strips Strips::OfWinogradFilters(const Target& target, ExtentsView weights) {
+  const int64_t channels = weights[1];
+  const int64_t taps = CountOf(weights.subspan(2));
+  const int64_t lines = taps / weights.back();
+  Strips strips(target, kWinogradPhases * lines, channels, weights[0], weights[0]);
+  strips.is_winograd_ = true;
+  strips.column_stride_ = channels * taps;
+  for (int64_t run = 0; run < strips.runs_; ++run) {
+    for (int64_t channel = 0; channel < channels; ++channel) {
+      strips.terms_[run * strips.padded_run_ + channel] = {channel * taps + run % lines * weights.back(), run / lines};
+    }
+  }
+  return strips;
+}
+
 void Strips::Pack(const uint8_t* source, uint8_t flip, int8_t* packed) const {
+  if (is_winograd_) return PackTransformed(source, flip, packed);
   const bool has_dense_rows = column_stride_ == 1 && block_columns_ == columns_;
   has_dense_rows ? PackByRows(source, flip, packed) : PackByColumns(source, flip, packed);
 }
@@ -106,6 +122,28 @@ void Strips::PackByColumns(const uint8_t* source, uint8_t flip, int8_t* packed) 
       sum += to[(k & ~last_in_group) * lanes + (k & last_in_group)] = static_cast<int8_t>(from[terms[k].offset] ^ flip);
     }
     std::memcpy(strip + column % lanes * sizeof sum, &sum, sizeof sum);
+  }
+}
+
+void Strips::PackTransformed(const uint8_t* source, uint8_t flip, int8_t* packed) const {
+  // Lavin and Gray's G for F(4, 3), times 24.
+  constexpr int kFactors[kWinogradPhases][3] = {{6, 0, 0}, {-4, -4, -4}, {-4, 4, -4},
+                                                {1, 2, 4}, {1, -2, 4},   {0, 0, 24}};
+  std::fill_n(packed, packed_bytes(), 0);
+  for (int64_t column = 0; column < columns_; ++column) {
+    auto* sums = reinterpret_cast<int32_t*>(packed + column / lanes_ * strip_bytes());
+    int16_t* to = reinterpret_cast<int16_t*>(sums + lanes_) + column % lanes_ * 2;
+    int32_t sum = 0;
+    for (int64_t k = 0; k < std::ssize(terms_); ++k) {
+      const int64_t phase = terms_[k].block;
+      const uint8_t* taps = source + column * column_stride_ + terms_[k].offset;
+      if (phase < 0) continue;
+      const auto tap = [&](int i) { return static_cast<int8_t>(taps[i] ^ flip); };
+      to[(k & ~1) * lanes_ + (k & 1)] =
+          kFactors[phase][0] * tap(0) + kFactors[phase][1] * tap(1) + kFactors[phase][2] * tap(2);
+      if (phase == 0) sum += tap(0) + tap(1) + tap(2);
+    }
+    sums[column % lanes_] = sum;
   }
 }
 

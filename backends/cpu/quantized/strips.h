@@ -16,12 +16,14 @@ class Strips {
   static Strips OfMatrix(const Target& target, int64_t depth, int64_t columns, int64_t padded_columns);
   // The weights of `merged` groups of a convolution as one block-diagonal matrix, with runs of `run_taps` taps.
   static Strips OfFilters(const Target& target, ExtentsView weights, int64_t groups, int64_t merged, int64_t run_taps);
+  // The same for one group and a kernel three wide, transformed for Winograd's method.
+  static Strips OfWinogradFilters(const Target& target, ExtentsView weights);
 
   int64_t runs() const { return runs_; }
   int64_t run() const { return run_; }
   int64_t run_groups() const { return padded_run_ / group_; }
   int64_t columns() const { return columns_; }
-  int64_t strip_bytes() const { return lanes_ * (sizeof(int32_t) + terms_.size()); }
+  int64_t strip_bytes() const { return lanes_ * (sizeof(int32_t) + terms_.size() * (is_winograd_ ? 2 : 1)); }
   int64_t packed_bytes() const { return padded_columns_ / lanes_ * strip_bytes(); }
   int64_t source_bytes() const { return source_bytes_; }
 
@@ -38,6 +40,7 @@ class Strips {
   Strips(const Target& target, int64_t runs, int64_t run, int64_t columns, int64_t padded_columns);
   void PackByRows(const uint8_t* source, uint8_t flip, int8_t* packed) const;
   void PackByColumns(const uint8_t* source, uint8_t flip, int8_t* packed) const;
+  void PackTransformed(const uint8_t* source, uint8_t flip, int8_t* packed) const;
 
   int64_t lanes_;
   int64_t group_;
@@ -49,6 +52,7 @@ class Strips {
   int64_t block_columns_;
   int64_t column_stride_ = 1;
   int64_t source_bytes_ = 0;
+  bool is_winograd_ = false;  // Then a term is the first of three taps, and its block is its phase.
   CheckedVector<Term> terms_;
 };
 

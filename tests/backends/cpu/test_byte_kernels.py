@@ -125,6 +125,22 @@ def dense_convolutions(n: Net):
     ], {"byte-product"}
 
 
+def convolutions_three_wide(n: Net):
+    """Winograd's method takes them where there is no byte dot product, and its sums wrap around."""
+    extreme = n.given(np.full((1, 912, 10, 10), 255, U8)), np.full((16, 912, 3, 3), -128, I8)
+    return [
+        n.conv(
+            n.input(2, 19, 12, 13, symbolic=(0, 2, 3)),
+            (16, 19, 2, 3),
+            strides=[2, 1],
+            dilations=[3, 1],
+            pads=[0, 4, 1, 0],
+        ),
+        n.conv(n.input(1, 32, 1001), (16, 32, 3)),
+        n.op("ConvInteger", *extreme),
+    ], {"byte-product"}
+
+
 def grouped_convolutions(n: Net):
     x = n.input(2, 24, 9, 11)
     asymmetric = {"dtype": U8, "zeros": True}
@@ -226,6 +242,7 @@ def attention_scores(n: Net):
 
 CASES: list[tuple[Callable, type]] = [
     (dense_convolutions, U8),
+    (convolutions_three_wide, I8),
     (grouped_convolutions, I8),
     (depthwise_convolutions, I8),
     (residual_block_with_silu, I8),

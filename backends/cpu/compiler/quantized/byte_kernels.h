@@ -81,12 +81,33 @@ struct RowSumsArguments {
   int32_t* sums;
 };
 
+// Winograd's F(4, 3) along the lines, which halves the products of a kernel three wide. Six pixels become six phases,
+// and the six sums of those become four results. In integers this is exact: the weights are taken 24 times, so they and
+// the phases fit 16 bits, and though the sums wrap around, 8 times a result does not.
+inline constexpr int kWinogradOutputs = 4;
+inline constexpr int kWinogradPhases = 6;
+inline constexpr int kFewestWinogradChannels = 16;
+inline constexpr int64_t kMostWinogradTerms = INT32_MAX / (8 * UINT8_MAX * -INT8_MIN);
+
+// Transforms the windows from `begin` to `end` of a staged line, into [windows][phases][channels].
+struct WinogradLineCode {
+  static constexpr std::string_view kFamily = "byte-winograd-line";
+  void Fields(auto& /*visit*/) {}
+};
+
+struct WinogradLineArguments {
+  uint8_t* pixels;
+  uint8_t* phases;
+  int64_t channels;
+};
+
 // Computes the rows up to `end`; `begin` is 0.
 struct ByteMatrixCode {
   static constexpr std::string_view kFamily = "byte-matrix";
   Program program;
   PanelShape panel;
-  void Fields(auto& visit) { visit(program, panel); }
+  bool is_winograd;  // Then a row of A is a window, its runs go phase by phase, and B is int16.
+  void Fields(auto& visit) { visit(program, panel, is_winograd); }
 };
 
 inline int MostMatrixVectors(const Target& target) { return target.vector_registers / 8; }
@@ -101,6 +122,10 @@ struct ByteMatrixArguments {
   const int8_t* b;  // From the call's first column on.
   int64_t strip_bytes;
   int64_t prefetch_bytes;  // How much of the next panel to fetch for each group of terms and tile of rows.
+  int16_t* wide_panel;     // For groups of two, room for a panel in 16 bits.
+  // For Winograd's method: the first result of each window and one more, and the number of results.
+  const int64_t* first_pixels;
+  int64_t pixels;
 };
 
 // Puts byte i of each of several lines together in lane i, for i from `begin` to `end`.
@@ -140,6 +165,7 @@ struct ByteDepthwiseArguments {
 void Generate(Builder& b, const ByteMapCode& code);
 void Generate(Builder& b, const StageBytesCode& code);
 void Generate(Builder& b, const RowSumsCode& code);
+void Generate(Builder& b, const WinogradLineCode& code);
 void Generate(Builder& b, const ByteMatrixCode& code);
 void Generate(Builder& b, const InterleaveLinesCode& code);
 void Generate(Builder& b, const ByteDepthwiseCode& code);

@@ -12,12 +12,14 @@ using enum Scalar;
 using Arguments = ByteMatrixArguments;
 
 constexpr int kLineBytes = 64;
+constexpr int kFewRows = 2;
 
 // For each panel of B, sums a tile of rows at a time into a buffer on the stack, and runs the program over that.
 class ByteMatrixWriter {
  public:
   ByteMatrixWriter(Builder& b, const ByteMatrixCode& code)
       : b_(b),
+        is_winograd_(code.is_winograd),
         lanes_(b.target().float_lanes()),
         vectors_(code.panel.vectors),
         width_(vectors_ * lanes_),
@@ -25,7 +27,7 @@ class ByteMatrixWriter {
         run_groups_(b.Argument(offsetof(Arguments, a.run_groups))),
         strip_bytes_(b.Argument(offsetof(Arguments, strip_bytes))),
         program_(b, code.program, code.panel, offsetof(Arguments, program)),
-        tile_(b.StackArray(kI32, MatrixTileRows(b.target()) * width_)),
+        tile_(b.StackArray(kI32, (is_winograd_ ? kWinogradPhases : 1) * MatrixTileRows(b.target()) * width_)),
         prefetched_(b.Declare(b.Int(0))) {}
 
   void Write() {
@@ -39,7 +41,8 @@ class ByteMatrixWriter {
       }
       starts_ = program_.PrepareScaling(column_sums);
       prefetched_.Set(strip_bytes_ * vectors_);
-      b_.target().has_tiles ? MultiplyInTiles() : MultiplyInVectors();
+      if (b_.target().has_tiles) return MultiplyInTiles();
+      is_winograd_ ? MultiplyWindows() : MultiplyInVectors();
     });
     if (b_.target().has_tiles) ReleaseTiles(b_);
   }
@@ -50,10 +53,13 @@ class ByteMatrixWriter {
            (b_.PointerArgument(offsetof(Arguments, a.row_offsets), kI64) + row).Load();
   }
 
-  // The body gets the offsets of `step` groups in a row of A and in a strip of B.
-  void ForGroups(const Value& step, const std::function<void(const Value& in_a, const Value& in_b)>& body) {
-    const Variable in_b = b_.Declare(b_.Int(0));
-    b_.For(0, b_.Argument(offsetof(Arguments, a.runs)), [&](const Value& run) {
+  Value Runs() const { return b_.Argument(offsetof(Arguments, a.runs)); }
+
+  // The body gets the offsets of `step` groups: in bytes of a row of A, and in elements of a strip of B.
+  void ForGroups(const Value& first_run, const Value& runs, const Value& step,
+                 const std::function<void(const Value& in_a, const Value& in_b)>& body) {
+    const Variable in_b = b_.Declare(first_run * run_groups_ * (lanes_ * group_));
+    b_.For(first_run, first_run + runs, [&](const Value& run) {
       const Value first = (b_.PointerArgument(offsetof(Arguments, a.run_offsets), kI64) + run).Load();
       b_.For(first, first + run_groups_ * 4, step * 4, [&](const Value& in_a) {
         body(in_a, in_b.Get());
@@ -68,34 +74,96 @@ class ByteMatrixWriter {
     return sums;
   }
 
-  void MultiplyInVectors() {
-    constexpr int kFewRows = 2;
+  // Calls sum(first, height) for all rows of a tile: at once, or a few at a time if that leaves fewer idle.
+  void ForParts(const Value& rows, const std::function<void(const Value& first, int height)>& sum) {
     const int height = MatrixTileRows(b_.target());
+    b_.If(
+        rows > height - kFewRows, [&] { sum(b_.Int(0), height); },
+        [&] { b_.For(0, rows, kFewRows, [&](const Value& first) { sum(first, kFewRows); }); });
+  }
+
+  // Widening a panel once spares each tile of rows a twelfth of its instructions.
+  std::vector<Pointer> WidenedStrips() {
+    const Value elements = strip_bytes_ - lanes_ * sizeof(int32_t);
+    std::vector<Pointer> wide(vectors_);
+    for (int i = 0; i < vectors_; ++i)
+      wide[i] = b_.PointerArgument(offsetof(Arguments, wide_panel), kI16) + elements * i;
+    b_.For(0, Select(b_.end() > MatrixTileRows(b_.target()) - kFewRows, elements, 0), 2 * lanes_, [&](const Value& k) {
+      for (int i = 0; i < vectors_; ++i) (wide[i] + k).Store(Cast((strips_[i] + k).Load(2 * lanes_), kI16));
+    });
+    return wide;
+  }
+
+  void MultiplyInVectors() {
+    const int height = MatrixTileRows(b_.target());
+    const std::vector<Pointer> ready = group_ == 2 ? WidenedStrips() : strips_;
     b_.For(b_.begin(), b_.end(), height, [&](const Value& row) {
       const Value rows = Min(b_.end() - row, height);
-      b_.If(
-          rows > height - kFewRows, [&] { SumInVectors(row, b_.Int(0), height); },
-          [&] { b_.For(0, rows, kFewRows, [&](const Value& first) { SumInVectors(row, first, kFewRows); }); });
-      b_.For(0, rows, [&](const Value& slot) { program_.WriteRow(row + slot, Buffered(slot)); });
+      ForParts(rows, [&](const Value& first, int part) {
+        SumInVectors(row + first, part, b_.Int(0), Runs(), part == height ? ready : strips_, starts_, first);
+      });
+      b_.For(0, rows, [&](const Value& slot) {
+        program_.WriteRow(row + slot, Buffered(slot));
+        program_.PrefetchRow(row + slot + height);
+      });
     });
   }
 
-  // Fills `height` rows of the buffer, from `first` on.
-  void SumInVectors(const Value& tile_row, const Value& first, int height) {
+  void MultiplyWindows() {
+    const int height = MatrixTileRows(b_.target());
+    const Value runs = Runs() / kWinogradPhases;
+    const std::vector<Value> zeros(vectors_, b_.Constant({kI32, lanes_}, 0));
+    std::vector<Pointer> wide(vectors_);
+    for (int i = 0; i < vectors_; ++i) wide[i] = strips_[i].As(kI16);
+    b_.For(b_.begin(), b_.end(), height, [&](const Value& row) {
+      const Value rows = Min(b_.end() - row, height);
+      b_.For(0, kWinogradPhases, [&](const Value& phase) {
+        ForParts(rows, [&](const Value& first, int part) {
+          SumInVectors(row + first, part, phase * runs, runs, wide, zeros, phase * height + first);
+        });
+      });
+      b_.For(0, rows, [&](const Value& slot) {
+        CombinePhases(slot);
+        const Pointer pixels = b_.PointerArgument(offsetof(Arguments, first_pixels), kI64) + row + slot;
+        const Value first = pixels.Load();
+        b_.For(first, Min((pixels + 1).Load(), b_.Argument(offsetof(Arguments, pixels))),
+               [&](const Value& pixel) { program_.WriteRow(pixel, Buffered((pixel - first) * height + slot)); });
+      });
+    });
+  }
+
+  // Puts a window's results in the place of its first phases.
+  void CombinePhases(const Value& slot) {
+    constexpr auto kThird = static_cast<int32_t>(0xaaaaaaab);  // Modulo 2^32.
+    for (int i = 0; i < vectors_; ++i) {
+      const auto place = [&](int phase) {
+        return tile_ + (slot + phase * MatrixTileRows(b_.target())) * width_ + i * lanes_;
+      };
+      Value m[kWinogradPhases];
+      for (int phase = 0; phase < kWinogradPhases; ++phase) m[phase] = place(phase).Load(lanes_);
+      const Value results[] = {m[0] + (m[1] + m[2]) + (m[3] + m[4]), (m[1] - m[2]) + ((m[3] - m[4]) << 1),
+                               (m[1] + m[2]) + ((m[3] + m[4]) << 2), (m[1] - m[2]) + ((m[3] - m[4]) << 3) + m[5]};
+      for (int j = 0; j < kWinogradOutputs; ++j) place(j).Store((results[j] * kThird >> 3) + starts_[i]);
+    }
+  }
+
+  // Fills `height` rows of the buffer, from `slot` on, with the sums over some runs.
+  void SumInVectors(const Value& first_row, int height, const Value& first_run, const Value& runs,
+                    const std::vector<Pointer>& strips, const std::vector<Value>& starts, const Value& slot) {
     std::vector<Pointer> rows(height);
     std::vector<Variable> sums;
     for (int row = 0; row < height; ++row) {
-      rows[row] = Row(tile_row + first + row);
-      for (int i = 0; i < vectors_; ++i) sums.push_back(b_.Declare(starts_[i]));
+      rows[row] = Row(first_row + row);
+      for (int i = 0; i < vectors_; ++i) sums.push_back(b_.Declare(starts[i]));
     }
     const int unrolled = 4 / group_;
     const Value prefetch_step = b_.Argument(offsetof(Arguments, prefetch_bytes)) * unrolled;
-    ForGroups(b_.Int(unrolled), [&](const Value& in_a, const Value& in_b) {
+    ForGroups(first_run, runs, b_.Int(unrolled), [&](const Value& in_a, const Value& in_b) {
       for (int group = 0; group < unrolled; ++group) {
         std::vector<Value> columns(vectors_);
         for (int i = 0; i < vectors_; ++i) {
-          const Value bytes = (strips_[i] + in_b + group * lanes_ * group_).Load(lanes_ * group_);
-          columns[i] = group_ == 4 ? bytes : Cast(bytes, kI16);
+          const Value loaded = (strips[i] + in_b + group * lanes_ * group_).Load(lanes_ * group_);
+          columns[i] = group_ == 4 ? loaded : Cast(loaded, kI16);
         }
         auto sum = sums.begin();
         for (const Pointer& row : rows) {
@@ -108,7 +176,7 @@ class ByteMatrixWriter {
       }
       Prefetch(prefetch_step);
     });
-    for (size_t i = 0; i < sums.size(); ++i) (tile_ + first * width_ + i * lanes_).Store(sums[i].Get());
+    for (size_t i = 0; i < sums.size(); ++i) (tile_ + slot * width_ + i * lanes_).Store(sums[i].Get());
   }
 
   void Prefetch(const Value& advance) {
@@ -139,6 +207,7 @@ class ByteMatrixWriter {
       std::vector<Value> sums = Buffered((b_.PointerArgument(offsetof(Arguments, tiles.slots), kU8) + row).Load());
       for (int i = 0; i < vectors_; ++i) sums[i] = sums[i] + starts_[i];
       program_.WriteRow(row, sums);
+      program_.PrefetchRow(row + 2 * kTileRegisterRows);
     };
     b_.While([&] { return first_row(0) < b_.end(); },
              [&] {
@@ -157,7 +226,7 @@ class ByteMatrixWriter {
       for (int strip = 0; strip < strips; ++strip) sums(tile, strip).Zero();
     }
     const Value prefetch_bytes = b_.Argument(offsetof(Arguments, prefetch_bytes)) * tile_groups_ * strips / vectors_;
-    ForGroups(tile_groups_, [&](const Value& in_a, const Value& in_b) {
+    ForGroups(b_.Int(0), Runs(), tile_groups_, [&](const Value& in_a, const Value& in_b) {
       for (int tile = 0; tile < tiles; ++tile) {
         const TileRegister a(b_, 4 + tile);
         a.Load(rows[tile] + in_a, b_.Argument(offsetof(Arguments, tiles.row_stride)));
@@ -176,6 +245,7 @@ class ByteMatrixWriter {
   }
 
   Builder& b_;
+  bool is_winograd_;
   int lanes_;
   int vectors_;
   int width_;

@@ -111,6 +111,28 @@ void Generate(Builder& b, const RowSumsCode& /*code*/) {
   });
 }
 
+void Generate(Builder& b, const WinogradLineCode& /*code*/) {
+  using Arguments = WinogradLineArguments;
+  const Value channels = b.Argument(offsetof(Arguments, channels));
+  b.For(b.begin(), b.end(), [&](const Value& window) {
+    const Pointer from = b.PointerArgument(offsetof(Arguments, pixels), kI16) + window * kWinogradOutputs * channels;
+    const Pointer to = b.PointerArgument(offsetof(Arguments, phases), kI16) + window * kWinogradPhases * channels;
+    b.For(0, channels, kFewestWinogradChannels, [&](const Value& next) {
+      const Value first = Min(next, channels - kFewestWinogradChannels);
+      Value d[kWinogradPhases];
+      for (int i = 0; i < kWinogradPhases; ++i) d[i] = (from + channels * i + first).Load(kFewestWinogradChannels);
+      const Value even = d[4] - d[2] * 4;
+      const Value odd = d[3] - d[1] * 4;
+      const Value near_even = d[4] - d[2];
+      const Value near_odd = d[3] - d[1];
+      const Value phases[] = {
+          (d[0] - d[2]) * 4 + near_even, even + odd, even - odd, near_even + near_odd * 2, near_even - near_odd * 2,
+          d[5] - d[3] - near_odd * 4};
+      for (int i = 0; i < kWinogradPhases; ++i) (to + channels * i + first).Store(phases[i]);
+    });
+  });
+}
+
 void Generate(Builder& b, const InterleaveLinesCode& code) {
   using Arguments = InterleaveLinesArguments;
   ForBytes(b, b.begin(), b.end(), b.target().vector_bytes, [&](const Value& i, int lanes) {

@@ -83,9 +83,7 @@ ProgramWriter::Vectors ProgramWriter::PrepareScaling(const Vectors& column_sums)
 }
 
 void ProgramWriter::WriteRow(const Value& row, const Vectors& sums) {
-  const Value first_row = b_.Argument(offset_ + offsetof(Arguments, first_row));
-  const Pointer result = b_.PointerArgument(offset_ + offsetof(Arguments, result), program_.result) +
-                         ((first_row + row) * b_.Argument(offset_ + offsetof(Arguments, result_stride)) + column_);
+  const Pointer result = ResultRow(row);
   const auto store = [&](const Vectors& vectors) {
     for (int i = 0; i < panel_.vectors; ++i) (result + i * lanes_).Store(vectors[i], masks_[i]);
   };
@@ -101,7 +99,7 @@ void ProgramWriter::WriteRow(const Value& row, const Vectors& sums) {
     }));
   }
   for (size_t i = values.size(); i < program_.steps.size() - (gives_bytes ? 1 : 0); ++i) {
-    values.push_back(Compute(program_.steps[i], coefficients_[i], values, first_row + row));
+    values.push_back(Compute(program_.steps[i], coefficients_[i], values, row));
   }
   if (program_.finds_range) WidenRange(values.back());
   if (program_.result == kF32) store(values.back());
@@ -111,6 +109,28 @@ void ProgramWriter::WriteRow(const Value& row, const Vectors& sums) {
   result.Store(last.op == Op::kLookUp ? LookUp(k, values[last.x])
                                       : RoundToBytes(values[last.x], Cast(k.c, kI32), program_.result),
                whole_mask_);
+}
+
+void ProgramWriter::PrefetchRow(const Value& row) const {
+  const auto prefetch = [&](const Pointer& first) {
+    for (int i = 0; i < panel_.vectors * lanes_; i += 64 / SizeOf(first.element())) (first + i).Prefetch();
+  };
+  prefetch(ResultRow(row));
+  for (size_t i = 0; i < program_.steps.size(); ++i) {
+    if (program_.steps[i].reach != Reach::kElements) continue;
+    prefetch(RowOf(coefficients_[i].operand, offsetof(Arguments, operand_stride), row));
+  }
+}
+
+// In the panel at hand. `stride` is the member of the arguments that holds it.
+Pointer ProgramWriter::RowOf(const Pointer& matrix, size_t stride, const Value& row) const {
+  const Value step = b_.Argument(offset_ + stride);
+  return matrix + (b_.Argument(offset_ + offsetof(Arguments, first_row)) * step + column_) + row * step;
+}
+
+Pointer ProgramWriter::ResultRow(const Value& row) const {
+  return RowOf(b_.PointerArgument(offset_ + offsetof(Arguments, result), program_.result),
+               offsetof(Arguments, result_stride), row);
 }
 
 ProgramWriter::Vectors ProgramWriter::Each(const std::function<Value(int)>& make) const {
@@ -123,7 +143,7 @@ ProgramWriter::Vectors ProgramWriter::Load(const Pointer& operand, Reach reach, 
   if (reach == Reach::kOne) return Vectors(panel_.vectors, Broadcast(operand.Load(), lanes_));
   Pointer first = operand + column_;
   if (reach == Reach::kImageColumns) first = first + b_.Argument(offset_ + offsetof(Arguments, image_offset));
-  if (reach == Reach::kElements) first = first + row * b_.Argument(offset_ + offsetof(Arguments, operand_stride));
+  if (reach == Reach::kElements) first = RowOf(operand, offsetof(Arguments, operand_stride), row);
   return Each([&](int i) { return (first + i * lanes_).Load(lanes_, masks_[i]); });
 }
 

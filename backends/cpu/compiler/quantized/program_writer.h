@@ -23,6 +23,8 @@ class ProgramWriter {
   // Once in each panel of a product, with the sum of each of its columns of B. Gives what the sums must start from.
   Vectors PrepareScaling(const Vectors& column_sums);
   void WriteRow(const Value& row, const Vectors& sums = {});
+  // Fetches the memory that writing this row will touch. Any row is safe.
+  void PrefetchRow(const Value& row) const;
 
  private:
   struct Coefficients {
@@ -33,6 +35,8 @@ class ProgramWriter {
     Vectors loaded;  // What is the same in every row.
   };
 
+  Pointer RowOf(const Pointer& matrix, size_t stride, const Value& row) const;
+  Pointer ResultRow(const Value& row) const;
   Vectors Each(const std::function<Value(int vector)>& make) const;
   Vectors Load(const Pointer& operand, Reach reach, const Value& row = {}) const;
   Vectors LoadReals(const Step& step, const Pointer& operand, const Value& row = {}) const;
