@@ -3,6 +3,7 @@
 // The A of a product of bytes, in bands of rows that a thread stages in its cache with the padding really there. A
 // matrix is an image of one line, whose pixels are its rows.
 
+#include <algorithm>
 #include <cstdint>
 
 #include "backends/cpu/compiler/quantized/byte_kernels.h"

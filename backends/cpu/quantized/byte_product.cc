@@ -9,11 +9,11 @@
 namespace upflow::cpu {
 namespace {
 
-bool IsInteger(const Node& node) { return node.Is("MatMulInteger") || node.Is("ConvInteger"); }
+bool GivesSums(const Node& node) { return node.Is("MatMulInteger") || node.Is("ConvInteger"); }
 bool Convolves(const Node& node) { return node.Is("ConvInteger") || node.Is(ops::QuantizedConv::kName, kUpflowDomain); }
 
 ByteProduct OperandsOf(const Node& node) {
-  if (IsInteger(node))
+  if (GivesSums(node))
     return {.a = node.input(0), .a_zero = node.input(2), .b = node.input(1), .b_zero = node.input(3)};
   using enum ops::QuantizedProduct::Input;
   return {node.input(kA),      node.input(kAScale), node.input(kAZero), node.input(kB),
@@ -65,14 +65,11 @@ Result<SumScaling> MatchScaling(const Graph& graph, const Node& node, const Byte
   if (product.a_scale != kNoValue && graph.type(product.a_scale).dtype != DType::kFloat32) {
     return Unsupported("the kernel for bytes takes float32 scales");
   }
-  const bool has_exact_sums = IsInteger(node) || *node.attributes.Flag(ops::QuantizedProduct::kExactSums, false);
   const Type& b = graph.type(product.b);
   const Dim depth = product.conv ? ProductOf(std::span(*b.shape).subspan(1)) : b[b.rank() - 2];
-  if (!has_exact_sums && depth.is_static() && depth.value() > kMostTerms) {
-    return Unsupported("a sum of {} products of bytes could overflow", depth.value());
-  }
-  SumScaling scaling{.is_exact =
-                         product.bias != kNoValue ? graph.type(product.bias).dtype == DType::kInt32 : has_exact_sums};
+  if (depth.is_static()) UF_RETURN_IF_ERROR(product.CheckDepth(depth.value()));
+  SumScaling scaling{.is_exact = product.bias != kNoValue ? graph.type(product.bias).dtype == DType::kInt32
+                                                          : product.has_exact_sums};
   UF_ASSIGN_OR_RETURN(scaling.b_scales, ReachOf(graph, product.b_scale, node));
   UF_ASSIGN_OR_RETURN(scaling.bias, ReachOf(graph, product.bias, node));
   UF_ASSIGN_OR_RETURN(scaling.b_zeros, ReachOf(graph, product.b_zero, node));
@@ -102,6 +99,7 @@ Result<Matched> Match(const Scope& scope, NodeId id) {
   }
   product.b_is_packed = scope.is_constant(product.b) && std::ranges::count(node.inputs, product.b) == 1 &&
                         (product.conv || graph.type(product.b).rank() == 2);
+  product.has_exact_sums = GivesSums(node) || *node.attributes.Flag(ops::QuantizedProduct::kExactSums, false);
   UF_ASSIGN_OR_RETURN(const SumScaling scaling, MatchScaling(graph, node, product));
 
   std::optional<Grid> grid;
@@ -155,6 +153,12 @@ Layout ResultLayout(const Planner& /*planner*/, const Node& node) {
 }
 
 }  // namespace
+
+Status ByteProduct::CheckDepth(int64_t depth) const {
+  constexpr int64_t kMostTerms = INT32_MAX / (UINT8_MAX * UINT8_MAX);
+  return has_exact_sums || depth <= kMostTerms ? Ok()
+                                               : Unsupported("a sum of {} products of bytes could overflow", depth);
+}
 
 SumArguments ByteProduct::Arguments(kit::Tensors tensors, const Target& target, int group) const {
   static constexpr uint8_t kZero = 0;

@@ -20,17 +20,17 @@ struct ByteProduct {
   ValueId bias = kNoValue;
   std::optional<ops::Conv> conv;  // Along one axis or two.
   bool b_is_packed = false;       // Else it is packed at each launch.
+  bool has_exact_sums = true;     // Then they wrap around, as int32 does. Else they stand for real numbers.
   float divisor = 1;
 
+  // Refuses a depth at which the sums could wrap around when they must not.
+  Status CheckDepth(int64_t depth) const;
   // `group` is the size of those in which A is staged.
   SumArguments Arguments(kit::Tensors tensors, const Target& target, int group) const;
 };
 
 // The bits to flip in a byte to have it signed, or unsigned. That keeps the order, and moves the zero point by 128.
 inline uint8_t FlipFor(DType dtype, bool is_signed) { return (dtype == DType::kInt8) == is_signed ? 0 : 0x80; }
-
-// The longest sum of products of centred bytes that is sure to fit an int32.
-inline constexpr int64_t kMostTerms = INT32_MAX / (UINT8_MAX * UINT8_MAX);
 
 // An axis along which each output reads one input.
 inline ops::WindowAxis PlainAxis(int64_t extent) {

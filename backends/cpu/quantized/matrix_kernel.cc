@@ -295,6 +295,7 @@ class ByteMatrixInstance final : public ChainInstance {
 };
 
 InstanceResult ByteMatrixKernel::Resize(kit::Tensors tensors) const {
+  if (!product.conv) UF_RETURN_IF_ERROR(product.CheckDepth(kit::DimsOf(tensors[product.a]).back()));
   return std::make_unique<ByteMatrixInstance>(*this, tensors);
 }
 

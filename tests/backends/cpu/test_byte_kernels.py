@@ -275,3 +275,21 @@ def test_every_target_gives_the_references_bytes(write, dtype):
         assert type(families)(families_of(session)) == families
         for index, (found, wanted) in enumerate(zip(session.run(None, net.feed), expected, strict=True)):
             np.testing.assert_array_equal(found, wanted, f"output {index} on {target}", strict=True)
+
+
+@pytest.mark.parametrize("symbolic", [(), (0, 1)], ids=["at load", "at run"])
+def test_a_real_sum_beyond_int32_is_computed_in_floats(symbolic):
+    net = Net()
+    a, b = ((net.given(np.full(shape, 255, U8), symbolic), *net.grid(1, 0)) for shape in ((2, 40_000), (40_000, 3)))
+    model = net.model([net.op("MatMul", net.real(a), net.real(b))])
+    [sums] = upflow.InferenceSession(model, device="cpu").run(None, net.feed)
+    np.testing.assert_allclose(sums, 40_000 * 255**2, rtol=1e-4)
+
+
+def test_dynamic_quantization_of_nothing_and_of_special_numbers():
+    net = Net()
+    model = net.model(net.op("DynamicQuantizeLinear", net.given(net.floats(1), (0,)), outputs=3))
+    ours, reference = (upflow.InferenceSession(model, device=device) for device in ("cpu", "reference"))
+    for numbers in ([], [np.nan, -1, 3] * 30, [1e-42, 0], [np.inf, 1], [-np.inf, 1], [-3e38, 3e38]):
+        feed = {"x0": np.float32(numbers)}
+        np.testing.assert_equal(ours.run(None, feed), reference.run(None, feed))
