@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <optional>
 
 #include "backends/cpu/generic/families.h"
@@ -111,7 +112,10 @@ class Resampler {
     // The innermost axis is the dearest, and has its turn while the data is smallest: the last of those that shrink,
     // or the first of those that grow.
     const auto shrinks = [&](int64_t axis) { return axes[axis].output < from.dims[axis]; };
-    std::ranges::reverse(std::ranges::stable_partition(changing, shrinks));
+    Extents growing(changing.rbegin(), changing.rend());
+    std::erase_if(growing, shrinks);
+    std::erase_if(changing, std::not_fn(shrinks));
+    changing.insert(changing.end(), growing.begin(), growing.end());
     std::vector<View> outside;
     for (const int64_t axis : changing) {
       const View to =

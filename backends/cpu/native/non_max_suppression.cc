@@ -37,7 +37,7 @@ struct Boxes {
   }
 
   void SetLane(int lane, const Boxes& box) {
-    if (lane == 0) *this = {};
+    if (lane == 0) *this = Boxes();
     for (const int axis : {0, 1}) {
       low[axis][lane] = box.low[axis][0];
       high[axis][lane] = box.high[axis][0];

@@ -62,7 +62,7 @@ class Device:
         opset: int,
         flags: int,
         output_count: int,
-        attributes: list[tuple[str, int, bytes | list[bytes] | Tensor]],
+        attributes: list[tuple[str, int, bytes | list[str | bytes] | Tensor]],
         /,
     ) -> Op: ...
 

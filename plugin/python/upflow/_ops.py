@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from upflow import _arrays, _dtypes, _native
+from upflow import _dtypes, _native
 from upflow._errors import InvalidArgumentError
 from upflow._runtime import BuildStats, Device, as_device, checked_count
 from upflow._tensor import Tensor, handle_of
@@ -22,8 +22,9 @@ def _encode(name: str, value: object) -> tuple[str, int, bytes | list[str | byte
         return name, _INT + plural, np.array(items, np.int64).tobytes()
     if all(isinstance(item, Real) for item in items):
         return name, _FLOAT + plural, np.array(items, np.float32).tobytes()
-    if all(isinstance(item, str | bytes) for item in items):
-        return name, _STRING + plural, items
+    texts = [item for item in items if isinstance(item, str | bytes)]
+    if len(texts) == len(items):
+        return name, _STRING + plural, texts
     raise InvalidArgumentError(
         f'the attribute "{name}" is {value!r}, not a number, a string, a list of one, or an array'
     )

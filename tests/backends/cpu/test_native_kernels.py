@@ -73,8 +73,7 @@ def edges(random: np.random.Generator, dtype: Any, *shape: int) -> Any:
 
 
 def numbered_trees(random: np.random.Generator, prefix: str, targets: list[int]) -> dict[str, Any]:
-    """19 trees, from a lone leaf to hundreds of nodes, whose leaves vote for any number of `targets`, and whose nodes are
-    numbered with gaps."""
+    """19 trees, from a lone leaf to hundreds of nodes, numbered with gaps. A leaf votes for any of `targets`."""
     nodes: list[tuple[int, int, str]] = []
     for tree in random.permutation(19).tolist():
         pending = [0]

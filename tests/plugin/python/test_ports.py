@@ -87,5 +87,5 @@ def test_strings_pass_in_any_spelling_and_a_run_lets_go_of_its_arrays():
         found = session.run(None, {"s": texts[::step], "x": numbers if step == 1 else numbers[::step]})
         assert [each.tolist() for each in found] == [doubled[::step], (-numbers[::step]).tolist()]
         assert sys.getrefcount(numbers) == references
-    with pytest.raises(upflow.InvalidArgumentError, match='input "s": .* must hold strings, but holds int'):
+    with pytest.raises(upflow.InvalidArgumentError, match=r'input "s": .* must hold strings, but holds int'):
         session.run(None, {"x": numbers, "s": np.array(["a", 1], object)})
