@@ -28,7 +28,8 @@ Result<Convolution> MatchOne(const Scope& scope, NodeId id) {
                    .weights = node.input(1),
                    .weight_dims = *weight_dims,
                    .weights_are_packed = scope.is_constant(node.input(1)),
-                   .fusion = Fusion(graph, id)};
+                   .fusion = Fusion(graph, id),
+                   .result_width = graph.type(node.output(0)).shape->back()};
   if (node.Is("Conv")) {
     UF_ASSIGN_OR_RETURN(conv.op, ops::As<ops::Conv>(node).For(*weight_dims));
   } else {

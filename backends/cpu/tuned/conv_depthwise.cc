@@ -16,6 +16,17 @@
 namespace upflow::cpu {
 namespace {
 
+// Groups have so much to sum that a strip which wastes less of a row is worth code of its own.
+int StripFor(const Convolution& conv) {
+  int best = DepthwiseCode().strip;
+  if (conv.weight_dims[1] == 1 || !conv.result_width.is_static()) return best;
+  const auto cost = [&](int strip) { return PiecesOf(conv.result_width.value(), strip) * (strip + 1); };
+  for (const int strip : {6, 8, 10}) {
+    if (cost(strip) < cost(best)) best = strip;
+  }
+  return best;
+}
+
 struct Depthwise final : public ConvMethod {
   Depthwise(Codegen& codegen, const Convolution* expansion, const Convolution& conv, const Convolution* projection,
             Layout layout)
@@ -26,7 +37,8 @@ struct Depthwise final : public ConvMethod {
                                         .dilation_x = static_cast<int>(window.dilations.back()),
                                         .ragged = channels() % lanes != 0,
                                         .activation = conv.fusion.activation,
-                                        .group = static_cast<int>(conv.weight_dims[1])});
+                                        .group = static_cast<int>(conv.weight_dims[1]),
+                                        .strip = StripFor(conv)});
     if (conv.mean != kNoValue) average = codegen.Code(AverageLinesCode{});
     if (projection != nullptr) {
       projected_channels = projection->output_channels();

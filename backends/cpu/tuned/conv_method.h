@@ -23,6 +23,7 @@ struct Convolution {
   Extents weight_dims;
   bool weights_are_packed;  // Else they are packed at each launch.
   Fusion fusion;
+  Dim result_width;
   Prologue prologue;
   ValueId mean = kNoValue;  // Optional: that of each channel of each image of the result.
 

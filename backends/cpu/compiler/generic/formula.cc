@@ -144,9 +144,21 @@ class FormulaWriter {
     ForColumns(start, [&](const Cursor& at) { FoldEachLane(fold, at); }, first);
   }
 
+  void PrefetchAhead(const Cursor& at) {
+    constexpr int kStepsAhead = 16;
+    constexpr int kLineFloats = 16;
+    const Pointer ahead =
+        operands_[0].data + at.offsets[0] + OffsetOf(b_, offsetof(Tile, fold_stride), 0) * kStepsAhead;
+    for (int lane = 0; lane < at.lanes; lane += kLineFloats) (ahead + lane).Prefetch();
+  }
+
   void FoldEachLane(size_t fold, const Cursor& start) {
     const Variable total = Accumulator(fold, start.lanes);
-    ForFoldedElements(start, [&](const Cursor& at) { total.Set(Accumulated(fold, total, at)); });
+    ForFoldedElements(start, [&](const Cursor& at) {
+      // A reduction, whose total is float64, may walk far in steps that the hardware does not follow.
+      if (at.lanes > lanes_ && instructions_[fold].dtype == DType::kFloat64) PrefetchAhead(at);
+      total.Set(Accumulated(fold, total, at));
+    });
     values_[fold] = total.Get();
     Run(fold + 1, instructions_.size(), start);
   }

@@ -12,9 +12,6 @@ namespace {
 using enum Scalar;
 using Arguments = DepthwiseArguments;
 
-// Outputs that are summed together. With a row of up to 7 weights and an input, that is 15 registers.
-constexpr int kStrip = 7;
-
 class DepthwiseWriter {
  public:
   DepthwiseWriter(Builder& b, const DepthwiseCode& code)
@@ -26,7 +23,7 @@ class DepthwiseWriter {
         pixel_stride_(b.Argument(offsetof(Arguments, pixel_stride))),
         zeros_(b.StackArray(kF32, lanes_)) {
     zeros_.Store(b.Constant({kF32, lanes_}, 0));
-    for (int output = 0; output < kStrip; ++output) {
+    for (int output = 0; output < code_.strip; ++output) {
       for (int tap = 0; tap < code.kernel_x; ++tap) {
         uses_[output * code.stride_x + tap * code.dilation_x].push_back({output, tap});
       }
@@ -37,7 +34,7 @@ class DepthwiseWriter {
     const Value channels = b_.Argument(offsetof(Arguments, channels));
     const Value output_width = b_.Argument(offsetof(Arguments, output_width));
     // Outermost, so that which of a strip's columns exist is worked out once.
-    b_.For(0, output_width, kStrip, [&](const Value& x) {
+    b_.For(0, output_width, code_.strip, [&](const Value& x) {
       b_.For(b_.begin(), b_.end(), [&](const Value& y) {
         b_.For(0, channels, lanes_, [&](const Value& channel) {
           const Value mask = code_.ragged ? b_.FirstLanes(channels - channel, lanes_) : Value();
@@ -63,8 +60,8 @@ class DepthwiseWriter {
     const Pointer weights =
         b_.PointerArgument(offsetof(Arguments, weights), kF32) + channel * kernel_y * (code_.group * code_.kernel_x);
     std::vector<Variable> sums;
-    sums.reserve(kStrip);
-    for (int i = 0; i < kStrip; ++i) sums.push_back(b_.Declare(b_.Constant({kF32, lanes_}, 0)));
+    sums.reserve(code_.strip);
+    for (int i = 0; i < code_.strip; ++i) sums.push_back(b_.Declare(b_.Constant({kF32, lanes_}, 0)));
 
     b_.For(0, kernel_y, [&](const Value& tap_y) {
       const Value row = top + tap_y * b_.Argument(offsetof(Arguments, dilation_y));
@@ -84,7 +81,7 @@ class DepthwiseWriter {
               const Value& mask) {
     const Value bias = epilogue_.LoadBias(pixel, 0, mask);
     const int together = SideBySide(b_.target());
-    for (int end = kStrip; end > 0; end -= together) {
+    for (int end = code_.strip; end > 0; end -= together) {
       std::vector<Value> results;
       std::vector<EpilogueWriter::Columns> places;
       for (int i = std::max(end - together, 0); i < end; ++i) {

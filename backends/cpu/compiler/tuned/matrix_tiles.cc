@@ -44,6 +44,7 @@ class TileWriter {
                const Value share = Select(height > 0, rows_per_step, kBlock);
                b_.For(0, count, [&](const Value& step) {
                  b_.If(height > 0, [&] { AddStep(row.Get(), height, column.Get(), step * kSide, prefetched); });
+                 Prefetch(row.Get(), column.Get(), step * share, Min((step + 1) * share, height));
                  Finish(last_row.Get(), last_column.Get(), step * share, Min((step + 1) * share, last_height.Get()));
                });
                b_.If(height > 0, [&] { StoreSums(0); });
@@ -91,6 +92,13 @@ class TileWriter {
     for (int side = 0; side < 2; ++side) {
       TileRegister(b_, 2 * half + side).Store(sums_ + (half * kBlock + side) * kSide, kBlock);
     }
+  }
+
+  // Fetches what the epilogue of these rows of a block will touch.
+  void Prefetch(const Value& first_row, const Value& column, const Value& begin, const Value& end) {
+    b_.For(begin, end, [&](const Value& row) {
+      for (int side = 0; side < 2; ++side) epilogue_.Prefetch(epilogue_.From(column), first_row + row, side * kSide);
+    });
   }
 
   // Finishes the rows from `begin` to `end` of the block on the stack.
