@@ -18,7 +18,7 @@ std::optional<Grid> Grid::Of(const Graph& graph, const Node& node, size_t scale)
   if (node.input(scale + 1) != kNoValue && (zero_point == nullptr || zero_point->count() != 1)) return std::nullopt;
   // The ratio of two such scales is a normal number too.
   const float number = step->DoubleAt(0);
-  if (!(number > 1e-18F && number < 1e18F)) return std::nullopt;
+  if (std::isnan(number) || number < 1e-18F || number > 1e18F) return std::nullopt;
   return Grid{number, zero_point == nullptr ? 0 : static_cast<int32_t>(zero_point->DoubleAt(0))};
 }
 

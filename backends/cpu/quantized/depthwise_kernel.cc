@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "backends/cpu/quantized/byte_product.h"
 #include "graph/base/checked_allocator.h"
@@ -12,21 +13,15 @@ namespace {
 
 constexpr int kMostUnrolledTaps = 15;
 
-// The zero points go into the weights.
-Chain WithoutWeightZeros(Chain chain) {
-  chain.program.code.scaling.b_zeros = Reach::kAbsent;
-  return chain;
-}
-
 struct ByteDepthwiseKernel final : ChainKernel {
-  ByteDepthwiseKernel(const kit::KernelSpec& spec, Codegen& codegen, const ByteProduct& matched, const Chain& chain)
-      : ChainKernel(codegen, WithoutWeightZeros(chain)),
+  ByteDepthwiseKernel(const kit::KernelSpec& spec, Codegen& codegen, const ByteProduct& matched, Chain chain,
+                      int group_size)
+      : ChainKernel(codegen, std::move(chain)),
         product(matched),
         channels(product.conv->group),
         width(product.conv->window.kernel.back()),
         height(CountOf(product.conv->window.kernel) / width),
-        // Centred weights need 9 bits.
-        group(chain.program.code.scaling.b_zeros == Reach::kAbsent ? GroupSize(target()) : 2),
+        group(group_size),
         layers(PiecesOf(height, group)),
         taps(layers * width),
         flip(FlipFor(spec.graph.type(product.a).dtype, StagesSigned(target(), group))),
@@ -198,7 +193,10 @@ InstanceResult ByteDepthwiseKernel::Resize(kit::Tensors tensors) const {
 
 std::unique_ptr<kit::Kernel> DepthwiseKernel(const kit::KernelSpec& spec, Codegen& codegen, const ByteProduct& product,
                                              Chain chain) {
-  return std::make_unique<ByteDepthwiseKernel>(spec, codegen, product, chain);
+  // Zero points are taken off the weights as those are packed, which then need 9 bits.
+  const bool is_symmetric = std::exchange(chain.program.code.scaling.b_zeros, Reach::kAbsent) == Reach::kAbsent;
+  return std::make_unique<ByteDepthwiseKernel>(spec, codegen, product, std::move(chain),
+                                               is_symmetric ? GroupSize(codegen.target()) : 2);
 }
 
 }  // namespace upflow::cpu

@@ -74,9 +74,10 @@ struct ByteMatrixKernel final : ChainKernel {
 
   Status Pack(ValueId /*value*/, const Tensor& constant, const kit::Reserve& reserve) const override {
     const Strips strips = StripsOf(constant.dims());
+    const CheckedVector<Strips::Term> terms = strips.FindTerms();
     UF_ASSIGN_OR_RETURN(std::byte * packed, reserve(groups * strips.packed_bytes()));
     for (int64_t group = 0; group < groups; ++group) {
-      strips.Pack(constant.data<uint8_t>() + group * strips.source_bytes(),
+      strips.Pack(terms, constant.data<uint8_t>() + group * strips.source_bytes(),
                   FlipFor(constant.dtype(), /*is_signed=*/true),
                   reinterpret_cast<int8_t*>(packed) + group * strips.packed_bytes());
     }
@@ -204,7 +205,9 @@ class ByteMatrixInstance final : public ChainInstance {
     worker_bytes_ =
         panel_offset_ + (widens ? RoundedUp(2 * MostMatrixVectors(target) * strips_.strip_bytes(), kLineBytes) : 0);
     scratch_bytes_ = threads_ * worker_bytes_;
-    if (!kernel_.product.b_is_packed) scratch_bytes_ += matrices_ * kernel_.groups * strips_.packed_bytes();
+    if (kernel_.product.b_is_packed) return;
+    terms_ = strips_.FindTerms();
+    scratch_bytes_ += matrices_ * kernel_.groups * strips_.packed_bytes();
   }
 
   // A thread's share of the tasks, which are neighbours, is some bands, or else some columns of every band.
@@ -233,7 +236,7 @@ class ByteMatrixInstance final : public ChainInstance {
     if (product.b_is_packed) return;
     auto* packed = reinterpret_cast<int8_t*>(scratch + threads_ * worker_bytes_);
     ForEachTask(kernel_.host(), threads_, matrices_ * kernel_.groups, [&](int64_t matrix, uint32_t) {
-      strips_.Pack(static_cast<const uint8_t*>(tensors[product.b].data) + matrix * strips_.source_bytes(),
+      strips_.Pack(terms_, static_cast<const uint8_t*>(tensors[product.b].data) + matrix * strips_.source_bytes(),
                    program.sums.b_flip, packed + matrix * strips_.packed_bytes());
     });
     b_ = packed;
@@ -276,7 +279,8 @@ class ByteMatrixInstance final : public ChainInstance {
 
   const ByteMatrixKernel& kernel_;
   Strips strips_;
-  std::optional<Bands> bands_;  // Nothing if the result is empty.
+  CheckedVector<Strips::Term> terms_;  // If B is packed at each launch.
+  std::optional<Bands> bands_;         // Nothing if the result is empty.
   int64_t matrices_ = 1;
   CheckedVector<Pair> pairs_;  // By image, if there are several matrices.
   int64_t column_unit_ = 1;

@@ -32,55 +32,57 @@ Strips::Strips(const Target& target, int64_t runs, int64_t run, int64_t columns,
       padded_run_(PaddedRun(target, run)),
       columns_(columns),
       padded_columns_(RoundedUp(padded_columns, lanes_)),
-      block_columns_(columns),
-      terms_(runs * padded_run_) {}
+      block_columns_(columns) {}
 
 Strips Strips::OfMatrix(const Target& target, int64_t depth, int64_t columns, int64_t padded_columns) {
   Strips strips(target, 1, depth, columns, padded_columns);
-  for (int64_t k = 0; k < depth; ++k) strips.terms_[k] = {k * columns, 0};
+  strips.channels_ = depth;
+  strips.channel_stride_ = columns;
   strips.source_bytes_ = depth * columns;
   return strips;
 }
 
 Strips Strips::OfFilters(const Target& target, ExtentsView weights, int64_t groups, int64_t merged, int64_t run_taps) {
-  const int64_t channels = weights[1];
   const int64_t taps = CountOf(weights.subspan(2));
   const int64_t columns = weights[0] / groups * merged;
-  Strips strips(target, taps / run_taps, run_taps * merged * channels, columns, columns);
+  Strips strips(target, taps / run_taps, run_taps * merged * weights[1], columns, columns);
+  strips.channels_ = weights[1];
+  strips.channel_stride_ = taps;
+  strips.run_taps_ = run_taps;
   strips.block_columns_ = columns / merged;
-  strips.column_stride_ = channels * taps;
-  strips.source_bytes_ = columns * channels * taps;
-  for (int64_t tap = 0; tap < taps; ++tap) {
-    Term* terms = &strips.terms_[tap / run_taps * strips.padded_run_ + tap % run_taps * merged * channels];
-    for (int64_t block = 0; block < merged; ++block) {
-      for (int64_t channel = 0; channel < channels; ++channel) *terms++ = {channel * taps + tap, block};
-    }
-  }
+  strips.column_stride_ = weights[1] * taps;
+  strips.source_bytes_ = columns * strips.column_stride_;
   return strips;
 }
 
 Strips Strips::OfWinogradFilters(const Target& target, ExtentsView weights) {
-  const int64_t channels = weights[1];
-  const int64_t taps = CountOf(weights.subspan(2));
-  const int64_t lines = taps / weights.back();
-  Strips strips(target, kWinogradPhases * lines, channels, weights[0], weights[0]);
+  Strips strips = OfFilters(target, weights, /*groups=*/1, /*merged=*/1, /*run_taps=*/1);
+  strips.runs_ = strips.runs_ / weights.back() * kWinogradPhases;
   strips.is_winograd_ = true;
-  strips.column_stride_ = channels * taps;
-  for (int64_t run = 0; run < strips.runs_; ++run) {
-    for (int64_t channel = 0; channel < channels; ++channel) {
-      strips.terms_[run * strips.padded_run_ + channel] = {channel * taps + run % lines * weights.back(), run / lines};
-    }
-  }
   return strips;
 }
 
-void Strips::Pack(const uint8_t* source, uint8_t flip, int8_t* packed) const {
-  if (is_winograd_) return PackTransformed(source, flip, packed);
-  const bool has_dense_rows = column_stride_ == 1 && block_columns_ == columns_;
-  has_dense_rows ? PackByRows(source, flip, packed) : PackByColumns(source, flip, packed);
+CheckedVector<Strips::Term> Strips::FindTerms() const {
+  CheckedVector<Term> terms(runs_ * padded_run_);
+  const int64_t tap_terms = run_ / run_taps_;
+  const int64_t lines = runs_ / kWinogradPhases;
+  for (int64_t run = 0; run < runs_; ++run) {
+    for (int64_t k = 0; k < run_; ++k) {
+      const int64_t tap = is_winograd_ ? run % lines * 3 : run * run_taps_ + k / tap_terms;
+      terms[run * padded_run_ + k] = {.offset = k % channels_ * channel_stride_ + tap,
+                                      .block = is_winograd_ ? run / lines : k % tap_terms / channels_};
+    }
+  }
+  return terms;
 }
 
-void Strips::PackByRows(const uint8_t* source, uint8_t flip, int8_t* packed) const {
+void Strips::Pack(Terms terms, const uint8_t* source, uint8_t flip, int8_t* packed) const {
+  if (is_winograd_) return PackTransformed(terms, source, flip, packed);
+  const bool has_dense_rows = column_stride_ == 1 && block_columns_ == columns_;
+  has_dense_rows ? PackByRows(terms, source, flip, packed) : PackByColumns(terms, source, flip, packed);
+}
+
+void Strips::PackByRows(Terms terms, const uint8_t* source, uint8_t flip, int8_t* packed) const {
   const int64_t step = strip_bytes();
   const int64_t vector = lanes_ * group_;
   for (int64_t first = 0; first < padded_columns_; first += kLine) {
@@ -88,11 +90,11 @@ void Strips::PackByRows(const uint8_t* source, uint8_t flip, int8_t* packed) con
     const int64_t strips = std::min<int64_t>(padded_columns_ - first, kLine) / lanes_;
     int8_t* to = packed + first / lanes_ * step;
     int32_t sums[kLine] = {};
-    for (int64_t k = 0; k < std::ssize(terms_); k += group_) {
+    for (int64_t k = 0; k < std::ssize(terms); k += group_) {
       int8_t rows[4][kLine] = {};
       for (int64_t i = 0; i < group_; ++i) {
-        if (terms_[k + i].block < 0 || count == 0) continue;
-        const uint8_t* from = source + terms_[k + i].offset + first;
+        if (terms[k + i].block < 0 || count == 0) continue;
+        const uint8_t* from = source + terms[k + i].offset + first;
         count == kLine ? std::memcpy(rows[i], from, kLine) : std::memcpy(rows[i], from, count);
         for (int8_t& byte : rows[i]) byte ^= flip;
       }
@@ -106,11 +108,10 @@ void Strips::PackByRows(const uint8_t* source, uint8_t flip, int8_t* packed) con
   }
 }
 
-void Strips::PackByColumns(const uint8_t* source, uint8_t flip, int8_t* packed) const {
+void Strips::PackByColumns(Terms terms, const uint8_t* source, uint8_t flip, int8_t* packed) const {
   std::fill_n(packed, packed_bytes(), 0);
   const int64_t last_in_group = group_ - 1;
   const int64_t lanes = lanes_;
-  const std::span terms(terms_);
   for (int64_t column = 0; column < columns_; ++column) {
     int8_t* strip = packed + column / lanes * strip_bytes();
     int8_t* to = strip + lanes * sizeof(int32_t) + column % lanes * group_;
@@ -125,7 +126,7 @@ void Strips::PackByColumns(const uint8_t* source, uint8_t flip, int8_t* packed) 
   }
 }
 
-void Strips::PackTransformed(const uint8_t* source, uint8_t flip, int8_t* packed) const {
+void Strips::PackTransformed(Terms terms, const uint8_t* source, uint8_t flip, int8_t* packed) const {
   // Lavin and Gray's G for F(4, 3), times 24.
   constexpr int kFactors[kWinogradPhases][3] = {{6, 0, 0}, {-4, -4, -4}, {-4, 4, -4},
                                                 {1, 2, 4}, {1, -2, 4},   {0, 0, 24}};
@@ -134,9 +135,9 @@ void Strips::PackTransformed(const uint8_t* source, uint8_t flip, int8_t* packed
     auto* sums = reinterpret_cast<int32_t*>(packed + column / lanes_ * strip_bytes());
     int16_t* to = reinterpret_cast<int16_t*>(sums + lanes_) + column % lanes_ * 2;
     int32_t sum = 0;
-    for (int64_t k = 0; k < std::ssize(terms_); ++k) {
-      const int64_t phase = terms_[k].block;
-      const uint8_t* taps = source + column * column_stride_ + terms_[k].offset;
+    for (int64_t k = 0; k < std::ssize(terms); ++k) {
+      const int64_t phase = terms[k].block;
+      const uint8_t* taps = source + column * column_stride_ + terms[k].offset;
       if (phase < 0) continue;
       const auto tap = [&](int i) { return static_cast<int8_t>(taps[i] ^ flip); };
       to[(k & ~1) * lanes_ + (k & 1)] =

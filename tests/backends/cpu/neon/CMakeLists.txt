@@ -4,7 +4,7 @@ if(NOT CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
 endif()
 upflow_backend(emulated_neon
   SOURCES emulated_machine.cc "$<FILTER:$<TARGET_OBJECTS:upflow_backend_cpu>,EXCLUDE,/code_space>"
-  PRIVATE upflow_cpu_generic upflow_cpu_native upflow_cpu_tuned upflow_kit
+  PRIVATE upflow_cpu_generic upflow_cpu_native upflow_cpu_quantized upflow_cpu_tuned upflow_kit
   FOLDER "${PROJECT_BINARY_DIR}/test-bin")
 target_link_options(upflow_backend_emulated_neon PRIVATE LINKER:--build-id)
 add_dependencies(upflow_backend_emulated_neon upflow_backend_cpu)
