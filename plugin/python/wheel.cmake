@@ -66,7 +66,7 @@ upflow_notice(zstd /usr/share/doc/libzstd-dev/copyright)
 # All that is installed. Of the tests, those are the programs of `upflow selftest`.
 add_custom_target(upflow_wheel)
 foreach(target IN ITEMS upflow_python upflow_cli upflow_ascend_emulator upflow_onnxruntime upflow_conformance
-                        upflow-operators upflow_cpu_stock)
+                        upflow-operators)
   if(TARGET ${target})
     add_dependencies(upflow_wheel ${target})
   endif()

@@ -46,4 +46,5 @@ set_target_properties(upflow-cpu-compiler PROPERTIES RUNTIME_OUTPUT_DIRECTORY "$
 set(stock "${UPFLOW_BACKEND_DIR}/upflow-cpu-compiler.stock")
 add_custom_command(OUTPUT "${stock}" COMMAND upflow-cpu-compiler --stock "${stock}" DEPENDS upflow-cpu-compiler
                    COMMENT "Compiling the CPU backend's stock of kernels")
-add_custom_target(upflow_cpu_stock ALL DEPENDS "${stock}")
+add_custom_target(upflow_cpu_stock DEPENDS "${stock}")
+add_dependencies(upflow_backends upflow_cpu_stock)

@@ -42,7 +42,7 @@ int main(int count, char** arguments) {
   if (count == 3 && std::string_view(arguments[1]) == "--stock") {
     const upflow::Status status = upflow::cpu::WriteStock(arguments[2]);
     if (!status.ok()) std::fprintf(stderr, "upflow-cpu-compiler: %s\n", status.message().c_str());
-    return status.ok() ? 0 : 1;
+    _exit(status.ok() ? 0 : 1);
   }
   const upflow::Status end = upflow::cpu::Serve(STDIN_FILENO);
   // The backend waits for this process, and LLVM's static destructors would only keep it waiting.

@@ -16,7 +16,20 @@
 namespace upflow::cpu {
 namespace {
 
+using enum Access;
 using enum Activation;
+
+Instruction Apply(const char* op, DType dtype, std::vector<int32_t> inputs) { return {op, dtype, std::move(inputs)}; }
+Instruction Cast(DType to, int32_t value) { return {"Cast", to, {value}, /*alpha=*/1}; }
+Instruction Number() { return {.op = "Position", .dtype = DType::kInt64, .access = kRepeated}; }
+
+Instruction Read(DType dtype, Access access, std::vector<int32_t> offset = {}) {
+  return {.op = "Read", .dtype = dtype, .inputs = std::move(offset), .access = access};
+}
+
+Instruction Write(DType dtype, int32_t value, Access access = kDense) {
+  return {.op = "Write", .dtype = dtype, .inputs = {value}, .access = access};
+}
 
 // What is worth the build's time: code that is slow to compile, or that whole families of models ask for.
 class CommonRequests {
@@ -27,6 +40,8 @@ class CommonRequests {
     AddAttention();
     AddNorms();
     Add(TreeSweepCode{});
+    AddMoves();
+    AddArithmetic();
   }
 
   const std::vector<CompileRequest>& all() const { return all_; }
@@ -86,6 +101,40 @@ class CommonRequests {
       norm.writes_sum = true;
       Add(norm);
     }
+  }
+
+  // Copies and gathers, as generic/movers.cc and generic/indexing.cc write them.
+  void AddMoves() {
+    constexpr DType kIndex = DType::kInt64;
+    for (const DType bits : {DType::kUint8, DType::kUint32, DType::kUint64}) {
+      Add(Formula{{Read(bits, kAny), Write(bits, 0)}});
+      Add(Formula{{Read(kIndex, kRepeated), Read(bits, kDense, {0}), Write(bits, 1)}});
+      Add(Formula{{Read(kIndex, kDense), Read(bits, kAny, {0}), Write(bits, 1)}});
+    }
+    Add(Formula{{Read(kIndex, kAny), Read(kIndex, kAny), Number(), Number(), Apply("CheckedIndex", kIndex, {1, 2}),
+                 Apply("Mul", kIndex, {4, 3}), Apply("Add", kIndex, {0, 5}), Write(kIndex, 6)}});
+  }
+
+  // Lone sums and products, means, max pools, and the steps from a tokeniser's mask to attention's.
+  void AddArithmetic() {
+    constexpr DType kFloat = DType::kFloat32;
+    constexpr DType kWide = DType::kFloat64;
+    for (const char* op : {"Add", "Mul"}) {
+      for (const Access second : {kDense, kRepeated}) {
+        Add(Formula{{Read(kFloat, kDense), Read(kFloat, second), Apply(op, kFloat, {0, 1}), Write(kFloat, 2)}});
+      }
+    }
+    for (const bool folds_columns : {false, true}) {
+      Add(Formula{
+          .instructions = {Read(kFloat, kDense), Cast(kWide, 0), Apply("Fold", kWide, {1}), Number(), Cast(kWide, 3),
+                           Apply("Div", kWide, {2, 4}), Cast(kFloat, 5), Write(kFloat, 6, kAny)},
+          .folds_columns = folds_columns});
+    }
+    Add(Formula{{Read(kFloat, kDense), Apply("Fold", kFloat, {0}), Number(), Write(kFloat, 1, kAny)},
+                Formula::Combine::kMax});
+    Add(Formula{{Read(DType::kInt64, kDense), Cast(DType::kBool, 0), Write(DType::kBool, 1)}});
+    Add(Formula{{Read(DType::kBool, kDense), Read(kFloat, kRepeated), Read(kFloat, kRepeated),
+                 Apply("Where", kFloat, {0, 1, 2}), Write(kFloat, 3)}});
   }
 
   const Target& target_;

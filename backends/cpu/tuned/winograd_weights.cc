@@ -33,12 +33,14 @@ WinogradWeights::WinogradWeights(const Product& product, int tile, int64_t input
   transform_[points.size()] = {0, 0, 1};
 }
 
-// Transforms one row of a panel at a time, four filters abreast.
+// Transforms one row of a panel at a time, four filters abreast. The rows of all positions are made side by side and
+// then copied out: where they belong, they share one cache set, and would evict each other between two stores.
 void WinogradWeights::Pack(const float* weights, float* packed) const {
   const auto transform = transform_;  // No store can alias a copy.
   const auto apply = [&](int point, const Four* taps, int step) {
     return transform[point][0] * taps[0] + transform[point][1] * taps[step] + transform[point][2] * taps[2 * step];
   };
+  std::vector<float> staged(positions() * width_);
   for (int64_t row = 0; row < matrix_floats_ / width_; ++row) {
     for (int64_t column = 0; column < width_; column += 4) {
       Four filter[kTaps * kTaps] = {};
@@ -47,11 +49,14 @@ void WinogradWeights::Pack(const float* weights, float* packed) const {
         const float* taps = weights + ((first + i) * depth_ + row % depth_) * kTaps * kTaps;
         for (int tap = 0; tap < kTaps * kTaps; ++tap) filter[tap][i] = taps[tap];
       }
-      float* to = packed + row * width_ + column;
+      float* to = &staged[column];
       for (int y = 0; y < tile_ + 2; ++y) {
         const Four line[] = {apply(y, filter, kTaps), apply(y, filter + 1, kTaps), apply(y, filter + 2, kTaps)};
-        for (int x = 0; x < tile_ + 2; ++x, to += matrix_floats_) *reinterpret_cast<Four*>(to) = apply(x, line, 1);
+        for (int x = 0; x < tile_ + 2; ++x, to += width_) *reinterpret_cast<Four*>(to) = apply(x, line, 1);
       }
+    }
+    for (int64_t position = 0; position < positions(); ++position) {
+      std::copy_n(&staged[position * width_], width_, packed + position * matrix_floats_ + row * width_);
     }
   }
 }

@@ -118,14 +118,18 @@ TEST_F(CpuCompiler, IdleWorkersEndAndKernelsThatShareCodeNeedNoOther) {
 }
 
 TEST_F(CpuCompiler, ItsOwnIntactStockServesCommonKernelsWithNoWorker) {
-  const std::string layer = R"(g (float[8, 2] x, float[2] scale) => (y) <float[2, 2] w = {1, 2, 3, 4}> {
-      product = MatMul(x, w)
-      y = LayerNormalization(product, scale, scale)
+  const std::string layer = R"(g (float[8, 2] x, float[2] scale, int64[N] i, float[1, 4, 9, 9] image) =>
+      (y, picked, sum, mean) <float[2, 2] w = {1, 2, 3, 4}> {
+    product = MatMul(x, w)
+    y = LayerNormalization(product, scale, scale)
+    picked = Gather(x, i)
+    sum = Add(x, scale)
+    mean = GlobalAveragePool(image)
   })";
   const auto is_served = [&](const std::string& stock) {
     std::ofstream(path_ + ".stock") << stock;
     try {
-      return Load(Open(), layer).BuildStats().kernels_built == 2;
+      return Load(Open(), layer).BuildStats().kernels_built == 5;
     } catch (const uf::Error& error) {
       EXPECT_THAT(error.what(), HasSubstr("compiler"));
       return false;
