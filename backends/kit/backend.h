@@ -28,13 +28,15 @@ class Host {
   uint32_t thread_count() const { return table_->thread_count; }
   void Log(int32_t level, const std::string& message) const { table_->log(table_->context, level, message.c_str()); }
 
-  // Calls body(index, worker), which must not throw. Once ShouldStop(), the remaining calls are left out.
+  // Calls body(index, worker), which must not throw, with `worker` below `threads`. Once ShouldStop(), the remaining
+  // calls are left out.
   template <class Body>
-  void ParallelFor(int64_t count, const Body& body) const {
+  void ParallelFor(int64_t count, const Body& body, uint32_t threads = UINT32_MAX) const {
     const auto call = [](void* data, int64_t index, uint32_t worker) {
       if (!ShouldStop()) (*static_cast<Body*>(data))(index, worker);
     };
-    table_->parallel_for(table_->context, count, call, const_cast<Body*>(&body));
+    if (threads >= thread_count()) return table_->parallel_for(table_->context, count, call, const_cast<Body*>(&body));
+    table_->parallel_for_up_to(table_->context, threads, count, call, const_cast<Body*>(&body));
   }
 
  private:

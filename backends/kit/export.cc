@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstring>
 
 #include "backends/kit/backend.h"
 #include "backends/kit/decode.h"
 
 struct ufb_device {
+  ufb_host host{};
   std::unique_ptr<upflow::kit::Device> device;
   upflow::kit::DeviceInfo facts;
   ufb_device_info info;
@@ -50,12 +52,19 @@ Result<std::byte*> ReserveIn(const ufb_byte_sink& sink, size_t size) {
   return static_cast<std::byte*>(bytes);
 }
 
+// For a runtime whose table ends before parallel_for_up_to.
+void RunOnOneThread(void* /*context*/, uint32_t /*threads*/, int64_t count, ufb_loop_body body, void* data) {
+  for (int64_t index = 0; index < count; ++index) body(data, index, 0);
+}
+
 ufb_error* Open(const ufb_host* host, const ufb_device_request* request, ufb_device** out) {
   make_error = host->make_error;
   if (host->struct_size > offsetof(ufb_host, should_stop)) should_stop = host->should_stop;
   return AtBoundary([&]() -> Status {
     auto opened = std::make_unique<ufb_device>();
-    UF_ASSIGN_OR_RETURN(opened->device, open_device.load()(Host(host), *request));
+    opened->host.parallel_for_up_to = RunOnOneThread;
+    std::memcpy(&opened->host, host, std::min(host->struct_size, sizeof(ufb_host)));
+    UF_ASSIGN_OR_RETURN(opened->device, open_device.load()(Host(&opened->host), *request));
     const DeviceInfo& facts = opened->facts = opened->device->Describe();
     opened->info = {.struct_size = sizeof(ufb_device_info),
                     .description = facts.description.c_str(),

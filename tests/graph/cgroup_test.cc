@@ -7,6 +7,8 @@
 #include <fstream>
 #include <map>
 
+#include "graph/base/cpu_caches.h"
+
 namespace upflow {
 namespace {
 
@@ -29,6 +31,28 @@ class FakeTree : public ::testing::Test {
 
   std::string root_ = fs::temp_directory_path() / "upflow-cgroup-XXXXXX";
 };
+
+TEST_F(FakeTree, ACacheIsDividedAmongTheThreadsThatShareIt) {
+  const auto add = [&](int cpu, int index, const char* level, const char* type, const char* size, const char* sharers) {
+    const std::string folder =
+        "/sys/devices/system/cpu/cpu" + std::to_string(cpu) + "/cache/index" + std::to_string(index) + "/";
+    With({{folder + "level", level},
+          {folder + "type", type},
+          {folder + "size", size},
+          {folder + "shared_cpu_map", sharers}});
+  };
+  add(0, 0, "1\n", "Instruction\n", "32K\n", "00000001,00000000,00000001\n");
+  add(0, 1, "1\n", "Data\n", "48K\n", "00000001,00000000,00000001\n");
+  add(0, 2, "2\n", "Unified\n", "2048K\n", "00000001,00000000,00000001\n");
+  add(20, 0, "2\n", "Unified\n", "2048K\n", "00000000,00000000,00f00000\n");  // A cluster of small cores.
+  add(30, 0, "2\n", "Unified\n", "", "40000000\n");                           // Some Arm firmware gives no sizes.
+  EXPECT_EQ(DataCacheOfEachThread(0, 1, root_), 24 << 10);
+  EXPECT_EQ(DataCacheOfEachThread(0, 2, root_), 1 << 20);
+  EXPECT_EQ(DataCacheOfEachThread(20, 2, root_), 512 << 10);
+  EXPECT_EQ(DataCacheOfEachThread(0, 3, root_), std::nullopt);
+  EXPECT_EQ(DataCacheOfEachThread(30, 2, root_), std::nullopt);
+  EXPECT_EQ(DataCacheOfEachThread(1, 2, root_), std::nullopt);
+}
 
 TEST_F(FakeTree, WithoutCgroupsThereIsNoLimit) {
   EXPECT_EQ(With({}).CpuQuota(), std::nullopt);

@@ -113,9 +113,9 @@ TEST(ForkJoin, AThiefLooksAtFewEmptySharesAndAtEveryFullOne) {
 
 TEST(ForkJoin, LoopsOfAnyWidthThatOverlapAndNestRunEachIndexOnce) {
   Team team(12);
-  std::vector<std::jthread> callers;
+  std::jthread callers[3];
   for (int caller = 0; caller < 3; ++caller) {
-    callers.emplace_back([&, caller] {
+    callers[caller] = std::jthread([&, caller] {
       for (int count = 0; count < 100; ++count) {
         if (count % 10 == caller) team.loops.BeginLaunching();
         const uint32_t threads = 1 + count % 13;

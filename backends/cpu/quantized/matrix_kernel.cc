@@ -161,7 +161,7 @@ class ByteMatrixInstance final : public ChainInstance {
     constexpr double kLeastTaskWork = 100e3;
     constexpr double kMostTaskWork = 100e6;  // A run can be stopped only between tasks.
     const Target& target = kernel_.target();
-    const int64_t cached_bytes = kCachedFloats * sizeof(float);
+    const int64_t cached_bytes = CachedFloats() * sizeof(float);
     const int64_t rows = bands_->rows();
     const int64_t staged_bytes = rows * bands_->row_bytes();
     const int64_t weight_bytes = kernel_.groups * strips_.packed_bytes();

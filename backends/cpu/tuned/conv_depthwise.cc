@@ -178,7 +178,7 @@ class DepthwisePlan final : public ConvPlan {
 
   // Neighbouring bands expand the rows between them twice, so there are as few as fit the cache and keep all busy.
   int64_t BandsOfPanels() const {
-    const int64_t fewest = windows_ ? PiecesOf(y_.input * x_.input * panel_width_, kCachedFloats / 2) : 8 * threads_;
+    const int64_t fewest = windows_ ? PiecesOf(y_.input * x_.input * panel_width_, CachedFloats() / 2) : 8 * threads_;
     const int64_t tasks = images_ * panels_ * fewest;
     const bool balanced = tasks % threads_ == 0 || tasks >= 8 * threads_;
     return std::clamp<int64_t>(balanced ? fewest : RoundedUp(fewest, threads_), 1, y_.output);
@@ -197,8 +197,7 @@ class DepthwisePlan final : public ConvPlan {
     for (int64_t bands = ample_bands; bands * least_rows <= y_.output; bands += sharers) {
       const int64_t rows = PiecesOf(y_.output, bands);
       const bool balanced = images_ * bands % threads_ == 0 || images_ * bands >= 4 * threads_;
-      if (balanced && ExpandedPixels(rows) * method_.channels() + FilteredFloats(rows) <= 2 * kCachedFloats)
-        return bands;
+      if (balanced && ExpandedPixels(rows) * method_.channels() + FilteredFloats(rows) <= CachedFloats()) return bands;
     }
     return 0;
   }

@@ -178,7 +178,7 @@ class WinogradPlan final : public ConvPlan {
 
     constexpr int64_t kTilesToHideWeights = 24;  // Their products take as long as fetching the weights from memory.
     const int64_t tile_floats = method.positions() * (input_.side.tile_stride + output_.tile_stride);
-    const int64_t tiles_in_cache = std::max(kCachedFloats / tile_floats, kTilesToHideWeights);
+    const int64_t tiles_in_cache = std::max(CachedFloats() / tile_floats, kTilesToHideWeights);
     threads_share_blocks_ = tiles_ < 2 * threads_ * kTilesToHideWeights;
     blocks_ = threads_share_blocks_ ? 1 : RoundedUp(tiles_ / tiles_in_cache + 1, threads_);
     const int64_t most_tiles = ShareOf(tiles_, 0, blocks_, method.product.tile_rows()).size();

@@ -1,8 +1,12 @@
 #include "backends/cpu/tuned/product.h"
 
+#include <sched.h>
+
 #include <algorithm>
 #include <bit>
 #include <limits>
+
+#include "graph/base/cpu_caches.h"
 
 namespace upflow::cpu {
 namespace {
@@ -18,30 +22,48 @@ int64_t EvenPiece(int64_t total, int64_t most) {
   return total <= most ? total : PiecesOf(total, PiecesOf(total, most));
 }
 
+// Where a row of B is contiguous. A few rows at a time, so that both sides are walked a cache line at a time.
 template <class Element>
-void PackPanels(const UnpackedMatrix& b, int64_t width, Element* packed) {
-  constexpr int64_t kRowsAtOnce = 16;  // So that both sides are walked a cache line at a time.
+void CopyToPanels(const UnpackedMatrix& b, int64_t width, Element* packed) {
+  constexpr int64_t kRowsAtOnce = 16;
   const int64_t panel_floats = b.taps * b.depth * width;
   for (int64_t first_k = 0; first_k < b.depth; first_k += kRowsAtOnce) {
     const int64_t rows = std::min(kRowsAtOnce, b.depth - first_k);
     for (int64_t first_column = 0; first_column < b.columns; first_column += width) {
       const int64_t columns = std::min(width, b.columns - first_column);
       for (int64_t tap = 0; tap < b.taps; ++tap) {
-        const Element* from =
-            static_cast<const Element*>(b.data) + tap + first_k * b.depth_stride + first_column * b.column_stride;
+        const Element* from = static_cast<const Element*>(b.data) + tap + first_k * b.depth_stride + first_column;
         Element* to = packed + first_column / width * panel_floats + (tap * b.depth + first_k) * width;
-        if (columns < width) std::fill_n(to, rows * width, 0);
-        if (b.column_stride == 1) {
-          for (int64_t k = 0; k < rows; ++k) std::copy_n(from + k * b.depth_stride, columns, to + k * width);
-          continue;
-        }
-        for (int64_t column = 0; column < columns; ++column) {
-          for (int64_t k = 0; k < rows; ++k)
-            to[k * width + column] = from[k * b.depth_stride + column * b.column_stride];
-        }
+        for (int64_t k = 0; k < rows; ++k) std::copy_n(from + k * b.depth_stride, columns, to + k * width);
       }
     }
   }
+}
+
+// A few columns at a time are read from end to end, which the processor's prefetcher can follow.
+template <class Element>
+void TransposeToPanels(const UnpackedMatrix b, int64_t width, Element* packed) {
+  constexpr int64_t kAbreast = 16;
+  for (int64_t first = 0, columns = 0; first < b.columns; first += columns) {
+    columns = std::min({kAbreast, b.columns - first, width - first % width});
+    const Element* from = static_cast<const Element*>(b.data) + first * b.column_stride;
+    Element* to = packed + first / width * b.taps * b.depth * width + first % width;
+    for (int64_t k = 0; k < b.depth; ++k) {
+      for (int64_t tap = 0; tap < b.taps; ++tap) {
+        const Element* terms = from + k * b.depth_stride + tap;
+        Element* row = to + (tap * b.depth + k) * width;
+#pragma GCC unroll 8
+        for (int64_t i = 0; i < columns; ++i) row[i] = terms[i * b.column_stride];
+      }
+    }
+  }
+}
+
+template <class Element>
+void PackPanels(const UnpackedMatrix& b, int64_t width, Element* packed) {
+  const int64_t panel_floats = b.taps * b.depth * width;
+  if (b.columns % width != 0) std::fill_n(packed + b.columns / width * panel_floats, panel_floats, 0);
+  b.column_stride == 1 ? CopyToPanels(b, width, packed) : TransposeToPanels(b, width, packed);
 }
 
 // To nearest even, and a NaN stays one.
@@ -70,6 +92,13 @@ void PackPairs(const UnpackedMatrix& b, int64_t width, int64_t pairs, uint32_t* 
 
 }  // namespace
 
+int64_t CachedFloats() {
+  // Smaller blocks would cost more in passes over the other operand than they save, whatever the cache.
+  constexpr int64_t kLeast = 96 << 10;
+  static const int64_t kFloats = DataCacheOfEachThread(sched_getcpu(), 2).value_or(0) * 3 / 8 / sizeof(float);
+  return std::clamp(kFloats, kLeast, 2 * kLeast);
+}
+
 Interval ShareOf(int64_t total, int64_t index, int64_t parts, int64_t unit) {
   const int64_t units = PiecesOf(total, unit);
   const auto cut = [&](int64_t part) { return std::min(PiecesOf(units * part, parts) * unit, total); };
@@ -77,8 +106,8 @@ Interval ShareOf(int64_t total, int64_t index, int64_t parts, int64_t unit) {
 }
 
 int64_t ThreadsFor(const kit::Host& host, double work) {
-  constexpr double kFewMicroseconds = 200e3;
-  return work < kFewMicroseconds ? 1 : host.thread_count();
+  constexpr double kLeastForOneThread = 100e3;  // A few microseconds, which is about what it takes to involve it.
+  return std::clamp<double>(work / kLeastForOneThread, 1, host.thread_count());
 }
 
 int Product::VectorsFor(const Target& target, int64_t columns) {
@@ -272,21 +301,21 @@ Tiling Product::Tile(const kit::Host& host, int64_t batch, int64_t rows, int64_t
     return tiling;
   }
   const int64_t pass_depth = std::clamp<int64_t>(EvenPiece(depth, longest_pass_), 1, longest_pass_);
-  const int64_t fewest_row_parts = PiecesOf(rows * pass_depth, kCachedFloats);
+  const int64_t fewest_row_parts = PiecesOf(rows * pass_depth, CachedFloats());
   if (!tiling.keeps_rows) {
     tiling.column_parts = std::min(panels, wanted);
     // A thread takes the row parts of one panel in turn, which is free if the panel stays cached, and they are tall
     // enough to hide the fetching of the next.
     constexpr int64_t kLeastTiles = 4;
-    const int64_t free_parts = depth * width_ <= kCachedFloats ? std::min(wanted / panels, tiles / kLeastTiles) : 0;
+    const int64_t free_parts = depth * width_ <= CachedFloats() ? std::min(wanted / panels, tiles / kLeastTiles) : 0;
     const int64_t parts = std::max(fewest_row_parts, free_parts);
     const bool uneven = panels < 4 * sharers && panels * parts % sharers != 0;
     tiling.row_parts = std::min(tiles, uneven ? RoundedUp(parts, sharers) : parts);
     return tiling;
   }
   // If B stays cached, short blocks of rows cost nothing, and finish each line of the result while it is near.
-  const bool b_stays_cached = PackedFloats(depth, columns) <= kCachedFloats;
-  const int64_t short_blocks = std::max(wanted, PiecesOf(rows * (pass_depth + columns), kCachedFloats / 4));
+  const bool b_stays_cached = PackedFloats(depth, columns) <= CachedFloats();
+  const int64_t short_blocks = std::max(wanted, PiecesOf(rows * (pass_depth + columns), CachedFloats() / 4));
   tiling.row_parts = std::min(tiles, RoundedUp(b_stays_cached ? short_blocks : fewest_row_parts, sharers));
   tiling.column_parts = std::min(panels, PiecesOf(wanted, tiling.row_parts));
   return tiling;
@@ -297,9 +326,9 @@ void Product::TileCopies(Tiling& tiling, int64_t wanted, int64_t depth, bool cop
   const int64_t tiles = PiecesOf(tiling.rows, tile_rows_);
   const int64_t sharers = PiecesOf(tiling.threads, tiling.batch);
   const int64_t read_floats = std::max<int64_t>(rounds() ? PairsIn(depth) : std::min(depth, longest_pass_), 1);
-  int64_t parts = PiecesOf(tiling.rows * read_floats, kCachedFloats);
-  if (tiling.keeps_rows && PackedFloats(depth, tiling.columns) <= kCachedFloats) {
-    parts = std::max(wanted, PiecesOf(tiling.rows * depth, kCachedFloats / 8));
+  int64_t parts = PiecesOf(tiling.rows * read_floats, CachedFloats());
+  if (tiling.keeps_rows && PackedFloats(depth, tiling.columns) <= CachedFloats()) {
+    parts = std::max(wanted, PiecesOf(tiling.rows * depth, CachedFloats() / 8));
   }
   tiling.row_parts = std::min(tiles, tiling.keeps_rows || parts > sharers ? RoundedUp(parts, sharers) : parts);
   tiling.column_parts = std::min(PiecesOf(tiling.columns, width_), PiecesOf(wanted, tiling.row_parts));

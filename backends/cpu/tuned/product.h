@@ -10,8 +10,9 @@
 
 namespace upflow::cpu {
 
-// What a kernel may count on keeping in a core's L2 cache while other data streams through it.
-inline constexpr int64_t kCachedFloats = 96 << 10;
+// What a kernel may count on keeping in a core's L2 cache while other data streams through it. It differs between
+// machines that share a cache folder, so it may decide the blocks of a launch, but no code, packing or order of a sum.
+int64_t CachedFloats();
 inline constexpr int64_t kLineFloats = 16;
 
 constexpr int64_t PiecesOf(int64_t total, int64_t piece) { return (total + piece - 1) / piece; }
@@ -26,13 +27,13 @@ struct Interval {
 // Part `index` of `parts` nearly equal ones of [0, total), cut at multiples of `unit`.
 Interval ShareOf(int64_t total, int64_t index, int64_t parts, int64_t unit = 1);
 
-// How many threads are worth waking for this many multiply-adds: all, or one.
+// How many threads are worth waking for this many multiply-adds.
 int64_t ThreadsFor(const kit::Host& host, double work);
 
-// Calls body(task, worker) for each task. With one thread, that is the caller's, as worker 0. Tasks are
+// Calls body(task, worker) for each task, with `worker` below `threads`. The caller is worker 0. Tasks are
 // where a kernel can be stopped, so one that may take long asks kit::ShouldStop() itself.
 void ForEachTask(const kit::Host& host, int64_t threads, int64_t tasks, const auto& body) {
-  if (threads > 1 && tasks > 1) return host.ParallelFor(tasks, body);
+  if (threads > 1 && tasks > 1) return host.ParallelFor(tasks, body, threads);
   for (int64_t task = 0; task < tasks && (task == 0 || !kit::ShouldStop()); ++task) body(task, 0);
 }
 

@@ -136,7 +136,7 @@ class RecurrentInstance final : public kit::Instance {
     constexpr int64_t kRowsForOneFetch = 4;        // Fewer take as long, since the time goes into fetching weights.
     const double step_work = static_cast<double>(std::max(batch_, kRowsForOneFetch)) * units_ * columns_;
     threads_ = ThreadsFor(kernel.host, step_work * steps_ * op_.directions());
-    const int64_t least_items = units_ * columns_ <= kCachedFloats ? kRowsForOneFetch : 4 * kRowsForOneFetch;
+    const int64_t least_items = units_ * columns_ <= CachedFloats() ? kRowsForOneFetch : 4 * kRowsForOneFetch;
     batch_parts_ = std::max<int64_t>(std::min(threads_ / op_.directions(), batch_ / least_items), 1);
     shares_steps_ = step_work > kLeastSharedStep && 4 * batch_parts_ * op_.directions() < 3 * threads_;
   }

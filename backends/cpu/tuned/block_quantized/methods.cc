@@ -41,7 +41,7 @@ class FloatRows final : public BlockMethod {
   Needs NeedsFor(int64_t rows, int64_t /*depth*/) const override {
     return {.scratch_floats = PassDepth(rows) * product_.width(),
             .row_unit = product_.tile_rows(),
-            .most_rows = kCachedFloats / PassDepth(rows),
+            .most_rows = CachedFloats() / PassDepth(rows),
             .most_columns = product_.width()};
   }
 
