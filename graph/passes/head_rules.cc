@@ -77,8 +77,10 @@ ValueId ProjectOnePart(Rewriter& graph, const Node& node) {
   std::optional<Tensor> bias;
   if (const Node* sum = graph.Producer(product, "Add"); sum != nullptr && graph.uses(product) == 1) {
     for (const auto& [rest, term] : BothOrders(*sum)) {
-      if (bias || !(bias = graph.Constant(term))) continue;
+      bias = graph.Constant(term);
+      if (!bias) continue;
       product = rest;
+      break;
     }
   }
   const Node* matmul = graph.uses(product) == 1 ? graph.Producer(product, "MatMul") : nullptr;
