@@ -9,6 +9,8 @@ upflow_backend(ascend
     program/aclnn_launcher.cc program/builder.cc program/compiler.cc program/instance.cc program/program.cc
     program/refusals.cc saturation.cc
     runtime/allocations.cc runtime/context.cc runtime/library.cc runtime/scratchpad.cc runtime/stream.cc
+    operators/block_products.cc operators/byte_products.cc operators/cached_attention.cc
+    primitives/decoding.cc primitives/flash_attention.cc primitives/quantization.cc
   PRIVATE upflow_kit upflow_ops ${CMAKE_DL_LIBS})
 
 # Lowering runs once for each shape, and is mostly small vectors: inlining them costs much and gains nothing.

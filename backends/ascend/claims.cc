@@ -6,6 +6,7 @@
 #include "backends/ascend/lowering.h"
 #include "backends/ascend/operators/fusion.h"
 #include "backends/ascend/saturation.h"
+#include "backends/kit/aliases.h"
 
 namespace upflow::ascend {
 namespace {
@@ -35,6 +36,8 @@ void BindInputs(const Graph& graph, kit::Claim& claim) {
       if (value == kNoValue || Computes(graph, claim, value)) continue;
       const Tensor* constant = graph.constant(value);
       uint32_t& uses = BindingOf(claim, value).uses;
+      if (Has(lowering.updated_inputs, input))
+        uses |= constant != nullptr ? UFB_USE_BAKED : UFB_USE_HOST | UFB_USE_UPDATED;
       if (FindOp(node)->ReadsValueOf(input) || Has(lowering.host_inputs, input)) {
         uses |= constant != nullptr ? UFB_USE_BAKED : UFB_USE_HOST;
         continue;
@@ -104,6 +107,12 @@ class Claimer {
       Status status = Try(*match, first_choice, fusion.name);
       if (status.code() != ErrorCode::kUnsupported) return status;
     }
+    const Node& node = graph_.nodes[id];
+    for (size_t input = 0; input < node.inputs.size(); ++input) {
+      if (Has(FindOperator(node)->folded_inputs, input) && graph_.constant(node.inputs[input]) != nullptr) {
+        return Unsupported("no call of the {} reads these weights as they are", target_.chip.name);
+      }
+    }
     Status status = Try({.nodes = {id}}, first_choice);
     if (status.code() != ErrorCode::kUnsupported) return status;
     // Prebuilt pieces need no compiler, and compile for no shape.
@@ -116,7 +125,8 @@ class Claimer {
   Status CheckOperatorAndTypes(const Node& node) const {
     const Operator* lowering = FindOperator(node);
     if (lowering == nullptr || FindOp(node) == nullptr) return Unsupported("the Ascend backend has no {}", node.op);
-    const TypeSet on_chip = target_.chip.has_bfloat16 ? kAllTypes : kAllTypes & ~kBf16;
+    TypeSet on_chip = target_.chip.has_bfloat16 ? kAllTypes : kAllTypes & ~kBf16;
+    if (lowering->takes_nibbles) on_chip |= Only(DType::kInt4) | Only(DType::kUint4);
     for (const auto* values : {&node.inputs, &node.outputs}) {
       for (const ValueId value : *values) {
         if (value != kNoValue && !Contains(on_chip, graph_.type(value).dtype)) {
@@ -141,6 +151,7 @@ class Claimer {
     claim.recipe = RecipeFor(path, fusion);
     claim.prebuilt = true;
     BindInputs(graph_, claim);
+    if (claim.nodes.size() == 1) claim.aliases = kit::AliasesOf(graph_.nodes[claim.nodes[0]]);
     if (std::ranges::any_of(claim.nodes, [&](NodeId node) { return needs_infinity_[node]; })) {
       return Unsupported("it passes an infinite constant on to an output, and floats saturate on the {}",
                          target_.chip.name);

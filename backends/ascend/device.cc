@@ -5,6 +5,7 @@
 #include "backends/ascend/claims.h"
 #include "backends/ascend/layouts.h"
 #include "backends/ascend/lowering.h"
+#include "backends/ascend/operators/fusion.h"
 #include "backends/ascend/router.h"
 #include "backends/ascend/runtime/stream.h"
 #include "backends/kit/backend.h"
@@ -75,7 +76,11 @@ class Device final : public kit::Device {
       return device_.router_.Instantiate(spec_, tensors, drawn_);
     }
 
-    Status Pack(ValueId /*value*/, const Tensor& constant, const kit::Reserve& reserve) const override {
+    Status Pack(ValueId value, const Tensor& constant, const kit::Reserve& reserve) const override {
+      for (const Fusion& fusion : Fusions()) {
+        if (fusion.pack == nullptr || !spec_.recipe.ends_with(fusion.name)) continue;
+        return fusion.pack(spec_.graph, device_.target_.chip, value, constant, reserve);
+      }
       return PackFilters(spec_.graph.nodes.front(), constant, reserve);
     }
 

@@ -8,11 +8,16 @@
 namespace upflow::ascend {
 namespace {
 
-std::optional<std::vector<KernelOperand>> OperandsIfUnknownExtentsAre(int64_t guess, Graph graph) {
+std::optional<std::vector<KernelOperand>> OperandsIfUnknownExtentsAre(int64_t guess, const kit::KernelSpec& spec) {
+  Graph graph = spec.graph;
   for (const Port& input : graph.inputs) {
-    for (Dim& extent : *graph.values[input.value].type.shape) {
+    Value& value = graph.values[input.value];
+    for (Dim& extent : *value.type.shape) {
       if (!extent.is_static()) extent = guess;
     }
+    if ((spec.uses[input.value] & UFB_USE_UPDATED) == 0) continue;
+    const Extents dims = *StaticExtents(*value.type.shape);
+    value.constant = Tensor::FromInts(value.type.dtype, dims, Extents(CountOf(dims), 0));
   }
   for (const Node& node : graph.nodes) {
     if (!InferNode(graph, node).ok()) return std::nullopt;
@@ -85,7 +90,9 @@ bool IsStatic(const kit::KernelSpec& spec) {
 }
 
 std::optional<std::vector<KernelOperand>> SampleOperands(const kit::KernelSpec& spec) {
-  if (WaitsForHostValue(spec)) return std::nullopt;
+  // Any program would do for an updated input, so zeros stand for it.
+  const auto is_unknown = [](uint32_t uses) { return (uses & (UFB_USE_HOST | UFB_USE_UPDATED)) == UFB_USE_HOST; };
+  if (std::ranges::any_of(spec.uses, is_unknown)) return std::nullopt;
   // One extent that is ordinary, one that broadcasts with anything, one that any window fits in, and those that an
   // unknown one may have to equal.
   Extents guesses = {16, 1, 256};
@@ -95,7 +102,7 @@ std::optional<std::vector<KernelOperand>> SampleOperands(const kit::KernelSpec& 
     }
   }
   for (const int64_t guess : guesses) {
-    std::optional<std::vector<KernelOperand>> operands = OperandsIfUnknownExtentsAre(guess, spec.graph);
+    std::optional<std::vector<KernelOperand>> operands = OperandsIfUnknownExtentsAre(guess, spec);
     // An empty result takes no call, and so proves nothing.
     if (operands && (IsStatic(spec) || !HasNoResults(spec.graph, *operands))) return operands;
   }
@@ -111,7 +118,10 @@ Result<Program> Lower(const kit::KernelSpec& spec, Path path, std::vector<Kernel
   Builder builder(target, libraries, path, refused);
   for (ValueId value = 0; value < std::ssize(operands); ++value) {
     if ((spec.uses[value] & UFB_USE_DEVICE) == 0) continue;
-    operands[value].array = Readable(BoundValue(builder, spec, value, operands[value]));
+    KernelOperand& operand = operands[value];
+    const bool is_nibble = operand.dtype == DType::kInt4 || operand.dtype == DType::kUint4;
+    operand.array = is_nibble ? builder.Value(value, DType::kInt8, operand.dims)
+                              : Readable(BoundValue(builder, spec, value, operand));
   }
   std::vector<Op> ops;
   ops.reserve(graph.nodes.size());

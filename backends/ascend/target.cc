@@ -45,7 +45,7 @@ Result<Chip> Chip::Named(std::string_view name) {
     return chip;
   }
   if (name.starts_with("Ascend310P") || name.starts_with("Ascend310B") || name.starts_with("Ascend910")) {
-    chip.has_bfloat16 = chip.has_float32_cube = chip.has_infinity = chip.has_fused_transformer_calls = false;
+    chip.has_bfloat16 = chip.has_float32_cube = chip.has_infinity = false;
     chip.series = name.starts_with("Ascend310P")   ? Series::k310P
                   : name.starts_with("Ascend310B") ? Series::k310B
                                                    : Series::k910A;

@@ -22,7 +22,6 @@ struct Chip {
   bool has_bfloat16 = true;
   bool has_float32_cube = true;  // Else matrix products and convolutions go through float16.
   bool has_infinity = true;      // Else floats saturate, and NaN becomes 0.
-  bool has_fused_transformer_calls = true;
   bool has_capture = true;
   bool has_compiler = true;
 

@@ -122,6 +122,10 @@ ufb_error* Launch(ufb_instance* instance, const ufb_launch_args* args) {
   return AtBoundary([&] { return As<Instance>(instance)->Launch(LaunchArgs(*args)); });
 }
 
+ufb_error* Update(ufb_instance* instance, const ufb_tensor* tensors, size_t count) {
+  return AtBoundary([&] { return As<Instance>(instance)->Update({tensors, count}); });
+}
+
 ufb_error* Allocate(ufb_device* device, size_t size, void** out) {
   return AtBoundary([&]() -> Status {
     UF_ASSIGN_OR_RETURN(*out, device->device->Allocate(size));
@@ -215,6 +219,7 @@ const ufb_backend* ExportBackend(uint32_t runtime_abi_major, std::span<const ufb
       .replay = Replay,
       .release_capture = Delete<Capture>,
       .read_activity = [](ufb_device* device, ufb_activity* activity) { device->device->ReadActivity(*activity); },
+      .update = Update,
   };
   return runtime_abi_major == UFB_ABI_MAJOR ? &kTable : nullptr;
 }

@@ -16,6 +16,7 @@ upflow_library(upflow_passes
     keys.cc
     match.cc
     matmul_rules.cc
+    merge_projections.cc
     move_bytes.cc
     named_extents.cc
     narrow.cc

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graph/passes/merge_projections.h"
 #include "scheduler/device/runtime.h"
 #include "scheduler/plan/bodies.h"
 #include "scheduler/plan/grouping.h"
@@ -138,6 +139,9 @@ Result<std::unique_ptr<const Plan>> Assemble(Graph graph, Decisions& decisions, 
 }  // namespace
 
 Result<std::unique_ptr<const Plan>> CompilePlan(Graph graph, const CompileOptions& options, Decisions& decisions) {
+  // The host's kernels read sibling weights where they lie.
+  if (options.may_fuse && options.rules.empty() && !options.device->is_host())
+    UF_RETURN_IF_ERROR(MergeProjections(graph));
   UF_ASSIGN_OR_RETURN(decisions.placement, Place(graph, options));
   const auto compile_body = [&](const Graph& body) {
     return CompilePlan(body, options, decisions.bodies.emplace_back());

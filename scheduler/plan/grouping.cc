@@ -199,8 +199,39 @@ class Grouper {
   std::map<std::pair<int, int>, int> last_needed_;  // By source graph and reader: the position of a step.
 };
 
-// Uploads go first and downloads last where they can, which leaves the launches in one piece to capture.
-void Arrange(Plan& plan, KernelGraph& graph) {
+// The steps behind the values that kernels take as updates, such as the lengths of a decoder's caches.
+struct Prelude {
+  explicit Prelude(const Plan& plan) : has(plan.steps.size()), reads(plan.steps.size()) {
+    for (StepId id = static_cast<StepId>(plan.steps.size()) - 1; id >= 0; --id) {
+      for (const KernelOperand& operand : plan.steps[id].operands) {
+        const StepId producer = operand.is_updated ? plan.slots[plan.slots[operand.host].root].producer : kNoStep;
+        if (producer != kNoStep) has[producer] = true;
+      }
+      if (!has[id]) continue;
+      for (const StepId earlier : plan.steps[id].after) has[earlier] = reads[earlier] = true;
+    }
+  }
+
+  std::vector<bool> has;    // By step.
+  std::vector<bool> reads;  // By step: another one of the prelude comes after it.
+};
+
+void NoteInputsOfPrelude(Plan& plan, const Prelude& prelude) {
+  std::vector<bool> is_read_elsewhere(plan.inputs.size());
+  for (StepId id = 0; id < std::ssize(plan.steps); ++id) {
+    for (const SlotId slot : plan.steps[id].inputs) {
+      const SlotId root = slot != kNoSlot ? plan.slots[slot].root : kNoSlot;
+      if (root == kNoSlot || root >= std::ssize(plan.inputs)) continue;  // Inputs have the first slots.
+      if (!prelude.has[id]) is_read_elsewhere[root] = true;
+      plan.inputs[root].only_gives_updates = !is_read_elsewhere[root] && !plan.has_fixed_type[plan.slots[root].value] &&
+                                             plan.graph.type(plan.slots[root].value).kind == Kind::kTensor;
+    }
+  }
+}
+
+// Uploads and the prelude go first and downloads last where they can, which leaves the launches in one piece to
+// capture.
+void Arrange(Plan& plan, const Prelude& prelude, KernelGraph& graph) {
   std::map<StepId, int> phase;
   for (const StepId id : graph.steps) {
     const Step& step = plan.steps[id];
@@ -214,7 +245,18 @@ void Arrange(Plan& plan, KernelGraph& graph) {
       phase[id] = std::max(phase[id], 1);
     }
   }
-  SortStably(graph.steps, [&](StepId id) { return phase[id]; });
+  // The prelude ends with its downloads, and one wait for them all.
+  const auto is_awaited = [&](StepId id) {
+    return prelude.has[id] && !prelude.reads[id] && plan.steps[id].read_at_once;
+  };
+  SortStably(graph.steps, [&](StepId id) {
+    if (phase[id] != 1) return 2 * phase[id];
+    return !prelude.has[id] ? 3 : is_awaited(id) ? 2 : 1;
+  });
+  for (size_t position = 1; position < graph.steps.size(); ++position) {
+    const StepId before = graph.steps[position - 1];
+    if (is_awaited(before) && is_awaited(graph.steps[position])) plan.steps[before].read_at_once = false;
+  }
 }
 
 void Number(Plan& plan, const KernelGraph& graph) {
@@ -222,8 +264,10 @@ void Number(Plan& plan, const KernelGraph& graph) {
     Step& step = plan.steps[graph.steps[position]];
     step.position = position;
     const auto wait_for = [&](const Step& earlier) {
-      if (earlier.kernel_graph == step.kernel_graph)
-        step.needs_launched = std::max(step.needs_launched, earlier.position + 1);
+      if (earlier.kernel_graph != step.kernel_graph) return;
+      const Step* last = &earlier;
+      while (IsDownload(plan, *last) && !last->read_at_once) last = &plan.steps[graph.steps[last->position + 1]];
+      step.needs_launched = std::max(step.needs_launched, last->position + 1);
     };
     for (const StepId earlier : step.after) {
       if (plan.steps[earlier].shapes_from_launch) wait_for(plan.steps[earlier]);
@@ -252,13 +296,15 @@ bool CanHandOver(const Plan& plan, const KernelGraph& graph, const std::vector<D
 
 void GroupSteps(Plan& plan) {
   Grouper(plan).Run();
+  const Prelude prelude(plan);
+  NoteInputsOfPrelude(plan, prelude);
   std::vector<std::vector<Device*>> successor_spaces(plan.kernel_graphs.size());
   for (const KernelGraph& graph : plan.kernel_graphs) {
     for (const int earlier : graph.after) successor_spaces[earlier].push_back(graph.space);
   }
   for (int index = 0; index < std::ssize(plan.kernel_graphs); ++index) {
     KernelGraph& graph = plan.kernel_graphs[index];
-    if (graph.space != nullptr) Arrange(plan, graph);
+    if (graph.space != nullptr) Arrange(plan, prelude, graph);
     Number(plan, graph);
     graph.hands_over = CanHandOver(plan, graph, successor_spaces[index]);
   }

@@ -246,6 +246,7 @@ class Lowerer {
     }
     if (uses(UFB_USE_BAKED)) result_.baked.push_back(value);
     if (uses(UFB_USE_HOST)) operand.host = ReadOnHost(value, step);
+    operand.is_updated = uses(UFB_USE_HOST) && uses(UFB_USE_UPDATED);
     step.operands.push_back(std::move(operand));
     return Ok();
   }

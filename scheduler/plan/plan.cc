@@ -27,6 +27,8 @@ void ReportRetreat(const Plan& plan, const std::string& host, size_t followers) 
 
 }  // namespace
 
+bool Step::TakesUpdates() const { return std::ranges::any_of(operands, &KernelOperand::is_updated); }
+
 Memory Plan::MemoryOf(Device* space) const { return space != nullptr ? space->memory() : runtime().host_memory(); }
 
 std::string Plan::OpsOf(const Step& step) const {

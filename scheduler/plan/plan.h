@@ -35,6 +35,7 @@ struct KernelOperand {
   SlotId slot = kNoSlot;  // Behind `data`.
   SlotId host = kNoSlot;  // Behind `host_data`.
   bool is_output = false;
+  bool is_updated = false;  // Other contents of `host` are usual, and the instance may take them.
 };
 
 enum class StepKind : uint8_t {
@@ -65,16 +66,19 @@ struct Step {
   int position = -1;          // In its kernel graph.
   int needs_launched = 0;     // How many steps of its kernel graph must be launched before it can be inferred.
   bool read_at_once = false;  // A download that its own kernel graph reads.
+
+  bool TakesUpdates() const;
 };
 
 // A stretch of a kernel graph. Between the steps whose work depends on data lie predictable ones, which need only
-// their launches for as long as the types that they depend on stay the same.
+// their launches for as long as the types that they depend on stay the same, and their instances take their updates.
 struct Segment {
   int id;  // In the plan.
   int begin;
   int end = 0;
   bool is_predictable;
   std::vector<ValueId> depends_on;
+  std::vector<StepId> updated_steps;
 };
 
 // Steps that run in order on one stream of one device: one node of the flow graph.
@@ -101,8 +105,9 @@ struct Fallback {
 struct PlanInput {
   SlotId slot;
   Buffer default_value;
-  bool is_read = false;            // Else only its type matters, and it may lie anywhere.
-  Device* only_read_on = nullptr;  // Then an input that lies there already need not visit the host.
+  bool is_read = false;             // Else only its type matters, and it may lie anywhere.
+  Device* only_read_on = nullptr;   // Then an input that lies there already need not visit the host.
+  bool only_gives_updates = false;  // Such as a decoder's mask. Its extents do not tell one record from another.
 };
 
 struct PlanOutput {
@@ -136,7 +141,7 @@ struct Plan {
   std::vector<Fallback> fallbacks;
   size_t host_alignment = 1;
   int segment_count = 0;
-  bool is_predictable = false;  // All its segments are.
+  bool is_predictable = false;  // All its segments are, and need no updates.
   bool may_fall_back = true;
   Device* blocks_on = nullptr;  // One of its devices that a thread may have to wait for.
 

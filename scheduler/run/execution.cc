@@ -103,7 +103,11 @@ Status Execution::Begin(std::span<const Buffer* const> inputs) {
   }
   MakeKey();
   frame_.record = records_.Find(key_);
-  if (frame_.record == nullptr) UF_RETURN_IF_ERROR(AddRecord());
+  if (frame_.record == nullptr || std::ranges::any_of(plan_.inputs, &PlanInput::only_gives_updates)) {
+    UF_RETURN_IF_ERROR(CheckInputs(plan_.graph, frame_.inputs));
+    if (frame_.record == nullptr) AddRecord();
+    NoteInputTypes();
+  }
   frame_.routing = &frame_.record->family->routing;
   for (size_t index = 0; index < inputs.size(); ++index) frame_.Bind(plan_.inputs[index].slot, *frame_.inputs[index]);
   UF_RETURN_IF_ERROR(BorrowArenas());
@@ -154,16 +158,17 @@ bool Execution::StaysOnDevice(size_t output) const {
   return is_given ? options.output_buffers[output].device() != nullptr : options.keep_on_device;
 }
 
-// All that the input check and the records depend on. No shape follows from the length of a sequence.
+// All that tells records apart. No shape follows from the length of a sequence.
 void Execution::MakeKey() {
   key_.clear();
-  for (const Buffer* input : frame_.inputs) {
+  for (size_t index = 0; index < plan_.inputs.size(); ++index) {
+    const Buffer* input = frame_.inputs[index];
     key_.push_back(static_cast<int64_t>(input->dtype) | (input->device() != nullptr ? 1 << 8 : 0) |
                    (input->is_sequence() ? 1 << 9 : 0) | (input->present() ? 1 << 10 : 0) |
                    std::ssize(input->dims) << 11);
     if (input->is_sequence()) {
       key_.push_back(input->items->empty() ? 0 : 1);
-    } else {
+    } else if (!plan_.inputs[index].only_gives_updates) {
       key_.insert(key_.end(), input->dims.begin(), input->dims.end());
     }
   }
@@ -171,8 +176,7 @@ void Execution::MakeKey() {
     key_.push_back(StaysOnDevice(index) ? 1 : 0);
 }
 
-Status Execution::AddRecord() {
-  UF_RETURN_IF_ERROR(CheckInputs(plan_.graph, frame_.inputs));
+void Execution::AddRecord() {
   std::vector<bool> on_device;
   on_device.reserve(plan_.inputs.size() + plan_.outputs.size());
   for (const Buffer* input : frame_.inputs) on_device.push_back(input->device() != nullptr);
@@ -180,11 +184,13 @@ Status Execution::AddRecord() {
     on_device.push_back(plan_.blocks_on != nullptr && StaysOnDevice(index));
   }
   frame_.record = &records_.Add(key_, on_device);
+}
+
+void Execution::NoteInputTypes() {
   for (size_t index = 0; index < plan_.inputs.size(); ++index) {
     const Buffer& input = *frame_.inputs[index];
     frame_.NoteType(plan_.graph.inputs[index].value, {.dtype = input.dtype, .shape = ShapeOf(input.dims)});
   }
-  return Ok();
 }
 
 // Shapes that repeat get arenas of their exact size, and new ones those that the new ones before them have needed.

@@ -31,7 +31,8 @@ class Execution {
   Result<Buffer> Convert(const Buffer& given, const PlanInput& input) const;
   bool StaysOnDevice(size_t output) const;
   void MakeKey();
-  Status AddRecord();
+  void AddRecord();
+  void NoteInputTypes();
   Status BorrowArenas();
 
   void RunKernelGraphs();

@@ -190,6 +190,19 @@ bool IsUnchanged(const Frame& frame, const Segment& segment) {
           std::ranges::none_of(segment.depends_on, [&](ValueId value) { return frame.HasChanged(value); }));
 }
 
+// Gives the segment's instances this run's host values, and says whether they have all taken them.
+Result<bool> UpdateInstances(Frame& frame, const Segment& segment, std::unique_ptr<LaunchList>& list) {
+  for (const StepId id : segment.updated_steps) {
+    const std::shared_ptr<Instance> before = frame.record->instances[id];
+    const Status status = Prepare(frame, id);
+    if (status.ok() && frame.record->instances[id] == before) continue;
+    list = nullptr;  // Its capture ends before the instance.
+    UF_RETURN_IF_ERROR(status);
+    return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 void PlaceInArenas(Frame& frame) {
@@ -214,7 +227,9 @@ Status Replay(Frame& frame, int kernel_graph) {
   for (const Segment& segment : graph.segments) {
     if (frame.has_failed.load(std::memory_order_relaxed)) break;
     std::unique_ptr<LaunchList>& list = frame.record->launch_lists[segment.id];
-    if (!IsUnchanged(frame, segment)) {
+    UF_ASSIGN_OR_RETURN(const bool repeats,
+                        IsUnchanged(frame, segment) ? UpdateInstances(frame, segment, list) : false);
+    if (!repeats) {
       list = nullptr;
       UF_RETURN_IF_ERROR(RunStages(frame, kernel_graph, segment.begin, segment.end));
       continue;

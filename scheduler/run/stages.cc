@@ -124,10 +124,32 @@ bool Fits(const Frame& frame, StepId id, const Instance& instance) {
     const Shape& shape = *TypeAtResize(frame, id, operand.value).shape;
     const auto same = [](const Dim& dim, int64_t extent) { return ExtentOf(dim) == extent; };
     if (!std::equal(shape.begin(), shape.end(), instance.dims[index].begin(), same)) return false;
-    if (operand.host != kNoSlot && !Identical(frame.HostTensor(operand.host), instance.host_values[index]))
-      return false;
+    if (operand.host == kNoSlot || (operand.is_updated && instance.handle != nullptr)) continue;
+    if (!Identical(frame.HostTensor(operand.host), instance.host_values[index])) return false;
   }
   return true;
+}
+
+// Gives an instance that fits the host values of this run. Unsupported means that they need another.
+Status Update(const Frame& frame, const Step& step, Instance& instance) {
+  Instance offer{.host_values = instance.host_values, .tensors = instance.tensors};
+  bool has_changed = false;
+  for (size_t index = 0; index < step.operands.size(); ++index) {
+    if (!step.operands[index].is_updated) continue;
+    const Tensor value = frame.HostTensor(step.operands[index].host);
+    if (Identical(value, instance.host_values[index])) continue;
+    has_changed = true;
+    UF_ASSIGN_OR_RETURN(offer.host_values[index], value.Clone());
+    offer.tensors[index].host_data = offer.host_values[index].data();
+  }
+  if (!has_changed) return Ok();
+  const auto update = step.device->api().update;
+  if (update == nullptr) return Internal("the backend's table lacks the slot update");
+  UF_RETURN_IF_ERROR(Check(update(instance.handle.get(), offer.tensors.data(), offer.tensors.size())));
+  // Only now, as other records may go on with an instance that has refused.
+  instance.host_values = std::move(offer.host_values);
+  instance.tensors = std::move(offer.tensors);
+  return Ok();
 }
 
 // A kernel may rely on extents being equal because their symbols are.
@@ -201,7 +223,13 @@ Status ResizeStep(Frame& frame, StepId id) {
   const Step& step = frame.plan.steps[id];
   if (step.kind != StepKind::kKernel) return Ok();
   std::shared_ptr<Instance>& instance = frame.record->instances[id];
-  if (instance == nullptr || !Fits(frame, id, *instance)) {
+  bool is_kept = instance != nullptr && Fits(frame, id, *instance);
+  if (is_kept && step.TakesUpdates()) {
+    const Status updated = Update(frame, step, *instance);
+    is_kept = updated.code() != ErrorCode::kUnsupported;
+    if (is_kept) UF_RETURN_IF_ERROR(updated);
+  }
+  if (!is_kept) {
     UF_ASSIGN_OR_RETURN(instance, NewInstance(frame, id));
   }
   const bool waits = (step.device->info().flags & UFB_DEVICE_RESIZES_AT_LAUNCH) != 0 || HasLongAxis(*instance);
@@ -308,6 +336,11 @@ bool OverlapsStages(const Frame& frame, const KernelGraph& graph, int count) {
 }
 
 }  // namespace
+
+Status Prepare(Frame& frame, StepId id) {
+  UF_RETURN_IF_ERROR(InferStep(frame, id));
+  return ResizeStep(frame, id).In("{}: resize", frame.plan.steps[id].label);
+}
 
 Status RunStages(Frame& frame, int kernel_graph, int begin, int end) {
   const KernelGraph& graph = frame.plan.kernel_graphs[kernel_graph];

@@ -9,4 +9,7 @@ namespace upflow {
 // the allocator, and goes back after its last use.
 Status RunStages(Frame& frame, int kernel_graph, int begin, int end);
 
+// The stages of one step that come before its launch.
+Status Prepare(Frame& frame, StepId id);
+
 }  // namespace upflow

@@ -253,6 +253,22 @@ aclnnStatus aclnnQuantMatmulV3GetWorkspaceSize(const aclTensor* x1, const aclTen
                                                aclOpExecutor** executor);
 aclnnLaunch aclnnQuantMatmulV3;
 
+aclnnStatus aclnnInplaceScatterUpdateGetWorkspaceSize(aclTensor* data, const aclTensor* indices,
+                                                      const aclTensor* updates, int64_t axis, uint64_t* workspaceSize,
+                                                      aclOpExecutor** executor);
+aclnnLaunch aclnnInplaceScatterUpdate;
+
+aclnnStatus aclnnWeightQuantBatchMatmulV2GetWorkspaceSize(
+    const aclTensor* x, const aclTensor* weight, const aclTensor* antiquantScale,
+    const aclTensor* antiquantOffsetOptional, const aclTensor* quantScaleOptional, const aclTensor* quantOffsetOptional,
+    const aclTensor* biasOptional, int antiquantGroupSize, const aclTensor* y, uint64_t* workspaceSize,
+    aclOpExecutor** executor);
+aclnnLaunch aclnnWeightQuantBatchMatmulV2;
+
+aclnnStatus aclnnSwiGluGetWorkspaceSize(const aclTensor* x, int64_t dim, const aclTensor* out, uint64_t* workspaceSize,
+                                        aclOpExecutor** executor);
+aclnnLaunch aclnnSwiGlu;
+
 aclnnStatus aclnnQuantizeGetWorkspaceSize(const aclTensor* x, const aclTensor* scales, const aclTensor* zeroPoints,
                                           aclDataType dtype, int32_t axis, aclTensor* out, uint64_t* workspaceSize,
                                           aclOpExecutor** executor);

@@ -13,6 +13,7 @@ using aclrtContext = void*;
 using aclrtStream = void*;
 using aclrtEvent = void*;
 using aclmdlRI = void*;
+using aclrtTaskGrp = void*;
 
 struct aclTensor;
 struct aclScalar;

@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "backends/ascend/cann/aclnn_nn.h"
+#include "backends/ascend/operators/quantized_products.h"
 #include "backends/ascend/primitives/network.h"
+#include "graph/ops/attention/gated_activation.h"
 
 namespace upflow::ascend {
 namespace {
@@ -51,9 +53,49 @@ Match MatchSilu(const kit::Partition& partition, NodeId first) {
 
 Array Silu(std::span<const Op> ops) { return Apply({UF_ACLNN(Silu), kCubeFloats}, {ops[0][0]}); }
 
+// SwiGLU on the halves of a merged projection.
+Match MatchSwiGlu(const kit::Partition& partition, NodeId first) {
+  const Graph& graph = partition.graph();
+  const Node& split = graph.nodes[first];
+  if (!split.Is("Split") || split.outputs.size() != 2 || std::ranges::count(split.outputs, kNoValue) > 0) return {};
+  const NodeId next = partition.use_def().SoleConsumer(split.output(0));
+  if (!partition.is_available(next) || partition.use_def().SoleConsumer(split.output(1)) != next) return {};
+  const Node& gated = graph.nodes[next];
+  if (!gated.Is("GatedActivation", kUpflowDomain) || gated.inputs != split.outputs) return {};
+  const Dim width = graph.type(split.output(0)).shape->back();
+  const bool halves_rows = width.is_static() && graph.type(split.input(0)).shape->back() == 2 * width;
+  if (!halves_rows || ops::As<ops::GatedActivation>(gated).activation != ops::GatedActivation::Activation::kSilu)
+    return {};
+  return kit::Claim{.nodes = {first, next}};
+}
+
+Array SwiGlu(std::span<const Op> ops) {
+  const Array x = ops[0][0];
+  const int64_t axis = x.rank() - 1;
+  const int64_t width = x.dims[axis] / 2;
+  if (!x.builder->Has(UF_ACLNN(SwiGlu))) {
+    return Apply({UF_ACLNN(Silu), kCubeFloats}, {Slice(x, axis, 0, width)}) * Slice(x, axis, width, width);
+  }
+  Array y = x.builder->Temporary(x.dtype, ops[1].dims());
+  x.builder->Call(UF_ACLNN(SwiGlu), {x, axis, Out{y}});
+  return y;
+}
+
 constexpr Fusion kFusions[] = {
     {.name = "linear", .match = MatchLinear, .lower = Linear, .has_compiled_form = true},
     {"silu", MatchSilu, Silu},
+    {"swiglu", MatchSwiGlu, SwiGlu},
+    {.name = "block weights",
+     .match = MatchBlockWeights,
+     .lower = BlockProduct,
+     .needs = UF_ACLNN(WeightQuantBatchMatmulV2),
+     .has_compiled_form = true,
+     .pack = PackBlockWeights},
+    {.name = "byte weights",
+     .match = MatchByteWeights,
+     .lower = PackedByteProduct,
+     .has_compiled_form = true,
+     .pack = PackByteWeights},
 };
 
 }  // namespace

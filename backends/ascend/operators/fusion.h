@@ -19,6 +19,9 @@ struct Fusion {
   // A call that some releases of CANN lack. It is looked for first, as a claim may have no shapes to be tried with.
   AclnnFunction needs;
   bool has_compiled_form = false;
+  // For the constants that `match` binds with UFB_USE_PACKED.
+  Status (*pack)(const Graph& kernel, const Chip& chip, ValueId value, const Tensor& constant,
+                 const kit::Reserve& reserve) = nullptr;
 };
 
 // In order of preference.

@@ -47,7 +47,8 @@ Result<Array> RmsNormalization(const ops::LayerNorm& norm, const Op& op) {
   return y;
 }
 
-// CANN does not promise a wide sum, so 16-bit operands are widened unless the model's own Add would have rounded it.
+// CANN does not promise a wide sum, so 16-bit operands are widened unless the model's own Add would have rounded it,
+// or it is a 16-bit output anyway.
 Result<Array> ResidualNorm(const Op& op) {
   using enum ops::ResidualNorm::Input;
   using enum ops::ResidualNorm::Output;
@@ -55,7 +56,8 @@ Result<Array> ResidualNorm(const Op& op) {
   Builder& builder = op.builder();
   if (!Contains(kCubeFloats, op[kData].dtype)) return Unsupported("CANN has no such call for {}", op[kData].dtype);
   if (norm.centers && !op[kBias]) return Unsupported("aclnnAddLayerNorm needs a bias");
-  const auto input = [&](size_t index) { return !op[index] || norm.may_round_sum ? op[index] : Widened(op[index]); };
+  const bool rounds_sum = norm.may_round_sum || (op.wants(kSum) && !op[kSumBias]);
+  const auto input = [&](size_t index) { return !op[index] || rounds_sum ? op[index] : Widened(op[index]); };
   const Extents dims = BroadcastDims(op[kData].dims, op[kResidual].dims);
   const Array x = Expand(input(kData), dims);
   const Array residual = Expand(op[kSumBias] ? input(kResidual) + input(kSumBias) : input(kResidual), dims);

@@ -64,6 +64,11 @@ struct Operator {
   // Of input 0. Needed only where unknown host inputs keep a trial lowering from finding out.
   TypeSet types = kAllTypes;
   std::string_view domain = "";  // NOLINT(readability-redundant-string-init)
+  // Inputs that the host reads too, and of which the program takes other contents as updates.
+  uint32_t updated_inputs = 0;
+  // If one of these is a constant, the node is left to its decomposition, which converts it once and not in each run.
+  uint32_t folded_inputs = 0;
+  bool takes_nibbles = false;  // Inputs of 4 bits, which lie one in each byte, come to it as bytes.
 };
 
 template <Array (*Primitive)(const Array&)>

@@ -1,10 +1,12 @@
-// CANN's own calls differ from ONNX in their signs, types and zero points, so these are composed.
+#include "backends/ascend/primitives/quantization.h"
 
 #include <algorithm>
 
 #include "backends/ascend/operators/operator.h"
+#include "backends/ascend/operators/quantized_products.h"
 #include "backends/ascend/primitives/network.h"
 #include "graph/ops/quantized/block_matmul.h"
+#include "graph/ops/quantized/gather.h"
 #include "graph/ops/quantized/linear.h"
 #include "graph/ops/quantized/product.h"
 
@@ -24,25 +26,33 @@ Array Spread(const Array& parameter, const Quantization& quantization, const Arr
   return Slice(RepeatEach(parameter, axis, std::min(quantization.block_size, x.dims[axis])), axis, 0, x.dims[axis]);
 }
 
-Array Saturate(const Array& quotient, const Array& zero_point, DType dtype) {
-  const Array rounded = Round(quotient);
-  return Clamp(zero_point ? rounded + Cast(zero_point, rounded.dtype) : rounded, Lowest(dtype), Highest(dtype));
+// Absent if the host knows it to be zero.
+Array ZeroPoint(const Op& op) {
+  const Tensor* known = op.known(2);
+  return known != nullptr && std::ranges::count(known->ToInts(), 0) == known->count() ? Array{} : op[2];
 }
-
-Array Centered(const Array& x, const Array& zero_point) { return zero_point ? Real(x) - Real(zero_point) : Real(x); }
 
 Result<Array> QuantizeLinear(const Op& op) {
   UF_ASSIGN_OR_RETURN(const auto conversion, ops::Parse<ops::QuantizeLinear>(op.node()));
   UF_ASSIGN_OR_RETURN(const Quantization quantization, conversion.Resolve(op[0].rank(), op[1].dims));
   const DType precision = conversion.PrecisionFor(op[1].dtype);
-  const Array quotient = Cast(op[0], precision) / Cast(Spread(op[1], quantization, op[0]), precision);
-  return Saturate(Widened(quotient), Spread(op[2], quantization, op[0]), op.dtype());
+  const Array x = Cast(op[0], precision);
+  const Array scale = Cast(Spread(op[1], quantization, x), precision);
+  const Array zero_point = Spread(ZeroPoint(op), quantization, x);
+  if (precision == DType::kFloat32) return Quantize(x, scale, zero_point, op.dtype());
+  return Quantize(Widened(x / scale), {}, zero_point, op.dtype());
 }
 
 Result<Array> DequantizeLinear(const Op& op) {
   UF_ASSIGN_OR_RETURN(const auto conversion, ops::Parse<ops::DequantizeLinear>(op.node()));
   UF_ASSIGN_OR_RETURN(const Quantization quantization, conversion.Resolve(op[0].rank(), op[1].dims));
-  return Centered(op[0], Spread(op[2], quantization, op[0])) * Real(Spread(op[1], quantization, op[0]));
+  Array x = Real(op[0]);
+  if (const Tensor* known = op.known(2); known != nullptr && known->count() == 1) {
+    x = x + -known->DoubleAt(0);
+  } else if (const Array zero_point = ZeroPoint(op)) {
+    x = x - Real(Spread(zero_point, quantization, x));
+  }
+  return x * Real(Spread(op[1], quantization, x));
 }
 
 Result<Array> DynamicQuantizeLinear(const Op& op) {
@@ -51,57 +61,10 @@ Result<Array> DynamicQuantizeLinear(const Op& op) {
   const Array low = Minimum(Reduce(Reduction::kMin, x, {0}), zero);
   const Array range = Maximum(Reduce(Reduction::kMax, x, {0}), zero) - low;
   const Array scale = Where(Equal(range, zero), Like(x, 1), range / Like(x, 255));
-  const Array zero_point = Saturate(-low / scale, {}, DType::kUint8);
+  const Array zero_point = Quantize(-low, scale, {}, DType::kUint8);
   op.Set(1, scale);
   op.Set(2, zero_point);
-  return Saturate(x / scale, zero_point, DType::kUint8);
-}
-
-// A vector of parameters for the left operand has one for each row.
-Array PerRow(const Array& parameter) {
-  return parameter && parameter.rank() == 1 ? AlongAxis(parameter, 0, 2) : parameter;
-}
-
-// The matrix unit takes no unsigned bytes, but float32 sums their products exactly if there are few enough.
-Result<Array> IntegerProduct(const Array& a, const Array& a_zero, const Array& b, const Array& b_zero) {
-  constexpr int64_t kExactDepth = (1 << 24) / (255 * 255) / 16 * 16;
-  const Chip& chip = a.builder->chip();
-  if (a.builder->precision() == Precision::kFp16 || !chip.has_float32_cube) {
-    return Unsupported("an exact integer product needs the matrix unit to work in float32, which {} rules out",
-                       chip.has_float32_cube ? "precision=fp16" : "the " + chip.name);
-  }
-  const Array left = Centered(AsLeftMatrix(a), PerRow(a_zero));
-  const Array right = Centered(AsRightMatrix(b), b_zero);
-  const int64_t depth = left.dims.back();
-  Array sum;
-  for (int64_t start = 0; start < std::max<int64_t>(depth, 1); start += kExactDepth) {
-    const int64_t count = std::min(kExactDepth, depth - start);
-    const Array part = MatMul(Slice(left, left.rank() - 1, start, count), Slice(right, right.rank() - 2, start, count));
-    sum = sum ? sum + Cast(part, DType::kInt32) : Cast(part, DType::kInt32);
-  }
-  return sum;
-}
-
-Result<Array> MatMulInteger(const Op& op) { return IntegerProduct(op[0], op[2], op[1], op[3]); }
-
-Result<Array> QLinearMatMul(const Op& op) {
-  UF_ASSIGN_OR_RETURN(const Array product, IntegerProduct(op[0], op[2], op[3], op[5]));
-  const Array scale = Real(PerRow(op[1])) * Real(op[4]) / Real(PerRow(op[6]));
-  return Saturate(Real(product) * scale, PerRow(op[7]), op.dtype());
-}
-
-Result<Array> QuantizedMatMul(const Op& op) {
-  using enum ops::QuantizedProduct::Input;
-  UF_ASSIGN_OR_RETURN(const auto matmul, ops::Parse<ops::QuantizedMatMul>(op.node()));
-  if (!matmul.exact_sums) return Unsupported("the matrix unit is faster on the real numbers");
-  if (op[kA].rank() < 2 || op[kB].rank() < 2) return Unsupported("the scales line up only with a product of matrices");
-  UF_ASSIGN_OR_RETURN(const Array product, IntegerProduct(op[kA], op[kAZero], op[kB], op[kBZero]));
-  const bool biases_sums = op[kBias] && op[kBias].dtype == DType::kInt32;
-  const Array sums = Real(biases_sums ? product + op[kBias] : product);
-  const auto in_steps = [&](const Array& x) { return op[kResultScale] ? x / op[kResultScale] : x; };
-  Array y = sums * in_steps(Real(op[kAScale]) * Real(op[kBScale]));
-  if (op[kBias] && !biases_sums) y = y + in_steps(Real(op[kBias]));
-  return op[kResultScale] ? Saturate(y, op[kResultZero], op.dtype()) : y;
+  return Quantize(x, scale, zero_point, DType::kUint8);
 }
 
 // The fields of each byte, from the low bits up, along a new last axis. No prebuilt call shifts bits.
@@ -130,14 +93,51 @@ Result<Array> BlockQuantizedMatMul(const Op& op) {
   return MatMul(AsLeftMatrix(op[kData]), Slice(padded, 1, 0, matmul.depth), {.transpose_b = true});
 }
 
+// Only rows of a table that is quantised in blocks along them; the decomposition does as well for the rest.
+Result<Array> QuantizedGather(const Op& op) {
+  using enum ops::QuantizedGather::Input;
+  UF_ASSIGN_OR_RETURN(const auto gather, ops::Parse<ops::QuantizedGather>(op.node()));
+  const bool picks_rows = op[kTable].rank() == 2 && gather.axis % 2 == 0 && gather.block_axis % 2 != 0;
+  if (gather.block_size == 0 || !picks_rows || gather.zero_outside) return Unsupported("its pieces do as well");
+  const Array indices = Flatten(CheckedIndices(op[kPositions], op[kTable].dims[0]));
+  const auto numbers = [&](size_t input) {
+    const Array rows = Take(op[input], 0, indices);
+    if (gather.bits == 0 || gather.bits == 8) return Real(rows);
+    return Reshape(FieldsOf(rows, gather.bits), {rows.dims[0], rows.dims[1] * 8 / gather.bits});
+  };
+  Array x = numbers(kTable);
+  const int64_t width = x.dims[1];
+  const int64_t blocks = op[kScales].dims[1];
+  const int64_t block_size = std::min(gather.block_size, width);
+  x = Reshape(Pad(x, {0, 0}, {0, blocks * block_size - width}, 0), {x.dims[0], blocks, block_size});
+  const auto per_block = [&](const Array& rows) { return Reshape(Slice(rows, 1, 0, blocks), {x.dims[0], blocks, 1}); };
+  if (op[kZeroPoints]) {
+    x = x - per_block(numbers(kZeroPoints));
+  } else if (gather.bits > 0) {
+    x = x + -(1 << (gather.bits - 1));
+  }
+  x = x * per_block(Real(Take(op[kScales], 0, indices)));
+  return Slice(Reshape(x, {x.dims[0], blocks * block_size}), 1, 0, width);
+}
+
+constexpr uint32_t kZeroPoints = Inputs(2, 3);
+constexpr uint32_t kParameters = Inputs(1, 2, 4, 5, 6, 7);
+
 constexpr Operator kOperators[] = {
-    {"QuantizeLinear", QuantizeLinear},
-    {"DequantizeLinear", DequantizeLinear},
+    {.name = "QuantizeLinear", .lower = QuantizeLinear, .peeked_inputs = Inputs(2)},
+    {.name = "DequantizeLinear", .lower = DequantizeLinear, .peeked_inputs = Inputs(2)},
     {"DynamicQuantizeLinear", DynamicQuantizeLinear},
-    {"MatMulInteger", MatMulInteger},
-    {"QLinearMatMul", QLinearMatMul},
-    {.name = ops::QuantizedMatMul::kName, .lower = QuantizedMatMul, .domain = kUpflowDomain},
-    {.name = ops::BlockQuantizedMatMul::kName, .lower = BlockQuantizedMatMul, .domain = kUpflowDomain},
+    {.name = "MatMulInteger", .lower = ByteProduct, .peeked_inputs = kZeroPoints},
+    {.name = "ConvInteger", .lower = ByteProduct, .peeked_inputs = kZeroPoints},
+    {.name = "QLinearMatMul", .lower = ByteProduct, .peeked_inputs = kParameters},
+    {.name = "QLinearConv", .lower = ByteProduct, .peeked_inputs = kParameters},
+    {.name = ops::QuantizedMatMul::kName, .lower = ByteProduct, .peeked_inputs = kParameters, .domain = kUpflowDomain},
+    {.name = ops::QuantizedConv::kName, .lower = ByteProduct, .peeked_inputs = kParameters, .domain = kUpflowDomain},
+    {.name = ops::BlockQuantizedMatMul::kName,
+     .lower = BlockQuantizedMatMul,
+     .domain = kUpflowDomain,
+     .folded_inputs = Inputs(ops::BlockQuantizedMatMul::kWeights)},
+    {.name = ops::QuantizedGather::kName, .lower = QuantizedGather, .domain = kUpflowDomain, .takes_nibbles = true},
 };
 
 }  // namespace

@@ -1,10 +1,9 @@
 #include "backends/ascend/primitives/attention.h"
 
 #include <cmath>
-#include <limits>
 
-#include "backends/ascend/cann/aclnn_transformer.h"
 #include "backends/ascend/primitives/arithmetic.h"
+#include "backends/ascend/primitives/flash_attention.h"
 #include "backends/ascend/primitives/movement.h"
 #include "backends/ascend/primitives/network.h"
 #include "backends/ascend/program/builder.h"
@@ -21,18 +20,19 @@ Array Visible(const ops::Attention& op, const AttentionOperands& in) {
   Array visible = op.mask_fill ? Array{} : in.mask;
   const auto require = [&](const Array& condition) { visible = visible ? And(visible, condition) : condition; };
   const auto by_item = [](const Array& list) { return AlongAxis(Flatten(Cast(list, DType::kInt64)), 0, 4); };
-  const int64_t keys = in.value.dims[2];
+  if (!op.scoring.has_window() && !in.lengths) return visible ? WithRank(visible, 4) : visible;
+  const Array keys = Iota(builder, in.value.dims[2]);
   if (op.scoring.has_window()) {
     Array own = AlongAxis(Iota(builder, in.query.dims[2]), 2, 4);
     if (in.starts) own = own + by_item(in.starts);
-    const Array ahead = Iota(builder, keys) - own;
+    const Array ahead = keys - own;
     const int64_t left = op.scoring.left_window;
     const int64_t right = op.scoring.right_window;
     if (left != ops::Scoring::kUnbounded) require(LessOrEqual(Like(ahead, -left), ahead));
     if (right != ops::Scoring::kUnbounded) require(LessOrEqual(ahead, Like(ahead, right)));
   }
-  if (in.lengths) require(Less(Iota(builder, keys), by_item(CheckedPositions(in.lengths, keys + 1))));
-  return visible ? WithRank(visible, 4) : visible;
+  if (in.lengths) require(Less(keys, by_item(in.lengths)));
+  return WithRank(visible, 4);
 }
 
 Array PerQueryHead(const Array& x, int64_t heads) {
@@ -40,6 +40,7 @@ Array PerQueryHead(const Array& x, int64_t heads) {
 }
 
 Array Any(const Array& flags, int64_t axis) {
+  if (flags.dims[axis] == 1) return flags;
   const Array most = Reduce(Reduction::kMax, Cast(flags, DType::kFloat32), {axis});
   return Less(Like(most, 0), most);
 }
@@ -60,64 +61,58 @@ Array EmptyRows(const Array& bias, const Array& visible) {
 }
 
 bool CanFuse(const ops::Attention& op, const AttentionOperands& in, const Array& visible) {
-  const Builder& builder = *in.query.builder;
-  const int64_t head_size = in.query.dims[3];
   const bool is_plain = !(op.mask_fill && in.mask) && op.scoring.soft_cap <= 0 && !in.sinks;
-  return is_plain && (!visible || visible.dims[1] == 1) && !builder.compiles() &&
-         builder.chip().has_fused_transformer_calls && builder.Has(UF_ACLNN(PromptFlashAttentionV3)) &&
-         Contains(kF16 | kBf16, in.query.dtype) && in.key.dims == in.value.dims && in.key.dims[0] == in.query.dims[0] &&
-         in.key.count() > 0 && in.query.dims[1] <= 256 && in.query.dims[2] > 1 && head_size <= 512 &&
-         head_size % 16 == 0;
+  return is_plain && HasFlashAttention(in.query, in.key, in.value, /*is_masked=*/visible || in.bias);
 }
 
-Array FlashAttention(const ops::Attention& op, const AttentionOperands& in, const Array& visible) {
-  constexpr int64_t kAllTokens = std::numeric_limits<int32_t>::max();  // Anything less would add a causal mask.
-  constexpr int64_t kDenseMask = 0;
-  constexpr int64_t kHighPrecision = 0;
-  constexpr int64_t kHighPrecisionWithEmptyRows = 2;
-  Builder& builder = *in.query.builder;
-  const Extents& dims = in.query.dims;
-  const auto laid_out = [&](const Array& x) { return op.result_heads_inner ? SwapAxes(x, 1, 2) : x; };
-  const auto spread = [&](const Array& x, int64_t heads) {
-    return Contiguous(Expand(x, {x.dims[0], heads, dims[2], in.key.dims[2]}));
+// The call has one mask for all heads, so each head becomes an item.
+Array FlashAttentionByHead(FlashOperands in) {
+  const Extents dims = in.query.dims;
+  const auto as_items = [&](const Array& x, int64_t rows, int64_t columns) {
+    return x ? Reshape(Expand(x, {dims[0], dims[1], rows, columns}), {dims[0] * dims[1], 1, rows, columns}) : x;
   };
-  const Array none;
-  const Array y = builder.Temporary(in.query.dtype, laid_out(in.query).dims);
-  builder.Call(UF_ACLNN(PromptFlashAttentionV3),
-               {Contiguous(laid_out(in.query)),
-                Contiguous(laid_out(visible ? WithoutUnseenRows(in.key, visible) : in.key)),
-                Contiguous(laid_out(in.value)),
-                in.bias ? spread(WithRank(in.bias, 4), dims[1]) : none,
-                visible ? spread(Not(visible), 1) : none,
-                none,
-                none,
-                none,
-                none,
-                none,
-                none,
-                none,
-                dims[1],
-                op.scoring.ScaleFor(dims[3]),
-                kAllTokens,
-                kAllTokens,
-                op.result_heads_inner ? "BSND" : "BNSD",
-                in.key.dims[1],
-                kDenseMask,
-                visible ? kHighPrecisionWithEmptyRows : kHighPrecision,
-                Out{y}});
-  return laid_out(y);
+  const int64_t keys = in.key.dims[2];
+  in.query = as_items(in.query, dims[2], dims[3]);
+  for (Array* x : {&in.key, &in.value}) *x = as_items(PerQueryHead(*x, dims[1]), keys, dims[3]);
+  for (Array* x : {&in.shift, &in.hidden}) *x = as_items(*x, dims[2], keys);
+  in.result_heads_inner = false;
+  return Reshape(FlashAttention(in), dims);
 }
 
-// The fused call does not show its weights, so those that should be zero are made up for in the result.
+// The fused call does not show its weights, so those that should be zero or NaN are made up for in the result.
 Array Fused(const ops::Attention& op, const AttentionOperands& in, const Array& visible) {
-  Array y = FlashAttention(op, in, visible);
-  if (op.zeroes == Zeroes::kAllNans) {
-    // What weights of zero would give: zero, or NaN in a column of values that is not finite.
-    const Array zeros = PerQueryHead(Reduce(Reduction::kSum, in.value * 0.0, {2}), y.dims[1]);
-    return Where(Equal(y, y), y, zeros);
+  // It takes its softmax block by block, and a first block with nothing but -infinity spoils the row.
+  constexpr int64_t kShortestKeyBlock = 128;
+  const bool masks_infinities = in.bias && in.key.dims[2] > kShortestKeyBlock;
+  FlashOperands flash{.query = in.query,
+                      .key = visible ? WithoutUnseenRows(in.key, visible) : in.key,
+                      .value = in.value,
+                      .scale = op.scoring.ScaleFor(in.query.dims[3]),
+                      .result_heads_inner = op.result_heads_inner,
+                      .shift = in.bias,
+                      .hidden = visible ? Not(visible) : visible};
+  if (masks_infinities) {
+    const Array is_infinite = WithRank(Equal(in.bias, Like(in.bias, -HUGE_VAL)), 4);
+    flash.hidden = visible ? Or(flash.hidden, is_infinite) : is_infinite;
   }
-  if (op.zeroes == Zeroes::kNone || !in.bias) return y;
-  return Where(EmptyRows(in.bias, visible), Like(y, 0), y);
+  Array y = flash.hidden && flash.hidden.dims[1] > 1 ? FlashAttentionByHead(flash) : FlashAttention(flash);
+
+  const bool zeroes_rows = op.zeroes == Zeroes::kEmptyRows;
+  if (in.bias ? flash.hidden || zeroes_rows : visible && op.zeroes != Zeroes::kNone && in.query.dims[2] == 1) {
+    y = Where(EmptyRows(in.bias, visible), Like(y, zeroes_rows ? 0 : double{NAN}), y);
+  }
+  if (op.zeroes != Zeroes::kAllNans) return y;
+  // What weights of zero would give: zero, or NaN in a column of values that is not finite.
+  const Array zeros = PerQueryHead(Reduce(Reduction::kSum, in.value * 0.0, {2}), y.dims[1]);
+  return Where(Equal(y, y), y, zeros);
+}
+
+// The heads that share one of `shared` become rows of one product, so that it is read once.
+Array GroupedMatMul(const Array& x, const Array& shared, bool transpose_shared) {
+  const int64_t groups = shared.dims[1];
+  const Array stacked = Reshape(x, {x.dims[0], groups, x.dims[1] / groups * x.dims[2], x.dims[3]});
+  const Array product = MatMul(stacked, shared, {.transpose_b = transpose_shared});
+  return Reshape(product, {product.dims[0], x.dims[1], x.dims[2], product.dims[3]});
 }
 
 Array Weights(Array scores, const Array& sinks, Zeroes zeroes, const Array& empty_rows) {
@@ -133,14 +128,13 @@ AttentionResults Unfused(const ops::Attention& op, const AttentionOperands& in, 
   // Scores overflow float16 easily, and the fused call does not round them either.
   const bool widens = in.query.builder->chip().has_float32_cube;
   const auto wide = [&](const Array& x) { return widens && x ? Widened(x) : x; };
-  const int64_t heads = in.query.dims[1];
   AttentionResults results;
   const auto reach = [&](Stage stage, const Array& scores) {
     if (stage == op.scores_after) results.scores = scores;
   };
 
-  Array scores = MatMul(wide(in.query) * op.scoring.ScaleFor(in.query.dims[3]), PerQueryHead(wide(in.key), heads),
-                        {.transpose_b = true});
+  Array scores =
+      GroupedMatMul(wide(in.query) * op.scoring.ScaleFor(in.query.dims[3]), wide(in.key), /*transpose_shared=*/true);
   scores = Expand(scores, BroadcastDims(scores.dims, {in.value.dims[0], 1, 1, in.value.dims[2]}));
   reach(Stage::kProduct, scores);
   if (const double cap = op.scoring.soft_cap; cap > 0) scores = Tanh(scores * (1 / cap)) * cap;
@@ -154,7 +148,7 @@ AttentionResults Unfused(const ops::Attention& op, const AttentionOperands& in, 
   const Array empty_rows = op.zeroes == Zeroes::kNone || nans_tell ? Array{} : EmptyRows(in.bias, visible);
   const Array weights = Weights(scores, wide(in.sinks), op.zeroes, empty_rows);
   reach(Stage::kSoftmax, weights);
-  results.result = Cast(MatMul(weights, PerQueryHead(wide(in.value), heads)), in.query.dtype);
+  results.result = Cast(GroupedMatMul(weights, wide(in.value), /*transpose_shared=*/false), in.query.dtype);
   return results;
 }
 

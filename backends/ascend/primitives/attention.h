@@ -5,7 +5,7 @@
 
 namespace upflow::ascend {
 
-// The inputs of upflow.Attention, with heads before tokens.
+// The inputs of upflow.Attention, with heads before tokens. The lengths are not checked.
 struct AttentionOperands {
   Array query, key, value, bias, mask, starts, lengths, sinks;
 };

@@ -9,7 +9,7 @@ namespace {
 
 // Rebinding counts tensors, and operators differ in how they count lists, null tensors and tensors updated in place.
 bool HasPlainIndices(const AclnnCall& call) {
-  if (std::string_view(call.function.name).starts_with("aclnnInplace")) return false;
+  if (!call.arguments.empty() && std::holds_alternative<Out>(call.arguments[0])) return false;
   bool after_null = false;
   for (const AclnnArgument& argument : call.arguments) {
     if (std::holds_alternative<std::vector<Array>>(argument)) return false;
@@ -44,7 +44,8 @@ AclnnLauncher::AclnnLauncher(const Cann& cann, const Program& program, const Acl
       phase1_name_(std::string(call.function.name) + "GetWorkspaceSize"),
       phase1_(cann.libraries.Find(phase1_name_.c_str())),
       phase2_(reinterpret_cast<aclnnLaunch*>(cann.libraries.Find(call.function.name))),
-      may_rebind_(HasPlainIndices(call)) {}
+      may_rebind_(HasPlainIndices(call)),
+      may_repeat_(!call.IsRandom() && !call.traits.updated_argument) {}
 
 Result<Owned<aclTensor>> AclnnLauncher::CreateTensor(const Array& array, bool is_output, Addresses addresses,
                                                      Plan& plan) const {

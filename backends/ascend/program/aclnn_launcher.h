@@ -58,7 +58,7 @@ class AclnnLauncher {
   void* const phase1_;
   aclnnLaunch* const phase2_;
   bool may_rebind_;
-  bool may_repeat_ = !call_.IsRandom();
+  bool may_repeat_;
   std::unique_ptr<Plan> repeatable_;
 };
 

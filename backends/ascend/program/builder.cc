@@ -47,6 +47,12 @@ Array Builder::Value(ValueId value, DType dtype, Extents dims) {
   return NewStorage(Storage::Kind::kValue, value, dtype, std::move(dims));
 }
 
+Array Builder::Part(ValueId value, size_t offset, DType dtype, Extents dims) {
+  Array part = Value(value, dtype, std::move(dims));
+  program_.storages[part.storage].offset = offset;
+  return part;
+}
+
 Array Builder::Temporary(DType dtype, Extents dims) {
   return NewStorage(Storage::Kind::kTemporary, 0, dtype, std::move(dims));
 }
@@ -76,7 +82,7 @@ Array Builder::Indices(std::span<const int64_t> values) {
   return Constant(Tensor(DType::kInt64, {std::ssize(values)}, values.data()));
 }
 
-void Builder::Call(const AclnnFunction& function, std::vector<AclnnArgument> arguments) {
+void Builder::Call(const AclnnFunction& function, std::vector<AclnnArgument> arguments, CallTraits traits) {
   const std::string_view parameters = function.parameters;
   if (!std::equal(arguments.begin(), arguments.end(), parameters.begin(), parameters.end(), Fits)) {
     Fail(Internal("the arguments of {} do not match its parameters, {}", function.name, parameters));
@@ -92,7 +98,8 @@ void Builder::Call(const AclnnFunction& function, std::vector<AclnnArgument> arg
     }
   }
   if (!Has(function)) Fail(libraries_.Missing(function.name));
-  if (writes) program_.calls.emplace_back(AclnnCall{.function = function, .arguments = std::move(arguments)});
+  if (writes)
+    program_.calls.emplace_back(AclnnCall{.function = function, .arguments = std::move(arguments), .traits = traits});
 }
 
 void Builder::Call(CompiledCall call) {

@@ -26,6 +26,8 @@ class Builder {
 
   // An input or output of the kernel.
   Array Value(ValueId value, DType dtype, Extents dims);
+  // A piece of a packed constant, from a byte that is a multiple of 64.
+  Array Part(ValueId value, size_t offset, DType dtype, Extents dims);
   Array Temporary(DType dtype, Extents dims);
   // Makes a new Value or Temporary one in a private format, with room for the padding.
   Array InFormat(Array whole, aclFormat format);
@@ -35,7 +37,7 @@ class Builder {
   Array Indices(std::span<const int64_t> values);
 
   // A call whose outputs are all empty is dropped.
-  void Call(const AclnnFunction& function, std::vector<AclnnArgument> arguments);
+  void Call(const AclnnFunction& function, std::vector<AclnnArgument> arguments, CallTraits traits = {});
   void Call(CompiledCall call);
 
   // Makes the calls that wrote `result` write `destination` instead. Fails unless it is a whole temporary.
@@ -48,6 +50,7 @@ class Builder {
   Report Expect(BoundsCheck check);
   // Says that the calls since Expect() do nothing but report the bounds of `integers`.
   void EndReport(const Array& integers);
+  void OnUpdate(Updater update) { program_.update = std::move(update); }
   void SetOpenOutput(Program::OpenOutput output) { program_.open_output = std::move(output); }
 
   void Fail(const Status& status);

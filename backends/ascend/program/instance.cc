@@ -14,6 +14,11 @@ Status JudgeAll(const BoundsCheck& bounds, const Array& integers, const void* st
   return bounds.Judge(lowest, highest);
 }
 
+bool IsSkippedInPlace(const AclnnCall& call, Addresses addresses) {
+  return call.traits.is_skipped_in_place && addresses[std::get<Out>(call.arguments[0]).array.storage] ==
+                                                addresses[std::get<Array>(call.arguments[1]).storage];
+}
+
 // A program with its constants on the device, and a launcher for each call. Use it inside the context.
 class LoadedProgram {
  public:
@@ -49,6 +54,17 @@ class LoadedProgram {
   // The call at which Run() failed, if it was at one.
   const AnyCall* failed_call() const { return failed_call_; }
 
+  Status Update(kit::Tensors tensors) {
+    if (!program_.update) return Unsupported("its calls depend on these values");
+    UF_ASSIGN_OR_RETURN(const Extents list, program_.update(tensors));
+    for (AnyCall& any : program_.calls) {
+      auto* call = std::get_if<AclnnCall>(&any);
+      if (call != nullptr && call->traits.updated_argument) call->arguments[*call->traits.updated_argument] = list;
+    }
+    ++version_;
+    return Ok();
+  }
+
   Status Run(const kit::LaunchArgs& args, void* workspace, Stream& stream) {
     failed_call_ = nullptr;
     if (program_.HasCompiledCall() && !stream.is_capturing()) UF_RETURN_IF_ERROR(stream.ReserveForCompiledOperator());
@@ -68,7 +84,7 @@ class LoadedProgram {
   void* AddressOf(const Storage& storage, const kit::LaunchArgs& args, void* workspace) const {
     switch (storage.kind) {
       case Storage::Kind::kValue:
-        return args.tensors()[storage.place].data;
+        return Advance(args.tensors()[storage.place].data, storage.offset);
       case Storage::Kind::kTemporary:
         return Advance(workspace, storage.place);
       case Storage::Kind::kConstant:
@@ -112,8 +128,13 @@ class LoadedProgram {
   }
 
   Status Queue(size_t call, Stream& stream) {
-    // No production caller captures compiled operators.
     const auto* prebuilt = std::get_if<AclnnCall>(&program_.calls[call]);
+    if (prebuilt != nullptr && IsSkippedInPlace(*prebuilt, addresses_)) return Ok();
+    if (stream.is_capturing() && prebuilt != nullptr && prebuilt->traits.updated_argument) {
+      return stream.CaptureUpdatable(
+          [this, call, addresses = addresses_](Stream& on) { return RunCall(call, addresses, on); }, version_);
+    }
+    // No production caller captures compiled operators.
     if (!stream.is_capturing() || (prebuilt != nullptr && !prebuilt->IsRandom()))
       return RunCall(call, addresses_, stream);
     return stream.Defer([this, call, prebuilt, addresses = addresses_](Stream& on) {
@@ -139,7 +160,8 @@ class LoadedProgram {
     return stream.Copy(UFB_COPY_ON_DEVICE, data, addresses_[source.storage], CountOf(dims) * SizeOf(source.dtype));
   }
 
-  const Program program_;
+  Program program_;
+  uint64_t version_ = 0;  // Of its updated argument.
   const Buffer constants_;
   std::vector<void*> addresses_;
   std::vector<Scratchpad::Report> reports_;
@@ -171,6 +193,8 @@ class Instance final : public kit::Instance {
   }
 
   size_t workspace_size() const override { return routes_.front().program->workspace_size(); }
+
+  Status Update(kit::Tensors tensors) override { return routes_.back().program->Update(tensors); }
 
   Status Launch(const kit::LaunchArgs& args) override {
     auto& stream = static_cast<Stream&>(*args.stream());

@@ -2,10 +2,14 @@
 
 // A kernel for one set of shapes: a short list of CANN calls over views of a few blocks of memory.
 
+#include <upflow/backend.h>
+
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -31,6 +35,7 @@ struct Storage {
   Kind kind;
   size_t place;  // A ValueId, an offset into the workspace or the constants, or the number of a check.
   size_t size;
+  size_t offset = 0;  // Into a value.
 };
 
 using StorageId = int32_t;
@@ -86,9 +91,17 @@ struct NextSeed {
 using AclnnArgument = std::variant<Array, Out, std::vector<Array>, Extents, Number, int64_t, double, const char*,
                                    std::vector<float>, NextSeed>;
 
+struct CallTraits {
+  // A copy whose two storages may have one address at launch, and then has nothing to do.
+  bool is_skipped_in_place = false;
+  // A list of integers that each update of the program replaces.
+  std::optional<size_t> updated_argument;
+};
+
 struct AclnnCall {
   AclnnFunction function;
   std::vector<AclnnArgument> arguments;
+  CallTraits traits;
 
   // Neither its executor nor a capture can be used again, as they would repeat the numbers.
   bool IsRandom() const;
@@ -121,6 +134,10 @@ std::string_view NameOf(const AnyCall& call);
 // Equal for calls that differ only in their addresses.
 std::string SignatureOf(const AnyCall& call);
 
+// Checks other contents of a kernel's updated inputs, and gives the list for its call's updated argument, if it has
+// one. Unsupported means that they need another program.
+using Updater = std::function<Result<Extents>(std::span<const ufb_tensor>)>;
+
 struct Program {
   // An output whose extents only the last call can tell. It writes them to the descriptor of `room`.
   struct OpenOutput {
@@ -145,6 +162,7 @@ struct Program {
   std::string constants;
   std::vector<Check> checks;
   std::optional<OpenOutput> open_output;
+  Updater update;  // Empty if it takes none.
   std::atomic<int64_t>* drawn =
       nullptr;  // Seeds, by all instances of the kernel. Null in a program that is only tried.
 

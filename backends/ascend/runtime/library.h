@@ -145,6 +145,10 @@ struct Cann {
 
   UF_CANN_FUNCTION(aclmdlRICaptureBegin);
   UF_CANN_FUNCTION(aclmdlRICaptureEnd);
+  UF_CANN_FUNCTION(aclmdlRICaptureTaskGrpBegin);
+  UF_CANN_FUNCTION(aclmdlRICaptureTaskGrpEnd);
+  UF_CANN_FUNCTION(aclmdlRICaptureTaskUpdateBegin);
+  UF_CANN_FUNCTION(aclmdlRICaptureTaskUpdateEnd);
   UF_CANN_FUNCTION(aclmdlRIExecuteAsync);
   UF_CANN_FUNCTION(aclmdlRIDestroy);
 

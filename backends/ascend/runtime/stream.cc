@@ -246,6 +246,42 @@ Status Stream::Defer(Task task) {
 
 void Stream::BeforeReplay(Task task) { capture_->preludes.push_back(std::move(task)); }
 
+Status Stream::CaptureUpdatable(Task call, const uint64_t& version) {
+  const Cann& cann = context_.cann();
+  if (can_update_tasks_) {
+    const Status begun = cann.aclmdlRICaptureTaskGrpBegin(handle());
+    cann.libraries.Forgive(begun);
+    can_update_tasks_ = begun.ok();
+  }
+  if (!can_update_tasks_) return Defer(std::move(call));
+  const Status called = Guarded([&] { return call(*this); });
+  aclrtTaskGrp group = nullptr;
+  const Status ended = cann.aclmdlRICaptureTaskGrpEnd(handle(), &group);
+  BeforeReplay(
+      [call = std::move(call), group, batch = capturing_.get(), &version, issued = version](Stream& on) mutable {
+        return std::exchange(issued, version) == version ? Ok() : on.Reissue(call, group, *batch);
+      });
+  return called.ok() ? ended : called;
+}
+
+// An old driver cannot do this. The next capture is then made in pieces, around such calls.
+Status Stream::Reissue(const Task& call, aclrtTaskGrp group, Batch& batch) {
+  const Cann& cann = context_.cann();
+  Status status = cann.aclmdlRICaptureTaskUpdateBegin(handle(), group);
+  if (status.ok()) {
+    is_idle_ = false;
+    updating_ = &batch;
+    status = Guarded([&] { return call(*this); });
+    updating_ = nullptr;
+    const Status ended = cann.aclmdlRICaptureTaskUpdateEnd(handle());
+    if (status.ok()) status = ended;
+  }
+  if (status.ok()) return status;
+  cann.libraries.Forgive(status);
+  can_update_tasks_ = false;
+  return Unsupported("{}", status.message());
+}
+
 Result<std::unique_ptr<kit::Capture>> Stream::EndCapture() {
   const std::shared_ptr<Batch> batch = std::exchange(capturing_, nullptr);
   if (batch == nullptr) return Internal("the stream is not capturing");

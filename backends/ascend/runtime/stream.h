@@ -48,7 +48,7 @@ class Stream final : public kit::Stream {
     return handle_.get();
   }
   bool is_capturing() const { return capturing_ != nullptr; }
-  Scratchpad& scratchpad() { return capturing_ ? capturing_->scratchpad : own_.scratchpad; }
+  Scratchpad& scratchpad() { return (capturing_ ? *capturing_ : updating_ != nullptr ? *updating_ : own_).scratchpad; }
   // A device fault does not say which task it came from, so the stream remembers the suspects.
   void NoteLaunch(const char* label, std::span<void* const> addresses);
   // For each operator that is queued or captured.
@@ -57,6 +57,9 @@ class Stream final : public kit::Stream {
   Status Defer(Task task);
   // While capturing: runs on the host at the start of each replay, which its failure prevents.
   void BeforeReplay(Task task);
+  // While capturing, for an aclnn call whose host arguments change, and with them `version`. A replay then first issues
+  // it again, in place of the captured one.
+  Status CaptureUpdatable(Task call, const uint64_t& version);
   // The host's copy of `size` bytes that this stream has just uploaded to `address`, or null.
   const void* UploadedTo(const void* address, size_t size) const;
   void NoteWrite(const void* address);
@@ -93,6 +96,7 @@ class Stream final : public kit::Stream {
   Status Suspects(const Status& fault) const;
   Status BeginModel();
   Status EndModel();
+  Status Reissue(const Task& call, aclrtTaskGrp group, Batch& batch);
 
   const Context& context_;
   const Allocations& allocations_;
@@ -100,6 +104,8 @@ class Stream final : public kit::Stream {
   Batch own_;
   std::shared_ptr<Batch> capturing_;
   std::unique_ptr<Capture> capture_;  // Its pieces so far.
+  Batch* updating_ = nullptr;
+  bool can_update_tasks_ = true;
   bool model_is_open_ = false;
   bool model_has_work_ = false;
   std::vector<std::shared_ptr<const Batch>> replayed_;

@@ -54,7 +54,7 @@ int Main(int argc, char** argv) {
   const uf::Runtime runtime = QuietRuntime(1);
   const uf::Device reference = uf::Device::Open(runtime, "reference");
   const uf::Device device = uf::Device::Open(runtime, argv[2], options);
-  // Those chips also lack types and calls. Every other chip must take every case that its precision allows.
+  // Those chips also lack types and calls. Every other chip must take every case.
   const bool saturates = Saturates(device);
 
   size_t compared = 0;
@@ -66,8 +66,7 @@ int Main(int argc, char** argv) {
         EXPECT_EQ(each.FaultOn(device, reference, UF_MODEL_NO_FALLBACK, tolerance), "");
         ++compared;
       } catch (const uf::Error& error) {
-        const bool is_too_exact = std::strstr(error.what(), "which precision=fp16 rules out") != nullptr;
-        if ((saturates || is_too_exact) && error.code() == UF_UNSUPPORTED) GTEST_SKIP() << error.what();
+        if (saturates && error.code() == UF_UNSUPPORTED) GTEST_SKIP() << error.what();
         FAIL() << error.what();
       }
     });

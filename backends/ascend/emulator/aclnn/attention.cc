@@ -1,10 +1,12 @@
-// Fused attention and rotary embedding.
+// Fused attention, rotary embedding, SwiGLU, and the update of a cache.
 
 #include <algorithm>
 #include <cmath>
 
+#include "backends/ascend/cann/aclnn_nn.h"
 #include "backends/ascend/cann/aclnn_transformer.h"
 #include "backends/ascend/emulator/aclnn/operator.h"
+#include "backends/ascend/emulator/chip.h"
 #include "backends/ascend/emulator/math/cube.h"
 #include "backends/ascend/emulator/math/movement.h"
 #include "backends/ascend/emulator/math/reduce.h"
@@ -13,6 +15,7 @@ namespace upflow::emulator {
 namespace {
 
 constexpr int64_t kCompressedMaskSide = 2048;
+constexpr int64_t kShortestKeyBlock = 128;  // Of any tiling.
 
 struct Attention {
   Value query, key, value, shift, mask;
@@ -92,14 +95,41 @@ Value Hidden(const Attention& call, int64_t batches, int64_t rows, int64_t colum
   // A mask of rank 2 is [rows, columns] in prefill, and [batch, columns] in decoding.
   const int64_t mask_batches = call.mask.rank() > 2 || rows == 1 ? call.mask.dim(0) : 1;
   const int64_t mask_rows = call.mask.rank() == 2 && rows == 1 ? 1 : call.mask.dim(-2);
-  UF_EMU_REQUIRE(mask_batches == 1 || mask_batches == batches, "attenMask is {}, but the batch is {}", call.mask,
-                 batches);
+  UF_EMU_REQUIRE(mask_batches == batches || (mask_batches == 1 && rows > 1), "attenMask is {}, but the batch is {}",
+                 call.mask, batches);
   hidden = Either(
       hidden,
       Cast(Corner(Reshape(call.mask, {mask_batches, 1, mask_rows, call.mask.dim(-1)}), rows, columns), ACL_BOOL));
   return call.sparse_mode == 0 && rows > 1
              ? Either(hidden, outside_band(column - row, call.tokens_before, call.tokens_after))
              : hidden;
+}
+
+Status CheckLimitsOf310P(const Attention& call, const Value& query, int64_t group, int64_t columns) {
+  const int64_t rows = query.dim(2);
+  UF_EMU_REQUIRE(!call.shift && call.sparse_mode == 0 && call.inner_precise == 1 && call.layout != "BNSD_BSND",
+                 "the 310P takes no pseShift, sparseMode or BNSD_BSND, and needs innerPrecise 1");
+  UF_EMU_REQUIRE(query.dim(0) <= (rows == 1 ? 256 : 128) && std::max(rows, columns) <= 65536,
+                 "the batch of {} or its {} keys are too many for the 310P", query, columns);
+  UF_EMU_REQUIRE(group == 1 || (rows == 1 && call.layout == "BNSD" && group <= 32 && query.dim(3) <= 128),
+                 "on the 310P heads share keys only for one query in BNSD, at most 32 of size 128");
+  UF_EMU_REQUIRE(!call.mask || rows == 1 || (rows == columns && rows % 128 == 0),
+                 "on the 310P a mask needs as many queries as keys, in multiples of 128");
+  return Ok();
+}
+
+Status CheckLimits(const Attention& call, const Value& query, int64_t group, int64_t columns) {
+  UF_EMU_REQUIRE(group <= 64, "{} heads share one of keys, but at most 64 may", group);
+  UF_EMU_REQUIRE(query.dim(3) % 16 == 0, "the head size is {}, but must be a multiple of 16", query.dim(3));
+  UF_EMU_REQUIRE(query.dim(2) > 1 || (call.inner_precise <= 1 && call.layout != "BNSD_BSND"),
+                 "one query takes neither BNSD_BSND nor an innerPrecise above 1");
+  return ChipIs(k310P) ? CheckLimitsOf310P(call, query, group, columns) : Ok();
+}
+
+// The kernel keeps a running maximum over blocks of keys. If the first has only -inf, it subtracts that from itself.
+Value SpoiltRows(const Value& shift, const Value& hidden) {
+  const Value first_block = Slice(Select(hidden, Beside(shift, Real(0)), shift), -1, 0, kShortestKeyBlock);
+  return Compare(kEqual, Reduce(Binary::kMax, first_block, {-1}, true), Real(-HUGE_VAL));
 }
 
 Value Attend(const Attention& call) {
@@ -113,32 +143,51 @@ Value Attend(const Attention& call) {
   const Value query = SplitHeads(call.query, call.layout, call.heads);
   Dims shared_head;
   for (int64_t head = 0; head < call.heads; ++head) shared_head.push_back(head / (call.heads / key_heads));
-  const Value key = Take(SplitHeads(call.key, call.layout, key_heads), 1, shared_head);
-  const Value value = Take(SplitHeads(call.value, call.layout, key_heads), 1, shared_head);
-  UF_RETURN_IF_ERROR(Check({query, key, value}));
+  const Value all_keys = SplitHeads(call.key, call.layout, key_heads);
+  UF_RETURN_IF_ERROR(Check({query, all_keys}));
   const int64_t batches = query.dim(0);
   const int64_t rows = query.dim(2);
-  const int64_t columns = key.dim(2);
-  UF_EMU_REQUIRE(key.dim(0) == batches && columns > 0, "key {} does not fit query {}", call.key, call.query);
+  const int64_t capacity = all_keys.dim(2);
+  UF_EMU_REQUIRE(all_keys.dim(0) == batches && capacity > 0, "key {} does not fit query {}", call.key, call.query);
+  UF_RETURN_IF_ERROR(CheckLimits(call, query, call.heads / key_heads, capacity));
 
+  // Nothing beyond an item's length is read.
+  const Value key_lengths = Lengths(call.key_lengths, batches, capacity);
+  UF_RETURN_IF_ERROR(key_lengths.status());
+  const int64_t columns =
+      call.key_lengths.empty() ? capacity : std::max<int64_t>(std::ranges::max(call.key_lengths), 1);
+  const auto valid_part = [&](const Value& x) {
+    const Value part = Take(Slice(SplitHeads(x, call.layout, key_heads), 2, 0, columns), 1, shared_head);
+    return Select(Compare(kLess, OnAxis(Iota(columns), 0, 2), key_lengths), part, Beside(part, Real(0)));
+  };
+  const Value key = valid_part(call.key);
+  const Value value = valid_part(call.value);
+
+  const Value hidden = Slice(Hidden(call, batches, rows, capacity), -1, 0, columns);
   Value scores = Scale(MatMul(query, Transpose(key)), call.scale);
   if (call.shift) {
     UF_EMU_REQUIRE(call.shift.type() == query.type() && call.shift.rank() == 4 && call.shift.dim(1) == call.heads &&
                        (call.shift.dim(0) == 1 || call.shift.dim(0) == batches),
                    "pseShift is {}, but must be [batch or 1, heads, rows, columns] in the type of query", call.shift);
-    scores = scores + Corner(call.shift, rows, columns);
+    const Value shift = Slice(Corner(call.shift, rows, capacity), -1, 0, columns);
+    scores = Select(SpoiltRows(shift, hidden), Beside(scores, Real(NAN)), scores + shift);
   }
   // Masking adds a large finite number, so a row that sees nothing averages everything, unless it is corrected.
-  const Value hidden = Hidden(call, batches, rows, columns);
   const Value weights = Softmax(Select(hidden, Beside(scores, Real(-0x1p100)), scores), {-1});
   Value is_void = Compare(kGreater | kEqual, OnAxis(Iota(rows), 0, 2), Lengths(call.query_lengths, batches, rows));
-  if (call.inner_precise >= 2 || rows == 1) is_void = Either(is_void, Reduce(Binary::kMultiply, hidden, {-1}, true));
+  is_void = Either(is_void, Compare(kEqual, key_lengths, Whole(0)));
+  if (call.inner_precise >= 2) is_void = Either(is_void, Reduce(Binary::kMultiply, hidden, {-1}, true));
   return MergeHeads(Select(is_void, Beside(query, Real(0)), MatMul(Cast(weights, query.type()), value)), call.layout);
 }
 
 Status RequireAbsent(std::initializer_list<Value> tensors) {
   const bool all_absent = std::ranges::none_of(tensors, [](const Value& tensor) { return static_cast<bool>(tensor); });
   return all_absent ? Ok() : Unsupported("the emulator has no quantised, paged, padded or shared-prefix attention");
+}
+
+Value Only(const std::vector<Value>& list) {
+  if (list.size() != 1) return Unsupported("the emulator takes lists of one tensor");
+  return list[0];
 }
 
 UF_ACLNN(aclnnPromptFlashAttentionV3, "f16 bf16",
@@ -163,11 +212,78 @@ UF_ACLNN(aclnnFusedInferAttentionScoreV2, "f16 bf16",
             OptionalOut /*lse*/) {
            UF_RETURN_IF_ERROR(RequireAbsent({q1, q2, q3, q4, q5, q6, q7, q8, q9, q10, q11, block_table, query_padding,
                                              key_padding, key_prefix, value_prefix}));
-           if (wants_lse || keys.size() != 1 || values.size() != 1)
-             return Unsupported("the emulator takes lists of one tensor, and has no softmaxLse");
-           return out.Is(Attend({query, keys[0], values[0], shift, mask, query_lengths, key_lengths, heads, scale,
+           if (wants_lse) return Unsupported("the emulator has no softmaxLse");
+           return out.Is(Attend({query, Only(keys), Only(values), shift, mask, query_lengths, key_lengths, heads, scale,
                                  before, after, layout, key_heads, sparse_mode, inner_precise}));
          });
+
+UF_ACLNN(aclnnFusedInferAttentionScoreV5, "f16 bf16",
+         [](DenseIn query, DenseInList keys, DenseInList values, OptionalDenseIn shift, OptionalDenseIn mask,
+            OptionalInts query_lengths, OptionalInts key_lengths, OptionalIn q1, OptionalIn q2, OptionalIn q3,
+            OptionalIn q4, OptionalIn q5, OptionalIn q6, OptionalIn q7, OptionalIn block_table,
+            OptionalIn query_padding, OptionalIn key_padding, OptionalIn q8, OptionalIn q9, OptionalIn q10,
+            OptionalIn q11, OptionalIn key_prefix, OptionalIn value_prefix, OptionalInts /*prefix_length*/,
+            OptionalIn query_rope, OptionalIn key_rope, OptionalIn q12, OptionalIn q13, OptionalIn sinks,
+            OptionalInts /*query_start*/, OptionalInts /*key_start*/, int64_t heads, double scale, int64_t before,
+            int64_t after, Text layout, int64_t key_heads, int64_t sparse_mode, int64_t inner_precise,
+            int64_t /*block_size*/, int64_t /*antiquant_mode*/, bool wants_lse, int64_t /*key_antiquant_mode*/,
+            int64_t /*value_antiquant_mode*/, int64_t /*query_quant_mode*/, int64_t shift_type, DenseOut out,
+            OptionalOut /*lse*/) {
+           UF_RETURN_IF_ERROR(RequireAbsent({q1, q2, q3, q4, q5, q6, q7, q8, q9, q10, q11, q12, q13, block_table,
+                                             query_padding, key_padding, key_prefix, value_prefix}));
+           if (wants_lse || query_rope || key_rope || sinks || shift_type != 0)
+             return Unsupported("the emulator has no softmaxLse, rope, sinks or generated pseShift");
+           return out.Is(Attend({query, Only(keys), Only(values), shift, mask, query_lengths, key_lengths, heads, scale,
+                                 before, after, layout, key_heads, sparse_mode, inner_precise}));
+         });
+
+UF_ACLNN(aclnnIncreFlashAttentionV4, "f16 bf16",
+         [](DenseIn query, DenseInList keys, DenseInList values, OptionalDenseIn shift, OptionalDenseIn mask,
+            OptionalInts key_lengths, OptionalIn q1, OptionalIn q2, OptionalIn q3, OptionalIn q4, OptionalIn q5,
+            OptionalIn q6, OptionalIn q7, OptionalIn block_table, OptionalIn key_padding, int64_t heads, double scale,
+            Text layout, int64_t key_heads, int64_t /*block_size*/, int64_t inner_precise, DenseOut out) {
+           UF_RETURN_IF_ERROR(RequireAbsent({q1, q2, q3, q4, q5, q6, q7, block_table, key_padding}));
+           UF_EMU_REQUIRE(query.dim(layout == "BNSD" ? 2 : 1) == 1, "there must be one query");
+           return out.Is(Attend({query,
+                                 Only(keys),
+                                 Only(values),
+                                 shift,
+                                 mask,
+                                 {},
+                                 key_lengths,
+                                 heads,
+                                 scale,
+                                 0,
+                                 0,
+                                 layout,
+                                 key_heads,
+                                 0,
+                                 inner_precise}));
+         });
+
+Value Rotate(const Value& x, const Value& cos, const Value& sin, bool interleaved) {
+  const int64_t pairs = x.dim(-1) / 2;
+  const int64_t axis = interleaved ? -1 : -2;
+  const Value split = Reshape(x, Join(Part(x.dims(), 0, 3), interleaved ? Dims{pairs, 2} : Dims{2, pairs}));
+  const Value turned = Concat({Negate(Slice(split, axis, 1, 2)), Slice(split, axis, 0, 1)}, axis);
+  return x * cos + Reshape(turned, x.dims()) * sin;
+}
+
+// The A2 finds the layout from the shape of the tables. They run along the tokens, and may along the batch and heads.
+bool SuitsTheA2(const Value& x, const Value& table, bool interleaved) {
+  struct Axes {
+    int64_t batch, tokens, heads;
+  };
+  for (const auto [batch, tokens, heads] : {Axes{0, 2, 1}, Axes{0, 1, 2}, Axes{1, 0, 2}}) {
+    if (table.dim(tokens) != x.dim(tokens)) continue;
+    const bool is_shared = table.dim(batch) == 1 && table.dim(heads) == 1;
+    const bool fits =
+        interleaved ? is_shared && x.dim(batch) * x.dim(heads) < 1000
+                    : (is_shared || table.dim(batch) == x.dim(batch)) && std::max(x.dim(batch), x.dim(heads)) < 1000;
+    if (fits) return true;
+  }
+  return false;
+}
 
 UF_ACLNN(aclnnRotaryPositionEmbedding, kCubeFloats, [](In x, In cos, In sin, int64_t mode, Out out) {
   const int64_t size = x.dim(-1);
@@ -176,10 +292,63 @@ UF_ACLNN(aclnnRotaryPositionEmbedding, kCubeFloats, [](In x, In cos, In sin, int
   UF_EMU_REQUIRE(mode == 0 || mode == 1, "mode is {}, but must be 0 or 1", mode);
   UF_RETURN_IF_ERROR(RequireLike("cos", cos, x.type(), {cos.dim(0), cos.dim(1), cos.dim(2), size}));
   UF_RETURN_IF_ERROR(RequireLike("sin", sin, x.type(), cos.dims()));
-  const int64_t axis = mode == 0 ? -2 : -1;
-  const Value pairs = Reshape(x, Join(Part(x.dims(), 0, 3), mode == 0 ? Dims{2, size / 2} : Dims{size / 2, 2}));
-  const Value turned = Concat({Negate(Slice(pairs, axis, 1, 2)), Slice(pairs, axis, 0, 1)}, axis);
-  return out.Is(x * cos + Reshape(turned, x.dims()) * sin);
+  UF_EMU_REQUIRE(!ChipIs(kA2) || SuitsTheA2(x, cos, mode == 1), "the A2 cannot turn {} by tables of {} in mode {}",
+                 Show(x.dims()), Show(cos.dims()), mode);
+  return out.Is(Rotate(x, cos, sin, mode == 1));
+});
+
+UF_ACLNN(aclnnApplyRotaryPosEmb, kCubeFloats, [](InOut query, InOut key, In cos, In sin, int64_t layout) {
+  constexpr int64_t kSize = 128;
+  constexpr int64_t kUnifiedBuffer = 192 << 10;
+  UF_EMU_REQUIRE(layout == 1 && query.count() > 0 && key.count() > 0, "it takes BSND tensors with elements");
+  const auto with_heads = [&](int64_t heads) { return Dims{query.dim(0), query.dim(1), heads, kSize}; };
+  UF_RETURN_IF_ERROR(RequireLike("query", query, query.type(), with_heads(query.dim(2))));
+  UF_RETURN_IF_ERROR(RequireLike("key", key, query.type(), with_heads(key.dim(2))));
+  UF_RETURN_IF_ERROR(RequireLike("cos", cos, query.type(), with_heads(1)));
+  UF_RETURN_IF_ERROR(RequireLike("sin", sin, query.type(), with_heads(1)));
+  const int64_t bytes = query.type() == ACL_FLOAT16 ? 2 : 4;
+  UF_EMU_REQUIRE(((query.dim(2) + key.dim(2)) * 5 + 4) * kSize * bytes <= kUnifiedBuffer,
+                 "the heads of one token do not fit the unified buffer");
+  UF_RETURN_IF_ERROR(query.Is(Rotate(query, cos, sin, /*interleaved=*/false)));
+  return key.Is(Rotate(key, cos, sin, /*interleaved=*/false));
+});
+
+UF_ACLNN(aclnnSwiGlu, kCubeFloats, [](DenseIn x, int64_t given_axis, DenseOut out) {
+  UF_ASSIGN_OR_RETURN(const int64_t axis, ResolveAxis(given_axis, x));
+  const int64_t half = x.dim(axis) / 2;
+  UF_EMU_REQUIRE(x.rank() > 0 && x.dim(axis) % 2 == 0, "axis {} of {} has no halves", axis, Show(x.dims()));
+  const int64_t run = half * CountOf(Part(x.dims(), axis + 1, x.rank())) * SizeOf(x.type());
+  UF_EMU_REQUIRE(!ChipIs(k310P) || (x.count() > 0 && run % 64 == 0), "the 310P needs halves in multiples of 64 bytes");
+  const Value gate = Slice(x, axis, 0, half);
+  return out.Is(gate * Sigmoid(gate) * Slice(x, axis, half, 2 * half));
+});
+
+// Only the form with one start for each item.
+UF_ACLNN(aclnnInplaceScatterUpdate, kCubeFloats + "i8 i32", [](InOut data, In starts, In updates, int64_t given_axis) {
+  UF_RETURN_IF_ERROR(RequireType("indices", starts, kIndices));
+  UF_RETURN_IF_ERROR(RequireLike("indices", starts, starts.type(), {data.dim(0)}));
+  UF_ASSIGN_OR_RETURN(const int64_t axis, ResolveAxis(given_axis, data));
+  UF_EMU_REQUIRE(axis > 0 && data.count() > 0 && updates.count() > 0, "the axis is 0, or a tensor is empty");
+  Dims dims = data.dims();
+  dims[axis] = updates.dim(axis);
+  UF_RETURN_IF_ERROR(RequireLike("updates", updates, data.type(), dims));
+  const int64_t items = data.dim(0);
+  const int64_t runs = CountOf(Part(dims, 1, axis));
+  const int64_t row = CountOf(Part(dims, axis + 1, data.rank()));
+  const int64_t count = dims[axis];
+  const int64_t capacity = data.dim(axis);
+  return data.Is(
+      Compute(data.type(), data.dims(), {data, starts, updates}, Value::kMovesData, [=](Operands in, Cell* out) {
+        in[0].Read(0, items * runs * capacity * row, out);
+        const Cells firsts = in[1].ReadAll();
+        for (int64_t run = 0; run < items * runs; ++run) {
+          const int64_t first = firsts[run / runs].whole;
+          UF_EMU_REQUIRE(first >= 0 && first <= capacity - count, "{} rows from {} do not fit in {}", count, first,
+                         capacity);
+          in[2].Read(run * count * row, count * row, out + (run * capacity + first) * row);
+        }
+        return Ok();
+      }));
 });
 
 }  // namespace

@@ -1,6 +1,4 @@
-// Matrix products, the FRACTAL_NZ weight format, and quantisation.
-
-#include <cmath>
+// Matrix products, and the FRACTAL_NZ weight format.
 
 #include "backends/ascend/cann/aclnn_math.h"
 #include "backends/ascend/cann/aclnn_nn.h"
@@ -100,36 +98,6 @@ UF_ACLNN(aclnnTransMatmulWeight, "f16 bf16", [](InOut weight) {
   tensor->layout.storage_count = padded;
   return Ok();
 });
-
-// Only the exact form is emulated: with an i32 output, CANN applies no scale.
-UF_ACLNN(aclnnQuantMatmulV3, "i8",
-         [](In a, In b, In /*scale*/, OptionalIn /*offset*/, OptionalIn bias, bool transpose_a, bool transpose_b,
-            DenseOut out) {
-           if (out.type() != ACL_INT32) return Unsupported("the emulator computes only an i32 output");
-           UF_EMU_REQUIRE(a.rank() >= 2 && b.rank() >= 2 && a.count() > 0 && b.count() > 0,
-                          "the operands need elements, and rank 2 to 6");
-           const Value product = MatMul(transpose_a ? Transpose(a) : Value(a), transpose_b ? Transpose(b) : Value(b));
-           UF_RETURN_IF_ERROR(product.status());
-           UF_RETURN_IF_ERROR(RequireLike("bias", bias, ACL_INT32, {product.dim(-1)}));
-           return out.Is(bias ? product + bias : product);
-         });
-
-UF_ACLNN(aclnnQuantize, kCubeFloats,
-         [](In x, In scales, OptionalIn zero_points, aclDataType type, int32_t given_axis, Out out) {
-           UF_RETURN_IF_ERROR(RequireType("out", out, "i8 u8 i32"));
-           UF_RETURN_IF_ERROR(RequireRank("scales", scales, 1, 1));
-           UF_EMU_REQUIRE(!zero_points || zero_points.dims() == scales.dims(), "zeroPoints and scales differ in shape");
-           const auto along_axis = [&](const Value& parameter) -> Value {
-             const Value reals = Cast(parameter, ACL_FLOAT);
-             if (parameter.count() == 1) return Reshape(reals, {});
-             UF_ASSIGN_OR_RETURN(const int64_t axis, ResolveAxis(given_axis, x));
-             return OnAxis(reals, axis, x.rank());
-           };
-           Value scaled = Cast(x / along_axis(scales), ACL_FLOAT);
-           if (zero_points) scaled = scaled + along_axis(zero_points);
-           UF_EMU_REQUIRE(type == out.type(), "dtype differs from the type of out");
-           return out.Is(Cast(Map(scaled, ::nearbyint), type));
-         });
 
 }  // namespace
 

@@ -120,9 +120,9 @@ Status Plan::CheckTensor(const Tensor& tensor, int use) {
                  "this argument cannot be FRACTAL_Z, or a view of it");
   if (tensor.format != ACL_FORMAT_FRACTAL_NZ) return Ok();
   UF_EMU_REQUIRE((use & kMayBeFractal) != 0, "this argument cannot be FRACTAL_NZ");
-  UF_EMU_REQUIRE(layout.dims.size() == 2 && layout.IsContiguous() && SizeOf(layout.type) == 2 &&
-                     tensor.storage_dims == FractalDims(layout.dims),
-                 "storage {} is not FRACTAL_NZ for a 16-bit matrix {}", Show(tensor.storage_dims), Show(layout.dims));
+  UF_EMU_REQUIRE(layout.dims.size() == 2 && layout.IsContiguous() && SizeOf(layout.type) <= 2 &&
+                     tensor.storage_dims == FractalDims(layout.dims, layout.type),
+                 "storage {} is not FRACTAL_NZ for a narrow matrix {}", Show(tensor.storage_dims), Show(layout.dims));
   return Ok();
 }
 

@@ -202,19 +202,21 @@ Value Iota(int64_t count) {
   });
 }
 
-Dims FractalDims(const Dims& matrix) {
-  return {(matrix[1] + kFractal - 1) / kFractal, (matrix[0] + kFractal - 1) / kFractal, kFractal, kFractal};
+Dims FractalDims(const Dims& matrix, aclDataType type) {
+  const int64_t width = SizeOf(type) == 1 ? 2 * kFractal : kFractal;
+  return {(matrix[1] + width - 1) / width, (matrix[0] + kFractal - 1) / kFractal, kFractal, width};
 }
 
 Value ToFractal(const Value& matrix) {
-  const Dims stored = FractalDims(matrix.dims());
+  const Dims stored = FractalDims(matrix.dims(), matrix.type());
   Value padded = Pad(matrix, 0, 0, stored[1] * kFractal - matrix.dim(0), PadMode::kConstant, Whole(0));
-  padded = Pad(padded, 1, 0, stored[0] * kFractal - matrix.dim(1), PadMode::kConstant, Whole(0));
-  return Permute(Reshape(padded, {stored[1], kFractal, stored[0], kFractal}), {2, 0, 1, 3});
+  padded = Pad(padded, 1, 0, stored[0] * stored[3] - matrix.dim(1), PadMode::kConstant, Whole(0));
+  return Permute(Reshape(padded, {stored[1], kFractal, stored[0], stored[3]}), {2, 0, 1, 3});
 }
 
 Value FromFractal(const Value& stored, const Dims& matrix) {
-  const Value padded = Reshape(Permute(stored, {1, 2, 0, 3}), {stored.dim(1) * kFractal, stored.dim(0) * kFractal});
+  const Value padded =
+      Reshape(Permute(stored, {1, 2, 0, 3}), {stored.dim(1) * kFractal, stored.dim(0) * stored.dim(3)});
   return Slice(Slice(padded, 0, 0, matrix[0]), 1, 0, matrix[1]);
 }
 

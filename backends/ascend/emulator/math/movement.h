@@ -31,8 +31,8 @@ Value Pad(const Value& x, int64_t axis, int64_t before, int64_t after, PadMode m
 // 0, 1, ... as i64.
 Value Iota(int64_t count);
 
-// Between a matrix of 16-bit elements and its FRACTAL_NZ storage.
-Dims FractalDims(const Dims& matrix);
+// Between a matrix of 8- or 16-bit elements and its FRACTAL_NZ storage.
+Dims FractalDims(const Dims& matrix, aclDataType type = ACL_FLOAT16);
 Value ToFractal(const Value& matrix);
 Value FromFractal(const Value& stored, const Dims& matrix);
 

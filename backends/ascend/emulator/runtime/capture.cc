@@ -1,5 +1,9 @@
 // Capture and replay.
 
+#include <algorithm>
+#include <span>
+#include <utility>
+
 #include "backends/ascend/cann/runtime.h"
 #include "backends/ascend/emulator/chip.h"
 #include "backends/ascend/emulator/handles.h"
@@ -25,6 +29,7 @@ aclError CheckEnd(Capture& capture) {
   if (capture.mode != ACL_MODEL_RI_CAPTURE_MODE_RELAXED && capture.thread != std::this_thread::get_id()) {
     return Violation(cann::kForbiddenByCaptureMode, "only a relaxed capture may end on another thread");
   }
+  if (capture.open_group) return Refuse(cann::kRuntimeInvalidParameter, "a task group has not ended");
   if (!EveryStreamRejoined(capture)) {
     return Violation(cann::kStreamNotJoined, "a stream joined the capture, and the first stream never waited for it");
   }
@@ -36,6 +41,7 @@ void Discard(const Machine& machine, Capture& capture) {
     for (const Access& access : task.accesses) --access.allocation->captures;
   }
   capture.tasks.clear();
+  for (const aclrtTaskGrp group : capture.groups) RemoveHandle(group);
   machine->devices[capture.device].streams -= capture.streams;
   RemoveHandle(capture.handle);
 }
@@ -100,6 +106,69 @@ aclError aclmdlRICaptureGetInfo(aclrtStream handle, aclmdlRICaptureStatus* statu
   return cann::kSuccess;
 }
 
+aclError aclmdlRICaptureTaskGrpBegin(aclrtStream handle) {
+  const Machine machine;
+  std::shared_ptr<Stream> stream;
+  UF_CANN_TRY(machine.UseStream(handle, stream));
+  if (!stream->capture) return Violation(cann::kStreamNotCapturing, "a task group needs a capture");
+  if (stream->capture->open_group) return Violation(cann::kRuntimeInvalidParameter, "task groups do not nest");
+  stream->capture->open_group = stream->capture->tasks.size();
+  return cann::kSuccess;
+}
+
+aclError aclmdlRICaptureTaskGrpEnd(aclrtStream handle, aclrtTaskGrp* group) {
+  UF_CANN_TRY(RequirePointer(group, "handle"));
+  const Machine machine;
+  std::shared_ptr<Stream> stream;
+  UF_CANN_TRY(machine.UseStream(handle, stream));
+  const std::shared_ptr<Capture> capture = stream->capture;
+  if (!capture || !capture->open_group) return Violation(cann::kRuntimeInvalidParameter, "no task group has begun");
+  const size_t begin = *std::exchange(capture->open_group, std::nullopt);
+  *group = NewHandle<aclrtTaskGrp>(std::make_shared<TaskGroup>(TaskGroup{capture, begin, capture->tasks.size()}));
+  capture->groups.push_back(*group);
+  return cann::kSuccess;
+}
+
+aclError aclmdlRICaptureTaskUpdateBegin(aclrtStream handle, aclrtTaskGrp group_handle) {
+  const Machine machine;
+  std::shared_ptr<Stream> stream;
+  std::shared_ptr<TaskGroup> group;
+  UF_CANN_TRY(machine.UseStream(handle, stream));
+  UF_CANN_TRY(Require(group_handle, group));
+  const std::shared_ptr<Capture> capture = group->capture.lock();
+  if (stream->capture || machine->open_captures.contains(capture)) {
+    return Violation(cann::kStreamIsCaptured, "tasks are updated after their capture, on a stream that has none");
+  }
+  if (stream->updates) return Violation(cann::kRuntimeInvalidParameter, "the stream is already updating tasks");
+  if (!machine->schedule.Reached(capture->replays)) {
+    return Violation(cann::kRuntimeInvalidParameter, "a replay of these tasks is still queued");
+  }
+  stream->updated_group = std::move(group);
+  stream->updates = std::make_shared<std::vector<Task>>();
+  return cann::kSuccess;
+}
+
+aclError aclmdlRICaptureTaskUpdateEnd(aclrtStream handle) {
+  const Machine machine;
+  std::shared_ptr<Stream> stream;
+  UF_CANN_TRY(machine.UseStream(handle, stream));
+  if (!stream->updates) return Violation(cann::kRuntimeInvalidParameter, "no update has begun");
+  const std::shared_ptr<std::vector<Task>> updates = std::move(stream->updates);
+  const std::shared_ptr<TaskGroup> group = std::move(stream->updated_group);
+  const std::shared_ptr<Capture> capture = group->capture.lock();
+  if (!capture) return Violation(cann::kRuntimeInvalidParameter, "the capture was destroyed during its update");
+  const std::span tasks = std::span(capture->tasks).subspan(group->begin, group->end - group->begin);
+  if (!std::ranges::equal(tasks, *updates, {}, &Task::name, &Task::name)) {
+    return Refuse(cann::kRuntimeInvalidParameter, "an update must keep the number and the kinds of the tasks");
+  }
+  for (size_t i = 0; i < tasks.size(); ++i) {
+    for (const Access& access : tasks[i].accesses) --access.allocation->captures;
+    tasks[i] = std::move((*updates)[i]);
+    for (const Access& access : tasks[i].accesses) ++access.allocation->captures;
+  }
+  return cann::kSuccess;
+}
+
 aclError aclmdlRIExecuteAsync(aclmdlRI model, aclrtStream handle) {
   Machine machine;
   std::shared_ptr<Stream> stream;
@@ -140,6 +209,10 @@ const bool kExported = AddExports({
     UF_EMU_EXPORT(aclmdlRICaptureBegin),
     UF_EMU_EXPORT_AS(aclmdlRICaptureEnd, kDecides),
     UF_EMU_EXPORT(aclmdlRICaptureGetInfo),
+    UF_EMU_EXPORT(aclmdlRICaptureTaskGrpBegin),
+    UF_EMU_EXPORT_AS(aclmdlRICaptureTaskGrpEnd, kDoesItsWork),
+    UF_EMU_EXPORT(aclmdlRICaptureTaskUpdateBegin),
+    UF_EMU_EXPORT_AS(aclmdlRICaptureTaskUpdateEnd, kDoesItsWork),
     UF_EMU_EXPORT(aclmdlRIExecuteAsync),
     UF_EMU_EXPORT_AS(aclmdlRIDestroy, kDoesItsWork),
 });

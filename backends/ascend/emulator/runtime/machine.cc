@@ -98,6 +98,10 @@ aclError Machine::Locate(const char* what, const void* address, int device, Acce
 }
 
 aclError Machine::Submit(const Stream& stream, Task task) {
+  if (stream.updates) {
+    stream.updates->push_back(std::move(task));
+    return cann::kSuccess;
+  }
   Capture* capture = stream.capture.get();
   if (capture != nullptr && capture->status == ACL_MODEL_RI_CAPTURE_STATUS_INVALIDATED) {
     return Refuse(cann::kCaptureInvalidated, "an earlier error spoiled the capture");

@@ -5,6 +5,7 @@
 #include <array>
 #include <condition_variable>
 #include <mutex>
+#include <optional>
 #include <set>
 #include <thread>
 
@@ -47,7 +48,17 @@ struct Capture {
   Schedule schedule;        // Finds races; never runs.
   std::vector<Task> tasks;  // In the order of submission, which respects every wait.
   Clock replays;
-  int64_t streams = 1;  // Of the device's, which it holds until it is destroyed.
+  std::vector<aclrtTaskGrp> groups;
+  std::optional<size_t> open_group;  // Its first task.
+  int64_t streams = 1;               // Of the device's, which it holds until it is destroyed.
+};
+
+// Captured tasks that can be replaced by as many of the same kinds.
+struct TaskGroup {
+  static constexpr char kKind[] = "task group";
+  std::weak_ptr<Capture> capture;
+  size_t begin;
+  size_t end;
 };
 
 struct Stream {
@@ -60,6 +71,8 @@ struct Stream {
   std::thread::id aclop_thread;  // The last to call aclopExecuteV2 on it,
   uint64_t aclop_tasks = 0;      // and how many tasks it had after that call.
   std::shared_ptr<Capture> capture;
+  std::shared_ptr<TaskGroup> updated_group;
+  std::shared_ptr<std::vector<Task>> updates;  // While it has one, they take the place of its queue.
 };
 
 struct Device {

@@ -9,6 +9,7 @@
 #include "backends/cpu/compiler/tuned/rotation.h"
 #include "backends/cpu/tuned/attention/attender.h"
 #include "backends/cpu/tuned/wide_copies.h"
+#include "backends/kit/aliases.h"
 
 namespace upflow::cpu {
 namespace {
@@ -200,7 +201,7 @@ Result<kit::Claim> Claim(const Planner& planner, NodeId id) {
   for (const size_t output : {kResult, kPresentKey, kPresentValue}) {
     if (node.output(output) == kNoValue) return Unsupported("the kernel needs all three outputs");
   }
-  kit::Claim claim{.nodes = {id}, .aliases = AliasesOf(node)};
+  kit::Claim claim{.nodes = {id}, .aliases = kit::AliasesOf(node)};
   // It only decides the caches' shape. On the host, each new number would ask for another instance.
   if (node.input(kCapacity) != kNoValue) claim.Bind(node.input(kCapacity), UFB_USE_DEVICE);
   return claim;

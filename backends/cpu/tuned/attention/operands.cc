@@ -60,12 +60,6 @@ void FloatConversion::Narrow(const float* from, void* to, int64_t count) const {
   std::copy_n(from, count, static_cast<float*>(to));
 }
 
-std::vector<ufb_alias> AliasesOf(const Node& node) {
-  std::vector<ufb_alias> aliases;
-  for (const auto [output, input] : FindOp(node)->updates) aliases.push_back({node.output(output), node.input(input)});
-  return aliases;
-}
-
 Status RequireAtMostFloat32(const Graph& graph, const Node& node) {
   const DType dtype = graph.type(node.input(0)).dtype;
   return dtype != DType::kFloat64 ? Ok()

@@ -97,9 +97,6 @@ class FloatConversion {
   EntryPoint narrow_ = nullptr;
 };
 
-// For a kernel that can make all of its operator's updates in place.
-std::vector<ufb_alias> AliasesOf(const Node& node);
-
 // The reason for which these families leave a node of another type.
 Status RequireAtMostFloat32(const Graph& graph, const Node& node);
 

@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "backends/cpu/tuned/attention/operands.h"
+#include "backends/kit/aliases.h"
 
 namespace upflow::cpu {
 namespace {
@@ -62,7 +63,7 @@ class ScatterKernel final : public kit::Kernel {
 };
 
 Result<kit::Claim> Claim(const Planner& planner, NodeId id) {
-  return kit::Claim{.nodes = {id}, .aliases = AliasesOf(planner.node(id))};
+  return kit::Claim{.nodes = {id}, .aliases = kit::AliasesOf(planner.node(id))};
 }
 
 KernelResult Make(const kit::KernelSpec& spec, Codegen& codegen) {

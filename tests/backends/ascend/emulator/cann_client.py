@@ -58,7 +58,7 @@ C_TYPES: dict[str, Any] = {
     "size_t": c.c_size_t,
     "void": None,
     "char*": c.c_char_p,
-    **dict.fromkeys(["aclrtStream", "aclrtEvent", "aclrtContext", "aclmdlRI"], c.c_void_p),
+    **dict.fromkeys(["aclrtStream", "aclrtEvent", "aclrtContext", "aclmdlRI", "aclrtTaskGrp"], c.c_void_p),
 }
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from cann_client import FUNCTIONS, TYPES, bfloat16
+from cann_client import FUNCTIONS, TYPES, Cann, bfloat16
 from operator_cases import (
     BIAS,
     DIVISORS,
@@ -220,6 +220,14 @@ def products():
     yield "Gemm", A.T, B.T, BIAS[None], 0.5, 2, 1, 1, Out(2 * BIAS + A @ B / 2), 0
     narrow, product = INTS[0].astype("i1"), INTS[0] @ INTS[0].T
     yield "QuantMatmulV3", narrow, narrow, ROW[:1], None, DIVISORS[:3], False, True, Out(product + DIVISORS[:3])
+    scale = np.array([1 << 46 | int(np.float32(0.25).view("u4"))])
+    yield "QuantMatmulV3", narrow, narrow, scale, None, None, False, True, Out((product / 4).astype("f2"))
+    x, scales, offsets = (normal(*shape).astype("f2") for shape in [(3, 40), (2, 8), (2, 8)])
+    fields = np.random.default_rng(0).integers(-8, 8, (40, 8))
+    real = ((fields + offsets.repeat(32, 0)[:40]) * scales.repeat(32, 0)[:40]).astype("f2").astype("f4")
+    for weights in (fields.astype("i1"), ((fields & 15) << np.arange(0, 32, 4)).sum(1, keepdims=True).astype("i4")):
+        arguments = x, weights, scales, offsets, None, None, None, 32
+        yield "WeightQuantBatchMatmulV2", *arguments, Out((x @ real).astype("f2"))
 
 
 def windows():
@@ -274,7 +282,7 @@ def resampling():
 
 
 def attention():
-    query, key, value, shift = (normal(2, *shape).astype("f2") for shape in [(4, 5, 8), *[(2, 6, 8)] * 2, (4, 5, 6)])
+    query, key, value, shift = (normal(2, *shape).astype("f2") for shape in [(4, 5, 16), *[(2, 6, 16)] * 2, (4, 5, 6)])
 
     def attend(hidden):
         scores = query.astype(float) @ key.repeat(2, 1).swapaxes(2, 3) * 0.3 + shift
@@ -293,6 +301,20 @@ def attention():
     tensors = merged(query), [merged(key)], [merged(value)], shift, causal, *[None] * 19
     options = 4, 0.3, far, far, "BSH", 2, 3, 0, 0, 0, False, 0, 0
     yield "FusedInferAttentionScoreV2", *tensors, *options, Out(merged(attend(ahead > 1))), None
+    shift = 0
+    lengths, stale = np.array([4, 0]), value.copy()
+    stale[:, :, 4:] = np.nan
+    last = attend(np.arange(6) >= lengths[:, None, None, None])[:, :, 4:]
+    tensors = query[:, :, 4:].copy(), [key], [stale], None, None, lengths.tolist(), *[None] * 9
+    yield "IncreFlashAttentionV4", *tensors, 4, 0.3, "BNSD", 2, 0, 0, Out(last)
+    heads, cos, sin = normal(2, 1, 3, 128), normal(2, 1, 1, 128), normal(2, 1, 1, 128)
+    turned = heads * cos + np.concatenate([-heads[..., 64:], heads[..., :64]], -1) * sin
+    parts = (Out(turned[:, :, part].copy(), heads[:, :, part].copy()) for part in (slice(2), slice(2, 3)))
+    yield "ApplyRotaryPosEmb", *parts, cos, sin, 1
+    written = key.copy()
+    written[0, :, 1:3], written[1, :, 4:] = value[:, :, :2]
+    yield "InplaceScatterUpdate", Out(written, key), np.array([1, 4]), value[:, :, :2].copy(), 2
+    yield "SwiGlu", IMAGE, -1, f32(IMAGE[..., :3] / (1 + np.exp(-IMAGE[..., :3])) * IMAGE[..., 3:])
     cos, sin = normal(1, 1, 7, 6), normal(1, 1, 7, 6)
     for mode, order, signs in ((0, [3, 4, 5, 0, 1, 2], [-1] * 3 + [1] * 3), (1, [1, 0, 3, 2, 5, 4], [-1, 1] * 3)):
         yield "RotaryPositionEmbedding", IMAGE, cos, sin, mode, f32(IMAGE * cos + IMAGE[..., order] * signs * sin)
@@ -325,9 +347,20 @@ def test_every_operator_has_a_case():
         name[:-16].removeprefix("acl").removeprefix("nn") for name in FUNCTIONS if name.endswith("GetWorkspaceSize")
     }
     with_tests_of_their_own = {"AddmmWeightNz", "MatmulWeightNz", "TransMatmulWeight", "NonzeroV2"}
+    with_tests_of_their_own |= {"FusedInferAttentionScoreV5"}
     with_tests_of_their_own |= {"LSTM", "GRU", "BidirectionLSTM", "Stft", "NonMaxSuppression"}
     with_tests_of_their_own |= {"InplaceUniform", "InplaceNormal", "Multinomial"}
     assert operators - {case[0] for case in CASES} == with_tests_of_their_own
+
+
+def test_the_950_attends_by_its_own_call_and_a_first_block_of_infinities_spoils_a_row():
+    query, key, shift = np.ones((1, 1, 2, 16), "f2"), np.ones((1, 1, 130, 16), "f2"), np.zeros((1, 1, 2, 130), "f2")
+    shift[..., 0, :127] = shift[..., 1, :128] = -np.inf
+    cann = Cann("950").open()
+    y, options = cann.output(query), (1, 1.0, 2**31 - 1, 2**31 - 1, "BNSD", 1, *[0] * 9)
+    cann.launch("FusedInferAttentionScoreV5", query, [key], [key], shift, *[None] * 27, *options, y, None)
+    np.testing.assert_allclose(cann.read(y)[0, 0, :, 0], [1, np.nan], rtol=1e-3)
+    cann.close()
 
 
 def test_a_copy_reads_and_writes_views_of_every_type(cann):

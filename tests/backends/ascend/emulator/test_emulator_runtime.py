@@ -266,6 +266,27 @@ def test_a_capture_over_two_streams_runs_only_when_replayed(cann):
         cann.aclrtFree(middle.address)
 
 
+def test_an_update_replaces_a_group_of_tasks_by_as_many_of_the_same_kind(cann):
+    x, y, group = cann.tensor(ONES), cann.output(ONES), c.c_void_p()
+    cann.aclmdlRICaptureBegin(cann.stream, RELAXED)
+    cann.aclmdlRICaptureTaskGrpBegin(cann.stream)
+    cann.launch("Muls", x, 2, y)
+    cann.aclmdlRICaptureTaskGrpEnd(cann.stream, c.byref(group))
+    model = end_capture(cann)
+    cann.aclmdlRICaptureTaskUpdateBegin(cann.stream, group)
+    cann.launch("Neg", x, y)
+    with fails("the number and the kinds"):
+        cann.aclmdlRICaptureTaskUpdateEnd(cann.stream)
+    cann.aclmdlRICaptureTaskUpdateBegin(cann.stream, group)
+    cann.launch("Muls", x, 3, y)
+    cann.aclmdlRICaptureTaskUpdateEnd(cann.stream)
+    assert np.isnan(cann.read(y)).all()
+    cann.aclmdlRIExecuteAsync(model, cann.stream)
+    with fails("still queued"):
+        cann.aclmdlRICaptureTaskUpdateBegin(cann.stream, group)
+    assert (cann.read(y) == 3).all()
+
+
 def wait_for_outside_event(cann, _):
     event = cann.new_event()
     cann.aclrtRecordEvent(event, cann.new_stream())
