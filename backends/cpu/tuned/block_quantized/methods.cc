@@ -108,7 +108,7 @@ class Bytes final : public RoundingMethod {
 class Tiles final : public RoundingMethod {
  public:
   // With fewer, expanding the weights costs more than the tiles save.
-  static constexpr int64_t kLeastRows = 20;
+  static constexpr int64_t kLeastRows = 48;
 
   Tiles(Codegen& codegen, const BlockFormat& format)
       : RoundingMethod(codegen, TileRoundingCode{}, TileProductCode{format}) {}

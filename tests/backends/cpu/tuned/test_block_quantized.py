@@ -92,13 +92,13 @@ def test_rows_and_columns_keep_their_own_magnitudes():
     magnitudes = np.logspace(-15, 15, 40)[:, None]
     weights = layer.product("y", 40, magnitudes)
     session = layer.session("y")
-    for rows in (5, 40):
+    for rows in (5, 60):
         x = (layer.input(rows) * np.logspace(-15, 15, rows)[:, None]).astype(np.float32)
         found = session.run(None, {"x": x})[0] / magnitudes.T
         assert error(found, x @ weights / magnitudes.T, axis=1).max() < 0.01
 
 
-@pytest.mark.parametrize("rows", [4, 40])
+@pytest.mark.parametrize("rows", [4, 60])
 def test_what_is_not_finite_shows_in_its_own_row(rows):
     layer = Layer()
     layer.product("y", 300)
@@ -121,7 +121,7 @@ def test_products_of_one_input_share_a_kernel(dtype, level, bound):
     layer.add("Mul", ["up", "silu"], "gated")
     session = layer.session("q", "biased", "gated")
     assert kernels_of(session) == 1
-    for rows in (1, 3, 45):
+    for rows in (1, 3, 55):
         x = layer.input(rows)
         expected = [x @ q, x @ k + bias, x @ gate / (1 + np.exp(-x @ gate)) * (x @ up)]
         for found, wanted in zip(session.run(None, {"x": x}), expected, strict=True):
