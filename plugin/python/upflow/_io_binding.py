@@ -196,7 +196,7 @@ class IOBinding:
         session = self._session
         indices = session._indices(self._outputs.keys())
         given = {name: place for name, place in self._outputs.items() if not isinstance(place, bool)}
-        buffers = session._buffers(given) if given else [None] * len(session._outputs)
+        buffers = session._buffers(given)
         handles = [buffers[index] for index in indices]
         results = [None if handle is None else OrtValue(Tensor(handle, session.device)) for handle in handles]
         made = [(at, name) for at, name in enumerate(self._outputs) if name not in given]

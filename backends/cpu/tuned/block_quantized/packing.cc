@@ -29,8 +29,8 @@ BlockFormat FormatFor(const Target& target, const ops::BlockQuantizedMatMul& op,
 
 // There are millions of these, and nearly all are normal numbers.
 void StoreHalf(float number, uint16_t* half) {
-  if (!(std::abs(number) >= 0x1p-14F && std::abs(number) < 0x1p15F))
-    return StoreDouble(DType::kFloat16, half, 0, number);
+  const bool is_normal = std::abs(number) >= 0x1p-14F && std::abs(number) < 0x1p15F;
+  if (!is_normal) return StoreDouble(DType::kFloat16, half, 0, number);
   const auto bits = std::bit_cast<uint32_t>(number);
   const uint32_t rebiased = (bits & 0x7fffffff) - (112 << 23);
   *half = (bits >> 16 & 0x8000) | (rebiased + 0xfff + (rebiased >> 13 & 1)) >> 13;
