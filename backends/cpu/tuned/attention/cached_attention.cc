@@ -84,6 +84,7 @@ class CachedAttentionKernel final : public kit::Kernel {
    public:
     Instance(const CachedAttentionKernel& kernel, int64_t floats) : kernel_(kernel), floats_(floats) {}
     size_t workspace_size() const override { return floats_ * sizeof(float); }
+    Status Update(kit::Tensors /*tensors*/) override { return Ok(); }
     Status Launch(const kit::LaunchArgs& args) override {
       return kernel_.Run(args.tensors(), static_cast<float*>(args.workspace()));
     }
@@ -202,8 +203,13 @@ Result<kit::Claim> Claim(const Planner& planner, NodeId id) {
     if (node.output(output) == kNoValue) return Unsupported("the kernel needs all three outputs");
   }
   kit::Claim claim{.nodes = {id}, .aliases = kit::AliasesOf(node)};
-  // It only decides the caches' shape. On the host, each new number would ask for another instance.
-  if (node.input(kCapacity) != kNoValue) claim.Bind(node.input(kCapacity), UFB_USE_DEVICE);
+  // The capacity only decides the caches' shape, and a launch reads the lengths itself, so an instance takes any
+  // update. Saying so of the lengths lets the runtime repeat its launches while the mask behind them grows.
+  const auto varies = [&](ValueId value) { return value != kNoValue && planner.graph().constant(value) == nullptr; };
+  for (const ValueId value : {node.input(kCapacity), node.input(kLengths)}) {
+    if (varies(node.input(kCapacity)) && varies(value))
+      claim.Bind(value, UFB_USE_DEVICE | UFB_USE_HOST | UFB_USE_UPDATED);
+  }
   return claim;
 }
 
