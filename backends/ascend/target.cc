@@ -49,6 +49,7 @@ Result<Chip> Chip::Named(std::string_view name) {
     chip.series = name.starts_with("Ascend310P")   ? Series::k310P
                   : name.starts_with("Ascend310B") ? Series::k310B
                                                    : Series::k910A;
+    chip.has_float32_cube = chip.series == Series::k310B;
     chip.has_capture = chip.series == Series::k310P;
     return chip;
   }

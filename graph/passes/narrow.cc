@@ -5,6 +5,7 @@
 #include <cmath>
 #include <map>
 #include <optional>
+#include <ranges>
 #include <span>
 #include <string_view>
 #include <utility>
@@ -106,9 +107,9 @@ class Narrower {
       : graph_(graph), may_narrow_(may_narrow), states_(graph.values.size()) {}
 
   Status Run() {
-    for (auto node = graph_.nodes.rbegin(); node != graph_.nodes.rend(); ++node) {
-      if (!IsFloatProduct(*node) && !FeedsProduct(*node)) continue;
-      for (const ValueId input : node->inputs) {
+    for (const Node& node : std::views::reverse(graph_.nodes)) {
+      if (!IsFloatProduct(node) && !FeedsProduct(node)) continue;
+      for (const ValueId input : node.inputs) {
         if (input != kNoValue) states_[input].feeds_product = true;
       }
     }

@@ -14,7 +14,7 @@ constexpr Chip kChips[] = {
     {"Ascend910B4", kA2, true, true, false, 1984, 65536, 32 * kGiB},
     {"Ascend950DT_9591", k950, true, true, false, 1984, 65536, 128 * kGiB},
     {"Ascend310P3", k310P, false, false, true, 1024, 1023, 24 * kGiB},
-    {"Ascend310B4", k310B, false, false, true, 512, 65536, 8 * kGiB},
+    {"Ascend310B4", k310B, false, true, true, 512, 65536, 8 * kGiB},
 };
 
 // An operator that not every chip has. One that a release lacks is marked in its header instead.

@@ -146,6 +146,8 @@ Result<Array> ConvTranspose(const Op& op) {
   return WithChannelBias(Pad(y, before, after, 0), adds_bias_later ? Cast(op[2], y.dtype) : Array{});
 }
 
+bool PoolsFloat32(const Chip& chip) { return chip.series == Series::kA2 || chip.series == Series::k950; }
+
 Result<Array> MaxPool(const Op& op) {
   if (op.wants(1)) return Unsupported("CANN's pools do not give ONNX's indices");
   const auto pool = ops::As<ops::Pool>(op.node());
@@ -155,7 +157,7 @@ Result<Array> MaxPool(const Op& op) {
   const auto is_plain = [](const WindowAxis& axis) {
     return axis.dilation == 1 && axis.stride <= kMaxStride && axis.pad_begin + axis.pad_end < axis.kernel;
   };
-  const TypeSet types = builder.chip().has_float32_cube ? kF16 | kF32 : kF16;
+  const TypeSet types = PoolsFloat32(builder.chip()) ? kF16 | kF32 : kF16;
   if (axes.size() != 2 || !All(axes, is_plain) || axes[0].kernel * axes[1].kernel > kMaxPadOrArea ||
       !Contains(types, x.dtype) || (!builder.compiles() && !builder.Has(UF_ACLNN(MaxPool)))) {
     return ReduceWindows(Reduction::kMax, x, axes, Lowest(x.dtype));
@@ -203,7 +205,7 @@ Result<Array> AveragePool(const Op& op) {
     return axis.dilation == 1 && axis.pad_begin == axis.pad_end && axis.pad_begin <= axis.kernel / 2 &&
            axis.kernel <= axis.input + 2 * axis.pad_begin;
   };
-  const TypeSet types = builder.chip().has_float32_cube ? kCubeFloats : kF16;
+  const TypeSet types = PoolsFloat32(builder.chip()) ? kCubeFloats : kF16;
   if (axes.size() == 2 && !pool.window.ceil_mode && All(axes, is_plain) && Contains(types, x.dtype) && x.count() > 0) {
     Array y = ResultFor(x, x.dims[1], axes);
     builder.Call(UF_ACLNN(AvgPool2d), {Image(x), Each(axes, &WindowAxis::kernel), Each(axes, &WindowAxis::stride),

@@ -77,7 +77,8 @@ def test_a_row_that_is_all_padding_stays_finite(root):
 def verify(tmp_path):
     text = """<ir_version: 10, opset_import: ["": 21]> g (float[1, 2] x) => (y)
         <float[2, 2] up = {100, 1, 1, 100}, float[2] one = {1, 2}, float[2, 2] mix = {1, 2, 3, 4}> {
-        [grow] grown = MatMul(x, up)  [settle] settled = LayerNormalization(grown, one)  [mix] y = MatMul(settled, mix) }"""
+        [grow] grown = MatMul(x, up)  [settle] settled = LayerNormalization(grown, one)
+        [mix] y = MatMul(settled, mix) }"""
     onnx.save(onnx.parser.parse_model(text), tmp_path / "model.onnx")
 
     def with_largest(largest, *flags, status):

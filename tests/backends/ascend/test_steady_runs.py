@@ -54,6 +54,11 @@ def test_the_other_chips_run_them_at_fp16_with_one_wait(name, root):
     assert checked_run(name, root, precision="fp16").counts["waits"] == 1
 
 
+@pytest.mark.parametrize("name", ["resnet50", "bert"])
+def test_the_310b_keeps_float32_on_the_card(name):
+    assert checked_run(name, "310B4").counts["waits"] == 1
+
+
 @pytest.mark.parametrize(
     ("root", "precision", "layouts", "casts"),
     [("910B4", "exact", 2, 0), ("910B4", "fp16", 2, 2), ("310P3", "fp16", 4, 2)],

@@ -141,7 +141,7 @@ bool OperatorCase::HasSpecialFloats() const {
 }
 
 bool OperatorCase::HasFloat32Product() const {
-  return MentionsAny(model, {"RNN", "GRU", "LSTM"}) ||
+  return MentionsAny(model, {"RNN", "GRU", "LSTM", "QAttention"}) ||
          (MentionsAny(model, {"g (float["}) &&
           MentionsAny(model, {"MatMul", "Gemm", "Einsum", "Conv", "Attention", "MoE"}));
 }

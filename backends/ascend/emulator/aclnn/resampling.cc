@@ -26,7 +26,7 @@ Status Upsample(const Value& x, const Dims& size, Filter filter, bool align_corn
 }
 
 Status Nearest2d(const Value& x, const Dims& size, double scale_h, double scale_w, const Output& out) {
-  UF_EMU_REQUIRE(x.type() != ACL_FLOAT || TheChip().has_float32_cube, "{} has no f32 kernel", TheChip().soc_name);
+  UF_EMU_REQUIRE(x.type() != ACL_FLOAT || !ChipIs(k310P | k310B), "{} has no f32 kernel", TheChip().soc_name);
   return Upsample(x, size, Filter::kNearest, false, {scale_h, scale_w}, out);
 }
 

@@ -80,7 +80,7 @@ def test_aclnn_refuses_other_uses_of_private_formats(cann, cann310):
 
 
 def test_a_product_takes_a_transposed_view_of_fractal_nz(cann8):
-    x, weight, bias = integers(3, 20), integers(35, 20), integers(35)
+    x, weight = integers(3, 20), integers(35, 20)
     stored = np.zeros((2, 3, 16, 16), np.float16)
     m, n = np.indices(weight.shape)
     stored[n // 16, m // 16, m % 16, n % 16] = weight
