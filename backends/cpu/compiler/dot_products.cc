@@ -83,12 +83,14 @@ Value RoundToBf16(const Value& low, const Value& high) {
   return {low.builder(), type, LLVMBuildBitCast(llvm.code, native, llvm.TypeOf(type), "")};
 }
 
-void ConfigureTiles(Builder& b, std::span<const TileShape> shapes) {
+Pointer ConfigureTiles(Builder& b, std::span<const TileShape> shapes) {
   // The operand of LDTILECFG.
   constexpr int kBytes = 64;
   constexpr int kFirstRowBytes = 16;
   constexpr int kFirstRows = 48;
   constexpr int kPalette = 1;
+  const Pointer former = b.StackArray(kU8, kBytes);
+  b.llvm().Intrinsic("llvm.x86.sttilecfg", {}, {former.handle()});
   const Pointer configuration = b.StackArray(kU8, kBytes);
   configuration.Store(WithLane(b.Constant({kU8, kBytes}, 0), 0, kPalette));
   for (int tile = 0; tile < kTileRegisters; ++tile) {
@@ -97,9 +99,12 @@ void ConfigureTiles(Builder& b, std::span<const TileShape> shapes) {
     (configuration + (kFirstRows + tile)).Store(Cast(b.Constant({kI64}, shape.rows), kU8));
   }
   b.llvm().Intrinsic("llvm.x86.ldtilecfg", {}, {configuration.handle()});
+  return former;
 }
 
-void ReleaseTiles(Builder& b) { b.llvm().Intrinsic("llvm.x86.tilerelease", {}, {}); }
+void RestoreTiles(Builder& b, const Pointer& former) {
+  b.llvm().Intrinsic("llvm.x86.ldtilecfg", {}, {former.handle()});
+}
 
 void TileRegister::Zero() const { builder_->llvm().Intrinsic("llvm.x86.tilezero", {}, {Operand()}); }
 

@@ -39,9 +39,10 @@ struct TileShape {
 
 // Gives the first registers these shapes and the others their full size, and zeroes all. It takes about 100 cycles.
 // Other code on the thread may have other shapes, so each entry point configures before its first use of a tile, and
-// releases after its last, which also spares the system from saving 8 KB at each switch of threads.
-void ConfigureTiles(Builder& b, std::span<const TileShape> shapes = {});
-void ReleaseTiles(Builder& b);
+// after its last restores the former configuration, which this gives: libraries such as llama.cpp set theirs only once.
+// Restoring none releases the registers, which spares the system from saving 8 KB at each switch of threads.
+[[nodiscard]] Pointer ConfigureTiles(Builder& b, std::span<const TileShape> shapes = {});
+void RestoreTiles(Builder& b, const Pointer& former);
 
 // One of the registers, by its number. The generator allocates them.
 class TileRegister {

@@ -1,3 +1,4 @@
+#include <optional>
 #include <vector>
 
 #include "backends/cpu/compiler/builder.h"
@@ -31,7 +32,7 @@ class ByteMatrixWriter {
         prefetched_(b.Declare(b.Int(0))) {}
 
   void Write() {
-    if (b_.target().has_tiles) Configure();
+    const std::optional<Pointer> former_tiles = b_.target().has_tiles ? std::optional(Configure()) : std::nullopt;
     program_.ForPanels([&](const Value& column) {
       const Pointer panel = b_.PointerArgument(offsetof(Arguments, b), kI8) + column / lanes_ * strip_bytes_;
       std::vector<Value> column_sums;
@@ -44,7 +45,7 @@ class ByteMatrixWriter {
       if (b_.target().has_tiles) return MultiplyInTiles();
       is_winograd_ ? MultiplyWindows() : MultiplyInVectors();
     });
-    if (b_.target().has_tiles) ReleaseTiles(b_);
+    if (former_tiles) RestoreTiles(b_, *former_tiles);
   }
 
  private:
@@ -185,14 +186,14 @@ class ByteMatrixWriter {
   }
 
   // Registers 0 to 3 hold sums, 4 and 5 rows of A, and 6 and 7 strips of B.
-  void Configure() {
+  Pointer Configure() {
     const Value tile_rows = b_.Argument(offsetof(Arguments, tiles.rows));
     tile_groups_ = Max(Min(run_groups_, kTileRegisterRows), 1);
     const TileShape sums{.rows = tile_rows};
     const TileShape rows{.rows = tile_rows, .row_bytes = tile_groups_ * 4};
     const TileShape strip{.rows = tile_groups_};
     const TileShape shapes[] = {sums, sums, sums, sums, rows, rows, strip, strip};
-    ConfigureTiles(b_, shapes);
+    return ConfigureTiles(b_, shapes);
   }
 
   void MultiplyInTiles() {

@@ -98,7 +98,7 @@ void Generate(Builder& b, const TileProductCode& code) {
   const Value passes = (steps + (kPassSteps - 1)) / kPassSteps;
   const Value pass_steps = (steps + passes - 1) / passes;
   const Pointer expanded = b.PointerArgument(offsetof(Arguments, scratch), kBF16);
-  ConfigureTiles(b);
+  const Pointer former_tiles = ConfigureTiles(b);
   b.For(0, steps, pass_steps, [&](const Value& first) {
     const Value count = Min(steps - first, pass_steps);
     b.For(0, b.Argument(offsetof(Arguments, panels)), [&](const Value& index) {
@@ -115,7 +115,7 @@ void Generate(Builder& b, const TileProductCode& code) {
       });
     });
   });
-  ReleaseTiles(b);
+  RestoreTiles(b, former_tiles);
 }
 
 }  // namespace upflow::cpu

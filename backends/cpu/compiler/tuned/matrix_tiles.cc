@@ -26,7 +26,7 @@ class TileWriter {
         depth_(b.Argument(offsetof(Arguments, depth))) {}
 
   void Write() {
-    ConfigureTiles(b_);
+    const Pointer former_tiles = ConfigureTiles(b_);
     const Value steps = depth_ / kSide;
     const Value rows_per_step = (steps + (kBlock / kRowsAtOnce - 1)) / steps * kRowsAtOnce;
     const Variable row = b_.Declare(b_.begin());
@@ -57,7 +57,7 @@ class TileWriter {
                column.Set(Select(ends_panel, column.Get() + kBlock, column.Get()));
                prefetched.Set(Select(ends_panel, 0, prefetched.Get()));
              });
-    ReleaseTiles(b_);
+    RestoreTiles(b_, former_tiles);
   }
 
  private:

@@ -185,7 +185,7 @@ TEST(DotProducts, OfBfloat16AgreeInVectorsAndInTiles) {
   const Pointer stored = b.StackArray(Scalar::kBF16, 32);
   stored.Store(row);
   const TileShape shapes[] = {{.rows = 1}, {.rows = b.end()}};
-  ConfigureTiles(b, shapes);
+  const Pointer former_tiles = ConfigureTiles(b, shapes);
   const TileRegister sums(b, 0);
   const TileRegister left(b, 1);
   const TileRegister right(b, 2);
@@ -193,12 +193,27 @@ TEST(DotProducts, OfBfloat16AgreeInVectorsAndInTiles) {
   right.Stream(stored, 0);
   sums.AddProduct(left, Scalar::kBF16, right, Scalar::kBF16);
   sums.Store(data + 16, 16);
-  ReleaseTiles(b);
+  RestoreTiles(b, former_tiles);
   float numbers[32] = {};
   Execute(b, numbers, 1);
   if (!HostRuns(target)) return;
   EXPECT_EQ(numbers[9], 9 + 18 * 18 + 19 * 19);
   EXPECT_EQ(numbers[16 + 9], 18 * 240 + 19 * 256);  // The sums of the even and of the odd numbers below 32.
+}
+
+TEST(DotProducts, LeaveTheTilesOfTheCallerConfigured) {
+  ASSERT_OK_AND_ASSIGN(const Target target, TargetNamed("avx512-amx"));
+  if (!HostRuns(target)) GTEST_SKIP() << "this machine has no AMX";
+  Builder b(target);
+  const TileShape callers[] = {{.rows = 3}};
+  const Pointer at_first = ConfigureTiles(b, callers);
+  RestoreTiles(b, ConfigureTiles(b));
+  b.PointerArgument(0, Scalar::kU8).Store(ConfigureTiles(b).Load(64));
+  RestoreTiles(b, at_first);
+  uint8_t configuration[64] = {};
+  Execute(b, configuration, 1);
+  constexpr int kRowsOfTheFirstTile = 48;
+  EXPECT_EQ(configuration[kRowsOfTheFirstTile], 3);
 }
 
 TEST(Compiler, LinksTheTunedFamiliesForEveryTarget) {
