@@ -98,8 +98,12 @@ Result<Array> QuantizedGather(const Op& op) {
   using enum ops::QuantizedGather::Input;
   UF_ASSIGN_OR_RETURN(const auto gather, ops::Parse<ops::QuantizedGather>(op.node()));
   const bool picks_rows = op[kTable].rank() == 2 && gather.axis % 2 == 0 && gather.block_axis % 2 != 0;
-  if (gather.block_size == 0 || !picks_rows || gather.zero_outside) return Unsupported("its pieces do as well");
-  const Array indices = Flatten(CheckedIndices(op[kPositions], op[kTable].dims[0]));
+  if (gather.block_size == 0 || !picks_rows) return Unsupported("its pieces do as well");
+  const int64_t extent = op[kTable].dims[0];
+  const bool zeroes = gather.zero_outside && extent > 0;
+  const Array given = Flatten(Cast(op[kPositions], DType::kInt64));
+  const Array nearest = zeroes ? Clamp(given, -extent, extent - 1) : Array{};
+  const Array indices = zeroes ? Remainder(nearest, Like(nearest, extent)) : CheckedIndices(given, extent);
   const auto numbers = [&](size_t input) {
     const Array rows = Take(op[input], 0, indices);
     if (gather.bits == 0 || gather.bits == 8) return Real(rows);
@@ -117,6 +121,7 @@ Result<Array> QuantizedGather(const Op& op) {
     x = x + -(1 << (gather.bits - 1));
   }
   x = x * per_block(Real(Take(op[kScales], 0, indices)));
+  if (zeroes) x = Where(AlongAxis(Equal(given, nearest), 0, 3), x, Like(x, 0));
   return Slice(Reshape(x, {x.dims[0], blocks * block_size}), 1, 0, width);
 }
 

@@ -122,8 +122,15 @@ def test_a_dynamically_quantized_lstm_is_an_lstm_of_the_real_weights(upflow, tmp
 
 @pytest.mark.parametrize("device", ["cpu", "ascend-emu"])
 @pytest.mark.parametrize("case", [*N_BITS, *PACKED_TABLES], ids=str)
-def test_weights_stay_packed_and_on_the_device(upflow, tmp_path, case, device):
+def test_weights_stay_on_the_device_and_packed_where_it_reads_them_so(upflow, tmp_path, case, device):
     found = run_upflow(upflow, tmp_path, case.model(symbolic=True), case.inputs, device)
     assert_same(found, run_onnxruntime(case.model(), case.inputs))
     plan = upflow("inspect", tmp_path / "model.onnx", "--device", device, "--no-fallback", "--json").stdout
-    assert ("BlockQuantizedMatMul" if str(case) == "MatMulNBits" else "DequantizeLinear") in plan
+    if device == "ascend-emu" and str(case) == "MatMulNBits":
+        # CANN's call takes no blocks of 16, so these become floats at load.
+        assert "BlockQuantizedMatMul" not in plan
+        assert "BitShift" not in plan
+    elif device == "ascend-emu":
+        assert "QuantizedGather" in plan
+    else:
+        assert ("BlockQuantizedMatMul" if str(case) == "MatMulNBits" else "DequantizeLinear") in plan
