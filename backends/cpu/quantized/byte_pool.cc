@@ -39,8 +39,10 @@ Result<ScheduleBuilder> Lower(LoweringContext& context) {
   if (keeps_bytes) {
     f.Write(f.Fold(Combine::kMax, x, folds_columns), Access::kAny);
   } else {
+    // A whole image's sum can outgrow the integers that float32 holds.
+    const DType wide = pool ? kFloat32 : DType::kFloat64;
     const Term folded = op.kind == Kind::kMax ? centred(f.Fold(Combine::kMax, x, folds_columns)).As(kFloat32)
-                                              : f.Fold(Combine::kSum, centred(x).As(kFloat32), folds_columns);
+                                              : f.Fold(Combine::kSum, centred(x).As(wide), folds_columns).As(kFloat32);
     const Term mean = folded / f.Number().As(kFloat32);
     const Term real = mean * f.Read(kFloat32, Access::kRepeated);
     const Term quotient = real / f.Read(kFloat32, Access::kRepeated);

@@ -42,11 +42,13 @@ struct Depthwise final : public ConvMethod {
     if (conv.mean != kNoValue) average = codegen.Code(AverageLinesCode{});
     if (projection != nullptr) {
       projected_channels = projection->output_channels();
-      project = Product::ForWeights(codegen, channels(), projected_channels, projection->fusion.activation);
+      project = Product::ForWeights(codegen, channels(), projected_channels, projection->fusion.activation,
+                                    Product::Rows::kMany, Scalar::kF32, projection->sums_in_runs());
     }
     if (expansion == nullptr) return;
     expansion_depth = expansion->input_channels() * expansion->taps();
-    expand = Product::ForWeights(codegen, expansion_depth, channels(), expansion->fusion.activation);
+    expand = Product::ForWeights(codegen, expansion_depth, channels(), expansion->fusion.activation,
+                                 Product::Rows::kMany, Scalar::kF32, expansion->sums_in_runs());
   }
 
   int64_t channels() const { return conv.output_channels(); }

@@ -293,3 +293,13 @@ def test_dynamic_quantization_of_nothing_and_of_special_numbers():
     for numbers in ([], [np.nan, -1, 3] * 30, [1e-42, 0], [np.inf, 1], [-np.inf, 1], [-3e38, 3e38]):
         feed = {"x0": np.float32(numbers)}
         np.testing.assert_equal(ours.run(None, feed), reference.run(None, feed))
+
+
+def test_the_mean_of_a_large_flat_image_is_its_value():
+    n = Net()
+    grid = n.grid(1, zero=0)
+    image = n.given(np.full((1, 1, 2048, 2048), 101, U8)), *grid
+    copies = n.apply("Conv", image, n.real((np.ones((2, 1, 1, 1), I8), np.float32(1), I8(0))), scale=1, zero=0)
+    model = n.model([n.apply("GlobalAveragePool", copies, scale=1, zero=0)])
+    [mean] = upflow.InferenceSession(model, device="cpu", fallback=False).run(None, n.feed)
+    assert mean.ravel().tolist() == [101, 101]
