@@ -144,7 +144,7 @@ std::optional<kit::Claim> MatchBlockWeights(const kit::Partition& partition, Nod
     const ValueId value = node.input(input);
     if (value == kNoValue) continue;
     if (graph.constant(value) == nullptr || std::ranges::count(node.inputs, value) > 1) return {};
-    claim.Bind(value, UFB_USE_PACKED);
+    claim.Bind(value, kPackedAndKept);
   }
   return claim;
 }

@@ -2,6 +2,7 @@
 
 // Products with integer weights. Constant ones are packed at load, in the form that the chip's call reads.
 
+#include <cstdint>
 #include <optional>
 #include <span>
 
@@ -9,6 +10,9 @@
 #include "backends/kit/backend.h"
 
 namespace upflow::ascend {
+
+// The host keeps the original, for a substitute at a shape that CANN refuses.
+inline constexpr uint32_t kPackedAndKept = UFB_USE_PACKED | UFB_USE_BAKED;
 
 // upflow.BlockQuantizedMatMul, which is MatMulNBits.
 std::optional<kit::Claim> MatchBlockWeights(const kit::Partition& partition, NodeId first);

@@ -113,3 +113,14 @@ def test_floats_stand_in_for_a_refused_integer_product(root, precision, toleranc
     [y] = card.load(proto).run(None, feed)
     card.reset()
     assert relative_error(y, upflow.InferenceSession(proto, device="reference").run(None, feed)[0]) < tolerance
+
+
+@pytest.mark.parametrize("case", [block_product("float16"), *CASES.values()], ids=["blocks", *CASES])
+def test_packed_weights_have_another_route_if_every_product_is_refused_after_the_load(case):
+    (proto, feed), card = case, Card("910B4-no-compiler")
+    session = upflow.InferenceSession(proto, device=card.device)
+    for function in ("WeightQuantBatchMatmulV2", "QuantMatmulV3", "Matmul", "MatmulWeightNz"):
+        card.refuse(f"aclnn{function}GetWorkspaceSize")
+    [y] = session.run(None, feed)
+    card.reset()
+    assert relative_error(y, upflow.InferenceSession(proto, device="reference").run(None, feed)[0]) < 2e-3
