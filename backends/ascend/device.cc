@@ -23,6 +23,14 @@ constexpr ufb_device_kind kEmulator = {
     .description = "The Ascend backend on a strict, slow emulation of CANN; ascend-emu:CHIP picks the chip"};
 constexpr const ufb_device_kind* kKinds[] = {&kCard, &kEmulator};
 
+// The runtime keeps their originals, and gives them to Pack().
+kit::KernelSpec WithoutPackedConstants(kit::KernelSpec spec) {
+  for (size_t value = 0; value < spec.uses.size(); ++value) {
+    if ((spec.uses[value] & UFB_USE_PACKED) != 0) spec.graph.values[value].constant.reset();
+  }
+  return spec;
+}
+
 class Device final : public kit::Device {
  public:
   Device(std::unique_ptr<Context> context, Target target, kit::DeviceInfo info, std::string cache_folder)
@@ -70,7 +78,7 @@ class Device final : public kit::Device {
  private:
   class Kernel final : public kit::Kernel {
    public:
-    Kernel(Device& device, kit::KernelSpec spec) : device_(device), spec_(std::move(spec)) {}
+    Kernel(Device& device, kit::KernelSpec spec) : device_(device), spec_(WithoutPackedConstants(std::move(spec))) {}
 
     Result<std::unique_ptr<kit::Instance>> Resize(kit::Tensors tensors) const override {
       return device_.router_.Instantiate(spec_, tensors, drawn_);
@@ -129,10 +137,13 @@ Result<std::unique_ptr<kit::Device>> Open(kit::Host host, const ufb_device_reque
   UF_ASSIGN_OR_RETURN(target.chip, Chip::Named(chip_name));
   UF_RETURN_IF_ERROR(target.Validate());
   UF_ASSIGN_OR_RETURN(const std::string version, AclVersion(context->cann()));
+  // Either package may be added later, and a cached plan would not use it.
+  const bool has_kernels = context->cann().libraries.Find("aclnnMatmul") != nullptr;
+  const bool has_compiler = context->cann().libraries.RequireCompiler().ok();
   kit::DeviceInfo info = {
       .description = fmt::format("{} {}, ACL {} in {}", target.chip.name, index, version, folder),
-      .build_identity = fmt::format("{} {} {} {} {}", target.chip.name, version, folder, target.options.path,
-                                    target.options.precision),
+      .build_identity = fmt::format("{} {} {} {} {} {} {}", target.chip.name, version, folder, target.options.path,
+                                    target.options.precision, has_kernels, has_compiler),
       .target =
           fmt::format("{}, path={}, precision={}", target.chip.name, target.options.path, target.options.precision),
       .flags = target.options.precision == Precision::kFp16 ? uint32_t{UFB_DEVICE_COMPUTES_IN_FLOAT16} : 0,

@@ -124,7 +124,8 @@ bool Fits(const Frame& frame, StepId id, const Instance& instance) {
     const Shape& shape = *TypeAtResize(frame, id, operand.value).shape;
     const auto same = [](const Dim& dim, int64_t extent) { return ExtentOf(dim) == extent; };
     if (!std::equal(shape.begin(), shape.end(), instance.dims[index].begin(), same)) return false;
-    if (operand.host == kNoSlot || (operand.is_updated && instance.handle != nullptr)) continue;
+    // A substitute has the values compiled in.
+    if (operand.host == kNoSlot || (operand.is_updated && instance.handle != nullptr && !instance.substitute)) continue;
     if (!Identical(frame.HostTensor(operand.host), instance.host_values[index])) return false;
   }
   return true;

@@ -11,8 +11,9 @@
 
 namespace upflow::ascend {
 
-// The host keeps the original, for a substitute at a shape that CANN refuses.
-inline constexpr uint32_t kPackedAndKept = UFB_USE_PACKED | UFB_USE_BAKED;
+// How to bind a weight that is packed. The host also keeps the original, for a substitute at a shape that CANN refuses,
+// unless the model is so large that this would cost it its cached plan.
+uint32_t UsesOfPackedWeights(const Graph& graph);
 
 // upflow.BlockQuantizedMatMul, which is MatMulNBits.
 std::optional<kit::Claim> MatchBlockWeights(const kit::Partition& partition, NodeId first);

@@ -131,8 +131,12 @@ class LoadedProgram {
     const auto* prebuilt = std::get_if<AclnnCall>(&program_.calls[call]);
     if (prebuilt != nullptr && IsSkippedInPlace(*prebuilt, addresses_)) return Ok();
     if (stream.is_capturing() && prebuilt != nullptr && prebuilt->traits.updated_argument) {
-      return stream.CaptureUpdatable(
-          [this, call, addresses = addresses_](Stream& on) { return RunCall(call, addresses, on); }, version_);
+      UF_RETURN_IF_ERROR(stream.CaptureUpdatable(
+          [this, call, addresses = addresses_](Stream& on) { return RunCall(call, addresses, on); }, version_));
+      // Between two parts of a replay it would be too late for another route.
+      if (!stream.can_update_tasks())
+        stream.BeforeReplay([this, call](Stream&) { return std::get<AclnnLauncher>(launchers_[call]).Probe(); });
+      return Ok();
     }
     // No production caller captures compiled operators.
     if (!stream.is_capturing() || (prebuilt != nullptr && !prebuilt->IsRandom()))

@@ -57,6 +57,7 @@ class Stream final : public kit::Stream {
   Status Defer(Task task);
   // While capturing: runs on the host at the start of each replay, which its failure prevents.
   void BeforeReplay(Task task);
+  bool can_update_tasks() const { return can_update_tasks_; }
   // While capturing, for an aclnn call whose host arguments change, and with them `version`. A replay then first issues
   // it again, in place of the captured one.
   Status CaptureUpdatable(Task call, const uint64_t& version);

@@ -145,6 +145,25 @@ def test_a_refused_call_has_others_behind_it(function):
     card.reset()
 
 
+def test_attention_that_is_refused_between_the_parts_of_a_replay_takes_another_route():
+    card = Card("910B4")
+    card.refuse("aclmdlRICaptureTaskGrpBegin", 207000)
+    ours, theirs = pair(card, llama(1))
+    agree(ours, theirs, [20, *[1] * 5])
+    card.refuse("aclnnFusedInferAttentionScoreV2GetWorkspaceSize")
+    agree(ours, theirs, [1, 1, 1])
+    card.reset()
+
+
+def test_a_substitute_for_attention_follows_the_length():
+    card, proto = Card("910B4-no-compiler"), llama(1, head=16, dtype="float32")
+    theirs = pair(card, proto)[1]
+    ours = Sequence(upflow.InferenceSession(proto, device=card.device), card.device)
+    card.refuse("aclnnMatmul")
+    agree(ours, theirs, [20, *[1] * 5], tolerance=1e-4)
+    card.reset()
+
+
 def test_a_length_beyond_the_tables_fails_a_replayed_run():
     card = Card("910B4")
     sequence = Sequence(card.load(llama(1, head=16)), card.device, capacity=310)
