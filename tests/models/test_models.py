@@ -7,7 +7,7 @@ import pytest
 from check_cases import check
 from command_line import BUILD, execute
 from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
-from workloads import workload
+from workloads import SETS, workload
 
 DEVICES = ["cpu", "ascend-emu"]
 FLOAT32_TOLERANCE, FLOAT16_TOLERANCE = 1e-4, 1e-2  # As fractions of the largest output.
@@ -76,7 +76,7 @@ def test_neither_a_new_shape_nor_a_second_process_builds_a_kernel(upflow, tmp_pa
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("name", ["resnet50", "minilm_128", "bert_128"])
+@pytest.mark.parametrize("name", ["resnet50", "minilm_128", "bert_128", *SETS["quantized"].split()])
 def test_workloads_need_no_fallback(upflow, name, device):
     assert check(str(upflow.path), workload(name), ["--device", device, "--no-fallback"], scaled=True) is None
 

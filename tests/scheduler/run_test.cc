@@ -1,5 +1,6 @@
 // The infer, resize, launch pipeline, and the flow graph around it.
 
+#include <algorithm>
 #include <thread>
 
 #include "tests/scheduler/rig.h"
@@ -97,17 +98,22 @@ TEST(Pipeline, AFailedInferenceNamesItsNodeAndSkipsTheRest) {
 
 TEST(Pipeline, FailingAnyDeviceCallOfFirstOrRepeatedRunsSparesTheNext) {
   for (const char* call : {"allocate", "copy", "launch", "replay", "synchronize"}) {
-    for (int skipped = 0, failures = 1; failures > 0; skipped += 1 + skipped / 8) {
+    bool has_struck = true;
+    for (int skipped = 0; has_struck; skipped += 1 + skipped / 8) {
       Rig rig;
       auto model = rig.Load(kTowers);
       rig.director.Fail(call, skipped);
-      failures = 0;
+      int failures = 0;
       for (int run = 0; run < 3; ++run) {
         const std::string error = ErrorOf([&] { EXPECT_THAT(First(model.Run({Vector({3})})), ElementsAre(9)); });
         if (error != "ok") ++failures;
         EXPECT_THAT(error, ::testing::AnyOf("ok", HasSubstr("the probe's")));
       }
-      EXPECT_EQ(failures, rig.director.Disarm() ? 0 : 1) << call << ' ' << skipped;
+      has_struck = !rig.director.Disarm();
+      // A failure inside a capture costs only the capture.
+      const auto forgiven = std::ranges::count_if(
+          rig.warnings, [](const std::string& text) { return text.find("did not capture") != std::string::npos; });
+      EXPECT_EQ(failures + forgiven, has_struck ? 1 : 0) << call << ' ' << skipped;
       EXPECT_THAT(First(model.Run({Vector({3})})), ElementsAre(9));
       model.reset();
       EXPECT_EQ(rig.device.Memory().live_bytes, 0);

@@ -194,7 +194,7 @@ class Lowering {
   Array ColumnTerms(const Array& right, const Array& p) const {
     if (!packing_) return p ? p * Reduce(Reduction::kSum, Cast(right, DType::kInt32), {right.rank() - 2}) : p;
     const Extents dims = groups_ > 1 ? Extents{groups_, 1, packing_->columns} : Extents{packing_->columns};
-    const Array terms = builder_.Part(op_.node().input(form_.b), packing_->WeightBytes(), DType::kInt32, dims);
+    Array terms = builder_.Part(op_.node().input(form_.b), packing_->WeightBytes(), DType::kInt32, dims);
     if (packing_->offset) return terms;
     return p ? p * terms : p;
   }

@@ -178,7 +178,8 @@ def test_a_length_beyond_the_tables_fails_a_replayed_run():
 @pytest.mark.parametrize("queries", [1, 3])
 @pytest.mark.parametrize("heads", [1, 2])
 def test_a_long_stretch_of_infinite_bias_spoils_no_row(root, queries, heads):
-    proto = model(f"""(float16[1, 2, {queries}, 16] q, float16[1, 2, 200, 16] k, float16[1, {heads}, 1, 200] bias) => (y) {{
+    proto = model(f"""(float16[1, 2, {queries}, 16] q, float16[1, 2, 200, 16] k, float16[1, {heads}, 1, 200] bias)
+        => (y) {{
         keys = Transpose<perm = [0, 1, 3, 2]>(k)  scores = MatMul(q, keys)  biased = Add(scores, bias)
         weights = Softmax(biased)  y = MatMul(weights, k) }}""")
     shapes = {"q": (1, 2, queries, 16), "k": (1, 2, 200, 16), "bias": (1, heads, 1, 200)}

@@ -51,9 +51,9 @@ def test_the_emulator_passes(installed, selftest, monkeypatch):
     assert re.search(r"Operators: \d+ passed, 0 failed, 0 skipped", done.stdout)
 
 
-def test_a_lower_precision_is_held_to_its_own_tolerance_and_may_decline_exact_products(installed, selftest):
+def test_a_lower_precision_is_held_to_its_own_tolerance(installed, selftest):
     done, _ = selftest(installed, "--device", "ascend-emu", "--option", "precision=fp16", status=0)
-    assert re.search(r"Operators: \d+ passed, 0 failed, 4 skipped", done.stdout)
+    assert re.search(r"Operators: \d+ passed, 0 failed, 0 skipped", done.stdout)
 
 
 def test_ascend_without_cann_fails_with_the_cause(installed, selftest, tmp_path, monkeypatch):

@@ -191,14 +191,14 @@ def test_a_sequence_stays_on_one_side(split):
 
 
 def test_claim_says_which_fallbacks_are_taken(split):
-    """The emulated card leaves ConvInteger to cpu, and only the reference backend has regular expressions."""
-    source = model("""g (float[2] x, uint8[1, 1, 2, 2] q, string[1] s)
-        => (float[2] r, int32[1, 1, 1, 1] c, bool[1] t) {
-        r = Relu(x) c = ConvInteger(q, q) t = RegexFullMatch<pattern = "a."> (s) }""")
-    feeds = {"x": floats(2), "q": np.full((1, 1, 2, 2), 3, np.uint8), "s": np.array(["ab"], object)}
+    """The emulated card leaves an integer MatMul to cpu, and only the reference backend has regular expressions."""
+    source = model("""g (float[2] x, int32[2, 2] q, string[1] s)
+        => (float[2] r, int32[2, 2] c, bool[1] t) {
+        r = Relu(x) c = MatMul(q, q) t = RegexFullMatch<pattern = "a."> (s) }""")
+    feeds = {"x": floats(2), "q": np.full((2, 2), 3, np.int32), "s": np.array(["ab"], object)}
     assert split(source, feeds, device="ascend-emu", claim="all") == (1, set())
     assert split(source, feeds, device="ascend-emu") == (1, {"RegexFullMatch"})
-    assert split(source, feeds, device="ascend-emu", claim="device") == (1, {"RegexFullMatch", "ConvInteger"})
+    assert split(source, feeds, device="ascend-emu", claim="device") == (1, {"RegexFullMatch", "MatMul"})
 
 
 CONTROL_FLOW = model(
