@@ -52,12 +52,12 @@ def bench(field: str, model: Path, *flags: object) -> Callable[[], float]:
 
 
 def build(scratch: Path) -> bool:
-    """The compile phase with one worker and with two."""
-    model = workloads.workload("efficientnet_b0") / "model.onnx"
+    """The compile phase with one worker and with two, of a model whose kernels do not ship compiled."""
+    model = workloads.workload("vit_small_qdq") / "model.onnx"
     compile_with = partial(bench, "build_ms", model, "--device", "cpu", "--cache-dir", "", "--seconds", 0, "--threads")
     sides = ("1 worker", compile_with(1)), ("2 workers", compile_with(2))
     # Two workers need both cores undisturbed at once, which takes more rounds to see.
-    return race("compile efficientnet_b0", "ms", *sides, 1.7, count=5 * ROUNDS)
+    return race("compile vit_small_qdq", "ms", *sides, 1.7, count=5 * ROUNDS)
 
 
 def tiny(scratch: Path) -> bool:
