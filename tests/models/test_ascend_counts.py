@@ -4,8 +4,8 @@ import re
 
 import catalog
 import numpy as np
-import onnx
 import pytest
+from check_cases import read_tensors
 from command_line import ROOT
 from steady_run import steady_run
 from workloads import SETS, workload
@@ -35,10 +35,7 @@ def test_published_models_cost_what_the_manual_says(upflow, name, chip, stated):
 
 def counts_of(name, root, tolerance, **options):
     model, data = workload(name) / "model.onnx", workload(name) / "test_data_set_0"
-    feeds = {
-        tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in map(onnx.load_tensor, data.glob("input_*.pb"))
-    }
-    run = steady_run(model, feeds, root, **options)
+    run = steady_run(model, read_tensors(data, "input"), root, **options)
     for got, expected in zip(run.outputs, catalog.read_tensors(data, "output"), strict=True):
         np.testing.assert_allclose(got, expected, rtol=0, atol=tolerance * np.abs(expected).max(), strict=True)
     return run.counts

@@ -18,11 +18,6 @@ def model(graph: str, **weights: NDArray[np.generic]) -> onnx.ModelProto:
     return parsed
 
 
-def relative_error(got: NDArray[np.generic], wanted: NDArray[np.generic]) -> float:
-    exact = wanted.astype(np.float64)
-    return float(np.linalg.norm(got.astype(np.float64) - exact) / np.linalg.norm(exact))
-
-
 class Card:
     def __init__(self, root: str, **options: str) -> None:
         self.device = upflow.Device(f"ascend-emu:{root}", options)

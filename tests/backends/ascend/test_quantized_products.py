@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from emulated import Card, model, relative_error
+from check_cases import relative_error
+from emulated import Card, model
 
 import upflow
 
