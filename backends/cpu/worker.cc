@@ -56,9 +56,6 @@ Status Worker::Spawn(int its_socket) {
   posix_spawn_file_actions_adddup2(&actions, its_socket, STDIN_FILENO);
   posix_spawn_file_actions_adddup2(&actions, output_, STDOUT_FILENO);
   posix_spawn_file_actions_adddup2(&actions, output_, STDERR_FILENO);
-#if __GLIBC_PREREQ(2, 34)
-  posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1);
-#endif
   // In a group of its own, it misses a Ctrl-C that the application handles, and End() reaches whatever it has started.
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);

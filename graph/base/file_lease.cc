@@ -2,6 +2,8 @@
 
 #include <fcntl.h>
 #include <pthread.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <csignal>
 #include <string>
@@ -80,7 +82,7 @@ bool FileLease::IsOpenForWriting(const File& file) {
 }
 
 bool FileLease::AwaitWriter() const {
-  const f_owner_ex this_thread{.type = F_OWNER_TID, .pid = gettid()};
+  const f_owner_ex this_thread{.type = F_OWNER_TID, .pid = static_cast<pid_t>(syscall(SYS_gettid))};
   fcntl(file_.descriptor(), F_SETOWN_EX, &this_thread);
   sigset_t notice;
   sigemptyset(&notice);

@@ -53,11 +53,10 @@ Result<std::shared_ptr<void>> Allocate(size_t size, bool in_pages) {
 }
 
 // One call is quicker than a fault for each page, and leaves them in this core's cache for the read that follows.
-void Populate([[maybe_unused]] std::span<std::byte> bytes) {
-#ifdef MADV_POPULATE_WRITE
+void Populate(std::span<std::byte> bytes) {
+  constexpr int kPopulateWrite = 23;  // MADV_POPULATE_WRITE. Before 5.14, Linux refuses it and the pages fault in.
   const size_t lead = reinterpret_cast<uintptr_t>(bytes.data()) % getpagesize();
-  madvise(bytes.data() - lead, lead + bytes.size(), MADV_POPULATE_WRITE);
-#endif
+  madvise(bytes.data() - lead, lead + bytes.size(), kPopulateWrite);
 }
 
 // Calls `read` with consecutive ranges of [0, count), on several threads if there are some.

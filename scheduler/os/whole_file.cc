@@ -2,6 +2,8 @@
 
 #include <fcntl.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <system_error>
@@ -13,7 +15,7 @@ namespace {
 
 // The page cache takes its page size from the writes, and kernels read weights faster from huge pages.
 bool WriteInHugePages(const File& file, std::span<const std::string_view> parts, const Pause& pause) {
-  constexpr size_t kHugePage = size_t{2} << 20;
+  constexpr size_t kHugePage = size_t{2} << 20;  // Where they are larger, one would be too much to buffer.
   std::string page;
   for (std::string_view part : parts) {
     while (!part.empty()) {
@@ -45,7 +47,7 @@ Status WriteWholeFile(const std::string& path, std::span<const std::string_view>
   const bool is_kept = use == FileUse::kKept;
   uint64_t nonce = 0;
   // Not std::random_device, whose CPUID takes a virtual machine longer than writing a small file does.
-  if (getentropy(&nonce, sizeof nonce) != 0) nonce = gettid();
+  if (getentropy(&nonce, sizeof nonce) != 0) nonce = syscall(SYS_gettid);
   const std::string temporary = fmt::format("{}{}{:x}", path, kUnfinished, nonce);
   const File file(open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, is_kept ? 0666 : 0600));
   if (file.is_open() && WriteInHugePages(file, parts, pause) && (!is_kept || fsync(file.descriptor()) == 0) &&

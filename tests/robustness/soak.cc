@@ -137,7 +137,11 @@ void Settle(const uf::Model& model) {
 struct Footprint {
   Footprint() {
     malloc_trim(0);
-    const struct mallinfo2 facts = mallinfo2();
+    // mallinfo2() is younger than the oldest glibc that we build for, and this heap is far below 2 GiB.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+    const struct mallinfo facts = mallinfo();
+#pragma GCC diagnostic pop
     heap = (facts.uordblks + facts.hblkhd) >> 10;
     std::ifstream status("/proc/self/status");
     for (std::string word; status >> word && word != "VmRSS:";) {

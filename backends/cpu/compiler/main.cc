@@ -1,9 +1,11 @@
 // upflow-cpu-compiler: the worker process of the CPU backend. protocol.h describes the conversation.
 // With `--stock FILE` it writes its stock instead.
 
+#include <dirent.h>
 #include <unistd.h>
 
 #include <cstdio>
+#include <cstdlib>
 #include <fstream>
 
 #include "backends/cpu/compiler/families.h"
@@ -20,6 +22,17 @@ CompileReply Answer(std::string_view message) {
   });
   if (!code.ok()) return {.error = code.status().message()};
   return {.code = *std::move(code)};
+}
+
+// A pipe, socket or lock that the application has not marked close-on-exec must not stay open in here.
+void CloseInheritedDescriptors() {
+  DIR* folder = opendir("/proc/self/fd");
+  if (folder == nullptr) return;
+  while (const dirent* entry = readdir(folder)) {
+    const long descriptor = std::strtol(entry->d_name, nullptr, 10);
+    if (descriptor > STDERR_FILENO && descriptor != dirfd(folder)) close(static_cast<int>(descriptor));
+  }
+  closedir(folder);
 }
 
 Status Serve(int socket) {
@@ -44,6 +57,7 @@ int main(int count, char** arguments) {
     if (!status.ok()) std::fprintf(stderr, "upflow-cpu-compiler: %s\n", status.message().c_str());
     _exit(status.ok() ? 0 : 1);
   }
+  upflow::cpu::CloseInheritedDescriptors();
   const upflow::Status end = upflow::cpu::Serve(STDIN_FILENO);
   // The backend waits for this process, and LLVM's static destructors would only keep it waiting.
   if (end.code() == upflow::ErrorCode::kCancelled) _exit(0);

@@ -1,11 +1,13 @@
 #include "plugin/python/native/run.h"
 
-#include <semaphore.h>
+#include <linux/futex.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <chrono>
+#include <climits>
 #include <exception>
 #include <thread>
 
@@ -16,14 +18,17 @@ using Clock = std::chrono::steady_clock;
 
 // What a run's callbacks use.
 struct Run::Watch {
-  explicit Watch(const Request& request) : terminate(request.terminate) { sem_init(&ended, 0, 0); }
-  ~Watch() { sem_destroy(&ended); }
+  explicit Watch(const Request& request) : terminate(request.terminate) {}
 
   // A signal ends the wait early, as it would not a condition variable's.
   void WaitAtMost(std::chrono::nanoseconds span) {
-    const auto end = Clock::now().time_since_epoch() + span;
-    const timespec until{.tv_sec = end / 1s, .tv_nsec = (end % 1s) / 1ns};
-    sem_clockwait(&ended, CLOCK_MONOTONIC, &until);
+    const timespec timeout{.tv_sec = span / 1s, .tv_nsec = (span % 1s) / 1ns};
+    syscall(SYS_futex, &ended, FUTEX_WAIT_PRIVATE, 0, &timeout);
+  }
+
+  void End() {
+    ended = 1;
+    syscall(SYS_futex, &ended, FUTEX_WAKE_PRIVATE, INT_MAX);
   }
 
   std::shared_ptr<std::atomic<bool>> terminate;
@@ -33,7 +38,7 @@ struct Run::Watch {
   Clock::time_point next_signal_check;
   std::exception_ptr interruption;
 
-  sem_t ended{};
+  std::atomic<int> ended;  // A futex.
   int pipe = -1;
   uint64_t ticket = 0;
 };
@@ -75,7 +80,7 @@ int32_t ShouldCancel(void* data) {
 void OnDone(void* data, const uf_error* /*error*/) {
   const std::unique_ptr<std::shared_ptr<Run::Watch>> share(static_cast<std::shared_ptr<Run::Watch>*>(data));
   Run::Watch& watch = **share;
-  sem_post(&watch.ended);
+  watch.End();
   while (watch.pipe >= 0 && write(watch.pipe, &watch.ticket, sizeof watch.ticket) < 0 && errno == EINTR) {
   }
   EndWork();

@@ -1,5 +1,6 @@
 // The CPU backend's compiler processes, with shell scripts standing in for broken ones.
 
+#include <fcntl.h>
 #include <gmock/gmock.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
@@ -115,6 +116,18 @@ TEST_F(CpuCompiler, IdleWorkersEndAndKernelsThatShareCodeNeedNoOther) {
   while (HasChildren()) usleep(10'000);
   StandIn("exit 1");
   EXPECT_EQ(Load(device, "g (float[4, 7] x) => (y) { y = Relu(x) }").BuildStats().kernels_built, 1);
+}
+
+TEST_F(CpuCompiler, AWorkerKeepsNoDescriptorOfTheApplicationOpen) {
+  StandIn(kRealCompiler);
+  const uf::Device device = Open();
+  int ends[2];
+  ASSERT_EQ(pipe2(ends, O_NONBLOCK), 0);
+  Load(device);
+  close(ends[1]);
+  char byte = 0;
+  EXPECT_EQ(read(ends[0], &byte, 1), 0) << "the pipe still has a writer";
+  close(ends[0]);
 }
 
 TEST_F(CpuCompiler, ItsOwnIntactStockServesCommonKernelsWithNoWorker) {
