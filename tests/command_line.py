@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import subprocess
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,8 @@ from typing import Any
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = Path(os.environ.get("UPFLOW_BUILD_DIR") or ROOT / "build")
 DIGITS = ROOT / "plugin/examples/digits"
+# The CPU target that every processor of this machine's architecture runs.
+PLAINEST_TARGET = {"x86_64": "baseline", "aarch64": "neon"}[platform.machine()]
 
 
 def execute(program: Path, *arguments: object, status: int | None = 0) -> subprocess.CompletedProcess[str]:

@@ -11,7 +11,7 @@ import sys
 from collections import defaultdict
 
 import pytest
-from command_line import BUILD, DIGITS, ROOT
+from command_line import BUILD, DIGITS, PLAINEST_TARGET, ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(\w+) ?(\S*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
@@ -50,7 +50,7 @@ def run(tmp_path):
 @pytest.mark.parametrize(("language", "text"), list(examples()))
 def test_an_example_runs(run, tmp_path, language, text):
     source = tmp_path / f"example.{language}"
-    source.write_text(text)
+    source.write_text(text.replace("target=baseline", f"target={PLAINEST_TARGET}"))
     if language in COMPILERS:
         run(*COMPILERS[language], source, *LINK, "-o", "example")
         run("./example")

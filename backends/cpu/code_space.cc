@@ -13,12 +13,14 @@ Result<std::string_view> MapCopyOf(std::string_view code) {
   if (pages == MAP_FAILED) return OutOfMemory("cannot map {} bytes of generated code", code.size());
   char* start = static_cast<char*>(pages);
   code.copy(start, code.size());
+  // Arm's instruction caches do not follow stores. This reaches those of all cores, and as it comes before any core may
+  // fetch from these pages, none has a stale instruction in its pipeline either.
+  __builtin___clear_cache(start, start + code.size());
   if (mprotect(pages, code.size(), PROT_READ | PROT_EXEC) != 0) {
     const std::string reason = std::generic_category().message(errno);
     munmap(pages, code.size());
     return DeviceFailure("this process may not run generated code ({}); the device \"reference\" needs none", reason);
   }
-  __builtin___clear_cache(start, start + code.size());
   return std::string_view(start, code.size());
 }
 

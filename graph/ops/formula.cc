@@ -18,10 +18,7 @@ void OutputLikeInput(Builder& b, Expr y) { b.Output(0, b.Cast(y, b.dtype(b.Input
 Expr Like(Builder& b, Expr x, double value) {
   const DType dtype = b.dtype(x);
   if (Contains(kFloats, dtype)) return b.Real(value, dtype);
-  if (Contains(kIntegers | kBools, dtype)) {
-    const auto whole = static_cast<int64_t>(value);
-    return b.Constant(Tensor::FromInts(dtype, {}, {&whole, 1}));
-  }
+  if (Contains(kIntegers | kBools, dtype)) return b.Constant(Tensor::FromDoubles(dtype, {}, {&value, 1}));
   b.Fail(Unsupported("there is no arithmetic on {}", dtype));
   return {};
 }

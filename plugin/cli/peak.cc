@@ -22,18 +22,27 @@ struct Loops {
   double (*read)(const float* data, size_t count);
 };
 
+// Enough to hide the latency of every port, and few enough for the registers.
+#ifdef __aarch64__
+constexpr int kChains = 24;
+#else
+constexpr int kChains = 12;
+#endif
+
 template <typename Vector>
 [[gnu::always_inline]] inline double MultiplyAdd() {
-  constexpr int kChains = 12;  // Hides the latency of every port, and fits 16 registers.
   constexpr int kSteps = 4'000'000;
-  volatile float opaque = 0.5F;
+  volatile float opaque = 1e-9F;
   const Vector factor = Vector{} + opaque;
   Vector chains[kChains];
+#pragma GCC unroll 24
   for (Vector& chain : chains) chain = Vector{} + opaque;
   for (int step = 0; step < kSteps; ++step) {
-#pragma GCC unroll 12
-    for (Vector& chain : chains) chain = chain * factor + factor;
+    // NEON's multiply-add overwrites its addend, so any other addend would cost a copy.
+#pragma GCC unroll 24
+    for (Vector& chain : chains) chain += chain * factor;
   }
+#pragma GCC unroll 24
   for (const Vector& chain : chains) opaque = chain[0];
   return 2.0 * kSteps * kChains * sizeof(Vector) / sizeof(float);
 }

@@ -15,19 +15,21 @@
 namespace upflow {
 namespace {
 
-constexpr size_t kHugePage = size_t{2} << 20;
 constexpr size_t kLeastMapped = size_t{128} << 10;
 
 // Large blocks bypass malloc, so that freeing them really shrinks the process, and start on a huge page.
 void* MapPages(size_t size) {
-  const size_t slack = size >= kHugePage ? kHugePage : 0;
+  const size_t page = getpagesize();
+  // What one page of a page table maps: 2 MiB with pages of 4 KiB, and 512 MiB with pages of 64 KiB.
+  const size_t huge_page = page / sizeof(uint64_t) * page;
+  const size_t slack = size >= huge_page ? huge_page : 0;
   void* mapping = mmap(nullptr, size + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (mapping == MAP_FAILED) return nullptr;
   if (slack == 0) return mapping;
-  const size_t lead = -reinterpret_cast<size_t>(mapping) % kHugePage;
+  const size_t lead = -reinterpret_cast<size_t>(mapping) % huge_page;
   char* data = static_cast<char*>(mapping) + lead;
   if (lead > 0) munmap(mapping, lead);
-  munmap(data + size + -size % getpagesize(), slack - lead);
+  munmap(data + size + -size % page, slack - lead);
   madvise(data, size, MADV_HUGEPAGE);
   return data;
 }

@@ -11,7 +11,7 @@ namespace {
 constexpr int kDepthShift = 32;
 
 uint32_t depth = 0;  // Changes only in a new child, which has one thread.
-alignas(64) std::mutex renewal_mutex;
+alignas(128) std::mutex renewal_mutex;
 thread_local CallScope* current_call = nullptr;
 
 [[maybe_unused]] const int kRegistered = pthread_atfork(nullptr, nullptr, [] {

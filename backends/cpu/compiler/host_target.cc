@@ -4,6 +4,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "backends/cpu/compiler/arm_features.h"
 #include "backends/cpu/compiler/target.h"
 
 namespace upflow::cpu {
@@ -41,7 +42,7 @@ bool HostRuns(const Target& target) {
   if (target.isa == Isa::kAvx2) return avx2 && (!target.has_byte_dot || __builtin_cpu_supports("avxvnni"));
   return target.isa == Isa::kBaseline;
 #elif defined(__aarch64__)
-  return target.isa == Isa::kNeon && (!target.has_byte_dot || (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0);
+  return ArmRuns(target, getauxval(AT_HWCAP));
 #else
   return false;
 #endif

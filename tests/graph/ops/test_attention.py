@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 from attention_models import DEVICES, kernels_of, model_of, run
+from command_line import PLAINEST_TARGET
 from one_node import assert_same, f32, floats, i32, i64
 
 import upflow
@@ -58,7 +59,7 @@ def test_each_device_agrees_with_the_reference(feature, queries, dtype):
 
 @pytest.mark.parametrize("queries", [2, 21])
 @pytest.mark.parametrize(("size", "value_size"), [(5, 3), (72, 83)])
-@pytest.mark.parametrize("target", ["auto", "baseline"])
+@pytest.mark.parametrize("target", ["auto", PLAINEST_TARGET])
 def test_heads_need_not_be_whole_vectors(target, size, value_size, queries):
     feed = operands(queries, size=size, value_size=value_size)
     model = attention(*FEATURES["everything"], feed)

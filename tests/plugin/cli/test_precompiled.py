@@ -5,13 +5,13 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from command_line import DIGITS, ROOT
+from command_line import DIGITS, PLAINEST_TARGET, ROOT
 
 MODEL = DIGITS / "model.onnx"
 SAMPLE = ("--inputs", DIGITS / "test_data_set_0")
 NO_CACHE = ("--cache-dir", "")
 NO_COMPILER = ("--device", "cpu", "--option", "compiler=/absent", *NO_CACHE)
-BASELINE = ("--device", "cpu", "--option", "target=baseline", *NO_CACHE)
+BASELINE = ("--device", "cpu", "--option", f"target={PLAINEST_TARGET}", *NO_CACHE)
 # Written by `upflow compile` of 0.1.0 for target=baseline: y = Relu(x + [1, -2, 3]), with that weight as external data.
 RELEASED = Path(__file__).with_name("format_1.upflow")
 
@@ -59,11 +59,12 @@ def test_another_target_is_refused_until_it_is_compiled_again(upflow, tmp_path):
     upflow("run", path, *SAMPLE, "--device", "ascend-emu")
     message = upflow.refusal("run", path, *SAMPLE, "--device", "ascend-emu:310P3", "--option", "precision=fp16")
     assert all(word in message for word in ("910B4", "310P3", "upflow compile"))
-    assert "target=baseline" in upflow.refusal("run", path, *SAMPLE, *BASELINE)
+    assert f"target={PLAINEST_TARGET}" in upflow.refusal("run", path, *SAMPLE, *BASELINE)
     upflow("compile", path, *BASELINE)
     assert upflow.json("bench", path, *SAMPLE, *BASELINE, "--seconds", 0)["kernels_built"] == 0
 
 
+@pytest.mark.skipif(PLAINEST_TARGET != "baseline", reason="the file is for x86-64")
 def test_a_released_file_opens_whole_or_is_refused_with_the_remedy(upflow, tmp_path):
     np.save(tmp_path / "x.npy", np.ones(3, np.float32))
     arguments = ("run", RELEASED, "--input", f"x={tmp_path}/x.npy", *BASELINE)

@@ -7,6 +7,7 @@
 #include <numbers>
 #include <vector>
 
+#include "backends/cpu/compiler/arm_features.h"
 #include "backends/cpu/compiler/builder.h"
 #include "backends/cpu/compiler/dot_products.h"
 #include "backends/cpu/compiler/families.h"
@@ -45,8 +46,8 @@ void Execute(Builder& b, void* data, int64_t count) {
   const size_t size = kCodeAlignment + code->size();
   auto* pages = static_cast<char*>(mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
   code->copy(pages + kCodeAlignment, code->size());
-  mprotect(pages, size, PROT_READ | PROT_EXEC);
   __builtin___clear_cache(pages, pages + size);
+  mprotect(pages, size, PROT_READ | PROT_EXEC);
   reinterpret_cast<EntryPoint>(pages + kCodeAlignment)(static_cast<void*>(&data), 0, count);
   munmap(pages, size);
 }
@@ -238,6 +239,24 @@ TEST(Compiler, LinksTheNativeKernelsLoopsForNeon) {
         RequestFor(target, GridSampleCode{2, 2, GridSampleCode::Padding::kReflection, false, true})}) {
     EXPECT_OK(Compile(request)) << request.family;
   }
+}
+
+TEST(Targets, OnArmAreThoseThatTheProcessorReports) {
+  const auto runnable = [](uint64_t hwcap) {
+    std::string names;
+    for (const std::string name : {"baseline", "avx2-vnni", "neon", "neon-dot"}) {
+      if (ArmRuns(*TargetNamed(name), hwcap)) names += " " + name;
+    }
+    return names;
+  };
+  constexpr uint64_t kArmV8 = 0x8ff;  // From fp to crc32, and cpuid.
+  constexpr uint64_t kHalfArithmetic = 0x600;
+  constexpr uint64_t kDotProduct = 0x100000;
+  EXPECT_EQ(runnable(kArmV8), " neon");
+  EXPECT_EQ(runnable(kArmV8 | kHalfArithmetic), " neon");
+  EXPECT_EQ(runnable(kArmV8 | kDotProduct), " neon neon-dot");
+  EXPECT_EQ(runnable(~kDotProduct), " neon");
+  EXPECT_EQ(runnable(0), "");
 }
 
 TEST(Compiler, SaysWhatIsWrongWithARequest) {
