@@ -20,6 +20,7 @@ upflow_library(upflow_loader
     node_order.cc
     old_opsets.cc
     operator_check.cc
+    outline.cc
     overrides.cc
     raw_data.cc
     schemas.cc

@@ -18,7 +18,6 @@
 #include "graph/onnx/tensor_proto.h"
 #include "graph/onnx/translations.h"
 #include "graph/ops/control/control_flow.h"
-#include "graph/ops/ml/ml.h"
 #include "graph/ops/op.h"
 #include "graph/ops/shape/dims.h"
 
@@ -446,14 +445,7 @@ class Importer {
 
 Result<Graph> ImportModel(proto::ModelProto& message, RawDataSource& source, const ImportOptions& options) {
   UF_RETURN_IF_ERROR(ApplyOverrides(options, message));
-  Opsets opsets = ReadOpsets(message.opset_import());
-  // Imports came with IR version 3. They follow the graph in a file.
-  if (opsets.empty() && message.ir_version() < 3) opsets[""] = 1;
-  if (opsets.empty()) return InvalidModel("the model imports no opset; the file may be cut short");
-  // Tools that add nodes of these domains often forget to import them.
-  opsets.try_emplace(std::string(kMicrosoftDomain), 1);
-  const std::string ml_domain(ops::kMlDomain);
-  opsets.try_emplace(ml_domain, NewestOpset(ml_domain.c_str()));
+  UF_ASSIGN_OR_RETURN(const Opsets opsets, OpsetsOf(message));
   const FunctionLibrary functions(message.functions());
   UF_RETURN_IF_ERROR(CheckOperators(message.graph(), opsets, functions, options.operators));
   Model model{source, functions, /*inputs_list_constants=*/message.ir_version() < 4, options};

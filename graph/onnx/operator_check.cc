@@ -6,41 +6,35 @@
 #include "graph/onnx/old_opsets.h"
 #include "graph/onnx/schemas.h"
 #include "graph/onnx/translations.h"
+#include "graph/ops/ml/ml.h"
 #include "graph/ops/op.h"
 
 namespace upflow::onnx {
 namespace {
+
+std::string TitleOf(const MissingOperator& missing) {
+  return fmt::format("{}{}{} ({})", missing.domain, missing.domain.empty() ? "" : ".", missing.op, missing.reason);
+}
 
 class OperatorCheck {
  public:
   OperatorCheck(const Opsets& opsets, const FunctionLibrary& functions, const CustomOps& custom)
       : opsets_(opsets), functions_(functions), custom_(custom) {}
 
-  Status Run(const proto::GraphProto& graph) {
+  std::vector<MissingOperator> Run(const proto::GraphProto& graph) {
     Visit(graph.node(), opsets_);
     while (!pending_.empty()) {
       const proto::FunctionProto& function = *pending_.back();
       pending_.pop_back();
       Visit(function.node(), ReadOpsets(function.opset_import(), opsets_));
     }
-    if (missing_.empty()) return Ok();
-    std::string list;
-    for (const auto& [name, uses] : missing_) {
-      list += fmt::format("\n  {}: node \"{}\"", name, uses.first_node);
-      if (uses.count > 1) list += fmt::format(" and {} more", uses.count - 1);
-    }
-    return Unsupported(
-        "the model needs {} unsupported operator{} (docs/operators.md lists the supported ones, and "
-        "docs/custom-operators.md says how to bring your own):{}",
-        missing_.size(), missing_.size() == 1 ? "" : "s", list);
+    std::vector<MissingOperator> sorted;
+    sorted.reserve(missing_.size());
+    for (const auto& [title, missing] : missing_) sorted.push_back(missing);
+    return sorted;
   }
 
  private:
-  struct Uses {
-    std::string first_node;
-    int count = 0;
-  };
-
   void Visit(const Repeated<proto::NodeProto>& nodes, const Opsets& opsets) {
     for (const proto::NodeProto& node : nodes) {
       for (const proto::AttributeProto& attribute : node.attribute()) {
@@ -50,9 +44,8 @@ class OperatorCheck {
       if (const proto::FunctionProto* function = functions_.FindLocal(node)) {
         if (seen_.insert(function).second) pending_.push_back(function);
       } else if (const std::optional<std::string> lack = Lack(node, opsets)) {
-        const std::string domain = DomainName(node.domain());
-        Uses& uses = missing_[fmt::format("{}{}{} ({})", domain, domain.empty() ? "" : ".", node.op_type(), *lack)];
-        if (uses.count++ == 0) uses.first_node = NameOf(node);
+        const MissingOperator first{DomainName(node.domain()), node.op_type(), *lack, NameOf(node)};
+        ++missing_.try_emplace(TitleOf(first), first).first->second.count;
       }
     }
   }
@@ -77,14 +70,41 @@ class OperatorCheck {
   const CustomOps& custom_;
   std::set<const proto::FunctionProto*> seen_;
   std::vector<const proto::FunctionProto*> pending_;
-  std::map<std::string, Uses> missing_;
+  std::map<std::string, MissingOperator> missing_;
 };
 
 }  // namespace
 
+Result<Opsets> OpsetsOf(const proto::ModelProto& model) {
+  Opsets opsets = ReadOpsets(model.opset_import());
+  // Imports came with IR version 3. They follow the graph in a file.
+  if (opsets.empty() && model.ir_version() < 3) opsets[""] = 1;
+  if (opsets.empty()) return InvalidModel("the model imports no opset; the file may be cut short");
+  // Tools that add nodes of these domains often forget to import them.
+  opsets.try_emplace(std::string(kMicrosoftDomain), 1);
+  const std::string ml_domain(ops::kMlDomain);
+  opsets.try_emplace(ml_domain, NewestOpset(ml_domain.c_str()));
+  return opsets;
+}
+
+std::vector<MissingOperator> FindMissingOperators(const proto::GraphProto& graph, const Opsets& opsets,
+                                                  const FunctionLibrary& functions, const CustomOps& custom) {
+  return OperatorCheck(opsets, functions, custom).Run(graph);
+}
+
 Status CheckOperators(const proto::GraphProto& graph, const Opsets& opsets, const FunctionLibrary& functions,
                       const CustomOps& custom) {
-  return OperatorCheck(opsets, functions, custom).Run(graph);
+  const std::vector<MissingOperator> all = FindMissingOperators(graph, opsets, functions, custom);
+  if (all.empty()) return Ok();
+  std::string list;
+  for (const MissingOperator& missing : all) {
+    list += fmt::format("\n  {}: node \"{}\"", TitleOf(missing), missing.first_node);
+    if (missing.count > 1) list += fmt::format(" and {} more", missing.count - 1);
+  }
+  return Unsupported(
+      "the model needs {} unsupported operator{} (docs/operators.md lists the supported ones, and "
+      "docs/custom-operators.md says how to bring your own):{}",
+      all.size(), all.size() == 1 ? "" : "s", list);
 }
 
 std::shared_ptr<const OpDef> FindCustomOp(const CustomOps& custom, const proto::NodeProto& node) {

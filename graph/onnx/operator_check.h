@@ -3,10 +3,17 @@
 #include "graph/base/status.h"
 #include "graph/onnx/functions.h"
 #include "graph/onnx/import_options.h"
+#include "graph/onnx/outline.h"
 
 namespace upflow::onnx {
 
-// Fails with a list of all the operators that the graph, its bodies and the functions it calls need and we lack.
+// Those that it imports, and those that it may use without.
+Result<Opsets> OpsetsOf(const proto::ModelProto& model);
+
+// The operators that the graph, its bodies and the functions it calls need and we lack.
+std::vector<MissingOperator> FindMissingOperators(const proto::GraphProto& graph, const Opsets& opsets,
+                                                  const FunctionLibrary& functions, const CustomOps& custom);
+// Fails with a list of them.
 Status CheckOperators(const proto::GraphProto& graph, const Opsets& opsets, const FunctionLibrary& functions,
                       const CustomOps& custom);
 

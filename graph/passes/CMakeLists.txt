@@ -8,6 +8,7 @@ upflow_library(upflow_passes
     decompose.cc
     einsum_rules.cc
     expand_rules.cc
+    extent_relations.cc
     extra_outputs.cc
     folding.cc
     gelu_rules.cc

@@ -4,6 +4,7 @@
 #include "plugin/api/reports.h"
 #include "scheduler/device/transfer.h"
 #include "scheduler/model.h"
+#include "scheduler/store/precompiled_model.h"
 
 using namespace upflow;
 using namespace upflow::api;
@@ -92,6 +93,17 @@ Result<uf_model*> Load(const uf_device* device, ModelSource source, const uf_mod
                       .outputs = DescribePorts(graph, graph.outputs, graph.interface->outputs)};
 }
 
+Result<ModelOutline> Outline(const ModelSource& source) {
+  UF_ASSIGN_OR_RETURN(InputFile file, InputFile::Open(source.path));
+  UF_ASSIGN_OR_RETURN(const auto precompiled, PrecompiledModel::Open(source, file));
+  if (!precompiled) return OutlineOnnx(file, source.import.operators);
+  UF_ASSIGN_OR_RETURN(const OnnxFiles stored, precompiled->ReadFiles());
+  InputFile in_memory(std::as_bytes(std::span(stored.model)));
+  UF_ASSIGN_OR_RETURN(ModelOutline outline, OutlineOnnx(in_memory, source.import.operators));
+  outline.external_data.clear();  // It holds them.
+  return outline;
+}
+
 Status Describe(const std::vector<PortInfo>& ports, size_t index, uf_port_info* info) {
   UF_REQUIRE(info);
   if (index >= ports.size()) return OutOfRange("the index is {}, but there are {}", index, ports.size());
@@ -166,6 +178,27 @@ uf_error* uf_model_build_stats(const uf_model* model, uf_build_stats* stats) {
 uf_error* uf_model_describe(const uf_model* model, uf_bytes** out_json) {
   return Create(out_json, [&]() -> Result<uf_bytes*> {
     UF_REQUIRE(model);
-    return new uf_bytes{PlanReport(model->executable->plan())};
+    return new uf_bytes{PlanReport(model->executable->plan(), *model->runtime)};
+  });
+}
+
+uf_error* uf_model_extent_relations(const uf_model* model, uf_bytes** out_json) {
+  return Create(out_json, [&]() -> Result<uf_bytes*> {
+    UF_REQUIRE(model);
+    return new uf_bytes{RelationsReport(model->executable->plan().graph)};
+  });
+}
+
+uf_error* uf_model_outline(uf_runtime* runtime, const char* path, uf_bytes** out_json) {
+  return Create(out_json, [&]() -> Result<uf_bytes*> {
+    if (TextOf(path).empty()) return InvalidArgument("the model's path is empty");
+    ModelSource source{.path = path};
+    if (runtime != nullptr) {
+      Runtime& opened = *runtime->runtime;
+      UF_RETURN_IF_ERROR(opened.fork_guard().Check());
+      for (const DeviceKind& kind : opened.backends().kinds()) AddOperatorsOf(kind, opened, source.import);
+    }
+    UF_ASSIGN_OR_RETURN(const ModelOutline outline, Outline(source).In("{}", source.path));
+    return new uf_bytes{OutlineReport(outline)};
   });
 }

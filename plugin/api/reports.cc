@@ -5,6 +5,7 @@
 #include <set>
 
 #include "graph/ir/model_interface.h"
+#include "graph/passes/extent_relations.h"
 #include "scheduler/device/runtime.h"
 
 namespace upflow::api {
@@ -53,6 +54,14 @@ Json WeightsOf(const Plan& plan) {
   return weights;
 }
 
+Json Describe(const std::vector<ModelOutline::Port>& ports) {
+  Json list = Json::array();
+  for (const auto& [name, type, has_default] : ports) {
+    list.push_back({{"name", name}, {"type", type}, {"has_default", has_default}});
+  }
+  return list;
+}
+
 }  // namespace
 
 std::string CacheReport(const Runtime& runtime) {
@@ -89,8 +98,36 @@ std::string MetadataReport(const ModelInterface& interface) {
                 {"custom_metadata_map", std::move(properties)}});
 }
 
-std::string PlanReport(const Plan& plan) {
-  Json report{{"kernel_graphs", Json::array()}, {"fallbacks", Json::array()}, {"weights", WeightsOf(plan)}};
+std::string OutlineReport(const ModelOutline& outline) {
+  Json operators = Json::array();
+  for (const MissingOperator& missing : outline.missing_operators) {
+    operators.push_back({{"domain", missing.domain},
+                         {"op", missing.op},
+                         {"reason", missing.reason},
+                         {"count", missing.count},
+                         {"first_node", missing.first_node}});
+  }
+  return Spell({{"inputs", Describe(outline.inputs)},
+                {"outputs", Describe(outline.outputs)},
+                {"external_data", outline.external_data},
+                {"unsupported_operators", std::move(operators)}});
+}
+
+std::string RelationsReport(const Graph& graph) {
+  Json report = Json::array();
+  for (const ExtentRelation& relation : FindExtentRelations(graph)) {
+    Json when = Json::array();
+    for (const auto& [input, is] : relation.when) when.push_back({{"input", input}, {"is", is}});
+    report.push_back({{"left", ToString(relation.left)}, {"right", ToString(relation.right)}, {"when", when}});
+  }
+  return Spell(report);
+}
+
+std::string PlanReport(const Plan& plan, const Runtime& runtime) {
+  Json report{{"kernel_graphs", Json::array()},
+              {"fallbacks", Json::array()},
+              {"weights", WeightsOf(plan)},
+              {"threads", runtime.threads().count()}};
   for (const KernelGraph& graph : plan.kernel_graphs) report["kernel_graphs"].push_back(Describe(plan, graph));
   for (const Fallback& fallback : plan.fallbacks) {
     report["fallbacks"].push_back(

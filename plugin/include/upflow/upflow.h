@@ -381,8 +381,20 @@ UF_API uf_error* uf_model_build_stats(const uf_model* model, uf_build_stats* sta
 /* JSON: {"kernel_graphs": [{"device", "after": [index],
  *                           "kernels": [{"node", "ops", "recipe", "device", "outputs": [name],
  *                                        "output_types": [dtype]}]}],
- *        "fallbacks": [{"node", "op", "device", "reason"}], "weights": [{"memory", "bytes"}]}. */
+ *        "fallbacks": [{"node", "op", "device", "reason"}], "weights": [{"memory", "bytes"}], "threads"}. */
 UF_API uf_error* uf_model_describe(const uf_model* model, uf_bytes** out_json);
+
+/* Since 1.1. What the operators expect of the inputs' extents, for a tool that makes up inputs: a mask as long as past
+ * and present together, say. They are hints, the surest first, and a run may succeed without them.
+ * JSON: [{"left", "right", "when": [{"input", "is"}]}]. The sides should be equal, if those boolean inputs are so. They
+ * are written in integers, +, *, floordiv, min, max and broadcast, and sN stands for axis N % 64 of input N / 64. */
+UF_API uf_error* uf_model_extent_relations(const uf_model* model, uf_bytes** out_json);
+
+/* Since 1.1. What a model's file declares, whether or not it can be loaded. It loads no weights. The operators that
+ * backends bring count as supported unless `runtime` is NULL.
+ * JSON: {"inputs", "outputs": [{"name", "type", "has_default"}], "external_data": [location],
+ *        "unsupported_operators": [{"domain", "op", "reason", "count", "first_node"}]}. */
+UF_API uf_error* uf_model_outline(uf_runtime* runtime, const char* path, uf_bytes** out_json);
 
 enum {
   UF_RUN_KEEP_ON_DEVICE = 1, /* Outputs stay where they were computed, and can be the next run's inputs. */

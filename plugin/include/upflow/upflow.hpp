@@ -246,6 +246,11 @@ class Model : public Handle<uf_model, uf_model_release> {
     Check(uf_model_compile(device.get(), path.c_str(), detail::Sized(options), out_path.c_str()));
   }
 
+  // `runtime` may be empty.
+  static std::string Outline(const Runtime& runtime, const std::string& path) {
+    return std::string(detail::Create<Bytes>(uf_model_outline, runtime.get(), path.c_str()).view());
+  }
+
   size_t input_count() const { return uf_model_input_count(get()); }
   size_t output_count() const { return uf_model_output_count(get()); }
   uf_port_info Input(size_t index) const { return detail::Query<uf_port_info>(uf_model_input, get(), index); }
@@ -253,6 +258,9 @@ class Model : public Handle<uf_model, uf_model_release> {
   std::string Metadata() const { return std::string(detail::Create<Bytes>(uf_model_metadata, get()).view()); }
   uf_build_stats BuildStats() const { return detail::Query<uf_build_stats>(uf_model_build_stats, get()); }
   std::string Describe() const { return std::string(detail::Create<Bytes>(uf_model_describe, get()).view()); }
+  std::string ExtentRelations() const {
+    return std::string(detail::Create<Bytes>(uf_model_extent_relations, get()).view());
+  }
 
   // `buffers` has an entry for each output: an empty Tensor, or where to write it, which may be one of the inputs.
   Tensors RunInto(const Tensors& inputs, const Tensors& buffers, uf_run_options options = {}) const {
