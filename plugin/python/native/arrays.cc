@@ -14,7 +14,7 @@ struct Port {
         map_columns(Item(tuple, 3)),
         convert(Item(tuple, 4)) {}
 
-  static nb::handle Item(nb::handle tuple, Py_ssize_t at) { return PyTuple_GET_ITEM(tuple.ptr(), at); }
+  static nb::handle Item(nb::handle tuple, Py_ssize_t at) { return PyTuple_GetItem(tuple.ptr(), at); }
 
   size_t index;
   nb::handle dtype;

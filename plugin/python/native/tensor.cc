@@ -65,7 +65,7 @@ nb::list DownloadStrings(const Tensor& tensor) {
   auto texts = nb::steal<nb::list>(PyList_New(std::ssize(strings)));
   if (!texts.is_valid()) throw nb::python_error();
   for (Py_ssize_t index = 0; const uf_string& text : strings)
-    PyList_SET_ITEM(texts.ptr(), index++, Text({text.data, text.size}).release().ptr());
+    PyList_SetItem(texts.ptr(), index++, Text({text.data, text.size}).release().ptr());
   return texts;
 }
 
@@ -161,7 +161,7 @@ nb::tuple TupleOf(const int64_t* numbers, size_t count, int64_t factor) {
   auto items = nb::steal<nb::tuple>(PyTuple_New(count));
   if (!items.is_valid()) throw nb::python_error();
   for (size_t index = 0; index < count; ++index)
-    PyTuple_SET_ITEM(items.ptr(), index, nb::cast(numbers[index] * factor).release().ptr());
+    PyTuple_SetItem(items.ptr(), index, nb::cast(numbers[index] * factor).release().ptr());
   return items;
 }
 
@@ -188,13 +188,14 @@ nb::list ListOf(uf::Tensors handles) {
 std::vector<uf_string> StringsOf(const nb::list& texts) {
   std::vector<uf_string> strings(texts.size());
   for (size_t index = 0; index < strings.size(); ++index) {
-    nb::handle item = PyList_GET_ITEM(texts.ptr(), index);
-    if (PyUnicode_Check(item.ptr()) && PyUnicode_IS_ASCII(item.ptr())) {
-      strings[index] = {static_cast<const char*>(PyUnicode_DATA(item.ptr())),
-                        static_cast<size_t>(PyUnicode_GET_LENGTH(item.ptr()))};
-      continue;
-    }
+    nb::handle item = PyList_GetItem(texts.ptr(), index);
     if (PyUnicode_Check(item.ptr())) {
+      Py_ssize_t size = 0;
+      if (const char* utf8 = PyUnicode_AsUTF8AndSize(item.ptr(), &size)) {
+        strings[index] = {utf8, static_cast<size_t>(size)};
+        continue;
+      }
+      PyErr_Clear();  // It has surrogates, which stand for bytes that were not UTF-8.
       item = PyUnicode_AsEncodedString(item.ptr(), "utf-8", "surrogateescape");
       if (!item.is_valid()) throw nb::python_error();
       PyList_SetItem(texts.ptr(), index, item.ptr());

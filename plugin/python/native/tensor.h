@@ -41,7 +41,7 @@ uf::Tensors HandlesOf(const nb::list& tensors);
 nb::list ListOf(uf::Tensors handles);
 nb::object Shared(uf_tensor* borrowed);
 
-// Of a list of `str` and `bytes`, in which it replaces each `str` that needs encoding. Valid while the list stays so.
+// Of a list of `str` and `bytes`, in which it replaces each `str` that has surrogates. Valid while the list stays so.
 std::vector<uf_string> StringsOf(const nb::list& texts);
 
 void BindTensor(nb::module_& module);

@@ -93,7 +93,7 @@ class _Dispatcher:
         for future in futures:
             future.cancel()
         if self._thread is not None:
-            os.write(self._writing, _STOP.to_bytes(_TICKET_SIZE))
+            os.write(self._writing, _STOP.to_bytes(_TICKET_SIZE, sys.byteorder))
             self._thread.join()
 
 
