@@ -387,7 +387,7 @@ UF_API uf_error* uf_model_describe(const uf_model* model, uf_bytes** out_json);
 /* Since 1.1. What the operators expect of the inputs' extents, for a tool that makes up inputs: a mask as long as past
  * and present together, say. They are hints, the surest first, and a run may succeed without them.
  * JSON: [{"left", "right", "when": [{"input", "is"}]}]. The sides should be equal, if those boolean inputs are so. They
- * are written in integers, +, *, floordiv, min, max and broadcast, and sN stands for axis N % 64 of input N / 64. */
+ * hold integers, +, *, floordiv, min, max, broadcast, product, and sN, which is axis N % 64 of input N / 64. */
 UF_API uf_error* uf_model_extent_relations(const uf_model* model, uf_bytes** out_json);
 
 /* Since 1.1. What a model's file declares, whether or not it can be loaded. It loads no weights. The operators that

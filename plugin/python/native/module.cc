@@ -209,6 +209,7 @@ struct Queue {
 
 void BindRuntime(nb::module_& module) {
   module.def("version", [] { return uf_version(nullptr, nullptr); });
+  module.def("outline", [](const nb::bytes& path) { return Text(uf::Model::Outline({}, Terminated(View(path)))); });
   module.def("create_runtime", CreateRuntime, nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg());
   nb::class_<uf::Runtime>(module, "Runtime")
       .def("devices", [](const uf::Runtime& self) { return Report(uf_runtime_list_devices, self); })

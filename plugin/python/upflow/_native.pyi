@@ -19,6 +19,7 @@ _Port: TypeAlias = tuple[int, np.dtype[Any] | None, int, dict[int | str, int] | 
 _RunArguments: TypeAlias = tuple[list[Tensor | None], list[Tensor | None], int, float, Flag | None]
 
 def version() -> str: ...
+def outline(path: bytes) -> str: ...
 def create_runtime(
     threads: int,
     cache_dir: bytes | None,
