@@ -35,7 +35,9 @@ void StopBackgroundWorkAtExit() {
   if (handlers++ < kMostHandlers) on_exit(StopBackgroundWork, nullptr);
 }
 
-bool ExitHasBegun() { return exit_has_begun.load(std::memory_order_relaxed); }
+// Not relaxed: work counts itself and then looks here, while exit() says so here and then counts the work. Only
+// sequential consistency keeps both from missing the other.
+bool ExitHasBegun() { return exit_has_begun; }
 
 BackgroundWork::BackgroundWork() { ++pending; }
 

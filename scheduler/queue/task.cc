@@ -69,6 +69,7 @@ const Status& Task::Wait() const {
 Status Task::WaitUnless(const StopCheck& should_stop) const {
   if (fork_depth_ != ForkDepth() || SpinUntil(kSpinSeconds, [&] { return ended(); })) return Ok();
   constexpr timespec kSlice{.tv_sec = 0, .tv_nsec = static_cast<long>(kSecondsBetweenStopChecks * 1e9)};
+  // This stores and then loads, and End() does so the other way round. None of the four may be weaker than seq_cst.
   has_sleepers_ = true;
   while (ended_ == 0) {
     if (should_stop) UF_RETURN_IF_ERROR(Guarded(should_stop));

@@ -289,7 +289,8 @@ bool Execution::OwnsAlone(size_t index, const Buffer& output) const {
   const SlotId root = routing.roots[routing.output_slots[index]];
   if (routing.homes[root] != Home::kOwn || routing.output_at[root] != static_cast<int>(index)) return false;
   if (plan_.steps[plan_.slots[root].producer].kind != StepKind::kStructural) return true;
-  // A structural step may hand on anything, so only the frame and `output` may have it.
+  // A structural step may hand on anything, so only the frame and `output` may have it. The count is read with no
+  // ordering: it is the frame's letting go, later, that orders the caller's writes after a former owner's reads.
   return output.storage != nullptr && output.storage.use_count() == 2 && output.storage->owner() == nullptr &&
          output.dtype != DType::kString;
 }
