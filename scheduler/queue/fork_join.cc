@@ -13,8 +13,6 @@ namespace {
 
 // Longer than the serial stretches between the loops of one model, and short enough not to matter once it is idle.
 constexpr double kLingerSeconds = 500e-6;
-// Some Arm processors have lines of this size, and x86 fetches its lines in pairs.
-constexpr size_t kFalseSharingBytes = 128;
 
 // A seat's state is these flags, and the address of the Part that is offered or taken there, if any.
 constexpr uintptr_t kStaffed = 1;  // A helper is there, or on its way.
@@ -51,11 +49,13 @@ struct alignas(64) ForkJoin::Part {
   Share* shares;
   uint64_t origin;
   uint32_t workers;
-  uint32_t first_seat;  // That of worker 1.
+  uint16_t first_seat;  // That of worker 1. Narrow, like the next, so that a helper fetches one line.
+  uint16_t rank;        // Of the caller, among those that share the seats.
   uint32_t worker;
   uint32_t end;
 
   uint32_t seat() const { return first_seat + worker - 1; }
+  uint32_t first_place() const { return first_seat + rank; }
   uintptr_t as_offer() const { return reinterpret_cast<uintptr_t>(this) | kStaffed; }
   int64_t StartOf(uint32_t share) const { return (count * share + workers - 1) / workers; }
 
@@ -75,8 +75,10 @@ struct alignas(64) ForkJoin::Part {
   }
 };
 
-ForkJoin::ForkJoin(uint32_t size, std::function<void(uint32_t)> recruit)
-    : recruit_(std::move(recruit)), lanes_(size), seats_(size - 1) {}
+ForkJoin::ForkJoin(uint32_t size, std::function<void(uint32_t)> recruit, NumaNodes nodes)
+    : recruit_(std::move(recruit)), lanes_(size), seats_(size - 1) {
+  if (nodes.cpu_counts.size() > 1) seating_.emplace(size, std::move(nodes));
+}
 
 ForkJoin::~ForkJoin() = default;
 
@@ -101,7 +103,8 @@ void ForkJoin::Run(uint32_t threads, int64_t count, Body body, void* data) {
         .shares = lane->shares.data(),
         .origin = lane->origin,
         .workers = workers,
-        .first_seat = first_seat_of(rank),
+        .first_seat = static_cast<uint16_t>(first_seat_of(rank)),
+        .rank = static_cast<uint16_t>(rank),
         .worker = 0,
         .end = workers});
   lane->origin += count;
@@ -109,12 +112,17 @@ void ForkJoin::Run(uint32_t threads, int64_t count, Body body, void* data) {
 }
 
 // A caller that gets the same lane again gets the same helpers, which keeps the same rows in the same cores' caches.
+// One that needs another looks first at those whose helpers belong on its own node.
 ForkJoin::Lane* ForkJoin::TakeLane(uint32_t callers) {
   thread_local uint32_t rank = 0;
   const auto take = [&] { return !lanes_[rank].is_taken.exchange(true, kAcquire); };
   if (rank >= callers || !take()) {
-    for (rank = 0; rank < lanes_.size() && !take();) ++rank;
-    if (rank == lanes_.size()) return nullptr;
+    const uint32_t nearest = seating_ ? seating_->FirstPlaceNearThisThread() * callers / lanes_.size() : 0;
+    for (uint32_t tried = 0;; ++tried) {
+      if (tried == lanes_.size()) return nullptr;
+      rank = tried < callers ? (nearest + tried) % callers : tried;
+      if (take()) break;
+    }
   }
   Lane& lane = lanes_[rank];
   try {
@@ -140,6 +148,7 @@ void ForkJoin::Work(const Part& part) {
   }
 
   part.Drain(part.worker);
+  if (seating_) StealWithinNode(part);
   ForEachVictim(part.workers, [&](uint32_t distance) { return part.Drain((part.worker + distance) % part.workers); });
 
   // An offer stands while this thread does the work instead, as its helper may be just waking.
@@ -154,9 +163,18 @@ void ForkJoin::Work(const Part& part) {
     const uintptr_t offer = children[child].as_offer();
     std::atomic<uintptr_t>& state = seats_[children[child].seat()].state;
     uintptr_t seen = state.load(kRelaxed);
+    // An offer that nobody took was never read, so withdrawing it needs no ordering.
     if (seen == offer && state.compare_exchange_strong(seen, kStaffed, kRelaxed)) continue;
     while (!SpinUntil(kLingerSeconds, [&] { return state.load(kAcquire) != (offer | kTaken); })) sched_yield();
   }
+}
+
+void ForkJoin::StealWithinNode(const Part& part) const {
+  const auto [start, end] = seating_->StretchAround(part.first_place() + part.worker);
+  const uint32_t first = std::max(start, part.first_place()) - part.first_place();
+  const uint32_t count = std::min(end - part.first_place(), part.workers) - first;
+  if (count == part.workers) return;
+  ForEachVictim(count, [&](uint32_t distance) { return part.Drain(first + (part.worker - first + distance) % count); });
 }
 
 // Fails while another loop has the seat.
@@ -167,17 +185,20 @@ bool ForkJoin::Offer(const Part& part) {
   if (seen != 0 || !state.compare_exchange_strong(seen, part.as_offer(), kRelease, kRelaxed)) return false;
   try {
     recruit_(part.seat());
-    return true;
   } catch (...) {
     state.exchange(0, kRelaxed);  // The loop goes on without that helper.
     return false;
   }
+  // Only now, as a vacancy could not be taken back: the helper of another might have filled it.
+  if (seating_) seating_->PostVacancy(part.seat(), part.first_place() + part.worker);
+  return true;
 }
 
 bool ForkJoin::IsNeeded(uint32_t seat) const { return seat + std::max(launching_.load(kRelaxed), 1U) < lanes_.size(); }
 
 // Every write to a seat is a read-modify-write, so any later state that the owner of a part sees orders its results.
 void ForkJoin::Serve(uint32_t seat) {
+  if (seating_) seat = seating_->TakeVacancy();
   std::atomic<uintptr_t>& state = seats_[seat].state;
   // When a kernel graph ends, this thread may be wanted for the next ones.
   const uint32_t epoch = ended_.load(kRelaxed);

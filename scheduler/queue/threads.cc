@@ -12,6 +12,7 @@
 #include "graph/base/cgroup.h"
 #include "scheduler/os/exit_guard.h"
 #include "scheduler/os/float_mode.h"
+#include "scheduler/os/numa_nodes.h"
 #include "scheduler/queue/fork_join.h"
 #include "scheduler/queue/task_queue.h"
 
@@ -43,9 +44,8 @@ bool MayUseTbb() {
 // helper task holds on to its worker from loop to loop.
 struct Threads::Team : std::enable_shared_from_this<Team> {
   explicit Team(uint32_t count)
-      : stand_ins({.width = std::max(count - 1, 1U)}), loops(count, [this](uint32_t seat) {
-          Enqueue([team = shared_from_this(), seat] { team->loops.Serve(seat); });
-        }) {
+      : stand_ins({.width = std::max(count - 1, 1U)}),
+        loops(count, [this](uint32_t seat) { Recruit(seat); }, NumaNodes::OfThisProcess()) {
     if (MayUseTbb()) arena = std::make_unique<tbb::task_arena>(ArenaSize(count));
   }
 
@@ -67,6 +67,10 @@ struct Threads::Team : std::enable_shared_from_this<Team> {
       work();
       return Ok();
     }));
+  }
+
+  void Recruit(uint32_t seat) {
+    Enqueue([team = shared_from_this(), seat] { team->loops.Serve(seat); });
   }
 
   std::unique_ptr<tbb::task_arena> arena;
