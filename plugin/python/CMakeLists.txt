@@ -21,7 +21,8 @@ set_target_properties(upflow_python PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPU
                                                INSTALL_RPATH "$ORIGIN/lib")
 
 # Links, so that an edit needs no build.
-file(GLOB entries CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}/upflow" upflow/*.py* upflow/py.typed upflow/ray)
+file(GLOB entries CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}/upflow" upflow/*.py* upflow/py.typed upflow/ray
+     upflow/_stand_in)
 file(MAKE_DIRECTORY "${package}")
 foreach(entry IN LISTS entries)
   file(CREATE_LINK "${CMAKE_CURRENT_SOURCE_DIR}/upflow/${entry}" "${package}/${entry}" SYMBOLIC)

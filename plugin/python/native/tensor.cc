@@ -142,6 +142,31 @@ nb::object ToDlpack(const Tensor& tensor, bool is_versioned, bool is_writable, b
   return nb::steal(PyCapsule_New(legacy, kLegacyCapsule, DeleteUnconsumed));
 }
 
+// DLPack is the C API's way to a card's addresses.
+DLTensor DlpackOf(const Tensor& tensor) {
+  DLManagedTensorVersioned* managed = nullptr;
+  uf::Check(uf_tensor_to_dlpack(tensor.handle.get(), &managed));
+  DLTensor described = managed->dl_tensor;
+  described.shape = described.strides = nullptr;  // They go with the export.
+  Delete<DLManagedTensorVersioned>(managed);
+  return described;
+}
+
+Tensor OnCard(uintptr_t address, int32_t dtype, uf::Dims dims, const uf::Device& device, int32_t card) {
+  auto managed = std::make_unique<DLManagedTensorVersioned>(DLManagedTensorVersioned{
+      .version = {DLPACK_MAJOR_VERSION, 0},
+      .deleter = [](DLManagedTensorVersioned* self) { delete self; },
+      .dl_tensor = {.data = reinterpret_cast<void*>(address),  // NOLINT(performance-no-int-to-ptr)
+                    .device = {kDLExtDev, card},
+                    .ndim = static_cast<int32_t>(dims.size()),
+                    .dtype = DlpackOf(Zeros(dtype, {}, nullptr)).dtype,
+                    .shape = dims.data()}});
+  uf::Tensor tensor;
+  uf::Check(uf_tensor_from_dlpack(device.get(), managed.get(), tensor.put()));
+  std::ignore = managed.release();
+  return Tensor(std::move(tensor));
+}
+
 }  // namespace
 
 Elements::Elements(nb::handle array, int flags) {
@@ -237,6 +262,8 @@ void BindTensor(nb::module_& module) {
   module.def("wrap", [](nb::handle array, int32_t dtype) { return Tensor(Wrap(array, Elements(array), dtype)); });
   module.def("zeros", Zeros, nb::arg(), nb::arg(), nb::arg().none());
   module.def("from_dlpack", FromDlpack, nb::arg(), nb::arg().none());
+  module.def("on_card", OnCard);
+  module.def("address_of", [](const Tensor& tensor) { return reinterpret_cast<uintptr_t>(DlpackOf(tensor).data); });
   module.def("sequence", [](int32_t dtype, const nb::list& items) {
     const uf::Tensors handles = HandlesOf(items);
     uf::Tensor sequence;

@@ -1,4 +1,4 @@
-"""Runs ONNX models on CPUs and Ascend NPUs. `InferenceSession` takes the place of ONNX Runtime's."""
+"""Runs ONNX models on CPUs and Ascend NPUs. It has ONNX Runtime's interface, and can take its place."""
 
 from upflow import _native
 from upflow._custom_ops import CustomOp, TensorType, UnknownExtent
@@ -17,20 +17,26 @@ from upflow._errors import (
     UnsupportedError,
 )
 from upflow._futures import RunFuture
-from upflow._io_binding import IOBinding, OrtValue
+from upflow._loading import compile
 from upflow._ops import Op
-from upflow._options import (
+from upflow._ort_api import *  # noqa: F403 (The rarer names of ONNX Runtime, for `import upflow as ort`.)
+from upflow._ort_api import (
     ExecutionMode,
     ExecutionOrder,
     GraphOptimizationLevel,
+    InferenceSession,
+    IOBinding,
+    ModelMetadata,
+    NodeArg,
+    OrtValue,
+    RunOptions,
     SessionOptions,
+    get_available_providers,
+    get_device,
     set_default_logger_severity,
 )
-from upflow._ports import ModelMetadata, NodeArg
-from upflow._providers import get_available_providers, get_device
-from upflow._run_options import RunOptions
+from upflow._replacement import replace_onnxruntime
 from upflow._runtime import BuildStats, Device, MemoryStats, Runtime
-from upflow._session import InferenceSession, compile
 from upflow._tensor import Tensor, from_dlpack, tensor, zeros
 
 __version__ = _native.version()
@@ -71,6 +77,7 @@ __all__ = [
     "from_dlpack",
     "get_available_providers",
     "get_device",
+    "replace_onnxruntime",
     "set_default_logger_severity",
     "tensor",
     "zeros",

@@ -17,6 +17,7 @@ _NUMPY_NAMES = (
     *("uint32", "uint64", "complex64", "complex128", "bfloat16", "float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2"),
     *("float8_e5m2fnuz", "uint4", "int4", "float4_e2m1fn", "float8_e8m0fnu", "uint2", "int2"),
 )
+NUMBERS = range(1, len(_NUMPY_NAMES) + 1)
 _ONNX_SPELLINGS = {
     "float32": "float",
     "float64": "double",
@@ -28,6 +29,8 @@ _ONNX_SPELLINGS = {
 
 @cache
 def to_numpy(number: int) -> np.dtype[Any]:
+    if number not in NUMBERS:
+        raise UnsupportedError(f"Upflow has no element type with ONNX's number {number}")
     name = _NUMPY_NAMES[number - 1]
     if number < _FIRST_OF_ML_DTYPES:
         return np.dtype(name)

@@ -1,5 +1,9 @@
 """One exception for each error code of upflow.h. Most are also the built-in exception that fits."""
 
+import os
+import sys
+import warnings
+
 
 class Error(RuntimeError):
     """The base of Upflow's exceptions."""
@@ -21,7 +25,7 @@ class NotFoundError(Error, LookupError):
     """There is no such file or device."""
 
 
-class OutOfRangeError(Error, IndexError):
+class OutOfRangeError(InvalidArgumentError, IndexError):
     """An index or a value lies outside what its tensor or type allows."""
 
 
@@ -66,3 +70,12 @@ BY_CODE: dict[int, type[Error]] = {
 # Tracebacks show the public names.
 for _type in (Error, *BY_CODE.values()):
     _type.__module__ = "upflow"
+
+
+def warn(message: str) -> None:
+    """At the line of the program that called into this package."""
+    package = os.path.dirname(__file__) + os.sep
+    frame, level = sys._getframe(), 1
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(package):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)

@@ -13,7 +13,7 @@ from upflow import _native
 from upflow._runtime import LOGGER
 
 _Start: TypeAlias = Callable[[int, int], _native.Run]
-_Convert: TypeAlias = Callable[[list[_native.Tensor | None]], list[Any]]
+_Convert: TypeAlias = Callable[[_native.Run], list[Any]]
 _TICKET_SIZE = 8
 _STOP = 0
 
@@ -43,7 +43,7 @@ class RunFuture(Future[list[Any]]):
         if run is None or convert is None or not self.set_running_or_notify_cancel():
             return
         try:
-            outputs = convert(run.outputs())
+            outputs = convert(run)
         except Exception as error:
             self.set_exception(error)
         else:

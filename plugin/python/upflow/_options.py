@@ -1,40 +1,56 @@
 """ONNX Runtime's session options, and what they mean here. Its own object is read in the same way.
 
-Nothing that could change a result or a limit is dropped in silence: it is honoured, refused, or named in a warning.
+What only tunes ONNX Runtime passes quietly. What changes a result or a placement is honoured or refused. A warning
+names the rest: files that will not be written, limits that will not hold, and names that nobody knows.
 """
 
 import contextlib
 import enum
-import logging
 import operator
-import warnings
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, NoReturn
 
-from upflow._errors import InvalidArgumentError, NotFoundError, UnsupportedError
-from upflow._runtime import LOGGER
+from upflow import _providers
+from upflow._errors import InvalidArgumentError, NotFoundError, UnsupportedError, warn
+from upflow._ort_devices import OrtEpDevice
 
 _NO_FALLBACK = "session.disable_cpu_ep_fallback"
 _DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 _THREADS = "session.intra_op_num_threads"
 _ARENA = "session.enable_cpu_mem_arena"
 _CACHE_LAYOUT = "session.gqa_value_layout"
-# These tune ONNX Runtime's own rewrites, kernels and threads, or permit a less exact result, so nothing is lost.
+_SAVED_FORMAT = "session.save_model_format"
+_SAVED_DATA = "session.optimized_model_external_initializers_file_name"
+_SAVED_DATA_FROM = "session.optimized_model_external_initializers_min_size_in_bytes"
+_READ_ENTRIES = (
+    *(_NO_FALLBACK, _DATA_FOLDER, _THREADS, _ARENA, _CACHE_LAYOUT),
+    *(_SAVED_FORMAT, _SAVED_DATA, _SAVED_DATA_FROM),
+)
+# These tune ONNX Runtime's own rewrites, kernels, threads and checks, or permit a less exact result.
 _TUNING_PREFIXES = (
-    *("mlas.", "optimization.enable_", "optimization.disable_", "optimization.minimal_build", "session.qdq"),
+    *("ep.", "mlas.", "optimization.", "session.qdq", "session.use_", "session.log_", "session.moe"),
     *("session.disable_prepacking", "session.disable_quant_qdq", "session.disable_double_qdq", "session.disable_aot"),
-    *("session.disable_qdq", "session.enable_quant_qdq", "session.x64quantprecision", "session.use_", "session.log_"),
+    *("session.disable_qdq", "session.enable_quant_qdq", "session.x64quantprecision", "session.enable_dq_"),
     *("session.intra_op.", "session.inter_op", "session.force_spinning_stop", "session.dynamic_block_base"),
     *("session.graph_optimizations_loop_level", "session.load_model_format", "session.enable_mem_pattern"),
+    *("session.strict_", "session.allow_released_opsets_only", "session.prepack."),
+    *("session.execution_mode", "session.external_data_loader.", "session.kernel_dispatch_policy"),
+    *("session.record_ep_graph_assignment_info", "session.enable_saved_runtime_optimizations"),
+    *("session.save_external_prepacked", "session.fail_on_suboptimal", "session.enable_moe_"),
 )
-# Entries with an effect that Upflow lacks. ONNX Runtime's object cannot list its entries, so it is asked for these.
+# These send single nodes to providers.
+_PLACING_ENTRIES = (
+    *("session.layer_assignment_settings", "session.name_based_layer_assignment"),
+    *("session.node_partition_config_file", "session.resource_cuda_partitioning_settings"),
+)
+# Limits, modes and files that Upflow lacks.
 _UNMET_ENTRIES = (
-    *("session.set_denormal_as_zero", "session.intra_op_thread_affinities", "session.strict_shape_type_inference"),
-    *("session.allow_released_opsets_only", "session.disable_model_compile", "session.max_shape_override"),
+    *("session.intra_op_thread_affinities", "session.disable_model_compile", "session.max_shape_override"),
     *("session.function_expansion_node_limit", "session.function_expansion_byte_limit", "ep.context_enable"),
     *("optimization.constant_folding_max_output_size_in_bytes", "session.graph_optimization_level"),
-    *("session.enable_profiling", "session.optimized_model_filepath"),
+    *("session.enable_profiling", "session.optimized_model_filepath", "session.set_denormal_as_zero"),
 )
 
 
@@ -57,16 +73,38 @@ class ExecutionOrder(enum.IntEnum):
     MEMORY_EFFICIENT = 2
 
 
+class OrtExecutionProviderDevicePolicy(enum.IntEnum):
+    DEFAULT = 0
+    PREFER_CPU = 1
+    PREFER_NPU = 2
+    PREFER_GPU = 3
+    MAX_PERFORMANCE = 4
+    MAX_EFFICIENCY = 5
+    MIN_OVERALL_POWER = 6
+
+
+@dataclass
+class _ProcessOptions:
+    seed: int | None = None
+    threads: int = 0
+
+
+PROCESS = _ProcessOptions()
+
+
 @dataclass
 class Overrides:
     initializers: dict[str, Any] = field(default_factory=dict)
     extents_by_name: dict[str, int] = field(default_factory=dict)
     extents_by_denotation: dict[str, int] = field(default_factory=dict)
+    files: dict[str, bytes] = field(default_factory=dict)
+    providers: _providers.Listed = field(default_factory=list)
+    is_load_cancelled: bool = False
 
 
-@dataclass
+@dataclass(eq=False)
 class SessionOptions:
-    """ONNX Runtime's attributes. Those that only tune its own scheduling or logs have no effect."""
+    """ONNX Runtime's attributes. Those that only tune its own scheduling have no effect."""
 
     intra_op_num_threads: int = 0
     graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
@@ -81,7 +119,7 @@ class SessionOptions:
     execution_order: ExecutionOrder = ExecutionOrder.DEFAULT
     log_verbosity_level: int = 0
     logid: str = ""
-    profile_file_prefix: str = ""
+    profile_file_prefix: str = "onnxruntime_profile_"
     use_deterministic_compute: bool = False
     use_per_session_threads: bool = True
     _entries: dict[str, str] = field(default_factory=dict, init=False, repr=False)
@@ -114,13 +152,52 @@ class SessionOptions:
     def add_free_dimension_override_by_denotation(self, denotation: str, extent: int) -> None:
         self._overrides.extents_by_denotation[denotation] = operator.index(extent)
 
-    def add_external_initializers_from_files_in_memory(self, *arguments: object) -> NoReturn:
-        raise UnsupportedError("Upflow takes weights from memory one by one; use add_external_initializers()")
+    def add_external_initializers_from_files_in_memory(
+        self, names: Sequence[str], buffers: Sequence[Any], lengths: Sequence[int]
+    ) -> None:
+        """The contents of all the files that the model names for its external data."""
+        if not len(names) == len(buffers) == len(lengths):
+            raise InvalidArgumentError(f"there are {len(names)} names, {len(buffers)} buffers, {len(lengths)} lengths")
+        for name, buffer, length in zip(names, buffers, lengths):
+            self._overrides.files[name] = bytes(buffer)[:length]
+
+    def add_provider(self, name: str, options: Mapping[str, str]) -> None:
+        """For a session that is given no providers."""
+        self._overrides.providers += _providers.listed([name], [options])
+
+    def add_provider_for_devices(self, devices: Sequence[OrtEpDevice], options: Mapping[str, str]) -> None:
+        if not devices:
+            raise InvalidArgumentError("add_provider_for_devices needs a device from get_ep_devices()")
+        index = devices[0].device.device_id
+        self.add_provider(devices[0].ep_name, {"device_id": str(index), **options} if index else options)
+
+    def has_providers(self) -> bool:
+        return bool(self._overrides.providers)
+
+    def set_provider_selection_policy(self, policy: OrtExecutionProviderDevicePolicy) -> None:
+        """Every policy but those for the CPU and a GPU prefers an NPU, as a session without providers does."""
+        policies = OrtExecutionProviderDevicePolicy
+        if policy in (policies.DEFAULT, policies.PREFER_CPU, policies.PREFER_GPU):
+            self.add_provider(_providers.CPU, {})
+
+    def set_provider_selection_policy_delegate(self, delegate: object) -> NoReturn:
+        raise UnsupportedError("Upflow has no set_provider_selection_policy_delegate: give the session its providers")
+
+    def set_load_cancellation_flag(self, is_cancelled: bool) -> None:
+        """A load that has begun goes on to its end, and then fails."""
+        self._overrides.is_load_cancelled = bool(is_cancelled)
 
     def register_custom_ops_library(self, path: object) -> NoReturn:
         raise UnsupportedError(
-            "Upflow cannot load ONNX Runtime's operators; give the session custom_ops, or use the execution provider"
+            f"register_custom_ops_library: Upflow cannot load {path}, which is built for ONNX Runtime; "
+            "give the session custom_ops, or use the execution provider"
         )
+
+
+class SavedModel(NamedTuple):
+    path: str
+    data_name: str  # Of the file for weights of at least `least_bytes`; empty if they stay in the model.
+    least_bytes: int
 
 
 class Settings(NamedTuple):
@@ -129,6 +206,7 @@ class Settings(NamedTuple):
     fallback: bool
     keeps_memory: bool
     external_data_dir: str
+    saved_model: SavedModel | None
     overrides: Overrides
 
 
@@ -136,19 +214,16 @@ def _entries_of(options: Any) -> dict[str, str]:
     if isinstance(options, SessionOptions):
         return {key: str(value) for key, value in options._entries.items()}
     entries = {}
-    for key in (_NO_FALLBACK, _DATA_FOLDER, _THREADS, _ARENA, _CACHE_LAYOUT, *_UNMET_ENTRIES):
+    # ONNX Runtime's object cannot list its entries.
+    for key in (*_READ_ENTRIES, *_PLACING_ENTRIES, *_UNMET_ENTRIES):
         with contextlib.suppress(RuntimeError):
             entries[key] = options.get_session_config_entry(key)
     return entries
 
 
 def _unmet(options: Any, entries: dict[str, str]) -> Iterator[str]:
-    if options.enable_profiling:
-        yield "enable_profiling has no effect; call the session's profile()"
-    if options.optimized_model_filepath:
-        yield "optimized_model_filepath has no effect; upflow.compile() writes a ready model"
     for key, value in entries.items():
-        if not key.startswith(_TUNING_PREFIXES) and not (key in _UNMET_ENTRIES and value in ("", "0")):
+        if value not in ("", "0") if key in _UNMET_ENTRIES else not key.startswith(_TUNING_PREFIXES):
             yield f'the entry "{key}" has no effect'
     if isinstance(options, SessionOptions):
         for name in sorted(vars(options).keys() - SessionOptions.__dataclass_fields__.keys()):
@@ -167,28 +242,41 @@ def _flag(entries: dict[str, str], key: str, default: bool) -> bool:
     return value == "1"
 
 
+def _count(entries: dict[str, str], key: str, default: int) -> int:
+    value = entries.pop(key, str(default))
+    if not value.removeprefix("-").isdecimal():
+        raise InvalidArgumentError(f'the entry "{key}" is "{value}", but takes a whole number')
+    return int(value)
+
+
+def _saved_model(options: Any, entries: dict[str, str]) -> SavedModel | None:
+    path = os.fspath(options.optimized_model_filepath)
+    saved = SavedModel(path, entries.pop(_SAVED_DATA, ""), _count(entries, _SAVED_DATA_FROM, 1024))
+    file_format = entries.pop(_SAVED_FORMAT, "") or ("ORT" if path.endswith(".ort") else "ONNX")
+    if path and file_format != "ONNX":
+        raise UnsupportedError(f"optimized_model_filepath: Upflow writes ONNX, but not the format {file_format}")
+    return saved if path else None
+
+
 def settings_of(options: Any) -> Settings:
     if not hasattr(options, "get_session_config_entry"):
         raise TypeError(f"sess_options must be a SessionOptions, not {type(options).__name__}")
     entries = _entries_of(options)
     if (layout := entries.pop(_CACHE_LAYOUT, "BNSH")) != "BNSH":
         raise UnsupportedError(f'the entry "{_CACHE_LAYOUT}" is "{layout}", but Upflow takes caches only as "BNSH"')
-    threads = entries.pop(_THREADS, "0")
-    if not threads.isdecimal():
-        raise InvalidArgumentError(f'the entry "{_THREADS}" is "{threads}", but takes a whole number')
+    for key in _PLACING_ENTRIES:
+        if entries.pop(key, ""):
+            raise UnsupportedError(f'Upflow cannot follow the entry "{key}"; a session\'s placements= does that')
+    threads = _count(entries, _THREADS, 0) or options.intra_op_num_threads
     settings = Settings(
-        threads=int(threads) or options.intra_op_num_threads,
+        threads=max(0, threads if options.use_per_session_threads else PROCESS.threads or threads),
         optimize=int(options.graph_optimization_level) != GraphOptimizationLevel.ORT_DISABLE_ALL,
         fallback=not _flag(entries, _NO_FALLBACK, False),
         keeps_memory=_flag(entries, _ARENA, options.enable_cpu_mem_arena),
         external_data_dir=entries.pop(_DATA_FOLDER, ""),
+        saved_model=_saved_model(options, entries),
         overrides=options._overrides if isinstance(options, SessionOptions) else Overrides(),
     )
     for message in _unmet(options, entries):
-        warnings.warn(message, stacklevel=3)
+        warn(message)
     return settings
-
-
-def set_default_logger_severity(severity: int) -> None:
-    """Sets the level of the logger "upflow" by ONNX Runtime's scale: 0 is verbose, 2 warning and 4 fatal."""
-    LOGGER.setLevel(logging.DEBUG * (severity + 1))

@@ -4,16 +4,15 @@ import contextlib
 import os
 import threading
 import time
-import warnings
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 from weakref import WeakKeyDictionary
 
 from upflow import _native
-from upflow._errors import InvalidArgumentError, NotFoundError
+from upflow._errors import InvalidArgumentError, NotFoundError, UnsupportedError, warn
 
 _SHRINKAGE = "memory.enable_memory_arena_shrinkage"
 # These are for providers that Upflow does not stand in for, or permit a run to return early.
-_TUNING_PREFIXES = ("gpu_graph_id", "disable_synchronize_execution_providers", "qnn.")
+_TUNING_PREFIXES = ("gpu_graph_id", "disable_synchronize_execution_providers", "qnn.", "ep.")
 _POLL_SECONDS = 0.02
 
 
@@ -45,13 +44,16 @@ class RunOptions:
 
     def add_run_config_entry(self, key: str, value: str) -> None:
         if key != _SHRINKAGE and not key.startswith(_TUNING_PREFIXES):
-            warnings.warn(f'the entry "{key}" has no effect', stacklevel=2)
+            warn(f'the entry "{key}" has no effect')
         self._entries[key] = value
 
     def get_run_config_entry(self, key: str) -> str:
         if key not in self._entries:
             raise NotFoundError(f'the options have no entry "{key}"')
         return self._entries[key]
+
+    def add_active_adapter(self, adapter: object) -> NoReturn:
+        raise UnsupportedError("Upflow has no add_active_adapter: feed the adapter's weights as inputs")
 
 
 class _Relay:

@@ -1,15 +1,17 @@
 """Runtimes, which own threads and the cache, and the devices that they open."""
 
+import contextlib
 import json
 import logging
 import operator
 import os
-from collections.abc import Iterable, Mapping
+import threading
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 from weakref import WeakValueDictionary
 
-from upflow import _native
+from upflow import _environment, _native
 from upflow._errors import InvalidArgumentError
 
 LOGGER = logging.getLogger("upflow")
@@ -21,6 +23,31 @@ def checked_count(name: str, value: int, bits: int = 63) -> int:
     if not 0 <= count < 1 << bits:
         raise InvalidArgumentError(f"{name} is {count}, but must lie between 0 and {(1 << bits) - 1}")
     return count
+
+
+def card_index(device_name: str) -> int:
+    selector = device_name.partition(":")[2]
+    return int(selector) if selector.isdecimal() else 0
+
+
+def logging_level(severity: int) -> int:
+    """From ONNX Runtime's scale, on which 0 is verbose, 2 warning and 4 fatal."""
+    return logging.DEBUG * (severity + 1)
+
+
+@contextlib.contextmanager
+def logging_from(severity: int) -> Iterator[None]:
+    """Drops this thread's messages below a severity."""
+    thread = threading.get_ident()
+
+    def passes(record: logging.LogRecord) -> bool:
+        return record.levelno >= logging_level(severity) or threading.get_ident() != thread
+
+    LOGGER.addFilter(passes)
+    try:
+        yield
+    finally:
+        LOGGER.removeFilter(passes)
 
 
 def _log_level() -> int:
@@ -77,6 +104,17 @@ class Runtime:
         self._handle.clear_cache()
 
 
+@contextlib.contextmanager
+def _resolving(name: str, options: Mapping[str, object] | None) -> Iterator[tuple[str, dict[str, str]]]:
+    """The environment says what "auto" is."""
+    settings = {key: str(value) for key, value in (options or {}).items()}
+    if name != "auto":
+        yield name, settings
+        return
+    with _environment.named_in_errors():
+        yield _environment.device() or name, _environment.options() | settings
+
+
 class Device:
     """`name` is auto, cpu, ascend[:INDEX], ascend-emu[:CHIP], reference, or another backend's. `options` go to it."""
 
@@ -86,7 +124,8 @@ class Device:
         if not isinstance(name, str):
             raise TypeError(f'a device is named by a string such as "cpu", not by {type(name).__name__}')
         self.runtime = runtime or shared_runtime()
-        self._handle = self.runtime._handle.open(name, [(key, str(value)) for key, value in (options or {}).items()])
+        with _resolving(name, options) as (name, settings):
+            self._handle = self.runtime._handle.open(name, list(settings.items()))
         self.name = self._handle.name()
 
     def memory(self) -> MemoryStats:
@@ -115,6 +154,7 @@ os.register_at_fork(after_in_child=_runtimes.clear)
 
 
 def shared_runtime(threads: int = 0, memory_limit: int = 0) -> Runtime:
+    threads = _environment.threads(otherwise=threads)
     key = (threads, memory_limit, _log_level(), os.environ.get("UPFLOW_CACHE_DIR"))
     return _runtimes.get(key) or _runtimes.setdefault(key, Runtime(threads=threads, memory_limit=memory_limit))
 
@@ -123,5 +163,6 @@ def as_device(device: Device | str, runtime: Runtime | None = None, options: Map
     if isinstance(device, Device):
         return device
     runtime = runtime or shared_runtime()
-    key = (device, runtime, *sorted((options or {}).items()))
-    return _devices.get(key) or _devices.setdefault(key, Device(device, options, runtime=runtime))
+    with _resolving(device, options) as (name, settings):
+        key = (name, runtime, *sorted(settings.items()))
+        return _devices.get(key) or _devices.setdefault(key, Device(name, settings, runtime=runtime))

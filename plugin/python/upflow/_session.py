@@ -3,91 +3,84 @@
 import json
 import os
 import threading
-import warnings
+import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from upflow import _arrays, _futures, _native, _options, _providers
+from upflow import _arrays, _futures, _model_source, _native, _options, _ort_devices, _providers
 from upflow._custom_ops import CustomOp
-from upflow._errors import InvalidArgumentError
+from upflow._errors import CancelledError, InvalidArgumentError, warn
 from upflow._io_binding import IOBinding
-from upflow._options import Overrides, SessionOptions
+from upflow._loading import load_options
+from upflow._model_source import ModelSource
+from upflow._options import SessionOptions, Settings
+from upflow._ort_devices import OrtDevice, OrtEpAssignedNode, OrtEpAssignedSubgraph, OrtEpDevice, OrtMemoryInfo
+from upflow._ort_value import OrtValue
 from upflow._ports import ModelMetadata, NodeArg, Port
+from upflow._profiling import Profile
 from upflow._providers import ProviderOptions, Providers
 from upflow._run_options import Limits, RunOptions, limits_of
-from upflow._runtime import BuildStats, Device, StrPath, as_device
+from upflow._runtime import BuildStats, Device, StrPath, card_index, logging_from
 from upflow._tensor import Tensor, from_dlpack, handle_of
 
 if TYPE_CHECKING:
-    from upflow._native import _LoadOptions, _RunArguments
+    from upflow._native import _RunArguments
 
 Names: TypeAlias = Iterable[str] | None
 Feed: TypeAlias = Mapping[str, Any]
 Handles: TypeAlias = list[_native.Tensor | None]
 
 # From upflow.h.
-_NO_FALLBACK, _NO_OPTIMIZE, _ALL_OUTPUTS, _ALLOW_PRECOMPILED = 1, 2, 4, 8
 _KEEP_ON_DEVICE, _PROFILE = 1, 2
 
 _NO_LIMITS = Limits()
+_TUNING_KEYWORDS = {"disabled_optimizers", "enable_fallback", "read_config_from_model"}
+# What a session gets from a load, and so does not pickle.
+_LOADED = {
+    *("_providers", "_provider_options", "_keeps_memory", "_model", "_inputs", "_outputs", "_input_indices"),
+    *("_native_inputs", "_native_outputs", "_all_outputs", "_output_indices"),
+    *("_profile", "_profiling_start_time_ns", "_write_profile"),
+}
 
 
-def _load_options(
-    device: Device,
-    *,
-    fallback: bool,
-    optimize: bool,
-    all_outputs: bool = False,
-    allow_precompiled: bool = False,
-    extra_outputs: Iterable[str],
-    custom_ops: Iterable[CustomOp],
-    external_data_dir: StrPath | None,
-    placements: Mapping[str, Device | str] | None = None,
-    overrides: Overrides | None = None,
-) -> "_LoadOptions":
-    if isinstance(extra_outputs, str):
-        raise TypeError(f'extra_outputs must be a list, such as ["{extra_outputs}"]')
-    flags = (not fallback) * _NO_FALLBACK | (not optimize) * _NO_OPTIMIZE
-    flags |= bool(all_outputs) * _ALL_OUTPUTS | bool(allow_precompiled) * _ALLOW_PRECOMPILED
-    rules = [(prefix, as_device(place, device.runtime)._handle) for prefix, place in (placements or {}).items()]
-    overrides = overrides or Overrides()
-    return (
-        flags,
-        os.fsencode(external_data_dir or ""),
-        list(extra_outputs),
-        rules,
-        [(name, handle_of(value)) for name, value in overrides.initializers.items()],
-        list(overrides.extents_by_name.items()),
-        list(overrides.extents_by_denotation.items()),
-        [op._create() for op in custom_ops],
-    )
+@dataclass(frozen=True)
+class _Request:
+    """What a session was asked to load, so that it can again: for other providers, or in another process."""
 
+    source: ModelSource
+    options: Any
+    providers: _providers.Listed
+    device: Device | str | None
+    fallback: bool
+    optimize: bool
+    keywords: dict[str, Any]  # The rest of load_options().
 
-def compile(
-    path: StrPath,
-    out_path: StrPath,
-    *,
-    device: Device | str = "auto",
-    fallback: bool = True,
-    optimize: bool = True,
-    extra_outputs: Iterable[str] = (),
-    external_data_dir: StrPath | None = None,
-    custom_ops: Iterable[CustomOp] = (),
-) -> None:
-    """Writes one file with the model and its kernels. Named *.upflow, it loads like a model, with no compiler."""
-    opened = as_device(device)
-    options = _load_options(
-        opened,
-        fallback=fallback,
-        optimize=optimize,
-        extra_outputs=extra_outputs,
-        external_data_dir=external_data_dir,
-        custom_ops=custom_ops,
-    )
-    opened._handle.compile(os.fsencode(path), os.fsencode(out_path), options)
+    def load(self, device: Device, settings: Settings) -> _native.Model:
+        overrides = settings.overrides
+        source = self.source._replace(data_folder=self.source.data_folder or settings.external_data_dir)
+        with _model_source.with_files(source, overrides.files) as source:
+            seed = _options.PROCESS.seed
+            loaded = source if seed is None else _model_source.seeded(source, seed)
+            options = load_options(
+                device,
+                fallback=self.fallback and settings.fallback,
+                optimize=self.optimize and settings.optimize,
+                external_data_dir=loaded.data_folder,
+                overrides=overrides,
+                **self.keywords,
+            )
+            if not overrides.is_load_cancelled:
+                with logging_from(self.options.log_severity_level):
+                    model = device._handle.load(loaded.content, loaded.is_path, options)
+            if overrides.is_load_cancelled:
+                raise CancelledError("the load was cancelled by set_load_cancellation_flag")
+            if settings.saved_model:
+                _model_source.save(source, overrides.initializers, *settings.saved_model)
+        return model
 
 
 class InferenceSession:
@@ -113,51 +106,67 @@ class InferenceSession:
         placements: Mapping[str, Device | str] | None = None,
         allow_precompiled: bool = False,
         custom_ops: Iterable[CustomOp] = (),
-        disabled_optimizers: object = None,
-        enable_fallback: object = None,
-        read_config_from_model: object = None,
+        **others: object,
     ) -> None:
-        if hasattr(path_or_bytes, "SerializeToString"):
-            path_or_bytes = path_or_bytes.SerializeToString()
-        is_path = isinstance(path_or_bytes, str | os.PathLike)
-        if not is_path and not isinstance(path_or_bytes, bytes | bytearray | memoryview):
-            raise TypeError(f"a model is a path, bytes or a ModelProto, not {type(path_or_bytes).__name__}")
-        source = os.fsencode(path_or_bytes) if is_path else bytes(path_or_bytes)
-
-        self._options = SessionOptions() if sess_options is None else sess_options
-        settings = _options.settings_of(self._options)
-        if read_config_from_model or (
-            read_config_from_model is None and os.getenv("ORT_LOAD_CONFIG_FROM_MODEL") == "1"
-        ):
-            warnings.warn("read_config_from_model has no effect; pass the settings in sess_options", stacklevel=2)
+        source = ModelSource.of(path_or_bytes)._replace(data_folder=os.fspath(external_data_dir or ""))
+        # ONNX Runtime ignores the keywords that it does not know, and libraries pass their own on to it.
+        if unknown := sorted(others.keys() - _TUNING_KEYWORDS):
+            warn(f"a session has no such keywords, so they have no effect: {', '.join(unknown)}")
+        keywords = {
+            "extra_outputs": extra_outputs if isinstance(extra_outputs, str) else list(extra_outputs),
+            "all_outputs": all_outputs,
+            "placements": placements,
+            "allow_precompiled": allow_precompiled,
+            "custom_ops": list(custom_ops),
+        }
+        options = SessionOptions() if sess_options is None else sess_options
         listed = _providers.listed(providers, provider_options)
-        if device is None and listed:
-            self.device, self._provider_options = _providers.open_first(listed, settings.threads)
-        else:
-            self.device = _providers.open_named("auto" if device is None else device, listed, settings.threads)
-            self._provider_options = {}
-        self._keeps_memory = settings.keeps_memory
+        self._load(_Request(source, options, listed, device, fallback, optimize, keywords))
+        # ONNX Runtime's private attributes, which libraries read.
+        self._model_path = os.fsdecode(source.content) if source.is_path else None
+        self._model_bytes = None if source.is_path else source.content
 
-        options = _load_options(
-            self.device,
-            fallback=fallback and settings.fallback,
-            optimize=optimize and settings.optimize,
-            all_outputs=all_outputs,
-            allow_precompiled=allow_precompiled,
-            extra_outputs=extra_outputs,
-            external_data_dir=external_data_dir or settings.external_data_dir,
-            placements=placements,
-            custom_ops=custom_ops,
-            overrides=settings.overrides,
-        )
-        self._model = self.device._handle.load(source, is_path, options)
-        self._inputs = [Port(*port) for port in self._model.ports(True)]
-        self._outputs = [Port(*port) for port in self._model.ports(False)]
+    def _load(self, request: _Request) -> None:
+        """Leaves the session as it was if it fails."""
+        settings = _options.settings_of(request.options)
+        profile = Profile(request.options.profile_file_prefix) if request.options.enable_profiling else None
+        providers = request.providers or settings.overrides.providers
+        device = _providers.open_device(request.device, providers, settings.threads)
+        model = request.load(device, settings)
+
+        self._request = replace(request, source=request.source.absolute())
+        self._device = self.device = device
+        self._providers = _providers.serving(device.name)
+        given = dict(providers) if request.device is None else {}
+        self._provider_options = {name: given.get(name, {}) for name in self._providers}
+        self._keeps_memory = settings.keeps_memory
+        self._model = model
+        self._inputs = [Port(*port) for port in model.ports(True)]
+        self._outputs = [Port(*port) for port in model.ports(False)]
         self._input_indices = {port.name: index for index, port in enumerate(self._inputs)}
         self._native_inputs = {port.name: port.native(index, port.handle) for index, port in enumerate(self._inputs)}
         self._native_outputs = [port.native(index, port.value) for index, port in enumerate(self._outputs)]
         self._all_outputs = list(range(len(self._outputs)))
         self._output_indices = {port.name: index for index, port in enumerate(self._outputs)}
+        self._profile = profile
+        self._profiling_start_time_ns = profile.start_ns if profile else 0
+        self._write_profile = weakref.finalize(self, profile.write) if profile else None
+        if profile:
+            profile.add_span("session_initialization", 0)
+
+    def set_providers(
+        self, providers: Providers | None = None, provider_options: ProviderOptions | None = None
+    ) -> None:
+        """Loads the model again, for these providers. No run may be in progress."""
+        self._load(replace(self._request, providers=_providers.listed(providers, provider_options), device=None))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickled session is its arguments, and loads the model again."""
+        return {name: value for name, value in vars(self).items() if name not in _LOADED and value is not self._device}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._load(state["_request"])
+        vars(self).update(state)
 
     def get_inputs(self) -> list[NodeArg]:
         return [port.as_input() for port in self._inputs if not port.has_default]
@@ -169,22 +178,55 @@ class InferenceSession:
         return [port.as_output() for port in self._outputs]
 
     def get_providers(self) -> list[str]:
-        is_npu = self.device.name.startswith("ascend")
-        return [_providers.ASCEND, _providers.CPU] if is_npu else [_providers.CPU]
+        return list(self._providers)
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
-        return {name: dict(self._provider_options.get(name, {})) for name in self.get_providers()}
+        return {name: dict(options) for name, options in self._provider_options.items()}
 
     def get_session_options(self) -> Any:
-        return self._options
+        return self._request.options
 
     def get_modelmeta(self) -> ModelMetadata:
         return ModelMetadata(**json.loads(self._model.metadata()))
 
+    # More of ONNX Runtime's private attributes.
+    _sess_options = property(get_session_options)
+    _inputs_meta = property(get_inputs)
+    _outputs_meta = property(get_outputs)
+    _model_meta = property(get_modelmeta)
+
+    def get_input_epdevices(self) -> list[OrtEpDevice]:
+        return [self._ep_device()] * len(self.get_inputs())
+
+    def get_input_memory_infos(self) -> list[OrtMemoryInfo]:
+        return [self._ep_device().memory_info(_ort_devices.OrtDeviceMemoryType.DEFAULT)] * len(self.get_inputs())
+
+    def get_output_memory_infos(self) -> list[OrtMemoryInfo]:
+        return [self._ep_device().memory_info(_ort_devices.OrtDeviceMemoryType.DEFAULT)] * len(self._outputs)
+
+    def get_provider_graph_assignment_info(self) -> list[OrtEpAssignedSubgraph]:
+        return [
+            OrtEpAssignedSubgraph(
+                _providers.serving(graph["device"])[0],
+                tuple(OrtEpAssignedNode(kernel["node"], kernel["ops"]) for kernel in graph["kernels"]),
+            )
+            for graph in self.describe()["kernel_graphs"]
+        ]
+
+    def get_tuning_results(self) -> list[Any]:
+        return []
+
+    def _concerns_only_onnx_runtime(self, *arguments: object, **keywords: object) -> None:
+        """Upflow tunes itself, and never repeats a failed run on another device."""
+
+    disable_fallback = enable_fallback = release_captured_graph = _concerns_only_onnx_runtime
+    set_tuning_results = set_ep_dynamic_options = _concerns_only_onnx_runtime
+    create_ortvalue_from_shape_and_type = staticmethod(OrtValue.ortvalue_from_shape_and_type)
+
     def run(self, output_names: Names, input_feed: Feed, run_options: Any = None) -> list[Any]:
         """The named outputs, or all: an array for a tensor, a list of arrays or dicts for a sequence, or None."""
         wanted = self._indices(output_names)
-        if run_options is None and self._keeps_memory and type(input_feed) is dict:
+        if run_options is None and self._keeps_memory and self._profile is None and type(input_feed) is dict:
             # In one native call, since each step in Python is a share of a small model's run.
             values = self._model.run_feed(
                 input_feed, self._native_inputs, self._native_outputs, wanted, _handles_signals()
@@ -192,7 +234,7 @@ class InferenceSession:
             if values is not None:
                 return values
         limits = self._limits(run_options)
-        return self._values(self._model.run(self._arguments(input_feed, limits), _handles_signals()), wanted, limits)
+        return self._values(self._execute(self._arguments(input_feed, limits)), wanted, limits)
 
     def run_on_device(
         self, output_names: Names, input_feed: Feed, run_options: Any = None, *, out: Feed | None = None
@@ -207,6 +249,38 @@ class InferenceSession:
         handles = self._run_on_device(self._input_handles(input_feed), buffers, self._limits(run_options))
         return [self._as_tensors(handles[index]) for index in wanted]
 
+    def run_with_ort_values(
+        self, output_names: Names, input_dict_ort_values: Mapping[str, OrtValue], run_options: Any = None
+    ) -> list[OrtValue]:
+        """As run(), but from and to OrtValues. The outputs are in host memory."""
+        wanted = self._indices(output_names)
+        limits = self._limits(run_options)
+        feed = {name: value if value.has_value() else None for name, value in input_dict_ort_values.items()}
+        handles = self._execute(self._arguments(feed, limits))
+        self._after_run(limits)
+        return [self._as_ort_value(handles[index], is_on_host=True) for index in wanted]
+
+    def run_with_ortvaluevector(
+        self,
+        run_options: Any,
+        feed_names: Sequence[str],
+        feeds: Sequence[OrtValue],
+        fetch_names: Sequence[str],
+        fetches: list[OrtValue],
+        fetch_devices: Sequence[OrtDevice],
+    ) -> None:
+        """Writes the outputs into the values of `fetches`, or if that is empty, fills it with new ones."""
+        binding = IOBinding(self)
+        for name, value in zip(feed_names, feeds, strict=True):
+            binding.bind_ortvalue_input(name, value)
+        for index, name in enumerate(fetch_names):
+            if fetches:
+                binding.bind_ortvalue_output(name, fetches[index])
+            else:
+                binding.bind_output(name, fetch_devices[index]._kind if fetch_devices else _ort_devices.HOST)
+        binding._run(self, run_options)
+        fetches[:] = binding.get_outputs()
+
     def io_binding(self) -> IOBinding:
         return IOBinding(self)
 
@@ -217,11 +291,16 @@ class InferenceSession:
         """Starts a run, and returns a future of run()'s result. The inputs must not change until it ends."""
         wanted = self._indices(output_names)
         limits = self._limits(run_options)
-        arguments = self._arguments(input_feed, limits)
-        return _futures.submit(
-            lambda pipe, ticket: self._model.start(arguments, pipe, ticket),
-            lambda handles: self._values(handles, wanted, limits),
-        )
+        model, profile = self._model, self._profile
+        arguments = self._arguments(input_feed, limits, _PROFILE if profile else 0)
+        start_us = profile.now_us() if profile else 0
+
+        def convert(run: _native.Run) -> list[Any]:
+            if profile:
+                profile.add_run(start_us, run.profile())
+            return self._values(run.outputs(), wanted, limits)
+
+        return _futures.submit(lambda pipe, ticket: model.start(arguments, pipe, ticket), convert)
 
     def run_async(
         self,
@@ -245,6 +324,14 @@ class InferenceSession:
         limits = self._limits(run_options)
         return json.loads(self._model.start(self._arguments(input_feed, limits, _PROFILE), -1, 0).profile())
 
+    def end_profiling(self) -> str:
+        """Writes what `enable_profiling` has gathered, and returns the file's name, or "" if there is none."""
+        self._profile = None
+        return (self._write_profile and self._write_profile()) or ""
+
+    def get_profiling_start_time_ns(self) -> int:
+        return self._profiling_start_time_ns
+
     def describe(self) -> dict[str, Any]:
         """The kernels, the device of each, and the reason for each fallback."""
         return json.loads(self._model.describe())
@@ -252,8 +339,8 @@ class InferenceSession:
     def build_stats(self) -> BuildStats:
         return BuildStats(*self._model.build_stats())
 
-    def __reduce__(self) -> Any:
-        raise TypeError("a session cannot be pickled; pass the model's path, and load it in each process")
+    def _ep_device(self) -> OrtEpDevice:
+        return _ort_devices.ep_device(self._providers[0], card_index(self._device.name))
 
     def _indices(self, names: Names) -> Sequence[int]:
         if names is None:
@@ -273,24 +360,32 @@ class InferenceSession:
             return _NO_LIMITS
         limits = limits_of(run_options)
         if not isinstance(run_options, RunOptions) and any(port.may_be_absent for port in self._inputs):
-            warnings.warn(
+            warn(
                 "ONNX Runtime's RunOptions does not show its LoRA adapters, so any such have no effect; "
-                "feed their weights as inputs, and use upflow.RunOptions",
-                stacklevel=3,
+                "feed their weights as inputs, and use upflow.RunOptions"
             )
         return limits
 
     def _after_run(self, limits: Limits) -> None:
         if not (self._keeps_memory and limits.keeps_memory):
-            self.device.trim()
+            self._device.trim()
 
     def _values(self, handles: Handles, wanted: Sequence[int], limits: Limits) -> list[Any]:
         self._after_run(limits)
         return _native.outputs_of(handles, self._native_outputs, wanted)
 
+    def _execute(self, arguments: "_RunArguments") -> Handles:
+        profile = self._profile
+        if profile is None:
+            return self._model.run(arguments, _handles_signals())
+        inputs, buffers, flags, timeout, terminate = arguments
+        start_us = profile.now_us()
+        run = self._model.start((inputs, buffers, flags | _PROFILE, timeout, terminate), -1, 0)
+        profile.add_run(start_us, run.profile())
+        return run.outputs()
+
     def _run_on_device(self, inputs: Handles, buffers: Handles, limits: Limits) -> Handles:
-        arguments = inputs, buffers, _KEEP_ON_DEVICE, limits.timeout, limits.terminate
-        handles = self._model.run(arguments, _handles_signals())
+        handles = self._execute((inputs, buffers, _KEEP_ON_DEVICE, limits.timeout, limits.terminate))
         self._after_run(limits)
         return handles
 
@@ -327,8 +422,15 @@ class InferenceSession:
     def _as_tensors(self, handle: _native.Tensor | None) -> Tensor | list[Tensor] | None:
         if handle is None:
             return None
-        value = Tensor(handle, self.device)
+        value = Tensor(handle, self._device)
         return value.unpack() if value.is_sequence else value
+
+    def _as_ort_value(self, handle: _native.Tensor | None, is_on_host: bool) -> OrtValue:
+        if handle is None:
+            return OrtValue(None)
+        value = Tensor(handle, self._device)
+        is_to_move = is_on_host and value.device != "host" and not value.is_sequence
+        return OrtValue(value.to(None) if is_to_move else value)
 
 
 def _handles_signals() -> bool:

@@ -10,7 +10,7 @@ import numpy.typing as npt
 from upflow import _arrays, _dtypes, _native
 from upflow._arrays import Array
 from upflow._errors import InvalidArgumentError, UnsupportedError
-from upflow._runtime import Device, as_device
+from upflow._runtime import Device, as_device, card_index
 
 _DLPACK_HOST, _DLPACK_EXTENSION = (1, 0), 12
 
@@ -97,8 +97,7 @@ class Tensor:
     def __dlpack_device__(self) -> tuple[int, int]:
         if self.device == "host":
             return _DLPACK_HOST
-        selector = self.device.partition(":")[2]
-        return _DLPACK_EXTENSION, int(selector) if selector.isdecimal() else 0
+        return _DLPACK_EXTENSION, card_index(self.device)
 
     def __dlpack__(
         self,
@@ -155,20 +154,25 @@ def tensor(data: npt.ArrayLike, device: Device | str | None = None, dtype: npt.D
     return made
 
 
+def _capsule_of(source: Any) -> object:
+    if type(source).__name__ == "PyCapsule":
+        return source
+    if not hasattr(source, "__dlpack__"):
+        raise TypeError(f"{type(source).__name__} does not support DLPack")
+    try:
+        return source.__dlpack__(max_version=(1, 1))
+    except TypeError:
+        return source.__dlpack__()
+
+
 def from_dlpack(source: Any, device: Device | str | None = None) -> Tensor:
-    """Shares the memory of any object with `__dlpack__`. If that is not the host's, `device` must be its card."""
+    """Shares the memory of a capsule or any object with `__dlpack__`. A card's memory needs that card as `device`."""
     if isinstance(source, Tensor):
         return source
     if hasattr(source, "__upflow_tensor__"):
         return source.__upflow_tensor__()
-    if not hasattr(source, "__dlpack__"):
-        raise TypeError(f"{type(source).__name__} does not support DLPack")
-    try:
-        capsule = source.__dlpack__(max_version=(1, 1))
-    except TypeError:
-        capsule = source.__dlpack__()
     opened = None if device is None else as_device(device)
-    handle, is_writable = _native.from_dlpack(capsule, opened._handle if opened else None)
+    handle, is_writable = _native.from_dlpack(_capsule_of(source), opened._handle if opened else None)
     return Tensor(handle, opened, is_writable=is_writable)
 
 

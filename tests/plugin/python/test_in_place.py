@@ -3,6 +3,7 @@
 import mmap
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 from decode import Decoder, small_decoder
@@ -166,5 +167,33 @@ def test_a_mistaken_binding_says_what_is_wrong():
         binding.get_outputs()
     with pytest.raises(upflow.InvalidArgumentError, match="address 0x0"):
         binding.bind_input("x", "cpu", 0, np.float32, [1, 3], 0)
-    with pytest.raises(upflow.UnsupportedError, match="bind an OrtValue"):
-        binding.bind_input("x", "cann", 0, np.float32, [1, 3], 64)
+    with pytest.raises(upflow.InvalidArgumentError, match="not in host memory"):
+        binding.bind_input("x", "reference", 0, np.float32, [1, 3], 64)
+
+
+@pytest.mark.parametrize(("device", "place"), [("cpu", "cpu"), ("ascend-emu", "cpu"), ("ascend-emu", "cann")])
+def test_one_address_may_be_an_input_and_an_output(monkeypatch, device, place):
+    monkeypatch.setenv("UPFLOW_DEVICE", device)
+    session = upflow.InferenceSession(model(f"({PORTS}) => (next) {{ {SCATTER} }}", opset=24))
+    cache = upflow.OrtValue.ortvalue_from_numpy(np.float32([[1, 2, 3, 4]]), place)
+    binding = session.io_binding()
+    binding.bind_input("cache", place, 0, np.float32, [1, 4], cache.data_ptr())
+    binding.bind_output("next", place, 0, onnx.TensorProto.FLOAT, [1, 4], cache.data_ptr())
+    assert binding.get_outputs()[0].data_ptr() == cache.data_ptr()
+    for at in (1, 3):
+        binding.bind_cpu_input("new", np.float32([[9]]))
+        binding.bind_cpu_input("at", np.int64([at]))
+        session.run_with_iobinding(binding)
+    assert (cache.device_name(), cache.numpy().tolist()) == (place, [[1, 9, 3, 9]])
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_sequence_can_be_bound(device):
+    text = "(float[2] x) => (seq(float[1]) y) { y = SplitToSequence(x) }"
+    session = upflow.InferenceSession(model(text), device=device)
+    binding = session.io_binding()
+    binding.bind_cpu_input("x", np.float32([1, 2]))
+    binding.bind_output("y")
+    session.run_with_iobinding(binding)
+    assert binding.get_outputs()[0].data_type() == "seq(tensor(float))"
+    assert binding.copy_outputs_to_cpu() == [[[1], [2]]]

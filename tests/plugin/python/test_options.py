@@ -51,6 +51,29 @@ def test_external_initializers_need_no_file_and_are_read_once(tmp_path):
     assert_allclose(session.run(None, {"x": X})[0], -EXACT, atol=1e-3)
 
 
+def test_external_data_may_come_from_memory(tmp_path):
+    onnx.save(product(), tmp_path / "model.onnx", save_as_external_data=True, location="weights")
+    options = options_after("add_external_initializers_from_files_in_memory", ["weights"], [-W], [W.nbytes])
+    session = upflow.InferenceSession((tmp_path / "model.onnx").read_bytes(), options)
+    assert_allclose(session.run(None, {"x": X})[0], -EXACT, atol=1e-3)
+
+
+@pytest.mark.parametrize("way", ["plain", "from external data", "to external data", "replaced"])
+def test_the_optimized_model_is_one_that_onnx_runtime_loads(tmp_path, way):
+    (tmp_path / "out").mkdir()
+    onnx.save(product(), tmp_path / "model.onnx", save_as_external_data=way == "from external data")
+    options = upflow.SessionOptions(optimized_model_filepath=str(tmp_path / "out/saved.onnx"))
+    if way == "to external data":
+        options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "data")
+    if way == "replaced":
+        options.add_initializer("w", -W)
+    for _ in range(2):
+        ours = upflow.InferenceSession(tmp_path / "model.onnx", options).run(None, {"x": X})
+    theirs = onnxruntime.InferenceSession(options.optimized_model_filepath).run(None, {"x": X})
+    assert_allclose(theirs, ours, atol=1e-3)
+    assert [file.stat().st_size for file in tmp_path.glob("out/data")] == [W.nbytes] * (way == "to external data")
+
+
 def test_an_initializer_is_replaced_in_a_body_and_as_a_default():
     source = model("""(bool c, float[1] d) => (float[1] y) <float[1] d = {1}> {
         y = If(c) <then_branch = t () => (float[1] a) <float[1] k = {10}> { a = Add(d, k) },
@@ -66,7 +89,11 @@ def test_an_initializer_is_replaced_in_a_body_and_as_a_default():
         ("add_initializer", ("w", W[:1]), r"float32\[512, 1024\], but its replacement is float32\[1, 1024\]"),
         ("add_initializer", ("w", W.astype(np.float16)), "its replacement is float16"),
         ("add_free_dimension_override_by_name", ("batch", -1), "below 0"),
-        ("add_external_initializers_from_files_in_memory", ([], [], []), "add_external_initializers"),
+        ("add_external_initializers_from_files_in_memory", (["../w"], [b"1"], [1]), "outside the folder"),
+        ("add_session_config_entry", ("session.layer_assignment_settings", "cpu(a)"), "layer_assignment_settings"),
+        ("__setattr__", ("optimized_model_filepath", "model.ort"), "not the format ORT"),
+        ("set_load_cancellation_flag", (True,), "cancelled"),
+        ("set_provider_selection_policy_delegate", (print,), "delegate"),
         ("register_custom_ops_library", ("libops.so",), "execution provider"),
         ("add_session_config_entry", ("session.gqa_value_layout", "BNHS"), "gqa_value_layout"),
         ("add_session_config_entry", ("session.disable_cpu_ep_fallback", "true"), 'takes "0" or "1"'),
@@ -102,9 +129,8 @@ def test_an_entry_without_effect_is_named(module, key):
         ({"sess_options": options_after("add_session_config_entry", "session.invented", "1")}, "session.invented"),
         ({"sess_options": options_after("__setattr__", "intra_op_threads", 1)}, "intra_op_threads"),
         ({"sess_options": onnxruntime.SessionOptions()}, "initializers"),
-        ({"providers": [("CPUExecutionProvider", {"use_arena": 0})]}, "use_arena"),
         ({"providers": [("CANNExecutionProvider", {"device_id": 1})], "device": "cpu"}, "device_id"),
-        ({"read_config_from_model": True}, "read_config_from_model"),
+        ({"provider": "CPUExecutionProvider"}, "provider"),
     ],
 )
 def test_a_setting_without_effect_is_named_at_the_callers_line(arguments, word):
@@ -121,8 +147,12 @@ def test_threads_that_a_device_overrides_are_named():
 def test_what_only_tunes_onnx_runtime_passes_quietly():
     options = options_after("add_session_config_entry", "session.intra_op.allow_spinning", "0")
     options.enable_mem_reuse, options.logid = False, "mine"
-    with warnings.catch_warnings(action="error"):
-        upflow.InferenceSession(ADD, options, ["CPUExecutionProvider"])
+    options.intra_op_num_threads = options.inter_op_num_threads = -1
+    providers = ["AzureExecutionProvider", ("CPUExecutionProvider", {"arena_extend_strategy": "kSameAsRequested"})]
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        session = upflow.InferenceSession(ADD, options, providers, disabled_optimizers=["GeluFusion"])
+    assert session.device is upflow.InferenceSession(ADD, device="cpu").device
 
 
 def test_a_misspelt_run_option_is_noticed():
@@ -182,7 +212,9 @@ def test_a_wrong_option_of_cann_is_refused(on_cann, options):
         on_cann(**options)
 
 
-def test_an_option_of_canns_graph_engine_is_named(on_cann):
-    with pytest.warns(UserWarning, match="dump_graphs") as caught:
-        assert_array_equal(on_cann(dump_graphs=True).run(None, {"x": 0 * X})[0], 0)
+def test_of_the_options_of_canns_graph_engine_only_a_dump_is_named(on_cann):
+    with pytest.warns(UserWarning, match="here: dump_graphs$") as caught:
+        assert_array_equal(
+            on_cann(dump_graphs=True, dump_om_model=False, enable_cann_graph=True).run(None, {"x": 0 * X})[0], 0
+        )
     assert caught[0].filename == __file__

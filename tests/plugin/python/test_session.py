@@ -240,11 +240,13 @@ class TestOptionsOfEitherPackage:
         with pytest.raises(upflow.UnsupportedError, match="StringConcat"):
             upflow.InferenceSession(STRINGS, options, device="ascend-emu")
 
-    def test_a_file_that_will_not_be_written_is_announced(self, module):
+    def test_a_profile_is_written(self, module, tmp_path):
         options = module.SessionOptions()
-        options.enable_profiling = True
-        with pytest.warns(UserWarning, match="enable_profiling has no effect"):
-            upflow.InferenceSession(ADD, options)
+        options.enable_profiling, options.profile_file_prefix = True, str(tmp_path / "trace")
+        session = upflow.InferenceSession(ADD, options)
+        assert not list(tmp_path.iterdir())
+        del session
+        assert len(list(tmp_path.glob("trace_*.json"))) == 1
 
     def test_terminate(self, module):
         options = module.RunOptions()

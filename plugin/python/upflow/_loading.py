@@ -1,0 +1,72 @@
+"""The options of a load, in the native module's form, and compiling ahead of time."""
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING
+
+from upflow import _hub
+from upflow._custom_ops import CustomOp
+from upflow._options import Overrides
+from upflow._runtime import Device, StrPath, as_device
+from upflow._tensor import handle_of
+
+if TYPE_CHECKING:
+    from upflow._native import _LoadOptions
+
+# From upflow.h.
+_NO_FALLBACK, _NO_OPTIMIZE, _ALL_OUTPUTS, _ALLOW_PRECOMPILED = 1, 2, 4, 8
+
+
+def load_options(
+    device: Device,
+    *,
+    fallback: bool,
+    optimize: bool,
+    all_outputs: bool = False,
+    allow_precompiled: bool = False,
+    extra_outputs: Iterable[str],
+    custom_ops: Iterable[CustomOp],
+    external_data_dir: StrPath | None,
+    placements: Mapping[str, Device | str] | None = None,
+    overrides: Overrides | None = None,
+) -> "_LoadOptions":
+    if isinstance(extra_outputs, str):
+        raise TypeError(f'extra_outputs must be a list, such as ["{extra_outputs}"]')
+    flags = (not fallback) * _NO_FALLBACK | (not optimize) * _NO_OPTIMIZE
+    flags |= bool(all_outputs) * _ALL_OUTPUTS | bool(allow_precompiled) * _ALLOW_PRECOMPILED
+    rules = [(prefix, as_device(place, device.runtime)._handle) for prefix, place in (placements or {}).items()]
+    overrides = overrides or Overrides()
+    return (
+        flags,
+        os.fsencode(external_data_dir or ""),
+        list(extra_outputs),
+        rules,
+        [(name, handle_of(value)) for name, value in overrides.initializers.items()],
+        list(overrides.extents_by_name.items()),
+        list(overrides.extents_by_denotation.items()),
+        [op._create() for op in custom_ops],
+    )
+
+
+def compile(
+    path: StrPath,
+    out_path: StrPath,
+    *,
+    device: Device | str = "auto",
+    fallback: bool = True,
+    optimize: bool = True,
+    extra_outputs: Iterable[str] = (),
+    external_data_dir: StrPath | None = None,
+    custom_ops: Iterable[CustomOp] = (),
+) -> None:
+    """Writes one file with the model and its kernels. Named *.upflow, it loads like a model, with no compiler."""
+    opened = as_device(device)
+    options = load_options(
+        opened,
+        fallback=fallback,
+        optimize=optimize,
+        extra_outputs=extra_outputs,
+        external_data_dir=external_data_dir,
+        custom_ops=custom_ops,
+    )
+    opened._handle.compile(os.fsencode(_hub.local_path(path)), os.fsencode(out_path), options)

@@ -1,0 +1,1 @@
+"""What `replace_onnxruntime()` puts first on the path."""
