@@ -26,6 +26,48 @@ struct Findings {
   std::set<std::tuple<std::vector<int64_t>, Conditions>> seen;
 };
 
+// The last of the indices that a model counts out with Range, as it does to read a mask.
+class LastIndices {
+ public:
+  explicit LastIndices(const Graph& graph) : graph_(graph) {}
+
+  std::optional<Dim> Of(ValueId value) const {
+    if (const auto found = lasts_.find(value); found != lasts_.end()) return found->second;
+    if (value == kNoValue) return std::nullopt;
+    const std::optional<Shape>& contents = graph_.type(value).contents;
+    if (contents && contents->size() == 1) return contents->front();
+    const Tensor* constant = graph_.constant(value);
+    if (constant == nullptr || constant->count() != 1 || !IsInteger(constant->dtype())) return std::nullopt;
+    return constant->IntAt(0);
+  }
+
+  // Of a GatherND's indices, those for each axis.
+  std::vector<ValueId> ColumnsOf(ValueId indices) const {
+    const auto joined = concats_.find(indices);
+    return joined != concats_.end() ? joined->second->inputs : std::vector{indices};
+  }
+
+  void Follow(const OpDef& op, const Node& node) {
+    const ValueId result = node.output(0);
+    if (result == kNoValue || !IsInteger(graph_.type(result).dtype)) return;
+    if (node.Is("Concat")) concats_[result] = &node;
+    if (!node.Is("Range") && !IsCounted(node.input(0)) && !IsCounted(node.input(1))) return;
+    const std::optional<Dim> a = Of(node.input(0)), b = Of(node.input(1));
+    if (a && (op.Has(kView) || node.Is("Expand") || node.Is("Cast") || node.Is("Transpose"))) lasts_[result] = *a;
+    if (a && b && node.Is("Add")) lasts_[result] = *a + *b;
+    if (a && b && node.Is("Mul")) lasts_[result] = *a * *b;
+    if (b && node.Is("Range") && Of(node.input(2)) == Dim(1)) lasts_[result] = *b - 1;
+  }
+
+  // False for a lone number, which picks one element and says nothing of the rest.
+  bool IsCounted(ValueId value) const { return lasts_.contains(value); }
+
+ private:
+  const Graph& graph_;
+  std::map<ValueId, Dim> lasts_;
+  std::map<ValueId, const Node*> concats_;
+};
+
 // Walks one graph: the model's, or a branch within it.
 class Finder {
  public:
@@ -101,13 +143,18 @@ class Finder {
   }
 
   void VisitNodes() const {
+    LastIndices lasts(graph_);
+    const UseDef uses(graph_);
     for (const Node& node : graph_.nodes) {
       const OpDef* op = FindOp(node);
       if (node.Is("If")) VisitBranches(node);
       if (op == nullptr || node.custom_op != nullptr || op->Has(kStructural)) continue;
       AskShapeRule(*op, node);
+      lasts.Follow(*op, node);
+      if (node.Is("Gather") || node.Is("GatherND")) VisitGather(node, lasts);
       if (node.Is("Attention", kUpflowDomain)) VisitAttention(node);
       if (node.Is("CachedAttention", kUpflowDomain)) VisitCachedAttention(node);
+      if (node.Is("TensorScatter")) VisitScatter(node, uses);
       if (std::ranges::count(kBroadcasting, node.op) != 0) {
         for (size_t index = 1; index < node.inputs.size(); ++index) {
           for (size_t earlier = index < 2 ? 0 : index - 2; earlier < index; ++earlier) {
@@ -145,6 +192,21 @@ class Finder {
     }
   }
 
+  // Indices that are counted out are meant to reach the end of an axis that varies.
+  void VisitGather(const Node& node, const LastIndices& lasts) const {
+    const std::optional<Shape> data = ShapeOfInput(node, 0);
+    const bool is_nd = node.Is("GatherND");
+    const Result<int64_t> first = node.attributes.Int(is_nd ? "batch_dims" : "axis", 0);
+    if (!data || !first.ok()) return;
+    auto axis = static_cast<size_t>(*first < 0 ? *first + std::ssize(*data) : *first);
+    for (const ValueId indices : is_nd ? lasts.ColumnsOf(node.input(1)) : std::vector{node.input(1)}) {
+      if (axis < data->size() && !(*data)[axis].is_static() && lasts.IsCounted(indices)) {
+        Relate((*data)[axis], lasts.Of(indices).value_or(0) + 1, findings_.usual);
+      }
+      ++axis;
+    }
+  }
+
   void VisitAttention(const Node& node) const {
     using ops::Attention;
     const Result<Attention> attention = ops::As<Attention>(node);
@@ -165,6 +227,18 @@ class Finder {
     if (!query || !past || (*past)[2].is_static() || capacity == kNoValue) return;
     for (const Dim& total : graph_.type(capacity).contents.value_or(Shape())) {
       Relate(total, (*past)[2] + (*query)[1], findings_.usual);
+    }
+  }
+
+  // The same, on a device for which that operator has been decomposed.
+  void VisitScatter(const Node& node, const UseDef& uses) const {
+    const NodeId growth = uses.producer(node.input(0));
+    if (growth == kNoNode || !graph_.nodes[growth].Is("Pad")) return;
+    const std::optional<Shape> past = ShapeOfInput(graph_.nodes[growth], 0);
+    const std::optional<Shape> present = ShapeOfInput(node, 0), tokens = ShapeOfInput(node, 1);
+    for (size_t axis = 0; past && present && tokens && axis < past->size(); ++axis) {
+      if ((*past)[axis].is_static() || (*past)[axis] == (*present)[axis]) continue;
+      Relate((*present)[axis], (*past)[axis] + (*tokens)[axis], findings_.usual);
     }
   }
 

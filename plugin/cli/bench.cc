@@ -1,35 +1,12 @@
-#include <algorithm>
-#include <cstdlib>
+#include <fmt/format.h>
 
 #include "plugin/cli/commands.h"
-#include "plugin/cli/files.h"
 #include "plugin/cli/inputs.h"
-#include "plugin/cli/refuse.h"
 #include "plugin/cli/session.h"
 #include "plugin/cli/stopwatch.h"
+#include "plugin/cli/timing.h"
 
 namespace upflow::cli {
-namespace {
-
-constexpr size_t kLeastRuns = 5;
-
-double PeakResidentMb() {
-  constexpr std::string_view kField = "VmHWM:";
-  const std::string status = ReadFile("/proc/self/status");
-  const size_t at = status.find(kField);
-  if (at == std::string::npos) Refuse("/proc/self/status has no {}", kField);
-  return std::strtod(&status[at + kField.size()], nullptr) / 1024;
-}
-
-// Between the two nearest of the sorted `times`.
-double Quantile(const std::vector<double>& times, double fraction) {
-  const double position = fraction * static_cast<double>(times.size() - 1);
-  const auto below = static_cast<size_t>(position);
-  const size_t above = std::min(below + 1, times.size() - 1);
-  return times[below] + (times[above] - times[below]) * (position - static_cast<double>(below));
-}
-
-}  // namespace
 
 int Bench(const Request& request) {
   const InputSet input_set = ReadInputSets(request).front();
@@ -37,17 +14,10 @@ int Bench(const Request& request) {
   const Session session(request);
   const uf::Model model = session.Load(request.model);
   const double load_ms = since_start.seconds() * 1e3;
-  const uf::Tensors inputs = input_set.BindOrMakeUp(model, request.shapes);
-  model.Run(inputs, session.run_options());
-  const double first_result_ms = since_start.seconds() * 1e3;
-
-  std::vector<double> times_ms;
-  for (const Stopwatch all; times_ms.size() < kLeastRuns || all.seconds() < request.seconds;) {
-    const Stopwatch one;
-    model.Run(inputs, session.run_options());
-    times_ms.push_back(one.seconds() * 1e3);
-  }
-  std::ranges::sort(times_ms);
+  FirstRun first = input_set.MakeUpAndRun(model, request, session.run_options());
+  const double first_result_ms = (since_start.seconds() - first.search_seconds) * 1e3;
+  first.outputs.clear();
+  const std::vector<double> times_ms = TimeRuns(model, first.inputs, session.run_options(), request.seconds);
 
   const uf_build_stats stats = model.BuildStats();
   constexpr char kJson[] =

@@ -36,8 +36,9 @@ struct ModelFlags {
 struct Request {
   RuntimeFlags runtime;
   ModelFlags loading;
-  std::string model;
-  std::vector<Assignment> input_files, output_files, shapes;
+  std::string model;  // A path.
+  bool is_downloaded = false;
+  std::vector<Assignment> input_files, output_files, shapes, dims;
   std::vector<std::string> input_folders, output_folders, case_folders, fetched;
   double seconds = 1;
   std::optional<double> tolerance;
@@ -53,6 +54,7 @@ inline constexpr int kSuccess = 0, kFailure = 1, kWrongUsage = 2;
 
 int Run(const Request& request);
 int Bench(const Request& request);
+int Compare(const Request& request);
 int Profile(const Request& request);
 int Test(const Request& request);
 int Inspect(const Request& request);

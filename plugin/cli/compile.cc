@@ -9,8 +9,10 @@ namespace upflow::cli {
 
 int Compile(const Request& request) {
   namespace fs = std::filesystem;
+  fs::path beside = request.model;
+  if (request.is_downloaded) beside = beside.filename();  // The hub's cache is no place for it.
   const std::string path =
-      request.precompiled.empty() ? fs::path(request.model).replace_extension(".upflow").string() : request.precompiled;
+      request.precompiled.empty() ? beside.replace_extension(".upflow").string() : request.precompiled;
   const Session session(request);
   session.Compile(request.model, path);
   const uint64_t size = fs::file_size(path);

@@ -6,6 +6,7 @@
 #include <cerrno>
 #include <charconv>
 #include <cstdio>
+#include <cstdlib>
 #include <cstring>
 #include <filesystem>
 #include <memory>
@@ -49,6 +50,15 @@ std::vector<NumberedEntry> ListNumbered(const std::string& folder, std::string_v
   }
   std::ranges::sort(found, {}, &NumberedEntry::number);
   return found;
+}
+
+TemporaryFolder::TemporaryFolder() : path_(fs::temp_directory_path() / "upflow-XXXXXX") {
+  if (mkdtemp(path_.data()) == nullptr) Refuse("cannot create the folder {}: {}", path_, std::strerror(errno));
+}
+
+TemporaryFolder::~TemporaryFolder() {
+  std::error_code ignored;
+  fs::remove_all(path_, ignored);
 }
 
 StagedFiles::~StagedFiles() {

@@ -18,6 +18,20 @@ struct NumberedEntry {
 // In order of their numbers.
 std::vector<NumberedEntry> ListNumbered(const std::string& folder, std::string_view prefix, std::string_view suffix);
 
+// A private folder, which goes with all that it holds.
+class TemporaryFolder {
+ public:
+  TemporaryFolder();
+  TemporaryFolder(const TemporaryFolder&) = delete;
+  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
+  ~TemporaryFolder();
+
+  const std::string& path() const { return path_; }
+
+ private:
+  std::string path_;
+};
+
 // Files that appear together or not at all: without Commit(), nothing is left behind, not even new folders.
 class StagedFiles {
  public:

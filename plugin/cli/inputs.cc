@@ -15,10 +15,6 @@
 namespace upflow::cli {
 namespace {
 
-bool IsRequired(const uf_port_info& port) {
-  return port.has_default == 0 && (port.kind == UF_KIND_TENSOR || port.kind == UF_KIND_SEQUENCE);
-}
-
 NamedValue ParsePb(int32_t kind, std::string_view bytes) {
   NamedValue parsed;
   parsed.value = uf::Tensor::ParseOnnx(kind, bytes, &parsed.name);
@@ -83,27 +79,6 @@ void FillFromArchive(const NpzArchive& archive, const Ports& ports, uf::Tensors&
   }
 }
 
-uf::Dims SmallestShape(const uf_port_info& port) {
-  if (port.rank < 0) Refuse("its rank is unknown; pass --shape {}=DIMS", port.name);
-  uf::Dims dims(port.dims, port.dims + port.rank);
-  std::ranges::replace(dims, -1, 1);
-  return dims;
-}
-
-// Floats spread over [0, 1). Integers are 1, which is a valid index, mask and divisor.
-uf::Tensor MakeUp(const uf_port_info& port, const uf::Dims& dims) {
-  if (port.kind != UF_KIND_TENSOR || port.dtype == UF_STRING) {
-    Refuse("a {} cannot be made up; pass --input {}=FILE", TypeText(port), port.name);
-  }
-  uf::Tensor tensor = uf::Tensor::Zeros(port.dtype, dims);
-  std::vector<float> values(tensor.Describe().size / uf_dtype_size(port.dtype), 1);
-  if (IsFloat(port.dtype)) {
-    for (size_t i = 0; i < values.size(); ++i) values[i] = static_cast<float>((i * 40503 + 7919) % 65536) / 65536;
-  }
-  tensor.Upload(values);
-  return tensor;
-}
-
 }  // namespace
 
 ValueFile::ValueFile(std::string path, std::string_view array_name) : path_(std::move(path)) {
@@ -137,7 +112,9 @@ InputSet::InputSet(const std::string& source, const std::vector<Assignment>& nam
   } else if (!source.empty()) {
     for (const auto& [number, path] : ListNumbered(source, "input_", ".pb")) numbered_.emplace_back(number, path);
   }
-  for (const auto& [name, path] : named) named_.emplace_back(name, ValueFile(path, name));
+  for (const auto& [name, path] : named) {
+    if (!IsValueList(path)) named_.emplace_back(name, ValueFile(path, name));
+  }
 }
 
 uf::Tensors InputSet::Given(const Ports& ports) const {
@@ -159,34 +136,20 @@ uf::Tensors InputSet::Given(const Ports& ports) const {
   return inputs;
 }
 
-uf::Tensors InputSet::Bind(const uf::Model& model) const {
+uf::Tensors InputSet::Bind(const uf::Model& model, const Request& request) const {
   const Ports ports = InputsOf(model);
-  uf::Tensors inputs = Given(ports);
+  uf::Tensors inputs = WithSpelledInputs(model, Given(ports), request);
   std::string missing;
   for (size_t i = 0; i < ports.size(); ++i) {
     if (!inputs[i] && IsRequired(ports[i])) missing += fmt::format("\n  \"{}\": {}", ports[i].name, TypeText(ports[i]));
   }
-  if (!missing.empty()) Refuse("inputs are missing; pass --input NAME=FILE or --inputs DIR for:{}", missing);
+  if (!missing.empty())
+    Refuse("inputs are missing; pass --input NAME=FILE, --input NAME=VALUE or --inputs DIR for:{}", missing);
   return inputs;
 }
 
-uf::Tensors InputSet::BindOrMakeUp(const uf::Model& model, const std::vector<Assignment>& shapes) const {
-  const Ports ports = InputsOf(model);
-  uf::Tensors inputs = Given(ports);
-  std::vector<std::optional<uf::Dims>> chosen(ports.size());
-  for (const auto& [name, dims] : shapes) {
-    const size_t i = FindPort(ports, "input", name);
-    if (inputs[i]) Refuse("the input \"{}\" has both a file and a --shape; pass one of them", name);
-    chosen[i] = ParseDims(dims);
-  }
-  for (size_t i = 0; i < ports.size(); ++i) {
-    const uf_port_info& port = ports[i];
-    if (inputs[i] || (!IsRequired(port) && !chosen[i])) continue;
-    inputs[i] = Within(fmt::format("input \"{}\"", port.name),
-                       [&] { return MakeUp(port, chosen[i] ? *chosen[i] : SmallestShape(port)); });
-    if (!chosen[i]) Print(stderr, "upflow: note: made up \"{}\" as {}\n", port.name, TypeText(inputs[i]));
-  }
-  return inputs;
+FirstRun InputSet::MakeUpAndRun(const uf::Model& model, const Request& request, const uf_run_options& options) const {
+  return RunWithMadeUpInputs(model, Given(InputsOf(model)), request, options);
 }
 
 std::vector<InputSet> ReadInputSets(const Request& request) {

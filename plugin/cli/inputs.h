@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "plugin/cli/commands.h"
+#include "plugin/cli/made_up.h"
 #include "plugin/cli/npz.h"
 #include "plugin/cli/values.h"
 #include "upflow/upflow.hpp"
@@ -31,14 +32,14 @@ class InputSet {
   // `source` is a folder, a .npz file, or empty. A `named` file takes the place of one from there.
   InputSet(const std::string& source, const std::vector<Assignment>& named);
 
-  // In the model's order. Inputs that have a default, and optional ones, may be absent.
-  uf::Tensors Bind(const uf::Model& model) const;
-  // As above, but invents missing tensors. An extent that neither the model nor `shapes` fixes is 1.
-  uf::Tensors BindOrMakeUp(const uf::Model& model, const std::vector<Assignment>& shapes) const;
+  // What the files hold, in the model's order.
+  uf::Tensors Given(const Ports& ports) const;
+  // With the values that the request spells. Inputs that have a default, and optional ones, may be absent.
+  uf::Tensors Bind(const uf::Model& model, const Request& request) const;
+  // As above, but invents missing tensors, which takes a run to be sure of.
+  FirstRun MakeUpAndRun(const uf::Model& model, const Request& request, const uf_run_options& options) const;
 
  private:
-  uf::Tensors Given(const Ports& ports) const;
-
   std::string source_;
   std::optional<NpzArchive> archive_;
   std::vector<std::pair<size_t, ValueFile>> numbered_;

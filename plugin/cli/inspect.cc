@@ -38,17 +38,18 @@ Json ActivityJson(const std::string& device, const uf_activity& before, const uf
 }
 
 // Arenas are planned for real shapes when those first repeat, and a device takes some more runs to settle on a capture.
-Json SteadyRun(const Request& request, const Session& session, const uf::Model& model, const uf::Tensors& inputs) {
+Json SteadyRun(const Request& request, const Session& session, const uf::Model& model, const InputSet& input_set) {
   uf_run_options options = session.run_options();
   if (request.loading.timeout_seconds == 0) options.timeout_seconds = kDefaultTimeoutSeconds;
-  model.Run(inputs, options);
+  const uf::Tensors inputs = input_set.MakeUpAndRun(model, request, options).inputs;
   session.TrimMemory();
   const bool has_card = session.MemoryUse().size() > 1;
   for (int run = 0; has_card && run < kRunsToSettle; ++run) model.Run(inputs, options);
   const std::map<std::string, uf_activity> before = session.Activity();
   model.Run(inputs, options);
   const std::map<std::string, uf_activity> after = session.Activity();
-  Json report{{"arenas", Json::array()}, {"steady_run", Json::array()}};
+  Json report{
+      {"extents", ExtentsText(InputsOf(model), inputs)}, {"arenas", Json::array()}, {"steady_run", Json::array()}};
   for (const auto& [memory, use] : session.MemoryUse()) {
     if (use.arena_bytes > 0) report["arenas"].push_back({{"memory", memory}, {"bytes", use.arena_bytes}});
     if (after.contains(memory))
@@ -60,13 +61,13 @@ Json SteadyRun(const Request& request, const Session& session, const uf::Model& 
 void AddSteadyRun(const Request& request, const Session& session, const uf::Model& model, Json& report) {
   const InputSet input_set = ReadInputSets(request).front();
   try {
-    report.update(SteadyRun(request, session, model, input_set.BindOrMakeUp(model, request.shapes)));
+    report.update(SteadyRun(request, session, model, input_set));
   } catch (const uf::Error& error) {
     // Inputs that the user chose should work. The rest of the report is of use even if made-up ones do not.
-    if (!request.shapes.empty() || !request.input_files.empty() || !request.input_folders.empty()) throw;
+    if (request.shapes.size() + request.dims.size() + request.input_files.size() + request.input_folders.size() > 0)
+      throw;
     report["arenas"] = report["steady_run"] = nullptr;
-    Print(stderr, "upflow: note: arenas are unknown, as made-up inputs fail; pass --shape or --inputs: {}\n",
-          error.what());
+    Print(stderr, "upflow: note: arenas are unknown, as made-up inputs fail: {}\n", error.what());
   }
 }
 
@@ -106,6 +107,8 @@ std::vector<std::string> MemoryLines(const Json& report) {
       lines.push_back(fmt::format("{} on {}: {}", use, Text(entry, "memory"), SizeText(entry.at("bytes"))));
     }
   }
+  const std::string extents = report.value("extents", "");
+  if (!extents.empty() && !report.at("arenas").empty()) lines.push_back("those arenas are for " + extents);
   return lines;
 }
 
@@ -137,6 +140,31 @@ void PrintReport(const Json& report) {
   PrintPart("Memory", MemoryLines(report));
   for (const Json& run : report.at("steady_run"))
     PrintPart("A steady run on " + Text(run, "device"), ActivityLines(run));
+}
+
+void PrintOutline(const Json& outline) {
+  PrintPart("Inputs", PortLines(outline.at("inputs")));
+  PrintPart("Outputs", PortLines(outline.at("outputs")));
+  std::vector<std::string> lines;
+  for (const Json& op : outline.at("unsupported_operators")) {
+    const std::string domain = Text(op, "domain");
+    lines.push_back(fmt::format("{:4} of {}{}{} ({})", op.at("count").get<int>(), domain, domain.empty() ? "" : ".",
+                                Text(op, "op"), Text(op, "reason")));
+  }
+  PrintPart("Unsupported operators", lines);
+}
+
+// A model that is refused still has what its file declares. A file that is no model is refused by both.
+uf::Model LoadOrShowOutline(const Request& request, const Session& session) {
+  try {
+    return session.Load(request.model);
+  } catch (const uf::Error& error) {
+    Json outline = Json::parse(session.Outline(request.model));
+    outline["error"] = error.what();
+    request.json ? PrintJson(outline) : PrintOutline(outline);
+    std::fflush(stdout);
+    throw;
+  }
 }
 
 Box PortsBox(const char* title, const Json& ports) {
@@ -175,9 +203,10 @@ int Inspect(const Request& request) {
     Refuse("{}: expected a .svg or a .dot file", picture);
   }
   const Session session(request);
-  const uf::Model model = session.Load(request.model);
+  const uf::Model model = LoadOrShowOutline(request, session);
   Json report = {{"inputs", PortsJson(InputsOf(model))}, {"outputs", PortsJson(OutputsOf(model))}};
   if (request.list_tensors) report["tensors"] = PortsJson(OutputsOf(session.LoadReference(request.model)));
+  report["unsupported_operators"] = Json::array();
   report.update(Json::parse(model.Describe()));
   AddSteadyRun(request, session, model, report);
   if (!picture.empty()) {

@@ -2,8 +2,10 @@
 
 #include <CLI/CLI.hpp>
 #include <cstdio>
+#include <utility>
 
 #include "plugin/cli/commands.h"
+#include "plugin/cli/python.h"
 #include "plugin/cli/text.h"
 #include "upflow/upflow.h"
 
@@ -89,12 +91,15 @@ void AddModelFlags(CLI::App& command, Request& request) {
 }
 
 void AddModel(CLI::App& command, Request& request) {
-  command.add_option("MODEL", request.model, "An ONNX file, or a precompiled .upflow one")->type_name("")->required();
+  command.add_option("MODEL", request.model, "An ONNX file, a precompiled .upflow one, or hf://OWNER/REPO/FILE")
+      ->type_name("")
+      ->required();
 }
 
 CLI::Option* AddInputs(CLI::App& command, Request& request) {
   AddModel(command, request);
-  AddAssignments(command, "--input", request.input_files, "NAME=FILE", "One input, from a .npy, .npz or .pb file");
+  AddAssignments(command, "--input", request.input_files, "NAME=FILE|VALUES",
+                 "One input: a .npy, .npz or .pb file, or values such as 16000 or 0.5,1,2");
   return AddRepeated(command, "--inputs", request.input_folders, "DIR", "A folder of input_N.pb files, or a .npz file");
 }
 
@@ -102,6 +107,7 @@ void AddJson(CLI::App& command, Request& request) { command.add_flag("--json", r
 
 void AddOneInputSet(CLI::App& command, Request& request) {
   AddInputs(command, request)->expected(1);
+  AddAssignments(command, "--dim", request.dims, "NAME=N", "A named extent of the made-up inputs, such as batch=8");
   AddAssignments(command, "--shape", request.shapes, "NAME=DIMS", "The shape of a made-up input, such as x=1,128");
 }
 
@@ -150,13 +156,19 @@ void DescribeTest(CLI::App& command, Request& request) {
   AddModelFlags(command, request);
 }
 
+void AddTolerance(CLI::App& command, Request& request, const char* help) {
+  command.add_option("--tolerance", request.tolerance, help)->type_name("FRACTION")->check(NotNegative());
+}
+
+void DescribeCompare(CLI::App& command, Request& request) {
+  AddTimingFlags(command, request);
+  AddTolerance(command, request, "Exit with 1 if an output differs by more than this fraction of its largest value");
+  AddModelFlags(command, request);
+}
+
 void DescribeVerify(CLI::App& command, Request& request) {
   AddOneInputSet(command, request);
-  command
-      .add_option("--tolerance", request.tolerance,
-                  "The error allowed, as a fraction of a tensor's largest value (default: 0.001)")
-      ->type_name("FRACTION")
-      ->check(NotNegative());
+  AddTolerance(command, request, "The error allowed, as a fraction of a tensor's largest value (default: 0.001)");
   AddJson(command, request);
   AddModelFlags(command, request);
 }
@@ -219,9 +231,14 @@ constexpr Command kCommands[] = {
      "  upflow run model.onnx --inputs short/ --outputs out0/ --inputs long/ --outputs out1/",
      DescribeRun, Run},
     {"bench", "Measure start-up time, latency and memory",
-     "  upflow bench model.onnx --shape input_ids=1,128 --shape attention_mask=1,128\n"
+     "  upflow bench model.onnx --dim sequence_length=128\n"
+     "  upflow bench model.onnx --shape sound=1,512 --input rate=16000\n"
      "  upflow bench model.onnx --inputs test_data_set_0 --threads 2 --seconds 5 --json",
      DescribeBench, Bench},
+    {"compare", "Run a model beside ONNX Runtime: results, latency, start-up and memory",
+     "  upflow compare hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx --dim sequence_length=128\n"
+     "  upflow compare model.onnx --inputs inputs.npz --threads 4 --seconds 10 --tolerance 1e-4",
+     DescribeCompare, Compare},
     {"profile", "Time each kernel against the machine's peak",
      "  upflow profile model.onnx --inputs test_data_set_0\n"
      "  upflow profile model.onnx --trace trace.json",
@@ -273,6 +290,8 @@ int Main(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? kSuccess : kWrongUsage;
   }
+  const std::string name = std::exchange(request.model, LocalPathOf(request.model));
+  request.is_downloaded = request.model != name;
   for (const Command& command : kCommands) {
     if (app.got_subcommand(command.name)) return command.execute(request);
   }

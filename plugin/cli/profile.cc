@@ -140,7 +140,8 @@ int Profile(const Request& request) {
   const InputSet input_set = ReadInputSets(request).front();
   const Session session(request);
   const uf::Model model = session.Load(request.model);
-  const Rows launches = TypicalRun(request, session, model, input_set.BindOrMakeUp(model, request.shapes));
+  const uf::Tensors inputs = input_set.MakeUpAndRun(model, request, session.run_options()).inputs;
+  const Rows launches = TypicalRun(request, session, model, inputs);
   const Rows kernels = Merge(launches, [](const Row& row) { return row.device + ' ' + row.ops + ' ' + row.node; });
   const Rows groups = Merge(launches, [](const Row& row) { return row.device + ' ' + row.ops; });
   const Row total = Total(launches);

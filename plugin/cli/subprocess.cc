@@ -9,7 +9,9 @@
 #include <algorithm>
 #include <cerrno>
 #include <climits>
+#include <cmath>
 #include <csignal>
+#include <cstdio>
 #include <cstring>
 
 #include "plugin/cli/refuse.h"
@@ -17,14 +19,16 @@
 namespace upflow::cli {
 namespace {
 
-// Both of its streams go to `output`. Returns an errno.
-int Spawn(std::vector<std::string>& command, int output, pid_t& child) {
+// Starts a process that writes to `output`. Returns an errno.
+using Starter = std::function<int(int output, pid_t& child)>;
+
+int Spawn(std::vector<std::string>& command, int output, int errors, pid_t& child) {
   std::vector<char*> arguments(command.size() + 1);
   for (size_t i = 0; i < command.size(); ++i) arguments[i] = command[i].data();
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
-  posix_spawn_file_actions_adddup2(&actions, output, STDERR_FILENO);
+  if (errors != STDERR_FILENO) posix_spawn_file_actions_adddup2(&actions, errors, STDERR_FILENO);
   const int error = posix_spawnp(&child, arguments[0], &actions, nullptr, arguments.data(), environ);
   posix_spawn_file_actions_destroy(&actions);
   return error;
@@ -42,13 +46,11 @@ bool ReadToEnd(int input, double patience_seconds, std::string& text) {
   return false;
 }
 
-}  // namespace
-
-Transcript Execute(std::vector<std::string> command, double patience_seconds) {
+Transcript Follow(const Starter& start, double patience_seconds) {
   int ends[2];
   if (pipe2(ends, O_CLOEXEC) != 0) Refuse("cannot make a pipe: {}", std::strerror(errno));
   pid_t child = 0;
-  const int error = Spawn(command, ends[1], child);
+  const int error = start(ends[1], child);
   close(ends[1]);
   std::string output;
   const bool ended = ReadToEnd(ends[0], patience_seconds, output);
@@ -60,6 +62,42 @@ Transcript Execute(std::vector<std::string> command, double patience_seconds) {
   if (!ended) return {output, fmt::format("was stopped after {} s of silence", patience_seconds)};
   if (WIFSIGNALED(status)) return {output, fmt::format("crashed: {}", strsignal(WTERMSIG(status)))};
   return {output, status == 0 ? "" : fmt::format("exited with status {}", WEXITSTATUS(status))};
+}
+
+// The destructors of what the parent owns, such as a temporary folder, must not run here.
+[[noreturn]] void WorkAndExit(const std::function<std::string()>& work, int output) {
+  std::string text;
+  int status = 0;
+  try {
+    text = work();
+  } catch (const std::exception& error) {
+    text = error.what();
+    status = 1;
+  }
+  std::FILE* stream = fdopen(output, "w");
+  if (stream == nullptr || std::fputs(text.c_str(), stream) < 0 || std::fclose(stream) != 0) status = 1;
+  _exit(status);
+}
+
+}  // namespace
+
+Transcript Execute(std::vector<std::string> command, double patience_seconds) {
+  return Follow([&](int output, pid_t& child) { return Spawn(command, output, output, child); }, patience_seconds);
+}
+
+Transcript ExecuteAloud(std::vector<std::string> command) {
+  return Follow([&](int output, pid_t& child) { return Spawn(command, output, STDERR_FILENO, child); }, INFINITY);
+}
+
+std::string InChildProcess(const std::function<std::string()>& work) {
+  const auto start = [&](int output, pid_t& child) {
+    child = fork();
+    if (child == 0) WorkAndExit(work, output);
+    return child < 0 ? errno : 0;
+  };
+  const auto [output, fault] = Follow(start, INFINITY);
+  if (!fault.empty()) Refuse("{}", output.empty() ? "Upflow's process " + fault : output);
+  return output;
 }
 
 }  // namespace upflow::cli

@@ -2,7 +2,7 @@
 #include <filesystem>
 
 #include "plugin/cli/commands.h"
-#include "plugin/cli/compare.h"
+#include "plugin/cli/difference.h"
 #include "plugin/cli/files.h"
 #include "plugin/cli/inputs.h"
 #include "plugin/cli/json.h"
@@ -41,7 +41,7 @@ Verdict Check(const Session& session, const fs::path& folder, bool scaled) {
   const uf::Model model = session.Load(folder / "model.onnx");
   const Ports ports = OutputsOf(model);
   for (const auto& [number, data_set] : data_sets) {
-    const uf::Tensors outputs = model.Run(InputSet(data_set, {}).Bind(model), session.run_options());
+    const uf::Tensors outputs = model.Run(InputSet(data_set, {}).Bind(model, {}), session.run_options());
     for (size_t i = 0; i < ports.size(); ++i) {
       const ValueFile expected(fmt::format("{}/output_{}.pb", data_set, i));
       const std::string fault = Difference(outputs[i], expected.Read(ports[i].kind).value, scaled);

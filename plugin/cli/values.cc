@@ -85,6 +85,10 @@ size_t FindPort(const Ports& ports, std::string_view role, std::string_view name
          List(ports.size(), 32, [&](size_t i) { return fmt::format("\"{}\"", ports[i].name); }));
 }
 
+bool IsRequired(const uf_port_info& port) {
+  return port.has_default == 0 && (port.kind == UF_KIND_TENSOR || port.kind == UF_KIND_SEQUENCE);
+}
+
 uf::Tensor KeysOf(const uf_port_info& port) {
   if (port.map_keys != nullptr) uf_tensor_retain(port.map_keys);
   return uf::Tensor(port.map_keys);

@@ -21,6 +21,8 @@ Ports InputsOf(const uf::Model& model);
 Ports OutputsOf(const uf::Model& model);
 // `role` is "input" or "output". A wrong name is refused with the right ones.
 size_t FindPort(const Ports& ports, std::string_view role, std::string_view name);
+// Whether a run cannot leave the input out.
+bool IsRequired(const uf_port_info& port);
 // Empty unless the port is a sequence of maps.
 uf::Tensor KeysOf(const uf_port_info& port);
 

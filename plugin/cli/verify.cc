@@ -6,7 +6,7 @@
 #include <set>
 
 #include "plugin/cli/commands.h"
-#include "plugin/cli/compare.h"
+#include "plugin/cli/difference.h"
 #include "plugin/cli/inputs.h"
 #include "plugin/cli/json.h"
 #include "plugin/cli/refuse.h"
@@ -70,11 +70,11 @@ std::optional<Finding> FirstOverflow(const uf::Model& model, const uf::Tensors& 
   return std::nullopt;
 }
 
-Verdict Compare(const Request& request) {
+Verdict Judge(const Request& request) {
   const InputSet input_set = ReadInputSets(request).front();
   const Session session(request);
   const uf::Model model = session.Load(request.model);
-  const uf::Tensors inputs = input_set.BindOrMakeUp(model, request.shapes);
+  const uf::Tensors inputs = input_set.MakeUpAndRun(model, request, session.run_options()).inputs;
   const Values expected =
       Within("on the reference", [&] { return ResultsOf(session, session.LoadReference(request.model), inputs); });
   std::optional<double> tolerance = request.tolerance;
@@ -122,7 +122,7 @@ std::string Where(const Finding& finding) {
 }  // namespace
 
 int Verify(const Request& request) {
-  const Verdict verdict = Compare(request);
+  const Verdict verdict = Judge(request);
   const std::vector<Finding>& findings = verdict.findings;
   const std::optional<Finding>& overflow = verdict.overflow;
   const auto drifts = [](const Finding& finding) { return !finding.drift.fault.empty(); };

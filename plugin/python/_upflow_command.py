@@ -9,4 +9,6 @@ def main() -> None:
     # Python ignores these, and a program would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
+    # `compare` and hf:// use this environment's packages, whether or not it is activated.
+    os.environ.setdefault("UPFLOW_PYTHON", sys.executable)
     os.execv(os.path.join(os.path.dirname(__file__), "upflow/bin/upflow"), ["upflow", *sys.argv[1:]])

@@ -73,7 +73,7 @@ def test_the_example_backend_shares_a_model_with_cpu(upflow, example_device):
 
 
 def test_no_fallback_names_what_the_device_leaves(upflow, example_device):
-    message = upflow.refusal("inspect", DIGITS / "model.onnx", *example_device, "--no-fallback")
+    message = upflow("inspect", DIGITS / "model.onnx", *example_device, "--no-fallback", status=1).stderr
     assert all(op in message for op in ("Conv", "MaxPool", "Softmax"))
 
 
@@ -89,4 +89,4 @@ def test_a_backend_brings_an_operator_to_every_device(upflow, write_model, tmp_p
         assert upflow.json("run", source, "--inputs", tmp_path / "fit.npz", *flags)[0][0]["value"]["elements"] == [2, 3]
     assert "of one shape" in upflow.refusal("run", model, "--inputs", tmp_path / "unfit.npz", *flags)
     if device != "example":
-        assert "org.example.Gap" in upflow.refusal("inspect", tmp_path / "model.upflow", "--device", device)
+        assert "org.example.Gap" in upflow("inspect", tmp_path / "model.upflow", "--device", device, status=1).stderr

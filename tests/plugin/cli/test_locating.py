@@ -74,6 +74,29 @@ def test_inspect_reports_the_rest_when_made_up_inputs_fail(upflow, write_model):
     assert upflow.json("inspect", model)["arenas"] is None
 
 
+def test_inspect_outlines_a_model_that_cannot_load(upflow, write_model):
+    model = write_model("""(float[N, 3] x, bool c, map(string, float) m) => (int64[N] y) {
+        a = org.example.Mystery(x)  b = Riddle(a)
+        y = If(c) <then_branch = t () => (u) { u = org.example.Mystery(b) }, else_branch = e () => (v) { v = Neg(b) }> }""")
+    report = upflow.json("inspect", model, status=1)
+    types = [port["type"] for port in report["inputs"] + report["outputs"]]
+    assert types == ["float32 [N, 3]", "bool []", "map from string to float32 []", "int64 [N]"]
+    assert {each["op"]: each["count"] for each in report["unsupported_operators"]} == {"Mystery": 2, "Riddle": 1}
+    done = upflow("inspect", model, status=1)
+    assert "x: float32 [N, 3]" in done.stdout
+    assert "2 of org.example.Mystery (opset 1)" in done.stdout
+    assert report["error"] in done.stderr
+
+
+def test_inspect_outlines_a_model_without_its_data(upflow, tmp_path):
+    onnx.save(onnx.load(MODEL), tmp_path / "m.onnx", save_as_external_data=True, location="weights")
+    (tmp_path / "weights").unlink()
+    report = upflow.json("inspect", tmp_path / "m.onnx", status=1)
+    assert (report["inputs"][0]["name"], report["external_data"]) == ("image", ["weights"])
+    (tmp_path / "m.onnx").write_text("no model")
+    assert "m.onnx" in upflow.refusal("inspect", tmp_path / "m.onnx")
+
+
 def test_inspect_draws_the_flow_graph(upflow, tmp_path):
     arguments = ("inspect", MODEL, "--device", "cpu", "--place", "gemm=ascend-emu")
     graphs = upflow.json(*arguments, "--picture", tmp_path / "flow.dot")["kernel_graphs"]

@@ -13,7 +13,8 @@ SAMPLE = ("--inputs", DIGITS / "test_data_set_0")
 
 
 @pytest.mark.parametrize(
-    "command", ["run", "bench", "profile", "test", "inspect", "verify", "compile", "cache", "devices", "selftest"]
+    "command",
+    ["run", "bench", "compare", "profile", "test", "inspect", "verify", "compile", "cache", "devices", "selftest"],
 )
 def test_help_has_examples(upflow, command):
     text = upflow(command, "--help").stdout
