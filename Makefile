@@ -30,10 +30,12 @@ FUZZ_PACKAGES := clang-22 libclang-rt-22-dev llvm-22
 LIGHT_PYTHON := $(or $(VENV),$(CACHE)/venv/test)/bin/python
 HEAVY_PYTHON := $(or $(VENV),$(CACHE)/venv/models)/bin/python
 RAY_PYTHON := $(or $(VENV),$(CACHE)/venv/ray)/bin/python
+TRITON_PYTHON := $(or $(VENV),$(CACHE)/venv/triton)/bin/python
 LIGHT_ENVIRONMENT := $(if $(VENV),,$(CACHE)/venv/test/installed)
 HEAVY_ENVIRONMENT := $(if $(VENV),,$(CACHE)/venv/models/installed)
 BENCH_ENVIRONMENT := $(if $(VENV),,$(CACHE)/venv/models/with-peers)
 RAY_ENVIRONMENT := $(if $(VENV),,$(CACHE)/venv/ray/installed)
+TRITON_ENVIRONMENT := $(if $(VENV),,$(CACHE)/venv/triton/installed)
 COMMA := ,
 BUILD_TARGET := cmake --build $(BUILD) --parallel $(JOBS) --target
 
@@ -44,7 +46,7 @@ export ORT_DISABLE_TELEMETRY := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 
 .PHONY: all packages configure demo onnxruntime deb wheel test test-packages test-ascend test-neon test-ray abi-baselines test-minilm \
-    test-models sanitize soak fuzz bench lint format clean
+    test-triton bench-triton test-models sanitize soak fuzz bench lint format clean
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
 
@@ -89,6 +91,14 @@ test-ray: configure $(RAY_ENVIRONMENT)
 	@tools/install-packages $(RAY_PACKAGES)
 	$(BUILD_TARGET) upflow_python upflow_ascend_emulator
 	tools/only-loopback $(RAY_PYTHON) -m pytest tests/plugin/python/on_ray $(PYTEST_FLAGS)
+
+# Both start Triton's real server, on loopback.
+test-triton: all $(TRITON_ENVIRONMENT)
+	$(TRITON_PYTHON) -m pytest tests/plugin/triton $(PYTEST_FLAGS)
+
+bench-triton: configure $(TRITON_ENVIRONMENT)
+	$(BUILD_TARGET) upflow_triton upflow_python
+	$(TRITON_PYTHON) tests/bench/serving.py
 
 test-ascend: all $(LIGHT_ENVIRONMENT)
 	PYTHONPATH=tests/conformance $(LIGHT_PYTHON) -m pytest tests/backends/ascend/sweep $(PYTEST_FLAGS)

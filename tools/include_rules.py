@@ -5,7 +5,7 @@ import re
 # The first pattern that a file's path matches gives the project headers that it may include.
 LAYERS = [
     (r"plugin/include/", r"upflow/upflow\.h"),
-    (r"plugin/(cli|examples|python|onnxruntime)/", r"upflow/upflow\.h(pp)?|plugin/\1/.*"),
+    (r"plugin/(cli|examples|python|onnxruntime|triton)/", r"upflow/upflow\.h(pp)?|plugin/\1/.*"),
     (r"plugin/", r"upflow/.*|(plugin|scheduler|graph)/.*"),
     (r"scheduler/", r"upflow/backend\.h|(scheduler|graph)/.*"),
     (r"graph/", r"graph/.*"),
