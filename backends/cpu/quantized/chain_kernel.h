@@ -90,7 +90,7 @@ class ChainInstance : public kit::Instance {
   int64_t scratch_bytes_ = 0;
 
  private:
-  struct alignas(64) Range {
+  struct alignas(128) Range {
     float bounds[2];
   };
 

@@ -1,4 +1,3 @@
-#include <optional>
 #include <vector>
 
 #include "backends/cpu/compiler/builder.h"
@@ -28,27 +27,43 @@ class ByteMatrixWriter {
         run_groups_(b.Argument(offsetof(Arguments, a.run_groups))),
         strip_bytes_(b.Argument(offsetof(Arguments, strip_bytes))),
         program_(b, code.program, code.panel, offsetof(Arguments, program)),
-        tile_(b.StackArray(kI32, (is_winograd_ ? kWinogradPhases : 1) * MatrixTileRows(b.target()) * width_)),
+        tile_(b.StackArray(kI32, (is_winograd_           ? kWinogradPhases
+                                  : b.target().has_tiles ? 2
+                                                         : 1) *
+                                     MatrixTileRows(b.target()) * width_)),
         prefetched_(b.Declare(b.Int(0))) {}
 
   void Write() {
-    const std::optional<Pointer> former_tiles = b_.target().has_tiles ? std::optional(Configure()) : std::nullopt;
+    if (!b_.target().has_tiles) {
+      return ForPanels([&](const Value& column) {
+        prefetched_.Set(StripOffset(column + width_));
+        is_winograd_ ? MultiplyWindows() : MultiplyInVectors();
+      });
+    }
+    const Pointer former_tiles = Configure();
+    const Variable half = b_.Declare(b_.Int(0));
+    SumInTiles(b_.Int(0), b_.Int(0), half.Get(), [] {});
+    ForPanels([&](const Value& column) { MultiplyInTiles(column, half); });
+    RestoreTiles(b_, former_tiles);
+  }
+
+ private:
+  Pointer Weights() const { return b_.PointerArgument(offsetof(Arguments, b), kI8); }
+  Value StripOffset(const Value& column) const { return column / lanes_ * strip_bytes_; }
+
+  void ForPanels(const std::function<void(const Value& column)>& multiply) {
     program_.ForPanels([&](const Value& column) {
-      const Pointer panel = b_.PointerArgument(offsetof(Arguments, b), kI8) + column / lanes_ * strip_bytes_;
+      const Pointer panel = Weights() + StripOffset(column);
       std::vector<Value> column_sums;
       for (int i = 0; i < vectors_; ++i) {
         column_sums.push_back((panel + strip_bytes_ * i).As(kI32).Load(lanes_));
         strips_.push_back(panel + (strip_bytes_ * i + lanes_ * sizeof(int32_t)));
       }
       starts_ = program_.PrepareScaling(column_sums);
-      prefetched_.Set(strip_bytes_ * vectors_);
-      if (b_.target().has_tiles) return MultiplyInTiles();
-      is_winograd_ ? MultiplyWindows() : MultiplyInVectors();
+      multiply(column);
     });
-    if (former_tiles) RestoreTiles(b_, *former_tiles);
   }
 
- private:
   Pointer Row(const Value& row) const {
     return b_.PointerArgument(offsetof(Arguments, a.data), kU8) +
            (b_.PointerArgument(offsetof(Arguments, a.row_offsets), kI64) + row).Load();
@@ -181,7 +196,7 @@ class ByteMatrixWriter {
   }
 
   void Prefetch(const Value& advance) {
-    (strips_[0] + prefetched_.Get()).Prefetch(Pointer::Cache::kL2);
+    (Weights() + prefetched_.Get()).Prefetch(Pointer::Cache::kL2);
     prefetched_.Set(prefetched_.Get() + advance);
   }
 
@@ -196,53 +211,80 @@ class ByteMatrixWriter {
     return ConfigureTiles(b_, shapes);
   }
 
-  void MultiplyInTiles() {
+  Value FirstRowOf(const Value& tile) const {
+    return Min((b_.PointerArgument(offsetof(Arguments, tiles.first_rows), kI64) + tile).Load(), b_.end());
+  }
+
+  // The tile unit and the vector units work at once: while the program runs over one block's sums, in one half of the
+  // buffer, the next block is summed into the other. A block is two tiles of rows by a panel.
+  void MultiplyInTiles(const Value& column, const Variable& half) {
+    const Value has_next_panel = b_.Argument(offsetof(Arguments, program.first_column)) + column + width_ <
+                                 b_.Argument(offsetof(Arguments, program.end_column));
+    const Value steps = Max(Runs() * run_groups_ / tile_groups_ * ((vectors_ + 1) / 2), 1);
     const Variable tile = b_.Declare(b_.Int(0));
-    const auto first_row = [&](int ahead) {
-      return (b_.PointerArgument(offsetof(Arguments, tiles.first_rows), kI64) + tile.Get() + ahead).Load();
+    const Variable next_row = b_.Declare(b_.Int(0));
+    const auto finish_before = [&](const Value& end) {
+      b_.For(next_row.Get(), end, [&](const Value& row) {
+        const Value slot = (b_.PointerArgument(offsetof(Arguments, tiles.slots), kU8) + row).Load();
+        std::vector<Value> sums = Buffered(half.Get() + Cast(slot, kI64));
+        for (int i = 0; i < vectors_; ++i) sums[i] = sums[i] + starts_[i];
+        program_.WriteRow(row, sums);
+        program_.PrefetchRow(row + 2 * kTileRegisterRows);
+      });
+      next_row.Set(end);
     };
-    const auto sum = [&](const std::vector<Value>& first_rows) {
-      for (int i = 0; i < vectors_; i += 2) SumInTiles(first_rows, i, std::min(2, vectors_ - i));
-    };
-    const auto finish = [&](const Value& row) {
-      std::vector<Value> sums = Buffered((b_.PointerArgument(offsetof(Arguments, tiles.slots), kU8) + row).Load());
-      for (int i = 0; i < vectors_; ++i) sums[i] = sums[i] + starts_[i];
-      program_.WriteRow(row, sums);
-      program_.PrefetchRow(row + 2 * kTileRegisterRows);
-    };
-    b_.While([&] { return first_row(0) < b_.end(); },
+    const Value step_rows = (steps + 2 * kTileRegisterRows - 1) / steps;
+    b_.While([&] { return next_row.Get() < b_.end(); },
              [&] {
-               b_.If(first_row(1) < b_.end(), [&] { sum({first_row(0), first_row(1)}); }, [&] { sum({first_row(0)}); });
-               b_.For(first_row(0), Min(first_row(2), b_.end()), finish);
-               tile.Set(tile.Get() + 2);
+               const Value end = FirstRowOf(tile.Get() + 2);
+               const Value goes_on = end < b_.end();
+               const Value other_half = half.Get() ^ 2 * kTileRegisterRows;
+               tile.Set(Select(goes_on, tile.Get() + 2, 0));
+               b_.If(goes_on | has_next_panel, [&] {
+                 SumInTiles(tile.Get(), Select(goes_on, column, column + width_), other_half,
+                            [&] { finish_before(Min(next_row.Get() + step_rows, end)); });
+               });
+               finish_before(end);
+               half.Set(other_half);
              });
   }
 
-  void SumInTiles(const std::vector<Value>& first_rows, int first_strip, int strips) {
-    const int tiles = first_rows.size();
-    const auto sums = [&](int tile, int strip) { return TileRegister(b_, 2 * tile + strip); };
-    std::vector<Pointer> rows;
-    for (int tile = 0; tile < tiles; ++tile) {
-      rows.push_back(Row(first_rows[tile]));
-      for (int strip = 0; strip < strips; ++strip) sums(tile, strip).Zero();
-    }
-    const Value prefetch_bytes = b_.Argument(offsetof(Arguments, prefetch_bytes)) * tile_groups_ * strips / vectors_;
-    ForGroups(b_.Int(0), Runs(), tile_groups_, [&](const Value& in_a, const Value& in_b) {
-      for (int tile = 0; tile < tiles; ++tile) {
-        const TileRegister a(b_, 4 + tile);
-        a.Load(rows[tile] + in_a, b_.Argument(offsetof(Arguments, tiles.row_stride)));
-        for (int strip = 0; strip < strips; ++strip) {
+  // Fills the buffer, from `slot` on, with a block's sums. `meanwhile` follows each step along the depth.
+  void SumInTiles(const Value& first_tile, const Value& column, const Value& slot,
+                  const std::function<void()>& meanwhile) {
+    const Pointer rows[] = {Row(FirstRowOf(first_tile)), Row(FirstRowOf(first_tile + 1))};
+    const Value has_second_tile = FirstRowOf(first_tile + 1) < b_.end();
+    prefetched_.Set(Select(first_tile == 0, StripOffset(column + width_), prefetched_.Get()));
+    b_.For(0, vectors_, 2, [&](const Value& first_strip) {
+      const auto for_sums = [&](const std::function<void(const TileRegister& sums, int tile, int strip)>& body) {
+        const auto for_strips = [&](int tile) {
+          body({b_, 2 * tile}, tile, 0);
+          const auto second = [&] { body({b_, 2 * tile + 1}, tile, 1); };
+          vectors_ % 2 == 0 ? second() : b_.If(first_strip + 1 < vectors_, second);
+        };
+        for_strips(0);
+        b_.If(has_second_tile, [&] { for_strips(1); });
+      };
+      const Pointer strips = Weights() + (StripOffset(column) + first_strip * strip_bytes_ + lanes_ * sizeof(int32_t));
+      const Value prefetch_bytes =
+          b_.Argument(offsetof(Arguments, prefetch_bytes)) * tile_groups_ / ((vectors_ + 1) / 2);
+      for_sums([](const TileRegister& sums, int, int) { sums.Zero(); });
+      ForGroups(b_.Int(0), Runs(), tile_groups_, [&](const Value& in_a, const Value& in_b) {
+        for_sums([&](const TileRegister& sums, int tile, int strip) {
+          const TileRegister a(b_, 4 + tile);
           const TileRegister columns(b_, 6 + strip);
-          if (tile == 0) columns.Load(strips_[first_strip + strip] + in_b, kTileRegisterRowBytes);
-          sums(tile, strip).AddProduct(a, kU8, columns, kI8);
-        }
-      }
-      b_.For(0, prefetch_bytes, kLineBytes, [&](const Value&) { Prefetch(kLineBytes); });
+          if (strip == 0) a.Load(rows[tile] + in_a, b_.Argument(offsetof(Arguments, tiles.row_stride)));
+          // Streamed, so that the rows are still in L1 for the panel's other strips.
+          if (tile == 0) columns.Stream(strips + (strip_bytes_ * strip + in_b), kTileRegisterRowBytes);
+          sums.AddProduct(a, kU8, columns, kI8);
+        });
+        b_.For(0, prefetch_bytes, kLineBytes, [&](const Value&) { Prefetch(kLineBytes); });
+        meanwhile();
+      });
+      for_sums([&](const TileRegister& sums, int tile, int strip) {
+        sums.Store(tile_ + (slot + tile * kTileRegisterRows) * width_ + (first_strip + strip) * lanes_, width_);
+      });
     });
-    for (int tile = 0; tile < tiles; ++tile) {
-      const Pointer to = tile_ + tile * kTileRegisterRows * width_;
-      for (int strip = 0; strip < strips; ++strip) sums(tile, strip).Store(to + (first_strip + strip) * lanes_, width_);
-    }
   }
 
   Builder& b_;
@@ -255,7 +297,7 @@ class ByteMatrixWriter {
   Value strip_bytes_;
   ProgramWriter program_;
   Pointer tile_;
-  Variable prefetched_;  // From the panel's first strip.
+  Variable prefetched_;  // From the call's first strip.
   std::vector<Pointer> strips_;
   std::vector<Value> starts_;
   Value tile_groups_;
