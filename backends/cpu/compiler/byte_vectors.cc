@@ -80,6 +80,11 @@ Value RoundToBytes(std::span<const Value> reals, const Value& zero_point, Scalar
   return Cast(Min(Select(shifted > lowest, shifted, lowest), lowest + UINT8_MAX), to);
 }
 
+Value MaskBits(const Value& mask) {
+  const LlvmModule& llvm = mask.builder().llvm();
+  return {mask.builder(), {kU16}, LLVMBuildBitCast(llvm.code, mask.handle(), llvm.TypeOf({kU16}), "")};
+}
+
 Value LookUpBytes(std::span<const Value> table, const Value& indices) {
   Builder& b = indices.builder();
   const Value all = Bitcast(Lengthened(indices, table[0].lanes()), kI8);

@@ -15,6 +15,9 @@ Value Concat(std::span<const Value> parts);
 // kI8. The zero point is an int32 scalar in that type's range. NaN gives the lowest byte.
 Value RoundToBytes(std::span<const Value> reals, const Value& zero_point, Scalar to);
 
+// A mask of 16 lanes as a kU16, with the first lane in the lowest bit.
+Value MaskBits(const Value& mask);
+
 // The entries of a table of 256 bytes, which is given in four vectors, for up to 64 bytes. Only on a target that
 // `has_bf16_dot`, and so AVX512-VBMI.
 Value LookUpBytes(std::span<const Value> table, const Value& indices);

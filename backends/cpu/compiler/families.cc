@@ -48,7 +48,7 @@ constexpr std::initializer_list<Family> kFamilies = {
     FamilyOf<Transposition>(),      FamilyOf<BlockRowCode>(),     FamilyOf<BlockExpansionCode>(),
     FamilyOf<SoftCapCode>(),        FamilyOf<RowScoresCode>(),    FamilyOf<RowSoftmaxCode>(),
     FamilyOf<RowValuesCode>(),      FamilyOf<RotationCode>(),     FamilyOf<StageBytesCode>(),
-    FamilyOf<RowSumsCode>(),        FamilyOf<WinogradLineCode>(), FamilyOf<InterleaveLinesCode>(),
+    FamilyOf<RowSumsCode>(), FamilyOf<NarrowRowsCode>(),        FamilyOf<WinogradLineCode>(), FamilyOf<InterleaveLinesCode>(),
     FamilyOf<ByteDepthwiseCode>(),  FamilyOf<ByteMapCode>(),      FamilyOf<GatesCode>(),
     FamilyOf<BlockEpilogueCode>(),  FamilyOf<ByteRoundingCode>(), FamilyOf<ByteProductCode>(),
     FamilyOf<TileRoundingCode>(),   FamilyOf<TileProductCode>(),  FamilyOf<GridSampleCode>(),

@@ -6,10 +6,13 @@
 
 #include "backends/cpu/quantized/bands.h"
 #include "backends/cpu/quantized/byte_product.h"
+#include "backends/cpu/quantized/narrowing.h"
 #include "graph/ops/linear/matmul.h"
 
 namespace upflow::cpu {
 namespace {
+
+using Method = ByteMatrixCode::Method;
 
 // Neighbouring groups that are too narrow for a vector become one.
 int64_t MergedGroups(const Target& target, const ByteProduct& product, const Type& weights, const Program& program) {
@@ -50,13 +53,20 @@ struct ByteMatrixKernel final : ChainKernel {
         merged(MergedGroups(target(), product, spec.graph.type(product.b), program())),
         groups(product.conv ? product.conv->group / merged : 1),
         fixed_columns(FixedColumns(product, spec.graph.type(product.b), groups)),
-        is_winograd(SuitsWinograd(target(), spec.graph, product, program())),
+        method(ChooseMethod(spec.graph)),
         planes(IsPlanar(spec, product) ? spec.graph.type(product.b)[1].value() : 0),
         multiply(target(), MostMatrixVectors(target()), fixed_columns,
-                 [&](PanelShape panel) { return codegen.Code(ByteMatrixCode{program(), panel, is_winograd}); }),
+                 [&](PanelShape panel) { return codegen.Code(ByteMatrixCode{program(), panel, method}); }),
         staging{target(), planes, groups > 1, codegen.Code(StageBytesCode{planes}),
-                is_winograd ? codegen.Code(WinogradLineCode{}) : nullptr},
-        sum_rows(program().scaling.b_zeros == Reach::kAbsent ? nullptr : codegen.Code(RowSumsCode{})) {}
+                method == Method::kWinograd ? codegen.Code(WinogradLineCode{}) : nullptr},
+        sum_rows(program().scaling.b_zeros == Reach::kAbsent ? nullptr : codegen.Code(RowSumsCode{})),
+        narrow_rows(method == Method::kNarrowing ? codegen.Code(NarrowRowsCode{}) : nullptr) {}
+
+  Method ChooseMethod(const Graph& graph) const {
+    if (SuitsWinograd(target(), graph, product, program())) return Method::kWinograd;
+    const bool is_wide = !fixed_columns || *fixed_columns >= Narrowing::kFewestColumns;
+    return MultipliesBytePairs(target()) && groups == 1 && is_wide ? Method::kNarrowing : Method::kDirect;
+  }
 
   // The taps along a line are one run of memory, unless groups or a dilation lie between them.
   int64_t RunTaps() const {
@@ -66,7 +76,7 @@ struct ByteMatrixKernel final : ChainKernel {
 
   // Of one group, or one matrix of a batch.
   Strips StripsOf(ExtentsView b) const {
-    if (is_winograd) return Strips::OfWinogradFilters(target(), b);
+    if (method == Method::kWinograd) return Strips::OfWinogradFilters(target(), b);
     if (product.conv) return Strips::OfFilters(target(), b, product.conv->group, merged, RunTaps());
     return Strips::OfMatrix(target(), b[b.size() - 2], b.back(),
                             RoundedUp(b.back(), fixed_columns ? 1 : multiply.width()));
@@ -90,11 +100,12 @@ struct ByteMatrixKernel final : ChainKernel {
   int64_t merged;
   int64_t groups;
   std::optional<int64_t> fixed_columns;  // Of a group.
-  bool is_winograd;
+  Method method;
   int planes;
   PanelCode multiply;
   Staging staging;
   EntryPoint sum_rows;
+  EntryPoint narrow_rows;
 };
 
 class ByteMatrixInstance final : public ChainInstance {
@@ -116,6 +127,12 @@ class ByteMatrixInstance final : public ChainInstance {
     int64_t band;
     Interval columns;
   };
+
+  struct Held {
+    int64_t band = -1;
+    NarrowRows narrow{};
+  };
+  static_assert(sizeof(Held) <= kLineBytes);
 
   // What one product of a batch multiplies.
   struct Pair {
@@ -182,7 +199,14 @@ class ByteMatrixInstance final : public ChainInstance {
       if (weight_bytes < cached_bytes) bands = std::max(bands, std::min(small_bands, rows / kLeastBandRows));
       bands = RoundedUp(bands, threads_);
     }
+    const int64_t tile_rows = MatrixTileRows(target);
+    const int64_t own_columns = row_length_ / column_owners_;
+    const bool narrows = kernel_.method == Method::kNarrowing && rows >= tile_rows &&
+                         own_columns >= Narrowing::kFewestColumns && strips_.terms() >= Narrowing::kFewestTerms &&
+                         tile_rows * strips_.terms() <= cached_bytes;
+    if (narrows) bands = std::max(bands, PiecesOf(rows * strips_.terms(), cached_bytes));
     bands_->Divide(bands, cached_bytes, strips_);
+    if (narrows) narrowing_.emplace(target, kernel_.narrow_rows, bands_->most_rows(), strips_.terms(), own_columns);
     const double for_balance = threads_ == 1 ? 1 : std::min<double>(kTasksPerThread * threads_, work / kLeastTaskWork);
     const double wanted = std::max(for_balance, work / kMostTaskWork) / (bands_->count() * column_owners_);
     owner_parts_ = std::clamp<double>(wanted, 1, std::max<int64_t>(units / column_owners_, 1));
@@ -190,20 +214,21 @@ class ByteMatrixInstance final : public ChainInstance {
 
     // The next panel's trip from memory is spread over the work on this one.
     if (weight_bytes <= kSmallBytes || matrices_ > 1) return;
-    const int64_t group_bytes = kernel_.multiply.width() * (kernel_.is_winograd ? 4 : GroupSize(target));
+    const int64_t group_bytes = kernel_.multiply.width() * (kernel_.method == Method::kWinograd ? 4 : GroupSize(target));
     prefetch_bytes_ = PiecesOf(group_bytes, bands_->passes_over_b());
     if (!target.has_tiles) prefetch_bytes_ = std::min(prefetch_bytes_, kLineBytes * GroupSize(target) / 4);
   }
 
-  // A worker has a line that says which band it holds, the band, the sums of its rows, and a widened panel of B.
+  // A worker has a line that says what it holds, the band, the sums of its rows, a widened panel of B, and narrow rows.
   void LayOutScratch() {
     const Target& target = kernel_.target();
     sums_offset_ = kLineBytes + bands_->staged_bytes();
     panel_offset_ =
         sums_offset_ + (kernel_.sum_rows == nullptr ? 0 : RoundedUp(bands_->most_rows() * sizeof(int32_t), kLineBytes));
-    const bool widens = GroupSize(target) == 2 && !kernel_.is_winograd;
-    worker_bytes_ =
+    const bool widens = GroupSize(target) == 2 && kernel_.method != Method::kWinograd;
+    narrow_offset_ =
         panel_offset_ + (widens ? RoundedUp(2 * MostMatrixVectors(target) * strips_.strip_bytes(), kLineBytes) : 0);
+    worker_bytes_ = narrow_offset_ + (narrowing_ ? narrowing_->scratch_bytes() : 0);
     scratch_bytes_ = threads_ * worker_bytes_;
     if (kernel_.product.b_is_packed) return;
     terms_ = strips_.FindTerms();
@@ -222,7 +247,7 @@ class ByteMatrixInstance final : public ChainInstance {
     return {bands_->RowsOf(bands_->At(task.band)), task.columns};
   }
 
-  int64_t& HeldBand(uint32_t worker) const { return *reinterpret_cast<int64_t*>(scratch_ + worker * worker_bytes_); }
+  Held& HeldBy(uint32_t worker) const { return *reinterpret_cast<Held*>(scratch_ + worker * worker_bytes_); }
 
   void Start(kit::Tensors tensors, uint8_t* scratch, ProgramArguments& program) override {
     const ByteProduct& product = kernel_.product;
@@ -231,7 +256,7 @@ class ByteMatrixInstance final : public ChainInstance {
     scratch_ = scratch;
     a_ = static_cast<const uint8_t*>(tensors[product.a].data);
     a_flip_ = FlipFor(kit::DTypeOf(tensors[product.a]), StagesSigned(kernel_.target(), group));
-    for (int64_t worker = 0; worker < threads_; ++worker) HeldBand(worker) = -1;
+    for (int64_t worker = 0; worker < threads_; ++worker) HeldBy(worker) = {};
     b_ = static_cast<const int8_t*>(tensors[product.b].data);
     if (product.b_is_packed) return;
     auto* packed = reinterpret_cast<int8_t*>(scratch + threads_ * worker_bytes_);
@@ -249,7 +274,8 @@ class ByteMatrixInstance final : public ChainInstance {
     uint8_t* scratch = scratch_ + worker * worker_bytes_;
     uint8_t* staged = scratch + kLineBytes;
     auto* row_sums = reinterpret_cast<int32_t*>(scratch + sums_offset_);
-    const bool is_new = std::exchange(HeldBand(worker), task.band) != task.band;
+    Held& held = HeldBy(worker);
+    const bool is_new = std::exchange(held.band, task.band) != task.band;
     if (is_new) bands_->Stage(band, a_ + pair.a_offset, a_flip_, program.sums.a_zero, staged);
 
     ByteMatrixArguments arguments{.program = program,
@@ -266,6 +292,10 @@ class ByteMatrixInstance final : public ChainInstance {
         const RowSumsArguments sums{arguments.a, strips_.run(), program.sums.a_zero, row_sums};
         kernel_.sum_rows(&sums, 0, rows);
       }
+      if (narrowing_ && is_new) {
+        held.narrow = narrowing_->Narrow(arguments.a, rows, program.sums.a_zero, scratch + narrow_offset_);
+      }
+      arguments.narrow = held.narrow;
       const int8_t* matrix = b_ + (pair.matrix + group) * strips_.packed_bytes();
       const Interval own = kernel_.groups == 1 ? task.columns : Interval{group * columns, (group + 1) * columns};
       kernel_.multiply.ForParts(own, [&](EntryPoint code, Interval part) {
@@ -281,6 +311,7 @@ class ByteMatrixInstance final : public ChainInstance {
   Strips strips_;
   CheckedVector<Strips::Term> terms_;  // If B is packed at each launch.
   std::optional<Bands> bands_;         // Nothing if the result is empty.
+  std::optional<Narrowing> narrowing_;
   int64_t matrices_ = 1;
   CheckedVector<Pair> pairs_;  // By image, if there are several matrices.
   int64_t column_unit_ = 1;
@@ -289,6 +320,7 @@ class ByteMatrixInstance final : public ChainInstance {
   int64_t prefetch_bytes_ = 0;
   int64_t sums_offset_ = 0;
   int64_t panel_offset_ = 0;
+  int64_t narrow_offset_ = 0;
   int64_t worker_bytes_ = 0;
 
   // Of the launch at hand.

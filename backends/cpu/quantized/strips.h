@@ -29,6 +29,7 @@ class Strips {
 
   int64_t runs() const { return runs_; }
   int64_t run() const { return run_; }
+  int64_t terms() const { return runs_ * padded_run_; }
   int64_t run_groups() const { return padded_run_ / group_; }
   int64_t columns() const { return columns_; }
   int64_t strip_bytes() const { return lanes_ * (sizeof(int32_t) + runs_ * padded_run_ * (is_winograd_ ? 2 : 1)); }

@@ -197,6 +197,22 @@ def products(n: Net):
     ], {"byte-product"}
 
 
+def products_with_outliers(n: Net):
+    """Without a byte dot product, x86 sums bytes near the zero point in 16 bits, which extreme weights fill."""
+
+    def product(shape, zero, spread, outliers):
+        near = np.clip(n.random.normal(zero, spread, shape), 0, 255)
+        a = np.where(n.random.random(shape) < outliers, n.random.choice([0, 255], shape), near).astype(U8)
+        if len(shape) == 4:
+            b = n.random.choice(I8([-128, 127]), (136, shape[1], 3, 3))
+            return n.op("ConvInteger", n.given(a), b, U8(zero), strides=[2, 2], pads=[1, 1, 1, 1])
+        return n.op("MatMulInteger", n.given(a, (0,)), n.random.choice(I8([-128, 127]), (shape[1], 400)), U8(zero))
+
+    # Two pairs to a sum, one pair, and too many outliers; with zero points that do and do not need a shift.
+    kinds = [(0, 50, 0.005), (250, 8, 0.005), (0, 90, 0), (130, 25, 0.005), (130, 25, 0.1)]
+    return [product(shape, *kind) for shape in ((50, 330), (1, 7, 29, 31)) for kind in kinds], {"byte-product"}
+
+
 def products_of_activations(n: Net):
     q, k = n.input(2, 3, 37, 19, symbolic=(2, 3)), n.input(3, 19, 70, symbolic=(1, 2))
     nothing = n.input(2, 0, symbolic=(1,)), n.input(0, 5, symbolic=(0, 1))
@@ -249,6 +265,7 @@ CASES: list[tuple[Callable, type]] = [
     (hard_swish_and_gate, U8),
     (quantized_operators, U8),
     (products, I8),
+    (products_with_outliers, U8),
     (products_of_activations, U8),
     (dynamic_quantization, U8),
     (pools, U8),

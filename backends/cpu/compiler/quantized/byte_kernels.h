@@ -101,13 +101,57 @@ struct WinogradLineArguments {
   int64_t channels;
 };
 
+// Without a byte dot product, x86 can still multiply bytes twice as fast as 16-bit numbers, but adds neighbouring products
+// in 16 bits. Those sums are exact whatever the weights, if the bytes of A in each total 255 at most. Activations lie
+// near their zero point, so most do. The few that are too large become 0, and are multiplied one by one as outliers.
+inline bool MultipliesBytePairs(const Target& target) {
+  return !target.has_byte_dot && (target.isa == Isa::kAvx2 || target.isa == Isa::kAvx512);
+}
+
+struct Outlier {
+  int32_t row;     // In its tile.
+  int32_t weight;  // The offset of its first one in a strip of groups of four.
+  uint32_t value;  // An int16 in the low half.
+};
+
+// A staged A as rows of bytes, of which each 16-bit sum takes one pair, or two pairs that lie four bytes apart.
+struct NarrowRows {
+  static constexpr int kUnit = 8;  // Of `length`.
+
+  int64_t pairs;  // 0 if the rows could not be narrowed.
+  int32_t shift;  // Taken off each term.
+  uint8_t* data;
+  int64_t length;
+  const Outlier* outliers;
+  const int64_t* first_outliers;  // By tile of rows, and one more.
+};
+
+// Writes the narrow rows from `begin` to `end`, with their outliers still in them and wrapped around. Gives each of
+// their pairs a bit; of a sum with outliers, one at least is set.
+struct NarrowRowsCode {
+  static constexpr std::string_view kFamily = "byte-narrow-rows";
+  static constexpr int kStep = 32;  // Both results are written in steps of so many terms.
+  void Fields(auto& /*visit*/) {}
+};
+
+struct NarrowRowsArguments {
+  StagedRows a;
+  NarrowRows narrow;
+  uint64_t* flags;
+};
+
 // Computes the rows up to `end`; `begin` is 0.
 struct ByteMatrixCode {
   static constexpr std::string_view kFamily = "byte-matrix";
+  enum class Method : uint8_t {
+    kDirect,
+    kWinograd,   // A row of A is a window, its runs go phase by phase, and B is int16.
+    kNarrowing,  // As kDirect, but from NarrowRows where a call has them.
+  };
   Program program;
   PanelShape panel;
-  bool is_winograd;  // Then a row of A is a window, its runs go phase by phase, and B is int16.
-  void Fields(auto& visit) { visit(program, panel, is_winograd); }
+  Method method;
+  void Fields(auto& visit) { visit(program, panel, method); }
 };
 
 inline int MostMatrixVectors(const Target& target) { return target.vector_registers / 8; }
@@ -119,6 +163,7 @@ struct ByteMatrixArguments {
   ProgramArguments program;
   StagedRows a;
   RowTiles tiles;
+  NarrowRows narrow;
   const int8_t* b;  // From the call's first column on.
   int64_t strip_bytes;
   int64_t prefetch_bytes;  // How much of the next panel to fetch for each group of terms and tile of rows.
@@ -166,6 +211,7 @@ void Generate(Builder& b, const ByteMapCode& code);
 void Generate(Builder& b, const StageBytesCode& code);
 void Generate(Builder& b, const RowSumsCode& code);
 void Generate(Builder& b, const WinogradLineCode& code);
+void Generate(Builder& b, const NarrowRowsCode& code);
 void Generate(Builder& b, const ByteMatrixCode& code);
 void Generate(Builder& b, const InterleaveLinesCode& code);
 void Generate(Builder& b, const ByteDepthwiseCode& code);

@@ -10,16 +10,18 @@ namespace {
 
 using enum Scalar;
 using Arguments = ByteMatrixArguments;
+using Method = ByteMatrixCode::Method;
 
 constexpr int kLineBytes = 64;
 constexpr int kFewRows = 2;
+constexpr int kNarrowRows = 3;  // Half a tile, which leaves registers for two groups of B.
 
 // For each panel of B, sums a tile of rows at a time into a buffer on the stack, and runs the program over that.
 class ByteMatrixWriter {
  public:
   ByteMatrixWriter(Builder& b, const ByteMatrixCode& code)
       : b_(b),
-        is_winograd_(code.is_winograd),
+        method_(code.method),
         lanes_(b.target().float_lanes()),
         vectors_(code.panel.vectors),
         width_(vectors_ * lanes_),
@@ -27,9 +29,7 @@ class ByteMatrixWriter {
         run_groups_(b.Argument(offsetof(Arguments, a.run_groups))),
         strip_bytes_(b.Argument(offsetof(Arguments, strip_bytes))),
         program_(b, code.program, code.panel, offsetof(Arguments, program)),
-        tile_(b.StackArray(kI32, (is_winograd_           ? kWinogradPhases
-                                  : b.target().has_tiles ? 2
-                                                         : 1) *
+        tile_(b.StackArray(kI32, BufferedTiles() *
                                      MatrixTileRows(b.target()) * width_)),
         prefetched_(b.Declare(b.Int(0))) {}
 
@@ -37,7 +37,7 @@ class ByteMatrixWriter {
     if (!b_.target().has_tiles) {
       return ForPanels([&](const Value& column) {
         prefetched_.Set(StripOffset(column + width_));
-        is_winograd_ ? MultiplyWindows() : MultiplyInVectors();
+        method_ == Method::kWinograd ? MultiplyWindows() : MultiplyInVectors();
       });
     }
     const Pointer former_tiles = Configure();
@@ -48,18 +48,22 @@ class ByteMatrixWriter {
   }
 
  private:
+  int BufferedTiles() const {
+ if (b_.target().has_tiles) return 2;
+ return method_ == Method::kWinograd ? kWinogradPhases : 1;
+ }
+
   Pointer Weights() const { return b_.PointerArgument(offsetof(Arguments, b), kI8); }
   Value StripOffset(const Value& column) const { return column / lanes_ * strip_bytes_; }
 
   void ForPanels(const std::function<void(const Value& column)>& multiply) {
     program_.ForPanels([&](const Value& column) {
       const Pointer panel = Weights() + StripOffset(column);
-      std::vector<Value> column_sums;
       for (int i = 0; i < vectors_; ++i) {
-        column_sums.push_back((panel + strip_bytes_ * i).As(kI32).Load(lanes_));
+        column_sums_.push_back((panel + strip_bytes_ * i).As(kI32).Load(lanes_));
         strips_.push_back(panel + (strip_bytes_ * i + lanes_ * sizeof(int32_t)));
       }
-      starts_ = program_.PrepareScaling(column_sums);
+      starts_ = program_.PrepareScaling(column_sums_);
       multiply(column);
     });
   }
@@ -84,6 +88,10 @@ class ByteMatrixWriter {
     });
   }
 
+  void Buffer(const std::vector<Variable>& sums, const Value& slot) const {
+    for (size_t i = 0; i < sums.size(); ++i) (tile_ + slot * width_ + i * lanes_).Store(sums[i].Get());
+  }
+
   std::vector<Value> Buffered(const Value& slot) const {
     std::vector<Value> sums(vectors_);
     for (int i = 0; i < vectors_; ++i) sums[i] = (tile_ + Cast(slot, kI64) * width_ + i * lanes_).Load(lanes_);
@@ -98,31 +106,110 @@ class ByteMatrixWriter {
         [&] { b_.For(0, rows, kFewRows, [&](const Value& first) { sum(first, kFewRows); }); });
   }
 
+  Value StripElements() const { return strip_bytes_ - lanes_ * sizeof(int32_t); }
+
+  // Room for the panel in another form.
+  std::vector<Pointer> SpareStrips(Scalar element) const {
+    std::vector<Pointer> spare(vectors_);
+    for (int i = 0; i < vectors_; ++i) {
+      spare[i] = (b_.PointerArgument(offsetof(Arguments, wide_panel), kI16) + StripElements() * i).As(element);
+    }
+    return spare;
+  }
+
   // Widening a panel once spares each tile of rows a twelfth of its instructions.
-  std::vector<Pointer> WidenedStrips() {
-    const Value elements = strip_bytes_ - lanes_ * sizeof(int32_t);
-    std::vector<Pointer> wide(vectors_);
-    for (int i = 0; i < vectors_; ++i)
-      wide[i] = b_.PointerArgument(offsetof(Arguments, wide_panel), kI16) + elements * i;
-    b_.For(0, Select(b_.end() > MatrixTileRows(b_.target()) - kFewRows, elements, 0), 2 * lanes_, [&](const Value& k) {
+  void WidenStrips() {
+    const std::vector<Pointer> wide = SpareStrips(kI16);
+    const Value elements = Select(b_.end() > MatrixTileRows(b_.target()) - kFewRows, StripElements(), 0);
+    b_.For(0, elements, 2 * lanes_, [&](const Value& k) {
       for (int i = 0; i < vectors_; ++i) (wide[i] + k).Store(Cast((strips_[i] + k).Load(2 * lanes_), kI16));
     });
-    return wide;
+  }
+
+  // Makes groups of four. A group of zeros follows, for the end of narrow rows.
+  void RegroupStrips() {
+    const std::vector<Pointer> regrouped = SpareStrips(kI8);
+    std::vector<int> picks(2 * lanes_);
+    for (int i = 0; i < 2 * lanes_; ++i) picks[i] = i % 2 * lanes_ + i / 2;
+    b_.For(0, StripElements(), 4 * lanes_, [&](const Value& k) {
+      for (int i = 0; i < vectors_; ++i) {
+        const Value pairs = (strips_[i] + k).As(kI16).Load(2 * lanes_);
+        (regrouped[i] + k).As(kI16).Store(Shuffle(pairs, pairs, picks));
+      }
+    });
+    for (const Pointer& strip : regrouped) (strip + StripElements()).Store(b_.Constant({kI8, 4 * lanes_}, 0));
+  }
+
+  void IfNarrow(const std::function<void()>& then, const std::function<void()>& otherwise) {
+    if (method_ != Method::kNarrowing) return otherwise();
+    b_.If(b_.Argument(offsetof(Arguments, narrow.pairs)) != 0, then, otherwise);
   }
 
   void MultiplyInVectors() {
     const int height = MatrixTileRows(b_.target());
-    const std::vector<Pointer> ready = group_ == 2 ? WidenedStrips() : strips_;
+    if (group_ == 2) IfNarrow([&] { RegroupStrips(); }, [&] { WidenStrips(); });
+    const std::vector<Pointer> ready = group_ == 2 ? SpareStrips(kI16) : strips_;
     b_.For(b_.begin(), b_.end(), height, [&](const Value& row) {
       const Value rows = Min(b_.end() - row, height);
-      ForParts(rows, [&](const Value& first, int part) {
+      const auto sum_part = [&](const Value& first, int part) {
         SumInVectors(row + first, part, b_.Int(0), Runs(), part == height ? ready : strips_, starts_, first);
-      });
+      };
+      IfNarrow([&] { SumNarrowTile(row, rows); }, [&] { ForParts(rows, sum_part); });
       b_.For(0, rows, [&](const Value& slot) {
         program_.WriteRow(row + slot, Buffered(slot));
         program_.PrefetchRow(row + slot + height);
       });
     });
+  }
+
+  void SumNarrowTile(const Value& first_row, const Value& rows) {
+    const std::vector<Pointer> strips = SpareStrips(kI8);
+    b_.For(0, rows, kNarrowRows, [&](const Value& slot) {
+      const auto sum = [&](int pairs) { SumNarrowRows(first_row + slot, pairs, strips, slot); };
+      b_.If(b_.Argument(offsetof(Arguments, narrow.pairs)) == 2, [&] { sum(2); }, [&] { sum(1); });
+    });
+    const Pointer bounds =
+        b_.PointerArgument(offsetof(Arguments, narrow.first_outliers), kI64) + first_row / MatrixTileRows(b_.target());
+    const Pointer outliers = b_.PointerArgument(offsetof(Arguments, narrow.outliers), kU8);
+    b_.For(bounds.Load(), (bounds + 1).Load(), [&](const Value& index) {
+      const auto field = [&](size_t member) { return (outliers + index * sizeof(Outlier) + member).As(kI32).Load(); };
+      const Pointer sums = tile_ + Cast(field(offsetof(Outlier, row)), kI64) * width_;
+      const Value weight = Cast(field(offsetof(Outlier, weight)), kI64);
+      const Value value = Broadcast(field(offsetof(Outlier, value)), lanes_);
+      for (int i = 0; i < vectors_; ++i) {
+        const Value weights = (strips[i] + weight).As(kI16).Load(2 * lanes_) << 8 >> 8;
+        (sums + i * lanes_).Store(AddPairDots((sums + i * lanes_).Load(lanes_), value, weights));
+      }
+    });
+  }
+
+  void SumNarrowRows(const Value& first_row, int pairs, const std::vector<Pointer>& strips, const Value& slot) {
+    const Value length = b_.Argument(offsetof(Arguments, narrow.length));
+    const Value shift = b_.Argument(offsetof(Arguments, narrow.shift), kI32);
+    const Value ones = b_.Constant({kI16, 2 * lanes_}, 1);
+    std::vector<Pointer> rows(kNarrowRows);
+    std::vector<Variable> sums;
+    for (int row = 0; row < kNarrowRows; ++row) {
+      rows[row] = b_.PointerArgument(offsetof(Arguments, narrow.data), kU8) + (first_row + row) * length;
+      for (int i = 0; i < vectors_; ++i) sums.push_back(b_.Declare(starts_[i] + column_sums_[i] * shift));
+    }
+    const Value prefetch_step = b_.Argument(offsetof(Arguments, prefetch_bytes)) * 2;
+    b_.For(0, length, NarrowRows::kUnit, [&](const Value& k) {
+      for (int first = 0; first < NarrowRows::kUnit; first += 4 * pairs) {
+        auto sum = sums.begin();
+        for (const Pointer& row : rows) {
+          for (int i = 0; i < vectors_; ++i, ++sum) {
+            const auto products = [&](int term) {
+              return MultiplyBytePairs(Broadcast((row + k + term).As(kI32).Load(), lanes_),
+                                       (strips[i] + k * lanes_ + term * lanes_).Load(4 * lanes_));
+            };
+            sum->Set(AddPairDots(sum->Get(), pairs == 2 ? products(0) + products(4) : products(first), ones));
+          }
+        }
+      }
+      Prefetch(prefetch_step);
+    });
+    Buffer(sums, slot);
   }
 
   void MultiplyWindows() {
@@ -192,7 +279,7 @@ class ByteMatrixWriter {
       }
       Prefetch(prefetch_step);
     });
-    for (size_t i = 0; i < sums.size(); ++i) (tile_ + slot * width_ + i * lanes_).Store(sums[i].Get());
+    Buffer(sums, slot);
   }
 
   void Prefetch(const Value& advance) {
@@ -288,7 +375,7 @@ class ByteMatrixWriter {
   }
 
   Builder& b_;
-  bool is_winograd_;
+  Method method_;
   int lanes_;
   int vectors_;
   int width_;
@@ -299,6 +386,7 @@ class ByteMatrixWriter {
   Pointer tile_;
   Variable prefetched_;  // From the call's first strip.
   std::vector<Pointer> strips_;
+  std::vector<Value> column_sums_;
   std::vector<Value> starts_;
   Value tile_groups_;
 };

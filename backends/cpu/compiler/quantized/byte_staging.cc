@@ -133,6 +133,37 @@ void Generate(Builder& b, const WinogradLineCode& /*code*/) {
   });
 }
 
+void Generate(Builder& b, const NarrowRowsCode& /*code*/) {
+  using Arguments = NarrowRowsArguments;
+  constexpr int kStep = NarrowRowsCode::kStep;
+  const Value length = b.Argument(offsetof(Arguments, narrow.length));
+  const Pointer narrow = b.PointerArgument(offsetof(Arguments, narrow.data), kU8);
+  const Value run = b.Argument(offsetof(Arguments, a.run_groups)) * 2;
+  b.For(b.begin(), b.end(), [&](const Value& row) {
+    const Pointer window = b.PointerArgument(offsetof(Arguments, a.data), kU8) +
+                           (b.PointerArgument(offsetof(Arguments, a.row_offsets), kI64) + row).Load();
+    b.For(0, b.Argument(offsetof(Arguments, a.runs)), [&](const Value& index) {
+      const Pointer from =
+          (window + (b.PointerArgument(offsetof(Arguments, a.run_offsets), kI64) + index).Load()).As(kU16);
+      const Pointer to = narrow + (row * length + index * run);
+      b.For(0, run, kStep, [&](const Value& i) { (to + i).Store(Cast((from + i).Load(kStep), kU8)); });
+    });
+  });
+
+  const Value shift = Cast(b.Argument(offsetof(Arguments, narrow.shift), kI32), kU8);
+  const Value second_pair = Select(b.Argument(offsetof(Arguments, narrow.pairs)) == 2, b.Constant({kU64}, -1), 0);
+  const Pointer flags = b.PointerArgument(offsetof(Arguments, flags), kU16);
+  b.For(0, ((b.end() - b.begin()) * length + (kStep - 1)) / kStep, [&](const Value& step) {
+    const Pointer place = narrow + (b.begin() * length + step * kStep);
+    const Value bytes = place.Load(kStep) - shift;
+    place.Store(bytes);
+    const Value wrapped = Bitcast(bytes - Min(bytes, ~shift), kU16);
+    const Value pairs = (Bitcast(bytes, kU16) & UINT8_MAX) + (Bitcast(bytes, kU16) >> 8);
+    const Value totals = pairs + Bitcast(Bitcast(pairs, kU64) >> 32 & second_pair, kU16);
+    (flags + step).Store(MaskBits((totals >> 8 | wrapped) != 0));
+  });
+}
+
 void Generate(Builder& b, const InterleaveLinesCode& code) {
   using Arguments = InterleaveLinesArguments;
   ForBytes(b, b.begin(), b.end(), b.target().vector_bytes, [&](const Value& i, int lanes) {
