@@ -9,6 +9,7 @@ extern const Family kByteConcat;
 extern const Family kByteMap;
 extern const Family kBytePool;
 extern const Family kByteProduct;
+extern const Family kByteSoftmax;
 
 // Defined in tuned/.
 extern const Family kTunedAttention;
@@ -22,6 +23,7 @@ extern const Family kTunedTensorScatter;
 
 std::span<const Family* const> AllFamilies() {
   static constexpr std::initializer_list<const Family*> kFamilies = {
+      &kByteSoftmax,
       &kByteProduct,
       &kByteMap,
       &kBytePool,

@@ -19,7 +19,7 @@ upflow_library(upflow_cpu_families
     native/tree_sweep.cc
     quantized/byte_depthwise.cc
     quantized/byte_matrix.cc
-    quantized/byte_staging.cc
+    quantized/byte_softmax.cc quantized/byte_staging.cc
     quantized/program_writer.cc
     tuned/attention_steps.cc
     tuned/block_bytes.cc

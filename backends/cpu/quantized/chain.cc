@@ -15,7 +15,6 @@ using Op = Step::Op;
 constexpr size_t kMostNodes = 16;
 
 bool IsByte(DType dtype) { return ops::Contains(ops::kBytes, dtype); }
-Scalar ScalarOfBytes(DType dtype) { return dtype == DType::kInt8 ? Scalar::kI8 : Scalar::kU8; }
 
 // A sum of multiples of steps' values, which has not been computed yet.
 struct Linear {

@@ -12,6 +12,8 @@
 
 namespace upflow::cpu {
 
+inline Scalar ScalarOfBytes(DType dtype) { return dtype == DType::kInt8 ? Scalar::kI8 : Scalar::kU8; }
+
 // A Program with its coefficients.
 struct BoundProgram {
   Program code;

@@ -214,7 +214,8 @@ class ByteMatrixInstance final : public ChainInstance {
 
     // The next panel's trip from memory is spread over the work on this one.
     if (weight_bytes <= kSmallBytes || matrices_ > 1) return;
-    const int64_t group_bytes = kernel_.multiply.width() * (kernel_.method == Method::kWinograd ? 4 : GroupSize(target));
+    const int64_t group_bytes =
+        kernel_.multiply.width() * (kernel_.method == Method::kWinograd ? 4 : GroupSize(target));
     prefetch_bytes_ = PiecesOf(group_bytes, bands_->passes_over_b());
     if (!target.has_tiles) prefetch_bytes_ = std::min(prefetch_bytes_, kLineBytes * GroupSize(target) / 4);
   }

@@ -294,6 +294,34 @@ def test_every_target_gives_the_references_bytes(write, dtype):
             np.testing.assert_array_equal(found, wanted, f"output {index} on {target}", strict=True)
 
 
+def test_softmax_between_quantisations_is_one_kernel():
+    """Its exponentials are not the reference's, so a byte may round the other way."""
+    n = Net(I8)
+
+    def probabilities(shape, mask=None, clears_nans=False):
+        real = n.real(n.input(*shape, symbolic=(0,)))
+        softmax = n.op("Softmax", real if mask is None else n.op("Add", n.given(mask), real))
+        if clears_nans:
+            softmax = n.op("Where", n.op("IsNaN", softmax), np.float32(0), softmax)
+        return n.quantized(softmax, scale=1 / 1000, zero=7)
+
+    hiding = n.floats(3, 1, 23, 83)
+    hiding[0, 0, :, 40:], hiding[1, 0, 2], hiding[2, 0, 5, 82] = -np.inf, -np.inf, np.nan
+    model = n.model(
+        [
+            probabilities((9, 5)),
+            probabilities((2, 3, 4, 64), n.floats(3, 1, 64)),
+            probabilities((2, 3, 2, 23, 83), hiding, clears_nans=True),
+        ]
+    )
+    expected = upflow.InferenceSession(model, device="reference", optimize=False).run(None, n.feed)
+    for target, device in devices(3).items():
+        session = upflow.InferenceSession(model, device=device, fallback=False)
+        assert families_of(session) == ["byte-softmax"] * 3
+        for found, wanted in zip(session.run(None, n.feed), expected, strict=True):
+            assert np.abs(found.astype(int) - wanted).sum() <= 2, target
+
+
 @pytest.mark.parametrize("symbolic", [(), (0, 1)], ids=["at load", "at run"])
 def test_a_real_sum_beyond_int32_is_computed_in_floats(symbolic):
     net = Net()

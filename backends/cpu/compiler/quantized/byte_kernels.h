@@ -101,9 +101,10 @@ struct WinogradLineArguments {
   int64_t channels;
 };
 
-// Without a byte dot product, x86 can still multiply bytes twice as fast as 16-bit numbers, but adds neighbouring products
-// in 16 bits. Those sums are exact whatever the weights, if the bytes of A in each total 255 at most. Activations lie
-// near their zero point, so most do. The few that are too large become 0, and are multiplied one by one as outliers.
+// Without a byte dot product, x86 can still multiply bytes twice as fast as 16-bit numbers, but adds neighbouring
+// products in 16 bits. Those sums are exact whatever the weights, if the bytes of A in each total 255 at most.
+// Activations lie near their zero point, so most do. The few that are too large become 0, and are multiplied one by one
+// as outliers.
 inline bool MultipliesBytePairs(const Target& target) {
   return !target.has_byte_dot && (target.isa == Isa::kAvx2 || target.isa == Isa::kAvx512);
 }
@@ -207,7 +208,31 @@ struct ByteDepthwiseArguments {
   const int32_t* weights;
 };
 
+// The softmax of the rows from `begin` to `end`, from bytes to bytes.
+struct ByteSoftmaxCode {
+  static constexpr std::string_view kFamily = "byte-softmax";
+  Scalar scores;
+  Scalar result;
+  bool has_mask;
+  bool clears_nans;
+  void Fields(auto& visit) { visit(scores, result, has_mask, clears_nans); }
+};
+
+struct ByteSoftmaxArguments {
+  const uint8_t* scores;
+  uint8_t* result;
+  int64_t columns;
+  const float* mask;  // Added to the real scores.
+  int64_t mask_stride;
+  float* powers;  // Room for a row in whole vectors.
+  float scale;
+  float zero_point;
+  float result_scale;
+  int32_t result_zero_point;
+};
+
 void Generate(Builder& b, const ByteMapCode& code);
+void Generate(Builder& b, const ByteSoftmaxCode& code);
 void Generate(Builder& b, const StageBytesCode& code);
 void Generate(Builder& b, const RowSumsCode& code);
 void Generate(Builder& b, const WinogradLineCode& code);

@@ -29,8 +29,7 @@ class ByteMatrixWriter {
         run_groups_(b.Argument(offsetof(Arguments, a.run_groups))),
         strip_bytes_(b.Argument(offsetof(Arguments, strip_bytes))),
         program_(b, code.program, code.panel, offsetof(Arguments, program)),
-        tile_(b.StackArray(kI32, BufferedTiles() *
-                                     MatrixTileRows(b.target()) * width_)),
+        tile_(b.StackArray(kI32, BufferedTiles() * MatrixTileRows(b.target()) * width_)),
         prefetched_(b.Declare(b.Int(0))) {}
 
   void Write() {
@@ -49,9 +48,9 @@ class ByteMatrixWriter {
 
  private:
   int BufferedTiles() const {
- if (b_.target().has_tiles) return 2;
- return method_ == Method::kWinograd ? kWinogradPhases : 1;
- }
+    if (b_.target().has_tiles) return 2;
+    return method_ == Method::kWinograd ? kWinogradPhases : 1;
+  }
 
   Pointer Weights() const { return b_.PointerArgument(offsetof(Arguments, b), kI8); }
   Value StripOffset(const Value& column) const { return column / lanes_ * strip_bytes_; }
