@@ -86,6 +86,17 @@ bool IsAboutValues(const Status& failure) {
   return code != ErrorCode::kUnsupported && code != ErrorCode::kDeviceFailure;
 }
 
+// The host keeps the original of a weight that a fusion packs, for a substitute at a shape that CANN refuses, unless the
+// model is so large that this would cost it its cached plan.
+bool KeepsOriginalWeights(const Graph& graph) {
+  constexpr size_t kMostBytesKept = size_t{256} << 20;
+  size_t bytes = 0;
+  for (const Value& value : graph.values) {
+    if (value.constant) bytes += value.constant->count() * SizeOf(value.constant->dtype());
+  }
+  return bytes <= kMostBytesKept;
+}
+
 class Claimer {
  public:
   Claimer(kit::Partition& partition, Router& router)
@@ -102,8 +113,11 @@ class Claimer {
     for (const Fusion& fusion : Fusions()) {
       if (!partition_.may_fuse() || (first_choice == Path::kCompiled && !fusion.has_compiled_form)) continue;
       if (fusion.needs.name != nullptr && router_.libraries().Find(fusion.needs.name) == nullptr) continue;
-      const std::optional<kit::Claim> match = fusion.match(partition_, id);
+      std::optional<kit::Claim> match = fusion.match(partition_, id);
       if (!match) continue;
+      for (ufb_binding& binding : match->bindings) {
+        if (keeps_original_weights_ && (binding.uses & UFB_USE_PACKED) != 0) binding.uses |= UFB_USE_BAKED;
+      }
       Status status = Try(*match, first_choice, fusion.name);
       if (status.code() != ErrorCode::kUnsupported) return status;
     }
@@ -177,6 +191,7 @@ class Claimer {
 
   kit::Partition& partition_;
   const Graph& graph_;
+  const bool keeps_original_weights_ = KeepsOriginalWeights(graph_);
   const Target& target_;
   const std::vector<bool> needs_infinity_ =
       target_.chip.has_infinity ? std::vector<bool>(graph_.nodes.size()) : NodesThatOutputInfinity(graph_);

@@ -132,15 +132,6 @@ Array PanelProduct(const Op& op, const Product& product, const Packing& packing,
 
 }  // namespace
 
-uint32_t UsesOfPackedWeights(const Graph& graph) {
-  constexpr size_t kMostBytesKept = size_t{256} << 20;
-  size_t bytes = 0;
-  for (const Value& value : graph.values) {
-    if (value.constant) bytes += value.constant->count() * SizeOf(value.constant->dtype());
-  }
-  return bytes <= kMostBytesKept ? UFB_USE_PACKED | UFB_USE_BAKED : UFB_USE_PACKED;
-}
-
 std::optional<kit::Claim> MatchBlockWeights(const kit::Partition& partition, NodeId first) {
   const Graph& graph = partition.graph();
   const Node& node = graph.nodes[first];
@@ -153,7 +144,7 @@ std::optional<kit::Claim> MatchBlockWeights(const kit::Partition& partition, Nod
     const ValueId value = node.input(input);
     if (value == kNoValue) continue;
     if (graph.constant(value) == nullptr || std::ranges::count(node.inputs, value) > 1) return {};
-    claim.Bind(value, UsesOfPackedWeights(graph));
+    claim.Bind(value, UFB_USE_PACKED);
   }
   return claim;
 }

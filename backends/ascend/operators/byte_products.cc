@@ -295,7 +295,7 @@ std::optional<kit::Claim> MatchByteWeights(const kit::Partition& partition, Node
   // Small groups leave the matrix unit idle, and do better as floats where the model allows that.
   if (form->is_convolution ? !form->must_be_exact && GroupsOf(node, *form) > 1 : weights->rank() != 2) return {};
   kit::Claim claim{.nodes = {first}};
-  claim.Bind(node.input(form->b), UsesOfPackedWeights(graph));
+  claim.Bind(node.input(form->b), UFB_USE_PACKED);
   const std::set parameters(node.inputs.begin() + 1, node.inputs.end());
   for (const ValueId value : parameters) {
     const Tensor* parameter = graph.constant(value);

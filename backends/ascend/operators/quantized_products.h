@@ -2,7 +2,6 @@
 
 // Products with integer weights. Constant ones are packed at load, in the form that the chip's call reads.
 
-#include <cstdint>
 #include <optional>
 #include <span>
 
@@ -10,10 +9,6 @@
 #include "backends/kit/backend.h"
 
 namespace upflow::ascend {
-
-// How to bind a weight that is packed. The host also keeps the original, for a substitute at a shape that CANN refuses,
-// unless the model is so large that this would cost it its cached plan.
-uint32_t UsesOfPackedWeights(const Graph& graph);
 
 // upflow.BlockQuantizedMatMul, which is MatMulNBits.
 std::optional<kit::Claim> MatchBlockWeights(const kit::Partition& partition, NodeId first);
