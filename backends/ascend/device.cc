@@ -124,8 +124,6 @@ Result<std::string> AclVersion(const Cann& cann) {
 }
 
 Result<std::unique_ptr<kit::Device>> Open(kit::Host host, const ufb_device_request& request) {
-  Target target;
-  UF_ASSIGN_OR_RETURN(target.options, Options::Parse(request));
   const bool is_emulator = std::string_view(request.kind) == kEmulator.name;
   UF_ASSIGN_OR_RETURN(const int32_t index, ParseIndex(is_emulator ? "" : request.selector));
   UF_ASSIGN_OR_RETURN(const std::string folder,
@@ -133,6 +131,9 @@ Result<std::unique_ptr<kit::Device>> Open(kit::Host host, const ufb_device_reque
   UF_ASSIGN_OR_RETURN(Libraries libraries, Libraries::Open(host, folder));
   UF_ASSIGN_OR_RETURN(std::unique_ptr<Context> context, Context::Open(std::move(libraries), index, *request.budget));
 
+  // Not before: `auto` offers the options of `cpu` to a card that is not there.
+  Target target;
+  UF_ASSIGN_OR_RETURN(target.options, Options::Parse(request));
   UF_ASSIGN_OR_RETURN(const char* chip_name, context->Inside([&] { return context->cann().aclrtGetSocName(); }));
   UF_ASSIGN_OR_RETURN(target.chip, Chip::Named(chip_name));
   UF_RETURN_IF_ERROR(target.Validate());

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <numeric>
 #include <string>
 #include <vector>
@@ -251,9 +252,24 @@ Status MoveUpsampleScales(Graph& graph, Node& node) {
   return SetInput(graph, node, 1, Tensor::FromDoubles(DType::kFloat32, {std::ssize(scales)}, scales));
 }
 
-Status Refuse(Graph& /*graph*/, Node& /*node*/) {
-  return Unsupported("this first version of the operator is not supported; export with opset {} or later",
-                     kOldestOpset);
+// The exponent was a float.
+Status UpgradeLpPool(Graph& /*graph*/, Node& node) {
+  UF_ASSIGN_OR_RETURN(const float p, node.attributes.Float("p", 2));
+  if (p != std::floor(p) || std::abs(p) > 1e9F) return Unsupported("p is {}, but only whole numbers are supported", p);
+  node.attributes.Set("p", static_cast<int64_t>(p));
+  return Ok();
+}
+
+// It took a count and one axis.
+Status UpgradeTile(Graph& graph, Node& node) {
+  if (node.input(1) == kNoValue || node.input(2) == kNoValue) return InvalidModel("it needs 3 inputs below opset 6");
+  UF_ASSIGN_OR_RETURN(const int64_t rank, RankOf(graph, node, 0));
+  Extents axes(rank);
+  std::iota(axes.begin(), axes.end(), 0);
+  return Rewire(graph, node, [&](Builder& b) {
+    const Expr is_chosen = b.Op("Equal", {b.Ints(axes), b.Cast(b.Input(2), DType::kInt64)});
+    return std::vector{b.Input(0), b.Op("Where", {is_chosen, b.Cast(b.Input(1), DType::kInt64), b.Ints({1})})};
+  });
 }
 
 struct Change {
@@ -280,14 +296,14 @@ constexpr Change kChanges[] = {
     {"Equal", 7, UpgradeBroadcast, {"axis", "broadcast"}},
     {"GRU", 7, nullptr, {"output_sequence"}},
     {"Gemm", 7, nullptr, {"broadcast"}},
-    {"GlobalLpPool", 2, Refuse},
+    {"GlobalLpPool", 2, UpgradeLpPool},
     {"Greater", 7, UpgradeBroadcast, {"axis", "broadcast"}},
     {"GroupNormalization", 21, UpgradeGroupNorm},
     {"Hardmax", 13, UpgradeSoftmax},
     {"LSTM", 7, nullptr, {"output_sequence"}},
     {"Less", 7, UpgradeBroadcast, {"axis", "broadcast"}},
     {"LogSoftmax", 13, UpgradeSoftmax},
-    {"LpPool", 2, Refuse},
+    {"LpPool", 2, UpgradeLpPool},
     {"Mul", 7, UpgradeBroadcast, {"axis", "broadcast"}},
     {"OneHot", 11, UpgradeOneHot},
     {"Or", 7, UpgradeBroadcast, {"axis", "broadcast"}},
@@ -316,7 +332,7 @@ constexpr Change kChanges[] = {
     {"Split", 13, UpgradeSplit, {"split"}},
     {"Squeeze", 13, UpgradeAxes, {"axes"}},
     {"Sub", 7, UpgradeBroadcast, {"axis", "broadcast"}},
-    {"Tile", 6, Refuse},
+    {"Tile", 6, UpgradeTile},
     {"TopK", 10, UpgradeTopK, {"k"}},
     {"Unsqueeze", 13, UpgradeAxes, {"axes"}},
     {"Upsample", 7, ListUpsampleScales, {"height_scale", "width_scale"}},

@@ -3,6 +3,7 @@
 #include <onnx/onnx-data_upflow_onnx.pb.h>
 
 #include <climits>
+#include <map>
 
 #include "graph/onnx/tensor_proto.h"
 
@@ -24,9 +25,32 @@ Status AppendTensor(const proto::TensorProto& message, ValueFile& file) {
   return Ok();
 }
 
+// One of ZipMap's maps becomes a list of its scores, in the order of their keys.
+Status AppendScores(const proto::MapProto& map, ValueFile& file) {
+  ValueFile values;
+  for (const proto::TensorProto& item : map.values().tensor_values()) UF_RETURN_IF_ERROR(AppendTensor(item, values));
+  std::map<std::pair<int64_t, std::string>, double> by_key;
+  for (int i = 0; i < std::ssize(values.tensors); ++i) {
+    const Tensor& score = values.tensors[i];
+    if (score.dtype() != DType::kFloat32 || score.count() != 1) return Unsupported("a map must hold float32 numbers");
+    by_key[{i < map.keys_size() ? map.keys(i) : 0, i < map.string_keys_size() ? map.string_keys(i) : ""}] =
+        score.DoubleAt(0);
+  }
+  if (by_key.size() != values.tensors.size()) return InvalidArgument("a map's values need a key each");
+  std::vector<double> scores;
+  scores.reserve(by_key.size());
+  for (const auto& [key, score] : by_key) scores.push_back(score);
+  file.tensors.push_back(Tensor::FromDoubles(DType::kFloat32, {std::ssize(scores)}, scores));
+  return Ok();
+}
+
 Status AppendSequence(const proto::SequenceProto& message, ValueFile& file) {
+  if (message.elem_type() == proto::SequenceProto::MAP) {
+    for (const proto::MapProto& map : message.map_values()) UF_RETURN_IF_ERROR(AppendScores(map, file));
+    return Ok();
+  }
   if (message.elem_type() != proto::SequenceProto::TENSOR && message.elem_type() != proto::SequenceProto::UNDEFINED) {
-    return Unsupported("it is a sequence of something other than tensors");
+    return Unsupported("it is a sequence of something other than tensors or maps");
   }
   for (const proto::TensorProto& item : message.tensor_values()) UF_RETURN_IF_ERROR(AppendTensor(item, file));
   return Ok();

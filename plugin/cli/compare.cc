@@ -35,12 +35,10 @@ Json ForPython(const uf::Tensor& value, const std::string& stem, StagedFiles& fi
     }
     return items;
   }
-  const int32_t dtype = value.Describe().dtype;
-  if (dtype == UF_STRING) return {{"strings", Strings(value)}, {"shape", value.dims()}};
   try {
     files.Add(stem + ".npy", SerializeNpy(value));
   } catch (const uf::Error&) {
-    Refuse("ONNX Runtime takes NumPy's arrays, and NumPy has no {}", uf_dtype_name(dtype));
+    Refuse("ONNX Runtime takes NumPy's arrays, and NumPy has no {}", uf_dtype_name(value.Describe().dtype));
   }
   return stem + ".npy";
 }
@@ -135,6 +133,8 @@ Json CompareOutputs(const Json& ports, const Json& results, std::optional<double
     const uf::Tensor ours = uf::Tensor::ParseOnnx(ports[i].at("kind"), ReadFile(Text(ports[i], "file") + ".pb"));
     const Drift drift = DriftOf(ours, FromPython(results[i].at("value"), ports[i].at("dtype")), tolerance);
     outputs.push_back({{"name", ports[i].at("name")},
+                       {"type", TypeText(ours)},
+                       {"is_empty", !ours || std::ranges::count(ours.dims(), 0) > 0},
                        {"error", drift.error},
                        {"relative_error", drift.relative_error},
                        {"differs", !drift.fault.empty()},
@@ -160,6 +160,9 @@ void PrintResults(const Json& outputs) {
   }
   if (differing > kOutputsShown) Print("So do {} more outputs; --json lists them.\n", differing - kOutputsShown);
   if (worst == nullptr) return;
+  if (std::all_of(outputs.begin(), outputs.end(), [](const Json& output) { return output.at("is_empty") == true; })) {
+    return Print("Every result is empty, which shows little; pass real inputs.\n");
+  }
   const char* subject = differing == 0 ? "The results" : "The other results";
   if (worst->at("error") == 0) return Print("{} are equal.\n", subject);
   Print("{} agree to {:.2g} of the largest value (\"{}\" differs by {:.2g}).\n", subject,

@@ -19,6 +19,7 @@ class ValueFile {
   // Of a .npz file it takes the array of that name, or the only one.
   explicit ValueFile(std::string path, std::string_view array_name = "");
   NamedValue Read(int32_t kind) const;
+  bool is_tensor() const { return as_tensor_.has_value(); }
   const std::string& path() const { return path_; }
 
  private:

@@ -198,9 +198,6 @@ class InputMaker {
 
   uf::Tensor MakeOne(size_t i, const Shapes& shapes) const {
     const uf_port_info& port = ports_[i];
-    if (port.kind == UF_KIND_SEQUENCE || port.kind == UF_KIND_OPTIONAL_SEQUENCE) {
-      Refuse("a {} cannot be made up; pass --input {}=FILE", TypeText(port), port.name);
-    }
     if (!shapes[i]) Refuse("its rank is unknown; pass --shape {}=DIMS", port.name);
     uf::Tensor tensor = uf::Tensor::Zeros(port.dtype, *shapes[i]);
     if (is_spelled(i)) {
@@ -212,7 +209,8 @@ class InputMaker {
     } else {
       Fill(tensor, {port.dtype == UF_STRING ? "text" : "1"});  // 1 is a valid index, mask, divisor and scale.
     }
-    return tensor;
+    const bool is_sequence = port.kind == UF_KIND_SEQUENCE || port.kind == UF_KIND_OPTIONAL_SEQUENCE;
+    return is_sequence ? uf::MakeSequence(port.dtype, {tensor}) : tensor;
   }
 
   const uf::Model& model_;

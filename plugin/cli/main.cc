@@ -7,7 +7,7 @@
 #include "plugin/cli/commands.h"
 #include "plugin/cli/python.h"
 #include "plugin/cli/text.h"
-#include "upflow/upflow.h"
+#include "upflow/upflow.hpp"
 
 namespace upflow::cli {
 namespace {
@@ -274,6 +274,20 @@ constexpr Command kCommands[] = {
      DescribeSelftest, Selftest},
 };
 
+// Errors call a model what the user did, and not by its long path in the hub's cache.
+int Execute(const Command& command, Request& request) {
+  const std::string name = std::exchange(request.model, LocalPathOf(request.model));
+  request.is_downloaded = request.model != name;
+  try {
+    return command.execute(request);
+  } catch (const uf::Error& error) {
+    std::string message = error.what();
+    if (const size_t at = message.find(request.model); at != std::string::npos)
+      message.replace(at, request.model.size(), name);
+    throw uf::Error(error.code(), message);
+  }
+}
+
 int Main(int argc, char** argv) {
   CLI::App app("Runs ONNX models on CPUs and Ascend NPUs.", "upflow");
   app.set_version_flag("--version", uf_version(nullptr, nullptr));
@@ -290,10 +304,8 @@ int Main(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? kSuccess : kWrongUsage;
   }
-  const std::string name = std::exchange(request.model, LocalPathOf(request.model));
-  request.is_downloaded = request.model != name;
   for (const Command& command : kCommands) {
-    if (app.got_subcommand(command.name)) return command.execute(request);
+    if (app.got_subcommand(command.name)) return Execute(command, request);
   }
   std::fputs(app.help().c_str(), stderr);
   return kWrongUsage;

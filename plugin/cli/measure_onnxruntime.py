@@ -20,9 +20,8 @@ def resident_mb(field: str) -> float:
 def read(value: Any) -> Any:
     if isinstance(value, list):
         return [read(item) for item in value]
-    if isinstance(value, dict):
-        return np.array(value["strings"], dtype=object).reshape(value["shape"])
-    return np.load(value)
+    array = np.load(value)
+    return array.astype(object) if array.dtype.kind == "U" else array
 
 
 def write(value: Any, keys: list[Any] | None, stem: str) -> Any:

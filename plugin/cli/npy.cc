@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "plugin/cli/refuse.h"
+#include "plugin/cli/text.h"
 #include "plugin/cli/values.h"
 
 namespace upflow::cli {
@@ -117,6 +118,42 @@ void UploadText(const uf::Tensor& tensor, std::string_view data, const Element& 
   uf::Check(uf_tensor_upload(tensor.get(), UF_STRING, views.data(), views.size() * sizeof(uf_string)));
 }
 
+// Bytes that are not UTF-8 become U+FFFD.
+std::u32string CodePoints(std::string_view text) {
+  std::u32string points;
+  while (!text.empty()) {
+    const auto [code, length] = FirstCharacter(text);
+    points += length > 0 ? code : U'\uFFFD';
+    text.remove_prefix(std::max<size_t>(length, 1));
+  }
+  return points;
+}
+
+struct Encoded {
+  std::string code, data;
+};
+
+// Each text fills a field as wide as the longest.
+Encoded EncodeText(const uf::Tensor& tensor) {
+  std::vector<std::u32string> texts;
+  size_t width = 1;
+  for (const std::string& text : Strings(tensor)) width = std::max(width, texts.emplace_back(CodePoints(text)).size());
+  Encoded encoded{.code = fmt::format("U{}", width)};
+  for (std::u32string& text : texts) {
+    text.resize(width);
+    encoded.data.append(reinterpret_cast<const char*>(text.data()), width * sizeof(char32_t));
+  }
+  return encoded;
+}
+
+Encoded Encode(const uf::Tensor& tensor) {
+  const int32_t dtype = tensor.Describe().dtype;
+  if (dtype == UF_STRING) return EncodeText(tensor);
+  const NumberType* type = std::ranges::find(kNumberTypes, dtype, &NumberType::dtype);
+  if (type == std::end(kNumberTypes)) Refuse("{} cannot be written as .npy; use a .pb file", uf_dtype_name(dtype));
+  return {std::string(type->code), RawBytes(tensor)};
+}
+
 }  // namespace
 
 uf::Tensor ParseNpy(std::string_view file) {
@@ -148,10 +185,8 @@ uf::Tensor ParseNpy(std::string_view file) {
 
 std::string SerializeNpy(const uf::Tensor& tensor) {
   if (!tensor || IsSequence(tensor)) Refuse("a .npy file holds one tensor; use a .pb file");
-  const int32_t dtype = tensor.Describe().dtype;
-  const NumberType* type = std::ranges::find(kNumberTypes, dtype, &NumberType::dtype);
-  if (type == std::end(kNumberTypes)) Refuse("{} cannot be written as .npy; use a .pb file", uf_dtype_name(dtype));
-  std::string header = fmt::format("{{'descr': '<{}', 'fortran_order': False, 'shape': (", type->code);
+  const auto [code, data] = Encode(tensor);
+  std::string header = fmt::format("{{'descr': '<{}', 'fortran_order': False, 'shape': (", code);
   for (const int64_t extent : tensor.dims()) header += fmt::format("{},", extent);
   header += ")}";
 
@@ -159,7 +194,7 @@ std::string SerializeNpy(const uf::Tensor& tensor) {
   header.append(kAlignment - 1 - (kPrefixSize + header.size()) % kAlignment, ' ');
   header += '\n';
   const char version_and_length[] = {1, 0, static_cast<char>(header.size()), static_cast<char>(header.size() >> 8)};
-  return std::string(kMagic).append(version_and_length, 4) + header + RawBytes(tensor);
+  return std::string(kMagic).append(version_and_length, 4) + header + data;
 }
 
 }  // namespace upflow::cli

@@ -12,7 +12,9 @@ namespace {
 constexpr std::string_view kIsMissing = "missing from ";
 
 // `python -c` would import from the working folder, where a checkout of a package may hide the installed one.
-constexpr char kPrelude[] = R"(import importlib.util, sys
+// The system's Python may be too old for our annotations.
+constexpr char kPrelude[] = R"(from __future__ import annotations
+import importlib.util, sys
 sys.path = [folder for folder in sys.path if folder]
 if importlib.util.find_spec("{}") is None:
     print("{}" + sys.executable)
@@ -43,6 +45,9 @@ std::string RunScript(const Script& script, const std::vector<std::string>& argu
 }
 
 std::string LocalPathOf(const std::string& name) {
+  if (name.starts_with("http://") || name.starts_with("https://")) {
+    Refuse("{}: download the file first, or name one on Hugging Face as hf://OWNER/REPO/FILE", name);
+  }
   if (!name.starts_with("hf://")) return name;
   std::vector<std::string> arguments{name};
   std::string path = RunScript(kHubScript, arguments);

@@ -60,9 +60,9 @@ int Run(const Request& request) {
   std::string summary;
   Json report = Json::array();
   for (size_t set = 0; set < input_sets.size(); ++set) {
-    const std::string& source = request.input_folders.empty() ? request.model : request.input_folders[set];
-    const uf::Tensors outputs =
-        Within(source, [&] { return model.Run(input_sets[set].Bind(model, request), session.run_options()); });
+    const std::string source = request.input_folders.empty() ? "" : request.input_folders[set];
+    const auto run = [&] { return model.Run(input_sets[set].Bind(model, request), session.run_options()); };
+    const uf::Tensors outputs = source.empty() ? run() : Within(source, run);
     for (const auto& [name, path] : request.output_files) {
       const size_t i = FindPort(ports, "output", name);
       Stage(files, path, ports[i], outputs[i]);

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <filesystem>
+#include <numeric>
 
 #include "plugin/cli/commands.h"
 #include "plugin/cli/difference.h"
@@ -34,6 +35,22 @@ std::vector<fs::path> FindCases(const std::vector<std::string>& folders) {
   return cases;
 }
 
+// As a file's maps are read: a list of scores for each, in the order of their keys.
+uf::Tensor AsMaps(const uf::Tensor& keys, const uf::Tensor& rows) {
+  std::vector<size_t> order(keys.dims()[0]);
+  std::iota(order.begin(), order.end(), 0);
+  const auto sort_by = [&](const auto& labels) { std::ranges::sort(order, {}, [&](size_t i) { return labels[i]; }); };
+  keys.Describe().dtype == UF_STRING ? sort_by(Strings(keys)) : sort_by(keys.Download<int64_t>());
+  const std::vector<float> scores = rows.Download<float>();
+  uf::Tensors maps;
+  for (size_t start = 0; start < scores.size(); start += order.size()) {
+    std::vector<float> sorted(order.size());
+    std::ranges::transform(order, sorted.begin(), [&](size_t column) { return scores[start + column]; });
+    maps.push_back(uf::Tensor::From(keys.dims(), sorted));
+  }
+  return uf::MakeSequence(UF_FLOAT32, maps);
+}
+
 // Runs the case's data sets in order on one loaded model.
 Verdict Check(const Session& session, const fs::path& folder, bool scaled) {
   const std::vector<NumberedEntry> data_sets = ListNumbered(folder, "test_data_set_", "");
@@ -44,7 +61,11 @@ Verdict Check(const Session& session, const fs::path& folder, bool scaled) {
     const uf::Tensors outputs = model.Run(InputSet(data_set, {}).Bind(model, {}), session.run_options());
     for (size_t i = 0; i < ports.size(); ++i) {
       const ValueFile expected(fmt::format("{}/output_{}.pb", data_set, i));
-      const std::string fault = Difference(outputs[i], expected.Read(ports[i].kind).value, scaled);
+      const uf::Tensor keys = KeysOf(ports[i]);
+      const std::string fault =
+          keys && !expected.is_tensor()
+              ? Difference(AsMaps(keys, outputs[i]), expected.Read(UF_KIND_SEQUENCE).value, scaled)
+              : Difference(outputs[i], expected.Read(ports[i].kind).value, scaled);
       if (!fault.empty()) return {"wrong", fmt::format("data set {}: \"{}\": {}", number, ports[i].name, fault)};
     }
   }

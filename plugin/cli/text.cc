@@ -3,32 +3,30 @@
 #include <bit>
 
 namespace upflow::cli {
-namespace {
 
-// Of the character that `text` starts with; 0 if that is not printable, or not UTF-8.
-size_t PrintableLength(std::string_view text) {
+Character FirstCharacter(std::string_view text) {
   const auto lead = static_cast<uint8_t>(text[0]);
-  if (lead < 0x80) return (lead >= ' ' && lead != 0x7F) || lead == '\n' ? 1 : 0;
+  if (lead < 0x80) return {lead, 1};
   const size_t length = std::countl_one(lead);
-  if (length < 2 || length > 4 || length > text.size()) return 0;
-  uint32_t code = lead & (0x7F >> length);
+  if (length < 2 || length > 4 || length > text.size()) return {};
+  char32_t code = lead & (0x7F >> length);
   for (const char tail : text.substr(1, length - 1)) {
-    if ((tail & 0xC0) != 0x80) return 0;
+    if ((tail & 0xC0) != 0x80) return {};
     code = code << 6 | (tail & 0x3F);
   }
-  constexpr uint32_t kLeast[] = {0xA0, 0x800, 0x10000};
-  const bool is_character = (code < 0xD800 || code > 0xDFFF) && code != 0xFFFE && code != 0xFFFF && code <= 0x10FFFF;
-  return code >= kLeast[length - 2] && is_character ? length : 0;
+  constexpr char32_t kLeast[] = {0x80, 0x800, 0x10000};
+  if (code < kLeast[length - 2] || (code >= 0xD800 && code <= 0xDFFF) || code > 0x10FFFF) return {};
+  return {code, length};
 }
-
-}  // namespace
 
 std::string Printable(std::string_view text) {
   std::string printable;
   while (!text.empty()) {
-    const size_t length = PrintableLength(text);
-    printable += length > 0 ? std::string(text.substr(0, length)) : fmt::format("\\x{:02x}", uint8_t(text[0]));
-    text.remove_prefix(length > 0 ? length : 1);
+    const auto [code, length] = FirstCharacter(text);
+    const bool is_control = (code < ' ' && code != '\n') || (code >= 0x7F && code < 0xA0);
+    const bool is_shown = length > 0 && !is_control && code != 0xFFFE && code != 0xFFFF;
+    printable += is_shown ? std::string(text.substr(0, length)) : fmt::format("\\x{:02x}", uint8_t(text[0]));
+    text.remove_prefix(is_shown ? length : 1);
   }
   return printable;
 }

@@ -10,6 +10,14 @@
 
 namespace upflow::cli {
 
+struct Character {
+  char32_t code = 0;
+  size_t length = 0;  // In bytes; 0 if they are not UTF-8.
+};
+
+// `text` must not be empty.
+Character FirstCharacter(std::string_view text);
+
 // Valid UTF-8 with no control character but the line break: the others are spelled as \x1b. Names come from model
 // files, and could otherwise steer a terminal or break an XML file.
 std::string Printable(std::string_view text);

@@ -40,7 +40,7 @@ set_source_files_properties(model_mutator.cc PROPERTIES COMPILE_OPTIONS "-O0;-fn
 upflow_fuzzer(stored SOURCES stored_fuzzer.cc PRIVATE upflow_scheduler)
 
 set(cli "${PROJECT_SOURCE_DIR}/plugin/cli")
-upflow_fuzzer(numpy SOURCES numpy_fuzzer.cc "${cli}/npy.cc" "${cli}/npz.cc" "${cli}/values.cc"
+upflow_fuzzer(numpy SOURCES numpy_fuzzer.cc "${cli}/npy.cc" "${cli}/npz.cc" "${cli}/text.cc" "${cli}/values.cc"
               PRIVATE fmt::fmt upflow_minizip)
 # The parsers only hand it their results, so the library need not be instrumented.
 target_include_directories(numpy_fuzzer PRIVATE "${PROJECT_SOURCE_DIR}/plugin/include")

@@ -124,3 +124,10 @@ def test_run_takes_values(upflow, write_model):
 def test_wrong_extents_and_values_are_refused(upflow, write_model, arguments, words):
     model = write_model("(float[n, 3] x, int8 i) => (y, z) { y = Neg(x)  z = Neg(i) }")
     assert words in upflow.refusal("bench", model, *DEVICE, *arguments)
+
+
+def test_text_and_sequences_are_made_up(upflow, write_model):
+    model = write_model("(string[n] t, seq(float[2]) s) => (y, z) { y = Identity(t)  z = SequenceLength(s) }")
+    notes = upflow("verify", model, *DEVICE, "--dim", "n=2").stderr
+    assert '"t" as string [2]' in notes
+    assert '"s" as sequence of 1 tensors' in notes

@@ -2,7 +2,9 @@ import zipfile
 
 import numpy as np
 import onnx
+import onnx.parser
 import pytest
+from command_line import PLAINEST_TARGET
 from numpy.lib import format as npy
 from onnx import numpy_helper
 from python_models import zip_map
@@ -164,6 +166,19 @@ def test_maps_are_shown_with_their_keys(upflow, tmp_path):
     assert (output["keys"], output["value"]["elements"]) == (["dog", "cat"], [0.25, 0.75])
 
 
+@pytest.mark.parametrize(("cat", "dog", "status"), [(0.75, 0.25, 0), (0.25, 0.75, 1)])
+def test_expected_maps_are_compared_by_key(upflow, tmp_path, cat, dog, status):
+    (tmp_path / "model.onnx").write_bytes(zip_map(["dog", "cat"]))
+    (data := tmp_path / "test_data_set_0").mkdir()
+    onnx.save_tensor(floats("x", [0.25, 0.75]), data / "input_0.pb")
+    maps = onnx.SequenceProto(name="y", elem_type=onnx.SequenceProto.MAP)
+    scores = numpy_helper.from_list([np.array(cat, np.float32), np.array(dog, np.float32)])
+    maps.map_values.add(string_keys=[b"cat", b"dog"], values=scores)
+    (data / "output_0.pb").write_bytes(maps.SerializeToString())
+    [case] = upflow.json("test", tmp_path, "--device", "reference", status=status)
+    assert case["status"] == ["pass", "wrong"][status]
+
+
 def test_a_damaged_npz_is_refused(upflow, write_model, tmp_path):
     path = tmp_path / "x.npz"
     np.savez(path, a=np.full(64, 1.5, np.float32), b=np.zeros(64, np.float32))
@@ -177,3 +192,26 @@ def test_json_keeps_integers_exact(upflow, write_model):
     model = write_model("() => (int64[1] y) <int64[1] x = {9007199254740993}> { y = Neg(x) }")
     [[output]] = upflow.json("run", model)
     assert output["value"] == {"dtype": "int64", "shape": [1], "elements": [-9007199254740993]}
+
+
+def test_text_is_written_as_npy(upflow, write_model, tmp_path):
+    texts = np.array([["", "a\x85"], ["größer", "漢🙂"]])
+    np.save(tmp_path / "x.npy", texts)
+    model = write_model("(string[2, 2] x) => (y) { y = Identity(x) }")
+    upflow("run", model, "--input", f"x={tmp_path}/x.npy", "--output", f"y={tmp_path}/y.npy", "--device", "reference")
+    np.testing.assert_array_equal(np.load(tmp_path / "y.npy"), texts)
+
+
+def test_the_first_versions_of_operators_run(upflow, tmp_path):
+    text = """<ir_version: 3, opset_import: ["" : 1]> g (float[1, 1, 2] x, float n, float axis) => (t, p, q) {
+        t = Tile(x, n, axis)  p = GlobalLpPool<p = 1.0>(x)  q = LpPool<kernel_shape = [2]>(x) }"""
+    onnx.save(onnx.parser.parse_model(text), tmp_path / "m.onnx")
+    inputs = ("--input", "x=3,-4", "--input", "n=2", "--input", "axis=1")
+    t, p, q = (each["value"] for each in upflow.json("run", tmp_path / "m.onnx", *inputs, "--device", "reference")[0])
+    assert (t["shape"], t["elements"], p["elements"], q["elements"]) == ([1, 2, 2], [3, -4, 3, -4], [7], [5])
+
+
+def test_an_option_of_cpu_draws_no_warning_from_an_absent_card(upflow, write_model, monkeypatch, tmp_path):
+    monkeypatch.setenv("ASCEND_HOME_PATH", str(tmp_path))
+    model = write_model("(float[1] x) => (y) { y = Identity(x) }")
+    assert "no option" not in upflow("run", model, "--input", "x=1", "--option", "target=" + PLAINEST_TARGET).stderr
