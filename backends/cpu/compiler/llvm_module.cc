@@ -65,8 +65,8 @@ Result<LLVMTargetMachineRef> MachineFor(Isa isa) {
 // What a target with byte dot products has beyond its processor level.
 std::string ExtensionsOf(const Target& target) {
   if (target.isa == Isa::kNeon) return "+neon,+dotprod";
-  if (target.isa == Isa::kAvx2) return "+avxvnni";
-  std::string features = "+avx512vnni";
+  // Or LLVM splits vpdpwssd in two for a shorter latency, which loops with many sums do not need.
+  std::string features = target.isa == Isa::kAvx2 ? "+fast-dpwssd,+avxvnni" : "+fast-dpwssd,+avx512vnni";
   if (target.has_bf16_dot) features += ",+avx512bf16,+avx512vbmi";
   if (target.has_tiles) features += ",+amx-tile,+amx-int8,+amx-bf16";
   return features;

@@ -17,6 +17,8 @@ namespace upflow::cpu {
 struct Staging {
   Target target;
   int planes;  // See StageBytesCode.
+  int group;
+  int winograd_axes;
   bool is_grouped;
   EntryPoint stage;
   EntryPoint transform;  // For Winograd's method; else null.
@@ -36,7 +38,7 @@ class Bands {
   int64_t channels() const { return channels_; }
   int64_t image_elements() const { return y_.input * x_.input * channels_; }
   // What each row adds to its band.
-  int64_t row_bytes() const { return std::max<int64_t>(pixel_bytes_ * y_.staged_stride() * x_.staged_stride(), 1); }
+  int64_t row_bytes() const;
 
   // Makes about so many bands, and none wider than `most_bytes`. All below needs this first.
   void Divide(int64_t wanted, int64_t most_bytes, const Strips& strips);
@@ -46,7 +48,7 @@ class Bands {
   Interval RowsOf(const Band& band) const;
   // Of the largest band.
   int64_t most_rows() const { return most_rows_; }
-  int64_t staged_bytes() const { return band_bytes_ + plain_line_bytes_; }
+  int64_t staged_bytes() const { return band_bytes_ + plain_line_bytes_ + half_done_bytes_; }
   int64_t passes_over_b() const;
 
   void Stage(const Band& band, const uint8_t* image, uint8_t flip, int32_t zero_point, uint8_t* staged) const;
@@ -65,6 +67,7 @@ class Bands {
     }
   };
 
+  void StageSquares(int64_t rows_of_windows, uint8_t* staged, const auto& stage_line) const;
   void LayOutRuns(int64_t runs);
   void ChooseTiles();
   int64_t FillTiles();
@@ -77,6 +80,7 @@ class Bands {
   int64_t element_bytes_;
   int64_t pixel_bytes_;
   int64_t row_pixels_;  // The results along a line that one row of A gives.
+  int64_t row_lines_;   // And the lines.
   int64_t pixel_unit_;
 
   int64_t line_parts_ = 1;
@@ -86,10 +90,10 @@ class Bands {
   int64_t line_bytes_ = 0;
   int64_t band_bytes_ = 0;
   int64_t plain_line_bytes_ = 0;  // After the band, for a line that is still to be transformed.
+  int64_t half_done_bytes_ = 0;   // After that, for the lines of a row of square windows.
   int64_t run_groups_ = 0;
   CheckedVector<int64_t> row_offsets_;
   CheckedVector<int64_t> run_offsets_;
-  CheckedVector<int64_t> first_pixels_;
   int64_t tile_rows_ = kSpareRows;
   CheckedVector<int64_t> first_rows_;
   CheckedVector<uint8_t> slots_;

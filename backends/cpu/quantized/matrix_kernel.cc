@@ -32,18 +32,28 @@ bool IsPlanar(const kit::KernelSpec& spec, const ByteProduct& product) {
   return product.conv && spec.layouts[product.a] != Layout::kNhwc && !LayoutsCoincide(spec.graph.type(product.a));
 }
 
-// A byte dot product is faster than Winograd's method in 16 bits. So are small images, which wait for their weights.
-bool SuitsWinograd(const Target& target, const Graph& graph, const ByteProduct& product, const Program& program) {
-  if (!product.conv || target.has_byte_dot || !product.b_is_packed || program.scaling.b_zeros != Reach::kAbsent)
-    return false;
+// Small images wait for their weights, which Winograd's method makes larger. Its products are in 16 bits, so of the
+// byte dot products it beats only AVX2's, and only along both axes.
+std::optional<Method> WinogradMethod(const Target& target, const Graph& graph, const ByteProduct& product) {
+  if (target.has_byte_dot && target.isa != Isa::kAvx2) return std::nullopt;
+  if (!product.conv || product.conv->group != 1 || !product.b_is_packed) return std::nullopt;
   const ops::Window& window = product.conv->window;
   const Shape& weights = *graph.type(product.b).shape;
-  const std::optional<int64_t> pixels = FixedExtent(ProductOf(std::span(*graph.type(product.a).shape).subspan(2)));
+  if (weights[1].value() < FewestWinogradChannels(target)) return std::nullopt;
+  const auto fits = [&](size_t axes) {
+    const auto ends_in = [&](const auto& list, int64_t number) {
+      return list.size() >= axes && std::all_of(list.end() - axes, list.end(), [&](int64_t n) { return n == number; });
+    };
+    return ends_in(window.kernel, 3) && ends_in(window.strides, 1) && ends_in(window.dilations, 1) &&
+           ProductOf(std::span(weights).subspan(1)).value() <= MostWinogradTerms(axes);
+  };
   constexpr int64_t kFewestPixels = 100;
-  return product.conv->group == 1 && window.kernel.back() == 3 && window.strides.back() == 1 &&
-         window.dilations.back() == 1 && weights[1].value() >= kFewestWinogradChannels &&
-         pixels.value_or(kFewestPixels) >= kFewestPixels &&
-         ProductOf(std::span(weights).subspan(1)).value() <= kMostWinogradTerms;
+  constexpr int64_t kShortestSide = 20;
+  const std::span image = std::span(*graph.type(product.a).shape).subspan(2);
+  const auto is_long = [&](const Dim& side) { return side.is_static() && side.value() >= kShortestSide; };
+  if (fits(2) && std::ranges::all_of(image, is_long)) return Method::kWinogradSquares;
+  const bool has_pixels = FixedExtent(ProductOf(image)).value_or(kFewestPixels) >= kFewestPixels;
+  return fits(1) && has_pixels && !target.has_byte_dot ? std::optional(Method::kWinogradLines) : std::nullopt;
 }
 
 struct ByteMatrixKernel final : ChainKernel {
@@ -54,16 +64,24 @@ struct ByteMatrixKernel final : ChainKernel {
         groups(product.conv ? product.conv->group / merged : 1),
         fixed_columns(FixedColumns(product, spec.graph.type(product.b), groups)),
         method(ChooseMethod(spec.graph)),
+        group_size(GroupSize(target(), method)),
+        winograd_axes(WinogradAxes(method)),
         planes(IsPlanar(spec, product) ? spec.graph.type(product.b)[1].value() : 0),
         multiply(target(), MostMatrixVectors(target()), fixed_columns,
                  [&](PanelShape panel) { return codegen.Code(ByteMatrixCode{program(), panel, method}); }),
-        staging{target(), planes, groups > 1, codegen.Code(StageBytesCode{planes}),
-                method == Method::kWinograd ? codegen.Code(WinogradLineCode{}) : nullptr},
+        staging{target(),
+                planes,
+                group_size,
+                winograd_axes,
+                groups > 1,
+                codegen.Code(StageBytesCode{planes, group_size}),
+                winograd_axes > 0 ? codegen.Code(WinogradLineCode{}) : nullptr},
         sum_rows(program().scaling.b_zeros == Reach::kAbsent ? nullptr : codegen.Code(RowSumsCode{})),
         narrow_rows(method == Method::kNarrowing ? codegen.Code(NarrowRowsCode{}) : nullptr) {}
 
   Method ChooseMethod(const Graph& graph) const {
-    if (SuitsWinograd(target(), graph, product, program())) return Method::kWinograd;
+    const std::optional<Method> winograd = WinogradMethod(target(), graph, product);
+    if (winograd && program().scaling.b_zeros == Reach::kAbsent) return *winograd;
     const bool is_wide = !fixed_columns || *fixed_columns >= Narrowing::kFewestColumns;
     return MultipliesBytePairs(target()) && groups == 1 && is_wide ? Method::kNarrowing : Method::kDirect;
   }
@@ -76,7 +94,7 @@ struct ByteMatrixKernel final : ChainKernel {
 
   // Of one group, or one matrix of a batch.
   Strips StripsOf(ExtentsView b) const {
-    if (method == Method::kWinograd) return Strips::OfWinogradFilters(target(), b);
+    if (winograd_axes > 0) return Strips::OfWinogradFilters(target(), b, winograd_axes);
     if (product.conv) return Strips::OfFilters(target(), b, product.conv->group, merged, RunTaps());
     return Strips::OfMatrix(target(), b[b.size() - 2], b.back(),
                             RoundedUp(b.back(), fixed_columns ? 1 : multiply.width()));
@@ -101,6 +119,8 @@ struct ByteMatrixKernel final : ChainKernel {
   int64_t groups;
   std::optional<int64_t> fixed_columns;  // Of a group.
   Method method;
+  int group_size;
+  int winograd_axes;
   int planes;
   PanelCode multiply;
   Staging staging;
@@ -173,30 +193,30 @@ class ByteMatrixInstance final : public ChainInstance {
   // Each thread reads all of one operand and its share of the other, so the larger one is shared out.
   void Divide() {
     constexpr int64_t kTasksPerThread = 8;
-    constexpr int64_t kLeastBandRows = 96;
     constexpr int64_t kSmallBytes = 24 << 10;  // For L1.
     constexpr double kLeastTaskWork = 100e3;
     constexpr double kMostTaskWork = 100e6;  // A run can be stopped only between tasks.
     const Target& target = kernel_.target();
     const int64_t cached_bytes = CachedFloats() * sizeof(float);
     const int64_t rows = bands_->rows();
+    const int64_t least_band_rows = kernel_.winograd_axes == 2 ? 48 * kWinogradOutputs * kWinogradOutputs : 96;
     const int64_t staged_bytes = rows * bands_->row_bytes();
     const int64_t weight_bytes = kernel_.groups * strips_.packed_bytes();
     // In the time of float32 multiply-adds, of which the program takes several for each result.
-    const double speed = target.has_tiles ? 16 : GroupSize(target);
+    const double speed = target.has_tiles ? 16 : kernel_.group_size;
     const double work = rows * (weight_bytes / speed + 8.0 * row_length_) + weight_bytes;
     threads_ = ThreadsFor(kernel_.host(), work);
     column_unit_ = kernel_.groups > 1 ? strips_.columns() : kernel_.multiply.width();
     const int64_t units = PiecesOf(row_length_, column_unit_);
 
     int64_t bands = PiecesOf(staged_bytes, cached_bytes);
-    const int64_t input_bytes = staged_bytes * GroupSize(target) / 4;
+    const int64_t input_bytes = staged_bytes * kernel_.group_size / 4;
     if (2 * weight_bytes > 3 * input_bytes && matrices_ == 1 && units > 1) {
       column_owners_ = std::min(threads_, units);
       bands = std::max(bands, threads_ / column_owners_);
     } else {
       const int64_t small_bands = std::max(staged_bytes / kSmallBytes, kTasksPerThread * (threads_ - 1));
-      if (weight_bytes < cached_bytes) bands = std::max(bands, std::min(small_bands, rows / kLeastBandRows));
+      if (weight_bytes < cached_bytes) bands = std::max(bands, std::min(small_bands, rows / least_band_rows));
       bands = RoundedUp(bands, threads_);
     }
     const int64_t tile_rows = MatrixTileRows(target);
@@ -214,21 +234,22 @@ class ByteMatrixInstance final : public ChainInstance {
 
     // The next panel's trip from memory is spread over the work on this one.
     if (weight_bytes <= kSmallBytes || matrices_ > 1) return;
-    const int64_t group_bytes =
-        kernel_.multiply.width() * (kernel_.method == Method::kWinograd ? 4 : GroupSize(target));
+    const int64_t group_bytes = kernel_.multiply.width() * (kernel_.winograd_axes > 0 ? 4 : kernel_.group_size);
     prefetch_bytes_ = PiecesOf(group_bytes, bands_->passes_over_b());
-    if (!target.has_tiles) prefetch_bytes_ = std::min(prefetch_bytes_, kLineBytes * GroupSize(target) / 4);
+    if (!target.has_tiles) prefetch_bytes_ = std::min(prefetch_bytes_, kLineBytes * kernel_.group_size / 4);
   }
 
-  // A worker has a line that says what it holds, the band, the sums of its rows, a widened panel of B, and narrow rows.
+  // A worker has a line that says what it holds, the band, the sums of its rows, a widened panel of B or the sums of
+  // Winograd's phases, and narrow rows.
   void LayOutScratch() {
     const Target& target = kernel_.target();
     sums_offset_ = kLineBytes + bands_->staged_bytes();
     panel_offset_ =
         sums_offset_ + (kernel_.sum_rows == nullptr ? 0 : RoundedUp(bands_->most_rows() * sizeof(int32_t), kLineBytes));
-    const bool widens = GroupSize(target) == 2 && kernel_.method != Method::kWinograd;
-    narrow_offset_ =
-        panel_offset_ + (widens ? RoundedUp(2 * MostMatrixVectors(target) * strips_.strip_bytes(), kLineBytes) : 0);
+    const bool widens = kernel_.group_size == 2;
+    const int64_t panel_bytes = kernel_.winograd_axes > 0 ? kWinogradSums * MatrixTileRows(target) * target.vector_bytes
+                                                          : 2 * strips_.strip_bytes();
+    narrow_offset_ = panel_offset_ + (widens ? RoundedUp(MostMatrixVectors(target) * panel_bytes, kLineBytes) : 0);
     worker_bytes_ = narrow_offset_ + (narrowing_ ? narrowing_->scratch_bytes() : 0);
     scratch_bytes_ = threads_ * worker_bytes_;
     if (kernel_.product.b_is_packed) return;
@@ -252,7 +273,7 @@ class ByteMatrixInstance final : public ChainInstance {
 
   void Start(kit::Tensors tensors, uint8_t* scratch, ProgramArguments& program) override {
     const ByteProduct& product = kernel_.product;
-    const int group = GroupSize(kernel_.target());
+    const int group = kernel_.group_size;
     program.sums = product.Arguments(tensors, kernel_.target(), group);
     scratch_ = scratch;
     a_ = static_cast<const uint8_t*>(tensors[product.a].data);
@@ -282,11 +303,12 @@ class ByteMatrixInstance final : public ChainInstance {
     ByteMatrixArguments arguments{.program = program,
                                   .strip_bytes = strips_.strip_bytes(),
                                   .prefetch_bytes = prefetch_bytes_,
-                                  .wide_panel = reinterpret_cast<int16_t*>(scratch + panel_offset_)};
+                                  .wide_panel = reinterpret_cast<int16_t*>(scratch + panel_offset_),
+                                  .phase_sums = reinterpret_cast<int32_t*>(scratch + panel_offset_)};
     arguments.program.sums.row_sums = row_sums;
     arguments.program.first_row = bands_->RowsOf(band).begin;
     const int64_t columns = strips_.columns();
-    const int64_t group_bytes = bands_->channels() / kernel_.groups * (4 / GroupSize(kernel_.target()));
+    const int64_t group_bytes = bands_->channels() / kernel_.groups * (4 / kernel_.group_size);
     for (int64_t group = task.columns.begin / columns; group * columns < task.columns.end; ++group) {
       const int64_t rows = bands_->Describe(band, staged + group * group_bytes, arguments);
       if (kernel_.sum_rows != nullptr && (is_new || kernel_.groups > 1)) {

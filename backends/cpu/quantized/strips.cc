@@ -55,29 +55,30 @@ Strips Strips::OfFilters(const Target& target, ExtentsView weights, int64_t grou
   return strips;
 }
 
-Strips Strips::OfWinogradFilters(const Target& target, ExtentsView weights) {
+Strips Strips::OfWinogradFilters(const Target& target, ExtentsView weights, int axes) {
   Strips strips = OfFilters(target, weights, /*groups=*/1, /*merged=*/1, /*run_taps=*/1);
-  strips.runs_ = strips.runs_ / weights.back() * kWinogradPhases;
-  strips.is_winograd_ = true;
+  strips.runs_ = (axes == 2 ? kWinogradPhases : strips.runs_ / weights.back()) * kWinogradPhases;
+  strips.group_ = 2;
+  strips.winograd_axes_ = axes;
   return strips;
 }
 
 CheckedVector<Strips::Term> Strips::FindTerms() const {
   CheckedVector<Term> terms(runs_ * padded_run_);
   const int64_t tap_terms = run_ / run_taps_;
-  const int64_t lines = runs_ / kWinogradPhases;
+  const int64_t lines = winograd_axes_ == 2 ? 1 : runs_ / kWinogradPhases;  // The runs of a phase.
   for (int64_t run = 0; run < runs_; ++run) {
     for (int64_t k = 0; k < run_; ++k) {
-      const int64_t tap = is_winograd_ ? run % lines * 3 : run * run_taps_ + k / tap_terms;
+      const int64_t tap = winograd_axes_ > 0 ? run % lines * 3 : run * run_taps_ + k / tap_terms;
       terms[run * padded_run_ + k] = {.offset = k % channels_ * channel_stride_ + tap,
-                                      .block = is_winograd_ ? run / lines : k % tap_terms / channels_};
+                                      .block = winograd_axes_ > 0 ? run / lines : k % tap_terms / channels_};
     }
   }
   return terms;
 }
 
 void Strips::Pack(Terms terms, const uint8_t* source, uint8_t flip, int8_t* packed) const {
-  if (is_winograd_) return PackTransformed(terms, source, flip, packed);
+  if (winograd_axes_ > 0) return PackTransformed(terms, source, flip, packed);
   const bool has_dense_rows = column_stride_ == 1 && block_columns_ == columns_;
   has_dense_rows ? PackByRows(terms, source, flip, packed) : PackByColumns(terms, source, flip, packed);
 }
@@ -127,9 +128,8 @@ void Strips::PackByColumns(Terms terms, const uint8_t* source, uint8_t flip, int
 }
 
 void Strips::PackTransformed(Terms terms, const uint8_t* source, uint8_t flip, int8_t* packed) const {
-  // Lavin and Gray's G for F(4, 3), times 24.
-  constexpr int kFactors[kWinogradPhases][3] = {{6, 0, 0}, {-4, -4, -4}, {-4, 4, -4},
-                                                {1, 2, 4}, {1, -2, 4},   {0, 0, 24}};
+  // Lavin and Gray's G for F(4, 3), times 24. The last phase gets a factor of 4 only once summed, so as to fit.
+  constexpr int kFactors[kWinogradPhases][3] = {{6, 0, 0}, {-4, -4, -4}, {-4, 4, -4}, {1, 2, 4}, {1, -2, 4}, {0, 0, 6}};
   std::fill_n(packed, packed_bytes(), 0);
   for (int64_t column = 0; column < columns_; ++column) {
     auto* sums = reinterpret_cast<int32_t*>(packed + column / lanes_ * strip_bytes());
@@ -139,10 +139,15 @@ void Strips::PackTransformed(Terms terms, const uint8_t* source, uint8_t flip, i
       const int64_t phase = terms[k].block;
       const uint8_t* taps = source + column * column_stride_ + terms[k].offset;
       if (phase < 0) continue;
-      const auto tap = [&](int i) { return static_cast<int8_t>(taps[i] ^ flip); };
-      to[(k & ~1) * lanes_ + (k & 1)] =
-          kFactors[phase][0] * tap(0) + kFactors[phase][1] * tap(1) + kFactors[phase][2] * tap(2);
-      if (phase == 0) sum += tap(0) + tap(1) + tap(2);
+      const int* along = kFactors[winograd_axes_ == 2 ? phase / kWinogradPhases : phase];
+      int weight = 0;
+      for (int line = 0; line < (winograd_axes_ == 2 ? 3 : 1); ++line) {
+        const auto tap = [&](int i) { return static_cast<int8_t>(taps[3 * line + i] ^ flip); };
+        const int across = winograd_axes_ == 2 ? kFactors[phase % kWinogradPhases][line] : 1;
+        weight += across * (along[0] * tap(0) + along[1] * tap(1) + along[2] * tap(2));
+        if (phase == 0) sum += tap(0) + tap(1) + tap(2);
+      }
+      to[(k & ~1) * lanes_ + (k & 1)] = static_cast<int16_t>(weight);
     }
     sums[column % lanes_] = sum;
   }

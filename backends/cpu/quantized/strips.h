@@ -13,7 +13,7 @@ namespace upflow::cpu {
 
 class Strips {
  public:
-  // One position along the depth. For Winograd's method it is the first of three taps, and its block is its phase.
+  // One position along the depth. For Winograd's method it is the first tap that it mixes, and its block is its phase.
   struct Term {
     int64_t offset = 0;
     int64_t block = -1;  // The block of columns in which it is not zero, if any.
@@ -24,15 +24,17 @@ class Strips {
   static Strips OfMatrix(const Target& target, int64_t depth, int64_t columns, int64_t padded_columns);
   // The weights of `merged` groups of a convolution as one block-diagonal matrix, with runs of `run_taps` taps.
   static Strips OfFilters(const Target& target, ExtentsView weights, int64_t groups, int64_t merged, int64_t run_taps);
-  // The same for one group and a kernel three wide, transformed for Winograd's method.
-  static Strips OfWinogradFilters(const Target& target, ExtentsView weights);
+  // The same for one group and a kernel three wide, transformed for Winograd's method along one axis or two.
+  static Strips OfWinogradFilters(const Target& target, ExtentsView weights, int axes);
 
   int64_t runs() const { return runs_; }
   int64_t run() const { return run_; }
   int64_t terms() const { return runs_ * padded_run_; }
   int64_t run_groups() const { return padded_run_ / group_; }
   int64_t columns() const { return columns_; }
-  int64_t strip_bytes() const { return lanes_ * (sizeof(int32_t) + runs_ * padded_run_ * (is_winograd_ ? 2 : 1)); }
+  int64_t strip_bytes() const {
+    return lanes_ * (sizeof(int32_t) + runs_ * padded_run_ * (winograd_axes_ > 0 ? 2 : 1));
+  }
   int64_t packed_bytes() const { return padded_columns_ / lanes_ * strip_bytes(); }
   int64_t source_bytes() const { return source_bytes_; }
 
@@ -60,7 +62,7 @@ class Strips {
   int64_t channels_ = 0;  // Of a group.
   int64_t channel_stride_ = 0;
   int64_t run_taps_ = 1;
-  bool is_winograd_ = false;
+  int winograd_axes_ = 0;
 };
 
 }  // namespace upflow::cpu

@@ -126,18 +126,25 @@ def dense_convolutions(n: Net):
 
 
 def convolutions_three_wide(n: Net):
-    """Winograd's method takes them where there is no byte dot product, and its sums wrap around."""
-    extreme = n.given(np.full((1, 912, 10, 10), 255, U8)), np.full((16, 912, 3, 3), -128, I8)
+    """Winograd's method takes them on some targets, along one axis or both. The deepest fill its sums."""
+
+    def extreme(channels, side):
+        image = np.zeros((1, channels, side, side), U8)
+        image[..., side // 2 :] = 255
+        return n.op("ConvInteger", n.given(image), np.full((2, channels, 3, 3), -128, I8))
+
     return [
         n.conv(
-            n.input(2, 19, 12, 13, symbolic=(0, 2, 3)),
-            (16, 19, 2, 3),
+            n.input(2, 35, 12, 13, symbolic=(0, 2, 3)),
+            (16, 35, 2, 3),
             strides=[2, 1],
             dilations=[3, 1],
             pads=[0, 4, 1, 0],
         ),
         n.conv(n.input(1, 32, 1001), (16, 32, 3)),
-        n.op("ConvInteger", *extreme),
+        n.conv(n.input(2, 35, 45, 21, symbolic=(0,)), (16, 35, 3, 3), pads=[1, 0, 2, 3]),
+        extreme(1820, 10),
+        extreme(227, 20),
     ], {"byte-product"}
 
 

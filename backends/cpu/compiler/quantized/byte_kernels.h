@@ -29,8 +29,9 @@ struct ByteMapCode {
 // `source_stride` apart, and the staged pixels follow each other closely.
 struct StageBytesCode {
   static constexpr std::string_view kFamily = "stage-bytes";
-  int planes = 0;
-  void Fields(auto& visit) { visit(planes); }
+  int planes;
+  int group;
+  void Fields(auto& visit) { visit(planes, group); }
 };
 
 struct StageBytesArguments {
@@ -82,14 +83,16 @@ struct RowSumsArguments {
 };
 
 // Winograd's F(4, 3) along the lines, which halves the products of a kernel three wide. Six pixels become six phases,
-// and the six sums of those become four results. In integers this is exact: the weights are taken 24 times, so they and
-// the phases fit 16 bits, and though the sums wrap around, 8 times a result does not.
+// and the six sums of those become four results. Across the lines as well, it halves them again. In integers this is
+// exact: for each axis the weights are taken 24 times, so they and the phases fit 16 bits, and though the sums wrap
+// around, 8 times a result does not, if A counts from its middle.
 inline constexpr int kWinogradOutputs = 4;
 inline constexpr int kWinogradPhases = 6;
-inline constexpr int kFewestWinogradChannels = 16;
-inline constexpr int64_t kMostWinogradTerms = INT32_MAX / (8 * UINT8_MAX * -INT8_MIN);
+inline int FewestWinogradChannels(const Target& target) { return target.isa == Isa::kAvx512 ? 32 : 16; }
+inline int64_t MostWinogradTerms(int axes) { return (INT32_MAX >> 3 * axes) / (INT8_MIN * INT8_MIN); }
 
-// Transforms the windows from `begin` to `end` of a staged line, into [windows][phases][channels].
+// Transforms the windows from `begin` to `end` of a staged line, into [windows][phases][channels]. Across the lines, a
+// whole transformed line is one pixel.
 struct WinogradLineCode {
   static constexpr std::string_view kFamily = "byte-winograd-line";
   void Fields(auto& /*visit*/) {}
@@ -146,14 +149,25 @@ struct ByteMatrixCode {
   static constexpr std::string_view kFamily = "byte-matrix";
   enum class Method : uint8_t {
     kDirect,
-    kWinograd,   // A row of A is a window, its runs go phase by phase, and B is int16.
-    kNarrowing,  // As kDirect, but from NarrowRows where a call has them.
+    kWinogradLines,    // A row of A is a window, its runs go phase by phase, and B is int16.
+    kWinogradSquares,  // The same for windows of four lines, with the vertical phases inside the others.
+    kNarrowing,        // As kDirect, but from NarrowRows where a call has them.
   };
   Program program;
   PanelShape panel;
   Method method;
   void Fields(auto& visit) { visit(program, panel, method); }
 };
+
+inline int WinogradAxes(ByteMatrixCode::Method method) {
+  using enum ByteMatrixCode::Method;
+  return method == kWinogradSquares ? 2 : method == kWinogradLines ? 1 : 0;
+}
+inline int GroupSize(const Target& target, ByteMatrixCode::Method method) {
+  return WinogradAxes(method) > 0 ? 2 : GroupSize(target);
+}
+
+inline constexpr int kWinogradSums = (kWinogradPhases - 1) * kWinogradOutputs + kWinogradPhases;
 
 inline int MostMatrixVectors(const Target& target) { return target.vector_registers / 8; }
 inline int MatrixTileRows(const Target& target) { return target.has_tiles ? 32 : 6; }
@@ -169,9 +183,10 @@ struct ByteMatrixArguments {
   int64_t strip_bytes;
   int64_t prefetch_bytes;  // How much of the next panel to fetch for each group of terms and tile of rows.
   int16_t* wide_panel;     // For groups of two, room for a panel in 16 bits.
-  // For Winograd's method: the first result of each window and one more, and the number of results.
-  const int64_t* first_pixels;
+  // For Winograd's method: the results in a line and in all, and room for kWinogradSums tiles of sums.
+  int64_t line_pixels;
   int64_t pixels;
+  int32_t* phase_sums;
 };
 
 // Puts byte i of each of several lines together in lane i, for i from `begin` to `end`.

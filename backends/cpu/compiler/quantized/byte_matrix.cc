@@ -16,7 +16,7 @@ constexpr int kLineBytes = 64;
 constexpr int kFewRows = 2;
 constexpr int kNarrowRows = 3;  // Half a tile, which leaves registers for two groups of B.
 
-// For each panel of B, sums a tile of rows at a time into a buffer on the stack, and runs the program over that.
+// For each panel of B, sums a tile of rows at a time into a buffer, and runs the program over that.
 class ByteMatrixWriter {
  public:
   ByteMatrixWriter(Builder& b, const ByteMatrixCode& code)
@@ -25,18 +25,18 @@ class ByteMatrixWriter {
         lanes_(b.target().float_lanes()),
         vectors_(code.panel.vectors),
         width_(vectors_ * lanes_),
-        group_(GroupSize(b.target())),
+        group_(GroupSize(b.target(), method_)),
         run_groups_(b.Argument(offsetof(Arguments, a.run_groups))),
         strip_bytes_(b.Argument(offsetof(Arguments, strip_bytes))),
         program_(b, code.program, code.panel, offsetof(Arguments, program)),
-        tile_(b.StackArray(kI32, BufferedTiles() * MatrixTileRows(b.target()) * width_)),
+        tile_(DeclareBuffer()),
         prefetched_(b.Declare(b.Int(0))) {}
 
   void Write() {
     if (!b_.target().has_tiles) {
       return ForPanels([&](const Value& column) {
         prefetched_.Set(StripOffset(column + width_));
-        method_ == Method::kWinograd ? MultiplyWindows() : MultiplyInVectors();
+        WinogradAxes(method_) > 0 ? MultiplyWindows() : MultiplyInVectors();
       });
     }
     const Pointer former_tiles = Configure();
@@ -47,9 +47,9 @@ class ByteMatrixWriter {
   }
 
  private:
-  int BufferedTiles() const {
-    if (b_.target().has_tiles) return 2;
-    return method_ == Method::kWinograd ? kWinogradPhases : 1;
+  Pointer DeclareBuffer() const {
+    if (WinogradAxes(method_) > 0) return b_.PointerArgument(offsetof(Arguments, phase_sums), kI32);
+    return b_.StackArray(kI32, (b_.target().has_tiles ? 2 : 1) * MatrixTileRows(b_.target()) * width_);
   }
 
   Pointer Weights() const { return b_.PointerArgument(offsetof(Arguments, b), kI8); }
@@ -211,41 +211,67 @@ class ByteMatrixWriter {
     Buffer(sums, slot);
   }
 
+  // The buffer has a tile of rows for each phase along the lines and each line of a window.
   void MultiplyWindows() {
     const int height = MatrixTileRows(b_.target());
-    const Value runs = Runs() / kWinogradPhases;
+    const bool is_square = method_ == Method::kWinogradSquares;
+    const int lines = is_square ? kWinogradOutputs : 1;
+    const int inner_phases = is_square ? kWinogradPhases : 1;
+    const Value runs = Runs() / (kWinogradPhases * inner_phases);
     const std::vector<Value> zeros(vectors_, b_.Constant({kI32, lanes_}, 0));
     std::vector<Pointer> wide(vectors_);
     for (int i = 0; i < vectors_; ++i) wide[i] = strips_[i].As(kI16);
     b_.For(b_.begin(), b_.end(), height, [&](const Value& row) {
       const Value rows = Min(b_.end() - row, height);
       b_.For(0, kWinogradPhases, [&](const Value& phase) {
-        ForParts(rows, [&](const Value& first, int part) {
-          SumInVectors(row + first, part, phase * runs, runs, wide, zeros, phase * height + first);
+        const Value first_slot = phase * (lines * height);
+        b_.For(0, inner_phases, [&](const Value& inner) {
+          ForParts(rows, [&](const Value& first, int part) {
+            SumInVectors(row + first, part, (phase * inner_phases + inner) * runs, runs, wide, zeros,
+                         first_slot + inner * height + first);
+          });
         });
+        if (!is_square) return;
+        b_.For(first_slot, first_slot + rows,
+               [&](const Value& slot) { CombinePhases(slot, height, [](const Value& sums, int) { return sums; }); });
       });
-      b_.For(0, rows, [&](const Value& slot) {
-        CombinePhases(slot);
-        const Pointer pixels = b_.PointerArgument(offsetof(Arguments, first_pixels), kI64) + row + slot;
-        const Value first = pixels.Load();
-        b_.For(first, Min((pixels + 1).Load(), b_.Argument(offsetof(Arguments, pixels))),
-               [&](const Value& pixel) { program_.WriteRow(pixel, Buffered((pixel - first) * height + slot)); });
+      b_.For(0, rows, [&](const Value& slot) { FinishWindow(row + slot, slot, lines); });
+    });
+  }
+
+  void FinishWindow(const Value& window, const Value& slot, int lines) {
+    constexpr uint32_t kThird = 0xaaaaaaab;  // Modulo 2^32.
+    const int height = MatrixTileRows(b_.target());
+    const int bits = 3 * WinogradAxes(method_);
+    const auto unscale = [&](const Value& sums, int i) {
+      const Value middle = column_sums_[i] * -INT8_MIN;
+      const auto inverse = static_cast<int32_t>(lines == 1 ? kThird : kThird * kThird);
+      return ((sums * inverse - (middle << bits)) >> bits) + (middle + starts_[i]);
+    };
+    const Value line_pixels = b_.Argument(offsetof(Arguments, line_pixels));
+    const Value line_windows = (line_pixels + (kWinogradOutputs - 1)) / kWinogradOutputs;
+    const Value x = window % line_windows * kWinogradOutputs;
+    const Value first_line = window / line_windows * lines;
+    b_.For(0, lines, [&](const Value& line) {
+      CombinePhases(slot + line * height, lines * height, unscale);
+      const Value first = (first_line + line) * line_pixels + x;
+      const Value end = Min(first + Min(line_pixels - x, kWinogradOutputs), b_.Argument(offsetof(Arguments, pixels)));
+      b_.For(first, end, [&](const Value& pixel) {
+        program_.WriteRow(pixel, Buffered(((pixel - first) * lines + line) * height + slot));
       });
     });
   }
 
-  // Puts a window's results in the place of its first phases.
-  void CombinePhases(const Value& slot) {
-    constexpr auto kThird = static_cast<int32_t>(0xaaaaaaab);  // Modulo 2^32.
+  // Puts the four results of six phases, which lie `stride` rows apart, in the place of the first phases.
+  void CombinePhases(const Value& slot, int stride, const std::function<Value(const Value&, int vector)>& finish) {
     for (int i = 0; i < vectors_; ++i) {
-      const auto place = [&](int phase) {
-        return tile_ + (slot + phase * MatrixTileRows(b_.target())) * width_ + i * lanes_;
-      };
+      const auto place = [&](int phase) { return tile_ + slot * width_ + (phase * stride * width_ + i * lanes_); };
       Value m[kWinogradPhases];
       for (int phase = 0; phase < kWinogradPhases; ++phase) m[phase] = place(phase).Load(lanes_);
       const Value results[] = {m[0] + (m[1] + m[2]) + (m[3] + m[4]), (m[1] - m[2]) + ((m[3] - m[4]) << 1),
-                               (m[1] + m[2]) + ((m[3] + m[4]) << 2), (m[1] - m[2]) + ((m[3] - m[4]) << 3) + m[5]};
-      for (int j = 0; j < kWinogradOutputs; ++j) place(j).Store((results[j] * kThird >> 3) + starts_[i]);
+                               (m[1] + m[2]) + ((m[3] + m[4]) << 2),
+                               (m[1] - m[2]) + ((m[3] - m[4]) << 3) + (m[5] << 2)};
+      for (int j = 0; j < kWinogradOutputs; ++j) place(j).Store(finish(results[j], i));
     }
   }
 

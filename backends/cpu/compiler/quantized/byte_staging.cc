@@ -59,7 +59,7 @@ Value ForUnpacking(const Value& bytes) {
 
 void Generate(Builder& b, const StageBytesCode& code) {
   using Arguments = StageBytesArguments;
-  const Scalar element = StagedElement(b.target(), GroupSize(b.target()));
+  const Scalar element = StagedElement(b.target(), code.group);
   const Pointer source = b.PointerArgument(offsetof(Arguments, source), kU8);
   const Pointer staged = b.PointerArgument(offsetof(Arguments, staged), element);
   const Value source_stride = b.Argument(offsetof(Arguments, source_stride));
@@ -113,14 +113,15 @@ void Generate(Builder& b, const RowSumsCode& /*code*/) {
 
 void Generate(Builder& b, const WinogradLineCode& /*code*/) {
   using Arguments = WinogradLineArguments;
+  const int lanes = FewestWinogradChannels(b.target());
   const Value channels = b.Argument(offsetof(Arguments, channels));
   b.For(b.begin(), b.end(), [&](const Value& window) {
     const Pointer from = b.PointerArgument(offsetof(Arguments, pixels), kI16) + window * kWinogradOutputs * channels;
     const Pointer to = b.PointerArgument(offsetof(Arguments, phases), kI16) + window * kWinogradPhases * channels;
-    b.For(0, channels, kFewestWinogradChannels, [&](const Value& next) {
-      const Value first = Min(next, channels - kFewestWinogradChannels);
+    b.For(0, channels, lanes, [&](const Value& next) {
+      const Value first = Min(next, channels - lanes);
       Value d[kWinogradPhases];
-      for (int i = 0; i < kWinogradPhases; ++i) d[i] = (from + channels * i + first).Load(kFewestWinogradChannels);
+      for (int i = 0; i < kWinogradPhases; ++i) d[i] = (from + channels * i + first).Load(lanes);
       const Value even = d[4] - d[2] * 4;
       const Value odd = d[3] - d[1] * 4;
       const Value near_even = d[4] - d[2];
