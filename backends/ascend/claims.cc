@@ -86,8 +86,8 @@ bool IsAboutValues(const Status& failure) {
   return code != ErrorCode::kUnsupported && code != ErrorCode::kDeviceFailure;
 }
 
-// The host keeps the original of a weight that a fusion packs, for a substitute at a shape that CANN refuses, unless the
-// model is so large that this would cost it its cached plan.
+// The host keeps the original of a weight that a fusion packs, for a substitute at a shape that CANN refuses, unless
+// the model is so large that this would cost it its cached plan.
 bool KeepsOriginalWeights(const Graph& graph) {
   constexpr size_t kMostBytesKept = size_t{256} << 20;
   size_t bytes = 0;

@@ -12,7 +12,7 @@ namespace upflow::cpu {
 namespace {
 
 struct ByteSoftmax {
-  std::vector<NodeId> nodes;  // From DequantizeLinear to QuantizeLinear.
+  std::vector<NodeId> nodes;
   ValueId scores;
   ValueId mask = kNoValue;
   ValueId result = kNoValue;
@@ -62,7 +62,7 @@ std::optional<ByteSoftmax> Match(const Scope& scope, NodeId first) {
     return std::nullopt;
   }
   if (const Node* where = take(ClearerOf(scope, value), "Where")) {
-    found.nodes.insert(found.nodes.end() - 1, scope.use_def().producer(where->input(0)));
+    found.nodes.push_back(scope.use_def().producer(where->input(0)));
     found.baked.push_back(where->input(1));
     found.clears_nans = true;
   }
@@ -128,7 +128,7 @@ class SoftmaxInstance final : public kit::Instance {
             .columns = columns_,
             .mask = softmax.mask == kNoValue ? nullptr : FloatsOf(tensors[softmax.mask]) + MaskOffset(row),
             .mask_stride = mask_axes_.empty() ? 0 : mask_axes_[0].stride,
-            .powers = static_cast<float*>(static_cast<void*>(args.workspace())) + worker * WorkerFloats(),
+            .powers = static_cast<float*>(args.workspace()) + worker * WorkerFloats(),
             .scale = softmax.from.scale,
             .zero_point = static_cast<float>(softmax.from.zero_point),
             .result_scale = softmax.to.scale,
