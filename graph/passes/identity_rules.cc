@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "graph/ops/image/resize.h"
 #include "graph/passes/match.h"
 #include "graph/passes/rules.h"
 
@@ -55,6 +56,16 @@ ValueId DropEmptyPad(Rewriter& graph, const Node& node) {
   return IsFilledWith(graph, node.input(1), 0) ? node.inputs[0] : kNoValue;
 }
 
+// A scale near 1 can keep the shape and still move the samples. Absent scales may be an empty tensor.
+ValueId DropResize(Rewriter& graph, const Node& node) {
+  const auto resize = ops::As<ops::Resize>(node);
+  const ValueId scales = node.input(ops::Resize::kScales);
+  const bool copies = resize.coordinates != ops::Resize::Coordinates::kCropAndResize &&
+                      resize.aspect_ratio == ops::Resize::AspectRatio::kStretch &&
+                      (scales == kNoValue || IsFilledWith(graph, scales, 1));
+  return copies ? node.inputs[0] : kNoValue;
+}
+
 ValueId DropInferenceDropout(Rewriter& graph, const Node& node) {
   const ValueId training_mode = node.input(2);
   return training_mode == kNoValue || IsFilledWith(graph, training_mode, 0) ? node.inputs[0] : kNoValue;
@@ -78,8 +89,9 @@ constexpr Rule kRules[] = {
     {"Mean", OnlyInput},          {"Min", OnlyInput},
     {"Mul", DropNeutral<1>},      {"Or", DropNeutral<0>},
     {"Pad", DropEmptyPad},        {"Slice", DropWholeSlice},
-    {"Split", FirstInput},        {"Sum", OnlyInput},
-    {"Tile", FirstInput},         {"Where", DropDecidedWhere},
+    {"Resize", DropResize},       {"Split", FirstInput},
+    {"Sum", OnlyInput},           {"Tile", FirstInput},
+    {"Where", DropDecidedWhere},
 };
 
 }  // namespace

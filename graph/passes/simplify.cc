@@ -22,7 +22,7 @@ std::vector<Rule> AllRules() {
   std::vector<Rule> all;
   for (const auto family : {passes::IdentityRules, passes::ViewRules, passes::ExpandRules, passes::MatMulRules,
                             passes::ConvRules, passes::NormRules, passes::GeluRules, passes::AttentionRules,
-                            passes::DecoderRules, passes::EinsumRules, passes::HeadRules}) {
+                            passes::DecoderRules, passes::EinsumRules, passes::HeadRules, passes::PointwiseRules}) {
     std::ranges::copy(family(), std::back_inserter(all));
   }
   return all;
@@ -46,7 +46,9 @@ class Simplifier {
     passes::RemoveDeadCode(graph);
     for (int sweep = 1; sweep <= kMostSweeps; ++sweep) {
       const Rewriter::Options options{.defer_weight_transposes = sweep == 1, .declined = declined};
-      UF_ASSIGN_OR_RETURN(Rewriter::Outcome outcome, Rewriter::Sweep(graph, folder_, rules_, options));
+      // The last family waits until each Conv has taken in the normalisation after it.
+      const auto rules = std::span(rules_).first(rules_.size() - (sweep == 1 ? passes::PointwiseRules().size() : 0));
+      UF_ASSIGN_OR_RETURN(Rewriter::Outcome outcome, Rewriter::Sweep(graph, folder_, rules, options));
       // These two leave types for the next sweep to infer.
       if (sweep < kMostSweeps) {
         outcome.changed |= may_unify_inputs && passes::UnifyInputSymbols(graph, outcome.equations);

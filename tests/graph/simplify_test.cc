@@ -57,10 +57,22 @@ uf::Tensors RunModel(const std::string& bytes, uint32_t flags) {
 struct Case {
   const char* name;
   const char* ops;  // What must remain.
-  const char* model;
+  std::string model;
 };
 
-constexpr Case kCases[] = {
+// An initialiser with small, uneven numbers.
+std::string Weights(std::string_view name, const Extents& dims) {
+  std::vector<double> numbers(CountOf(dims));
+  for (size_t i = 0; i < numbers.size(); ++i) numbers[i] = (double(i * i % 61) - 30) / 256;
+  return fmt::format("float[{}] {} = {{{}}}", Joined(dims, ", "), name, Joined(numbers, ", "));
+}
+
+// The start of a model's initialisers, for a pointwise Conv of 24 filters.
+std::string Pointwise(int64_t channels) {
+  return fmt::format("<{}, {}, ", Weights("w", {24, channels, 1, 1}), Weights("b", {24}));
+}
+
+const Case kCases[] = {
     {"DeadAndRepeatedNodes", "Relu Add", R"(g (float[2] x) => (y) {
        dead = Exp(x)  a = Relu(x)  same = Identity(x)  b = Relu(same)  y = Add(a, b) })"},
     {"AttributesTellNodesApart", "Softmax Softmax Add", R"(g (float[2, 2] x) => (y) {
@@ -126,6 +138,31 @@ constexpr Case kCases[] = {
     {"OtherPadStays", "Pad Conv",
      R"(g (float[1, 1, 4] x, float[2, 1, 2] w) => (y) <int64[6] p = {0, 0, 1, 0, 0, 2}, float v = {1}> {
        a = Pad(x, p, v)  y = Conv(a, w) })"},
+    {"MixBeforeEnlarging", "Conv Resize Concat Conv Add",
+     "g (float[N, 64, 3, 2] x, float[N, 3, 6, 4] f) => (y) " + Pointwise(70) + R"(float[4] k = {1, 1, 2, 2}> {
+       r = Resize<mode = "linear">(x, , k)  c = Concat<axis = 1>(f, r, f)  y = Conv(c, w, b) })"},
+    {"OnlyCoarseMapsWithSizes", "Conv Resize Conv Resize Add",
+     "g (float[2, 64, 2, 3] x, float[2, 64, 1, 2] z) => (y) " + Pointwise(128) +
+         R"(int64[4] s = {2, 64, 5, 7}, int64[2] t = {5, 7}> {
+       p = Resize<mode = "cubic">(x, , , s)  q = Resize<axes = [2, -1]>(z, , , t)  c = Concat<axis = 1>(p, q)  y = Conv(c, w, b) })"},
+    {"ResampledChannelsStay", "Resize Conv",
+     "g (float[1, 64, 2, 2] x) => (y) " + Pointwise(64) + R"(float[4] k = {1, 1.01, 2, 2}> {
+       r = Resize<mode = "linear">(x, , k)  y = Conv(r, w, b) })"},
+    {"ResizeThatCopies", "Resize", R"(g (float[1, 4] x) => (y) <int64[2] s = {1, 4}, float[2] k = {1, 1.2}> {
+       r = Resize<mode = "linear">(x, , , s)  y = Resize<mode = "linear">(r, , k) })"},
+    {"MixAfterPooling", "AveragePool Conv", "g (float[1, 64, 4, 5] x) => (y) <" + Weights("w", {64, 64, 1, 1}) + R"(> {
+       c = Conv(x, w)  y = AveragePool<kernel_shape = [2, 2], strides = [2, 2]>(c) })"},
+    {"PaddingWouldDiluteTheBias", "Conv AveragePool",
+     "g (float[1, 64, 6, 6] x) => (y) <" + Weights("w", {64, 64, 1, 1}) + ", " + Weights("b", {64}) + R"(> {
+       c = Conv(x, w, b)
+       y = AveragePool<kernel_shape = [3, 3], strides = [3, 3], pads = [1, 1, 0, 0], count_include_pad = 1>(c) })"},
+    {"LinearLayerAndPointwiseConv", "MatMul Add Transpose Reshape",
+     "g (float[2, 6, 5] x) => (y) " + Pointwise(8) + Weights("m", {5, 8}) + ", " + Weights("a", {8}) +
+         R"(, int64[4] s = {2, 8, 2, 3}> {
+       p = MatMul(x, m)  q = Add(a, p)  t = Transpose<perm = [0, 2, 1]>(q)  r = Reshape(t, s)  y = Conv(r, w, b) })"},
+    {"ABottleneckStays", "MatMul Transpose Conv",
+     "g (float[1, 2, 3, 9] x) => (y) " + Pointwise(2) + Weights("m", {9, 2}) + R"(> {
+       p = MatMul(x, m)  t = Transpose<perm = [0, 3, 1, 2]>(p)  y = Conv(t, w, b) })"},
     {"LayerNorm", "LayerNormalization", R"(<ir_version: 7, opset_import: ["" : 11]>
        g (float[N, 4] x, float[4] w, float[4] b) => (y) <float two = {2}, float eps = {0.01}> {
        m = ReduceMean<axes = [-1]>(x)  d = Sub(x, m)  s = Pow(d, two)  v = ReduceMean<axes = [1]>(s)
