@@ -18,6 +18,16 @@ constexpr double kLn2Low = std::numbers::ln2 - kLn2High;
 constexpr int kMantissaBits = 23;
 constexpr int kExponentBias = 127;
 
+// A sum with this has no fraction, and holds the biased integer in its low bits.
+constexpr double kExponentRounder = 0x1.8p23 + kExponentBias;
+
+// e^(unit * r), where that exponent is within ln 2 / 2 of zero.
+Value ExpNearZero(const Value& r, double unit) {
+  const auto power = [&](int n) { return std::pow(unit, n); };
+  return Polynomial(r, {0.00138145577 * power(6), 0.00836873577 * power(5), 0.0416683899 * power(4),
+                        0.166665205 * power(3), 0.499999934 * power(2), unit, 1});
+}
+
 // e^x as fraction * 2^exponent, for |x| below a few hundred.
 struct ExpParts {
   Value fraction;
@@ -25,13 +35,10 @@ struct ExpParts {
 };
 
 ExpParts SplitExp(const Value& x) {
-  // A sum this large has no fraction, and holds the integer in its low bits.
-  constexpr double kRounder = 0x1.8p23 + kExponentBias;
-  const Value shifted = MulAdd(x, std::numbers::log2e, kRounder);
-  const Value n = shifted - kRounder;
+  const Value shifted = MulAdd(x, std::numbers::log2e, kExponentRounder);
+  const Value n = shifted - kExponentRounder;
   const Value r = MulAdd(n, -kLn2Low, MulAdd(n, -kLn2High, x));  // |r| <= ln 2 / 2
-  return {Polynomial(r, {0.00138145577, 0.00836873577, 0.0416683899, 0.166665205, 0.499999934, 1, 1}),
-          Bitcast(shifted, kI32)};
+  return {ExpNearZero(r, 1), Bitcast(shifted, kI32)};
 }
 
 Value PowerOfTwo(const Value& biased_exponent) { return Bitcast(biased_exponent << kMantissaBits, kF32); }
@@ -40,6 +47,12 @@ Value PowerOfTwo(const Value& biased_exponent) { return Bitcast(biased_exponent 
 Value ExpInRange(const Value& x) {
   const auto [fraction, biased_exponent] = SplitExp(x);
   return fraction * PowerOfTwo(biased_exponent);
+}
+
+// Likewise. In this base, the fraction of x is exact.
+Value Exp2InRange(const Value& x) {
+  const Value shifted = x + kExponentRounder;
+  return ExpNearZero(x - (shifted - kExponentRounder), std::numbers::ln2) * PowerOfTwo(Bitcast(shifted, kI32));
 }
 
 constexpr double kHalfPi = std::numbers::pi / 2;
@@ -175,13 +188,11 @@ Value Erf(const Value& x) {
 
 // x * Phi(x) = max(x, 0) - |x| * Phi(-|x|), and the logarithm of that tail is close to a polynomial.
 Value Gelu(const Value& x) {
-  constexpr double kLn2 = std::numbers::ln2;
   const Value a = Abs(x);
-  const Value log_tail =
-      Polynomial(a, {5.33832073e-06 * kLn2, -2.86476541e-05 * kLn2, -0.000496813452 * kLn2, 0.00749363365 * kLn2,
-                     -0.052757774 * kLn2, -0.459136614 * kLn2, -1.15111148 * kLn2, -kLn2});
+  const Value log2_tail = Polynomial(a, {5.33832073e-06, -2.86476541e-05, -0.000496813452, 0.00749363365, -0.052757774,
+                                         -0.459136614, -1.15111148, -1});
   const Value positive_part = Max(x, 0);
-  return Select(a < 6, MulAdd(-a, ExpInRange(log_tail), positive_part), positive_part);
+  return Select(a < 6, MulAdd(-a, Exp2InRange(log2_tail), positive_part), positive_part);
 }
 
 // (1 + tanh(u)) / 2 is the sigmoid of 2u.

@@ -30,7 +30,12 @@ int StripFor(const Convolution& conv) {
 struct Depthwise final : public ConvMethod {
   Depthwise(Codegen& codegen, const Convolution* expansion, const Convolution& conv, const Convolution* projection,
             Layout layout)
-      : host(codegen.host()), expansion(expansion), conv(conv), layout(layout), lanes(codegen.target().float_lanes()) {
+      : host(codegen.host()),
+        expansion(expansion),
+        conv(conv),
+        layout(layout),
+        lanes(codegen.target().float_lanes()),
+        strip(StripFor(conv)) {
     const ops::Window& window = conv.op.window;
     filter = codegen.Code(DepthwiseCode{.kernel_x = static_cast<int>(window.kernel.back()),
                                         .stride_x = static_cast<int>(window.strides.back()),
@@ -38,7 +43,7 @@ struct Depthwise final : public ConvMethod {
                                         .ragged = channels() % lanes != 0,
                                         .activation = conv.fusion.activation,
                                         .group = static_cast<int>(conv.weight_dims[1]),
-                                        .strip = StripFor(conv)});
+                                        .strip = strip});
     if (conv.mean != kNoValue) average = codegen.Code(AverageLinesCode{});
     if (projection != nullptr) {
       projected_channels = projection->output_channels();
@@ -86,6 +91,7 @@ struct Depthwise final : public ConvMethod {
   const Convolution& conv;
   Layout layout;
   int64_t lanes;
+  int strip;
   EntryPoint filter;
   EntryPoint average = nullptr;
   std::optional<Product> expand;
@@ -138,13 +144,25 @@ class DepthwisePlan final : public ConvPlan {
       if (windows_ && pool.Replace(worker, index) != index) RoundInput(input, band, band.input_rows, scratch);
       if (windows_) Expand(input, stages[0], band, band.input_rows, channels, scratch, scratch + expanded_at_);
       const EpilogueArguments own = filtered.From(band.first_line * x_.output, channels.begin);
-      Filter(input, operands, band, channels, own, scratch + expanded_at_);
-      if (method_.average == nullptr) return;
-      Average(own.result, band.rows.size(), x_.output, channels.size(),
-              shared + band.first_line * method_.channels() + channels.begin);
+      float* strip_sums = method_.average != nullptr ? scratch + expanded_at_ + panel_floats_ : nullptr;
+      Filter(input, operands, band, channels, own, scratch + expanded_at_, strip_sums);
+      if (strip_sums == nullptr) return;
+      Average({.lines = strip_sums,
+               .length = strips(),
+               .channels = channels.size(),
+               .pixel_stride = panel_width_,
+               .count = x_.output,
+               .means = shared + band.first_line * method_.channels() + channels.begin},
+              band.rows.size());
     });
     if (method_.average != nullptr) {
-      Average(shared, images_, y_.output, method_.channels(), FloatsOf(operands.tensors[method_.conv.mean]));
+      Average({.lines = shared,
+               .length = y_.output,
+               .channels = method_.channels(),
+               .pixel_stride = method_.channels(),
+               .count = y_.output,
+               .means = FloatsOf(operands.tensors[method_.conv.mean])},
+              images_);
     }
     if (!method_.project) return;
     const auto whole = [&](int64_t) { return Projection(shared, stages.back(), 0); };
@@ -170,6 +188,7 @@ class DepthwisePlan final : public ConvPlan {
   }
 
   Interval ChannelsOf(int64_t panel) const { return ShareOf(method_.channels(), panel, panels_, panel_width_); }
+  int64_t strips() const { return PiecesOf(x_.output, method_.strip); }
   int64_t InputRowsFor(int64_t output_rows) const {
     return (output_rows - 1) * y_.stride + (y_.kernel - 1) * y_.dilation + 1;
   }
@@ -205,8 +224,8 @@ class DepthwisePlan final : public ConvPlan {
   }
 
   // A thread's scratch holds what the products round, the expanded rows, and the filtered ones if its bands project
-  // them. After all scratch comes the whole of what is to be projected, or the mean of each line, and then the padded
-  // input.
+  // them, or the sums of their strips for a mean. After all scratch comes the whole of what is to be projected, or the
+  // mean of each line, and then the padded input.
   void DivideWorkspace(int64_t rows) {
     if (windows_) expanded_at_ = method_.expand->ScratchFloats(ExpandedPixels(rows), method_.expansion_depth);
     if (bands_project_) {
@@ -214,6 +233,7 @@ class DepthwisePlan final : public ConvPlan {
     }
     panel_floats_ = RoundedUp(ExpandedPixels(rows) * panel_width_, kLineFloats);
     scratch_floats_ = expanded_at_ + (bands_project_ ? panels_ * panel_floats_ + FilteredFloats(rows) : panel_floats_);
+    if (method_.average != nullptr) scratch_floats_ += rows * strips() * panel_width_;
     shared_at_ = ScratchPool::Floats(threads_, scratch_floats_);
     int64_t shared_floats = method_.average != nullptr ? images_ * y_.output * method_.channels() : 0;
     if (method_.project && !bands_project_) {
@@ -276,7 +296,7 @@ class DepthwisePlan final : public ConvPlan {
 
   // `epilogue` starts at the band's first pixel and the first of the channels.
   void Filter(const float* input, const ConvOperands& operands, const Band& band, Interval channels,
-              const EpilogueArguments& epilogue, const float* expanded) const {
+              const EpilogueArguments& epilogue, const float* expanded, float* strip_sums = nullptr) const {
     const int64_t first_line = band.image * y_.input + band.input_rows.begin;
     const DepthwiseArguments arguments{.input = windows_ ? expanded : input + first_line * x_.input * panel_width_,
                                        .pixel_stride = panel_width_,
@@ -290,13 +310,14 @@ class DepthwisePlan final : public ConvPlan {
                                        .pad_top = y_.pad_begin - band.rows.begin * y_.stride + band.input_rows.begin,
                                        .pad_left = x_.pad_begin,
                                        .output_width = x_.output,
-                                       .epilogue = epilogue};
+                                       .epilogue = epilogue,
+                                       .strip_sums = strip_sums};
     method_.filter(&arguments, 0, band.rows.size());
   }
 
   // An image's mean is that of its lines' means, whichever threads find those.
-  void Average(const float* from, int64_t lines, int64_t length, int64_t channels, float* to) const {
-    const AverageLinesArguments arguments{from, length, channels, method_.channels(), to};
+  void Average(AverageLinesArguments arguments, int64_t lines) const {
+    arguments.mean_stride = method_.channels();
     method_.average(&arguments, 0, lines);
   }
 

@@ -39,7 +39,8 @@ class DepthwiseWriter {
         b_.For(0, channels, lanes_, [&](const Value& channel) {
           const Value mask = code_.ragged ? b_.FirstLanes(channels - channel, lanes_) : Value();
           const EpilogueWriter::Columns operands = epilogue_.Down(epilogue_.From(channel), y * output_width + x);
-          Finish(SumStrip(y, x, channel, mask), output_width - x, operands, mask);
+          const Value strip = y * ((output_width + (code_.strip - 1)) / code_.strip) + x / code_.strip;
+          Finish(SumStrip(y, x, channel, mask), output_width - x, operands, strip * pixel_stride_ + channel, mask);
         });
       });
     });
@@ -76,11 +77,39 @@ class DepthwiseWriter {
     return sums;
   }
 
-  // Outputs past the end of the row go to the place of its last, which is stored after them.
+  // With so few terms in a sum, each instruction that the epilogue can do without counts.
   void Finish(std::span<const Variable> sums, const Value& outputs_left, const EpilogueWriter::Columns& pixel,
-              const Value& mask) {
+              const Value& strip_offset, const Value& mask) {
     const Value bias = epilogue_.LoadBias(pixel, 0, mask);
+    const Pointer strip_sums = b_.PointerArgument(offsetof(Arguments, strip_sums), kF32);
+    const auto finish_any = [&] {
+      const std::vector<Value> results = StoreAny(sums, outputs_left, pixel, bias, mask);
+      b_.If(~strip_sums.IsNull(), [&] {
+        const auto store_sum = [&](bool is_whole) {
+          Value sum = results[0];
+          for (int i = 1; i < code_.strip; ++i)
+            sum = sum + (is_whole ? results[i] : Select(outputs_left > i, results[i], 0));
+          (strip_sums + strip_offset).Store(sum, mask);
+        };
+        b_.If(outputs_left >= code_.strip, [&] { store_sum(true); }, [&] { store_sum(false); });
+      });
+    };
+    if (code_.activation != Activation::kClamp || code_.ragged) return finish_any();
+    const auto only_clamp = [&] {
+      EpilogueWriter::Columns place = pixel;
+      for (const Variable& sum : sums) {
+        epilogue_.StoreAfter(EpilogueWriter::Steps::kScaleAndClamp, sum.Get(), bias, place, 0);
+        place = epilogue_.Down(place, 1);
+      }
+    };
+    b_.If((outputs_left >= code_.strip) & strip_sums.IsNull() & ~epilogue_.HasAddend(), only_clamp, finish_any);
+  }
+
+  // Outputs past the end of the row go to the place of its last, which is stored after them.
+  std::vector<Value> StoreAny(std::span<const Variable> sums, const Value& outputs_left,
+                              const EpilogueWriter::Columns& pixel, const Value& bias, const Value& mask) {
     const int together = SideBySide(b_.target());
+    std::vector<Value> stored(code_.strip);
     for (int end = code_.strip; end > 0; end -= together) {
       std::vector<Value> results;
       std::vector<EpilogueWriter::Columns> places;
@@ -88,8 +117,10 @@ class DepthwiseWriter {
         results.push_back(sums[i].Get());
         places.push_back(epilogue_.Down(pixel, Min(outputs_left - 1, i)));
       }
-      epilogue_.StoreTogether(results, bias, places, mask);
+      const Value all = epilogue_.StoreTogether(results, bias, places, mask);
+      for (int i = 0; i < std::ssize(results); ++i) stored[end - results.size() + i] = Slice(all, i * lanes_, lanes_);
     }
+    return stored;
   }
 
   // Loads each input pixel once. The branches repeat from channel to channel, so they predict well. With the usual
@@ -166,15 +197,16 @@ class DepthwiseWriter {
 
 void Generate(Builder& b, const AverageLinesCode& /*code*/) {
   using Arguments = AverageLinesArguments;
-  constexpr int kRun = 32;  // Pixels that are summed apart, which keeps a long line's rounding error small.
+  constexpr int kRun = 32;  // Terms that are summed apart, which keeps a long line's rounding error small.
   const int lanes = b.target().float_lanes();
   const Value length = b.Argument(offsetof(Arguments, length));
   const Value stride = b.Argument(offsetof(Arguments, pixel_stride));
   const Value channels = b.Argument(offsetof(Arguments, channels));
-  const Value factor = 1 / Cast(length, kF32);
+  const Value factor = 1 / Cast(b.Argument(offsetof(Arguments, count)), kF32);
   b.For(b.begin(), b.end(), [&](const Value& line) {
     const Pointer first = b.PointerArgument(offsetof(Arguments, lines), kF32) + line * length * stride;
-    const Pointer mean = b.PointerArgument(offsetof(Arguments, means), kF32) + line * stride;
+    const Pointer mean =
+        b.PointerArgument(offsetof(Arguments, means), kF32) + line * b.Argument(offsetof(Arguments, mean_stride));
     const auto average = [&](const Value& channel, int width, const Value& mask) {
       const Variable total = b.Declare(b.Constant({kF32, width}, 0));
       b.For(0, length, kRun, [&](const Value& start) {

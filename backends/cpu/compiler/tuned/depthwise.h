@@ -40,9 +40,10 @@ struct DepthwiseArguments {
   int64_t pad_left;
   int64_t output_width;
   EpilogueArguments epilogue;
+  float* strip_sums;  // Optional: [y][strip][channel], with `pixel_stride` between strips.
 };
 
-// The mean pixel of each line from `begin` to `end`.
+// The sum of each line from `begin` to `end`, divided by `count`.
 struct AverageLinesCode {
   static constexpr std::string_view kFamily = "average-lines";
   void Fields(auto& /*visit*/) {}
@@ -52,8 +53,10 @@ struct AverageLinesArguments {
   const float* lines;
   int64_t length;
   int64_t channels;
-  int64_t pixel_stride;  // Also that of the means.
+  int64_t pixel_stride;
+  int64_t count;
   float* means;
+  int64_t mean_stride;
 };
 
 void Generate(Builder& b, const AverageLinesCode& code);

@@ -62,8 +62,8 @@ void EpilogueWriter::StoreAfter(Steps steps, const Value& sum, const Value& bias
   (row.result + offset).Store(steps == Steps::kScale ? scaled : Min(Max(scaled, alpha_), beta_));
 }
 
-void EpilogueWriter::StoreTogether(std::span<const Value> sums, const Value& bias, std::span<const Columns> places,
-                                   const Value& mask) const {
+Value EpilogueWriter::StoreTogether(std::span<const Value> sums, const Value& bias, std::span<const Columns> places,
+                                    const Value& mask) const {
   const int width = bias.lanes();
   std::vector<Value> inputs(sums.size());
   for (size_t i = 0; i < sums.size(); ++i)
@@ -71,6 +71,7 @@ void EpilogueWriter::StoreTogether(std::span<const Value> sums, const Value& bia
   inputs.resize(std::bit_ceil(inputs.size()), Value(inputs.back()));
   const Value results = Activate(Concat(inputs));
   for (size_t i = sums.size(); i-- > 0;) places[i].result.Store(Slice(results, i * width, width), mask);
+  return results;
 }
 
 void EpilogueWriter::StoreRow(const Pointer& sums, const Value& begin, const Value& end) const {

@@ -40,10 +40,12 @@ class EpilogueWriter {
   void WithNeededSteps(const std::function<void(Steps)>& body) const;
   void StoreAfter(Steps steps, const Value& sum, const Value& bias, const Columns& row, const Value& offset) const;
   // Finishes the start of several runs with interleaved instructions. Of those that share a place, the first stays.
-  void StoreTogether(std::span<const Value> sums, const Value& bias, std::span<const Columns> places,
-                     const Value& mask = {}) const;
+  // Gives their results, end to end.
+  Value StoreTogether(std::span<const Value> sums, const Value& bias, std::span<const Columns> places,
+                      const Value& mask = {}) const;
   // Finishes the columns from `begin` to `end` of the first row. `sums` holds theirs, in whole vectors.
   void StoreRow(const Pointer& sums, const Value& begin, const Value& end) const;
+  Value HasAddend() const { return ~origin_.addend.IsNull(); }
   void Prefetch(const Columns& columns, const Value& row, const Value& offset) const;
 
  private:

@@ -212,7 +212,6 @@ class MatrixWriter {
     // An activation is a long chain of instructions, so several vectors go through it side by side.
     const auto whole_panel = [&] {
       const int rows_at_once = code_.activation == Activation::kClamp ? 1 : SideBySide(b_.target()) / vectors_;
-      const Value biases = operands_.bias.Load(width_);
       b_.For(0, rows, rows_at_once, [&](const Value& first) {
         std::vector<Value> results;
         std::vector<EpilogueWriter::Columns> places;
@@ -221,7 +220,8 @@ class MatrixWriter {
           results.push_back((sums_ + row * width_).Load(width_));
           places.push_back(epilogue_.Down(operands_, first_row_ + row));
         }
-        epilogue_.StoreTogether(results, biases, places);
+        // LLVM would take three vectors that were loaded before the loop apart lane by lane.
+        epilogue_.StoreTogether(results, operands_.bias.Load(width_), places);
       });
     };
     const auto part_of_panel = [&] {
