@@ -184,8 +184,9 @@ class ConvKernel final : public kit::Kernel {
     if (stages_.size() > 1 || IsDepthwise(conv, codegen.target())) return DepthwiseMethod(codegen, stages_, layout);
     // The tile unit sums directly in less time than the transforms take.
     const bool uses_tiles = codegen.precision() == Precision::kBfloat16 && codegen.target().has_tiles;
-    const int tile =
-        layout == Layout::kNhwc && !uses_tiles ? WinogradTile(conv, spec.graph.type(conv.fusion.result)) : 0;
+    const int tile = layout == Layout::kNhwc && !uses_tiles
+                         ? WinogradTile(conv, spec.graph.type(conv.fusion.result), codegen.target())
+                         : 0;
     if (tile != 0) return WinogradMethod(codegen, conv, tile);
     return DirectMethod(codegen, conv, layout);
   }
@@ -195,17 +196,18 @@ class ConvKernel final : public kit::Kernel {
 };
 
 // Winograd's transforms and a transposed convolution's borders multiply each weight by zeros too.
-bool WouldSpreadAWeight(const Graph& graph, const Convolution& conv) {
+bool WouldSpreadAWeight(const Graph& graph, const Convolution& conv, const Target& target) {
   const Tensor* weights = graph.constant(conv.weights);
   if (weights == nullptr || weights->data() == nullptr) return false;
-  if (!conv.transposed && WinogradTile(conv, graph.type(conv.fusion.result)) == 0) return false;
+  if (!conv.transposed && WinogradTile(conv, graph.type(conv.fusion.result), target) == 0) return false;
   return !std::ranges::all_of(std::span(weights->data<float>(), weights->count()),
                               [](float w) { return std::isfinite(w); });
 }
 
 Result<kit::Claim> Claim(const Planner& planner, NodeId node) {
   UF_ASSIGN_OR_RETURN(const std::vector<Convolution> stages, Match(Scope(planner), node, planner.target()));
-  if (WouldSpreadAWeight(planner.graph(), stages.front())) return Unsupported("a weight is NaN or infinite");
+  if (WouldSpreadAWeight(planner.graph(), stages.front(), planner.target()))
+    return Unsupported("a weight is NaN or infinite");
   kit::Claim claim;
   for (const Convolution& conv : stages) {
     conv.fusion.AddTo(claim);

@@ -67,7 +67,7 @@ std::unique_ptr<ConvMethod> StagedMethod(Codegen& codegen, const Convolution& co
 std::unique_ptr<ConvMethod> TransposedMethod(Codegen& codegen, const Convolution& conv);
 
 // The size of tile with which Winograd's method clearly beats the direct one, or 0.
-int WinogradTile(const Convolution& conv, const Type& result);
+int WinogradTile(const Convolution& conv, const Type& result, const Target& target);
 std::unique_ptr<ConvMethod> WinogradMethod(Codegen& codegen, const Convolution& conv, int tile);
 
 // Also if its groups have several channels, so long as they divide a vector.

@@ -250,7 +250,7 @@ std::unique_ptr<ConvPlan> Winograd::Plan(ExtentsView input) const {
 
 }  // namespace
 
-int WinogradTile(const Convolution& conv, const Type& result) {
+int WinogradTile(const Convolution& conv, const Type& result, const Target& target) {
   constexpr int64_t kFewestChannels = 16;
   const ops::Window& window = conv.op.window;
   if (window.kernel != Extents{kTaps, kTaps} || window.strides != Extents{1, 1} || window.dilations != Extents{1, 1} ||
@@ -266,12 +266,13 @@ int WinogradTile(const Convolution& conv, const Type& result) {
   const auto tiles = [&](int tile) {
     return double(extent(0, 1)) * PiecesOf(extent(2, 32), tile) * PiecesOf(extent(3, 32), tile);
   };
-  // In multiply-adds for each pair of channels. Fetching a weight costs about 10, and transforming an element 8.
-  constexpr double kFetch = 10;
+  // In multiply-adds for each pair of channels. Transforming an element costs about 8, and fetching a weight 10, or
+  // more where vectors are widest.
+  const double fetch = target.float_lanes() > 8 ? 12 : 10;
   const double transforms = 8.0 / conv.input_channels() + 8.0 / conv.output_channels();
-  const auto cost = [&](int tile) { return (tile + 2) * (tile + 2) * (tiles(tile) * (1 + transforms) + kFetch); };
+  const auto cost = [&](int tile) { return (tile + 2) * (tile + 2) * (tiles(tile) * (1 + transforms) + fetch); };
   const int best = cost(4) < cost(2) ? 4 : 2;
-  return cost(best) < 0.85 * kTaps * kTaps * (tiles(1) + kFetch) ? best : 0;
+  return cost(best) < 0.85 * kTaps * kTaps * (tiles(1) + fetch) ? best : 0;
 }
 
 std::unique_ptr<ConvMethod> WinogradMethod(Codegen& codegen, const Convolution& conv, int tile) {

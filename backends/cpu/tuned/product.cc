@@ -22,6 +22,15 @@ int64_t EvenPiece(int64_t total, int64_t most) {
   return total <= most ? total : PiecesOf(total, PiecesOf(total, most));
 }
 
+// Fetching rows from the core that wrote them stalls a product, whereas B arrives unnoticed behind enough rows. So
+// threads keep to the same rows from one layer to the next, in as many equal groups as get enough.
+int64_t RowOwners(int64_t rows, int64_t threads) {
+  constexpr int64_t kRowsToHideB = 48;
+  int64_t owners = std::clamp<int64_t>(rows / kRowsToHideB, 1, threads);
+  while (threads % owners != 0) --owners;
+  return owners;
+}
+
 // Where a row of B is contiguous. A few rows at a time, so that both sides are walked a cache line at a time.
 template <class Element>
 void CopyToPanels(const UnpackedMatrix& b, int64_t width, Element* packed) {
@@ -280,6 +289,7 @@ Tiling Product::Tile(const kit::Host& host, int64_t batch, int64_t rows, int64_t
                 .batch = batch,
                 .rows = rows,
                 .columns = columns,
+                .row_unit = tile_rows_,
                 .keeps_rows = rows > columns,
                 .single_row = rows == 1 && rows_ != Rows::kMany};
   if (batch == 0 || rows == 0 || columns == 0) return tiling;
@@ -302,6 +312,15 @@ Tiling Product::Tile(const kit::Host& host, int64_t batch, int64_t rows, int64_t
   }
   const int64_t pass_depth = std::clamp<int64_t>(EvenPiece(depth, longest_pass_), 1, longest_pass_);
   const int64_t fewest_row_parts = PiecesOf(rows * pass_depth, CachedFloats());
+  // If B is small, short blocks of rows cost nothing, and finish each line of the result while it is near.
+  if (tiling.keeps_rows && PackedFloats(depth, columns) <= CachedFloats() / 4) {
+    const int64_t short_blocks = std::max(wanted, PiecesOf(rows * (pass_depth + columns), CachedFloats() / 4));
+    tiling.row_parts = std::min(tiles, RoundedUp(short_blocks, sharers));
+    tiling.column_parts = std::min(panels, PiecesOf(wanted, tiling.row_parts));
+    return tiling;
+  }
+  const int64_t owners = tiling.keeps_rows ? sharers : RowOwners(rows, sharers);
+  tiling.keeps_rows |= owners > 1 && (owners * panels % sharers == 0 || owners * panels >= 4 * sharers);
   if (!tiling.keeps_rows) {
     tiling.column_parts = std::min(panels, wanted);
     // A thread takes the row parts of one panel in turn, which is free if the panel stays cached, and they are tall
@@ -313,10 +332,9 @@ Tiling Product::Tile(const kit::Host& host, int64_t batch, int64_t rows, int64_t
     tiling.row_parts = std::min(tiles, uneven ? RoundedUp(parts, sharers) : parts);
     return tiling;
   }
-  // If B stays cached, short blocks of rows cost nothing, and finish each line of the result while it is near.
-  const bool b_stays_cached = PackedFloats(depth, columns) <= CachedFloats();
-  const int64_t short_blocks = std::max(wanted, PiecesOf(rows * (pass_depth + columns), CachedFloats() / 4));
-  tiling.row_parts = std::min(tiles, RoundedUp(b_stays_cached ? short_blocks : fewest_row_parts, sharers));
+  tiling.row_parts = std::min(tiles, RoundedUp(fewest_row_parts, owners));
+  // One tile more for a thread costs more than a short tile for each.
+  if (tiling.row_parts == owners && tiles >= 4 * owners) tiling.row_unit = 2;
   tiling.column_parts = std::min(panels, PiecesOf(wanted, tiling.row_parts));
   return tiling;
 }
@@ -330,7 +348,10 @@ void Product::TileCopies(Tiling& tiling, int64_t wanted, int64_t depth, bool cop
   if (tiling.keeps_rows && PackedFloats(depth, tiling.columns) <= CachedFloats()) {
     parts = std::max(wanted, PiecesOf(tiling.rows * depth, CachedFloats() / 8));
   }
-  tiling.row_parts = std::min(tiles, tiling.keeps_rows || parts > sharers ? RoundedUp(parts, sharers) : parts);
+  const int64_t owners = tiling.keeps_rows || parts > sharers ? sharers
+                         : rounds()                           ? 1
+                                                              : RowOwners(tiling.rows, sharers);
+  tiling.row_parts = std::min(tiles, RoundedUp(parts, owners));
   tiling.column_parts = std::min(PiecesOf(tiling.columns, width_), PiecesOf(wanted, tiling.row_parts));
   tiling.keeps_rows = true;
   const int64_t most_rows = ShareOf(tiling.rows, 0, tiling.row_parts, tile_rows_).size();
@@ -344,7 +365,7 @@ ProductBlock Product::BlockOf(const Tiling& tiling, int64_t task, const ScratchP
   const int64_t column_part = tiling.keeps_rows ? part % tiling.column_parts : part / tiling.row_parts;
   const int64_t unit = tiling.single_row ? kRowStreams * width_ : width_;
   ProductBlock block{.index = task / parts,
-                     .rows = ShareOf(tiling.rows, row_part, tiling.row_parts, tile_rows_),
+                     .rows = ShareOf(tiling.rows, row_part, tiling.row_parts, tiling.row_unit),
                      .columns = ShareOf(tiling.columns, column_part, tiling.column_parts, unit),
                      .is_single_row = tiling.single_row};
   if (tiling.scratch_floats == 0) return block;

@@ -81,7 +81,8 @@ struct Tiling {
   int64_t columns;
   int64_t row_parts;
   int64_t column_parts;
-  bool keeps_rows;  // From one task to the next; else the columns.
+  int64_t row_unit;  // The parts are cut at multiples of this.
+  bool keeps_rows;   // From one task to the next; else the columns.
   bool single_row;
   int64_t scratch_floats;  // Of each thread, for its copies of A.
 

@@ -127,6 +127,7 @@ std::vector<Case> Cases() {
       {"MatMulOfABatchOfWeights", {{"x", {9, 8}}}, {{"w", {3, 8, 5}}}, "y = MatMul(x, w)"},
       {"MatMulOfVectors", {{"x", {33}}, {"z", {33}}}, {}, "y = MatMul(x, z)"},
       {"MatMulByAVector", {{"x", {2, 7, 33}}}, {{"w", {33}}, {"b", {7}}}, "p = MatMul(x, w) y = Add(p, b)"},
+      {"MatMulWhoseThreadsOwnRows", {{"x", {151, 40}}}, {{"w", {40, 170}}}, "p = MatMul(x, w) y = Relu(p)", 0, true},
       {"MatMulWithoutRows", {{"x", {0, 8}}}, {{"w", {8, 5}}}, "y = MatMul(x, w)", 1},
       {"MatMulWithoutDepth", {{"x", {3, 0}}, {"z", {0, 5}}}, {{"b", {5}}}, "p = MatMul(x, z) y = Add(p, b)", 2},
       {"GemmTransposedAndScaled",
