@@ -77,7 +77,8 @@ def test_inspect_reports_the_rest_when_made_up_inputs_fail(upflow, write_model):
 def test_inspect_outlines_a_model_that_cannot_load(upflow, write_model):
     model = write_model("""(float[N, 3] x, bool c, map(string, float) m) => (int64[N] y) {
         a = org.example.Mystery(x)  b = Riddle(a)
-        y = If(c) <then_branch = t () => (u) { u = org.example.Mystery(b) }, else_branch = e () => (v) { v = Neg(b) }> }""")
+        y = If(c) <then_branch = t () => (u) { u = org.example.Mystery(b) },
+                   else_branch = e () => (v) { v = Neg(b) }> }""")
     report = upflow.json("inspect", model, status=1)
     types = [port["type"] for port in report["inputs"] + report["outputs"]]
     assert types == ["float32 [N, 3]", "bool []", "map from string to float32 []", "int64 [N]"]

@@ -11,8 +11,8 @@ DEVICE = ("--device", "reference")
 # As torch's exporter spells a step of a decoder. A mask of one token would broadcast, and so pass unnoticed.
 ADDED_MASK = """(float[batch, new] tokens, float[batch, total] mask, float[batch, past] key, float[batch, past] value)
     => (y, z) { keys = Concat<axis=1>(key, tokens)  z = Concat<axis=1>(value, tokens)  y = Add(keys, mask) }"""
-GATHERED_MASK = """(float[batch, new] tokens, float[batch, total] mask, float[batch, past] key, float[batch, past] value)
-    => (y, z) <int64 zero = {0}, int64 one = {1}> {
+GATHERED_MASK = """(float[batch, new] tokens, float[batch, total] mask, float[batch, past] key,
+    float[batch, past] value) => (y, z) <int64 zero = {0}, int64 one = {1}> {
         keys = Concat<axis=1>(key, tokens)  z = Concat<axis=1>(value, tokens)
         shape = Shape(keys)  count = Gather(shape, one)  places = Range(zero, count, one)
         y = Gather<axis=1>(mask, places) }"""
