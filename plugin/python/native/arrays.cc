@@ -53,7 +53,7 @@ uf::Tensor InputOf(nb::handle value, const Port& port) {
     } catch (const uf::Error&) {  // NOLINT(bugprone-empty-catch): the port's function fails too, and names the input.
     }
   }
-  const nb::object converted = port.convert(value);
+  const nb::object converted = Call(port.convert, value);
   return converted.is_none() ? uf::Tensor() : nb::cast<const Tensor&>(converted).handle;
 }
 
@@ -85,12 +85,12 @@ nb::list Maps(const uf_tensor_info& info, const nb::dict& columns) {
 }
 
 nb::object OutputOf(nb::handle tensor, const Port& port) {
-  if (tensor.is_none() || port.dtype.is_none()) return port.convert(tensor);
+  if (tensor.is_none() || port.dtype.is_none()) return Call(port.convert, tensor);
   const uf::Tensor& handle = nb::cast<const Tensor&>(tensor).handle;
   const uf_tensor_info info = handle.Describe();
   const bool is_usual = info.kind == UF_KIND_TENSOR && info.dtype == port.number && info.strides == nullptr &&
                         info.size != 0 && std::string_view(info.device) == "host";
-  if (!is_usual) return port.convert(tensor);
+  if (!is_usual) return Call(port.convert, tensor);
   if (!port.map_columns.is_none()) return Maps(info, nb::borrow<nb::dict>(port.map_columns));
   if (info.dtype == UF_STRING) return StringArray(handle, info, port);
   return numpy.ndarray(TupleOf(info.dims, info.rank), port.dtype, tensor);

@@ -52,10 +52,10 @@ std::atomic<int> work_in_flight;
 std::atomic<bool> is_exiting;
 
 // Before 3.14, Python ends a late daemon thread with pthread_exit(), whose unwinding would abort in nanobind's frames.
-template <class Call>
-void ParkIfEnded(const Call& call) {
+template <class Work>
+void ParkIfEnded(const Work& work) {
   try {
-    call();
+    work();
   } catch (const abi::__forced_unwind&) {
     for (;;) pause();
   }
@@ -99,10 +99,7 @@ void CatchUp() {
   for (std::vector<Message> left = messages.Take(); !left.empty(); left.pop_back()) {
     constexpr int kLoggingStep = 10;  // From UF_LOG_DEBUG to logging.DEBUG, and so on.
     const nb::object log = nb::module_::import_("upflow._runtime").attr("LOGGER").attr("log");
-    const nb::tuple arguments = nb::make_tuple(left.back().level * kLoggingStep, Text(left.back().text));
-    nb::object result;
-    ParkIfEnded([&] { result = nb::steal(PyObject_CallObject(log.ptr(), arguments.ptr())); });
-    if (!result.is_valid()) throw nb::python_error();
+    Call(log, nb::int_(left.back().level * kLoggingStep), Text(left.back().text));
   }
 }
 
@@ -115,6 +112,13 @@ void ForgetQueue(uf_queue* queue) { std::erase(queues, queue); }
 
 void Resume(PyThreadState* state) {
   ParkIfEnded([&] { PyEval_RestoreThread(state); });
+}
+
+nb::object Call(nb::handle function, nb::handle first, nb::handle second) {
+  PyObject* result = nullptr;
+  ParkIfEnded([&] { result = PyObject_CallFunctionObjArgs(function.ptr(), first.ptr(), second.ptr(), nullptr); });
+  if (result == nullptr) throw nb::python_error();
+  return nb::steal(result);
 }
 
 nb::str Text(std::string_view text) {

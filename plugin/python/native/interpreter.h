@@ -37,6 +37,9 @@ void ForgetQueue(uf_queue* queue);
 // Takes the GIL back. A daemon thread that comes after finalisation has begun never returns.
 void Resume(PyThreadState* state);
 
+// Calls Python code, in which a daemon thread may be ended too.
+nb::object Call(nb::handle function, nb::handle first, nb::handle second = {});
+
 template <class Work>
 void WithoutGil(const Work& work) {
   std::exception_ptr failure;

@@ -54,7 +54,7 @@ def test_a_future_is_awaitable_and_its_task_cancels_it(count):
     endless = count.submit(None, FOREVER)
 
     async def main():
-        with pytest.raises(TimeoutError):
+        with pytest.raises(asyncio.TimeoutError):
             await asyncio.wait_for(endless, 0.01)
         return await asyncio.gather(*(count.submit(None, {"count": n, "x": 0}) for n in range(3)))
 
