@@ -8,7 +8,7 @@ from pathlib import Path
 
 import onnxruntime
 import pytest
-from command_line import DIGITS
+from command_line import DIGITS, ROOT
 from python_models import ADD
 
 import upflow
@@ -25,6 +25,12 @@ def test_nothing_is_replaced_unless_asked_and_too_late_is_an_error():
     assert onnxruntime.InferenceSession is not upflow.InferenceSession
     with pytest.raises(upflow.Error, match=r"already imported, from .*python -m upflow"):
         upflow.replace_onnxruntime()
+
+
+def test_the_example_of_the_docs_runs():
+    page = (ROOT / "docs/from-onnxruntime.md").read_text()
+    example = page.partition(f"run-by={Path(__file__).relative_to(ROOT)}\n")[2].partition("```")[0]
+    assert launch("-c", example, cwd=DIGITS).stdout.startswith("Upflow")
 
 
 def test_it_works_where_onnx_runtime_is_not_installed(tmp_path):
