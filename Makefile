@@ -46,7 +46,7 @@ export ORT_DISABLE_TELEMETRY := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 
 .PHONY: all packages configure demo onnxruntime deb wheel test test-packages test-ascend test-neon test-ray abi-baselines test-minilm \
-    test-triton bench-triton test-models sanitize soak fuzz bench lint format clean
+    test-triton bench-triton test-models test-libraries sanitize soak fuzz bench lint format clean
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
 
@@ -99,6 +99,11 @@ test-triton: all $(TRITON_ENVIRONMENT)
 bench-triton: configure $(TRITON_ENVIRONMENT)
 	$(BUILD_TARGET) upflow_triton upflow_python
 	$(TRITON_PYTHON) tests/bench/serving.py
+
+# Public libraries, each on ONNX Runtime and then on Upflow. They need versions that the other environments lack.
+test-libraries: configure $(if $(VENV),,$(CACHE)/venv/libraries/installed)
+	$(BUILD_TARGET) upflow_python upflow_ascend_emulator
+	$(or $(VENV),$(CACHE)/venv/libraries)/bin/python -m pytest tests/libraries $(PYTEST_FLAGS)
 
 test-ascend: all $(LIGHT_ENVIRONMENT)
 	PYTHONPATH=tests/conformance $(LIGHT_PYTHON) -m pytest tests/backends/ascend/sweep $(PYTEST_FLAGS)
