@@ -1,10 +1,13 @@
 // A pointwise Conv mixes channels, and resampling mixes pixels, so either can come first. These rules put the Conv
-// where there are fewer pixels, and merge it with a product just before it.
+// before an image is enlarged, and merge it with a product just before it. It stays before a pool that shrinks, which
+// averages its rounding errors.
 
 #include <algorithm>
 #include <cmath>
 #include <functional>
 #include <numeric>
+#include <span>
+#include <vector>
 
 #include "graph/ops/image/resize.h"
 #include "graph/ops/image/window.h"
@@ -28,11 +31,6 @@ struct Pointwise {
   int64_t channels() const { return weights.dims()[1]; }
 };
 
-bool HasNoPads(const ops::Window& window) {
-  const Extents zeros(window.rank(), 0);
-  return window.pads_begin == zeros && window.pads_end == zeros;
-}
-
 std::optional<Pointwise> MatchPointwise(const Rewriter& graph, const Node& node) {
   std::optional<Tensor> weights = graph.Constant(node.inputs[1]);
   std::optional<Tensor> bias = graph.Constant(node.input(2));
@@ -44,7 +42,10 @@ std::optional<Pointwise> MatchPointwise(const Rewriter& graph, const Node& node)
   if (!conv.ok() || conv->group != 1) return std::nullopt;
   const ops::Window& window = conv->window;
   const Extents ones(window.rank(), 1);
-  if (window.kernel != ones || window.strides != ones || !HasNoPads(window)) return std::nullopt;
+  const Extents zeros(window.rank(), 0);
+  if (window.kernel != ones || window.strides != ones || window.pads_begin != zeros || window.pads_end != zeros) {
+    return std::nullopt;
+  }
   return Pointwise{&node, *std::move(weights), std::move(bias)};
 }
 
@@ -69,7 +70,7 @@ double PixelRatio(const Shape& image, const Shape& other) {
   return ratio;
 }
 
-// Whether it pays to apply `filters` before a node that enlarges or after one that shrinks the image.
+// Whether it pays to apply `filters` before an image is enlarged.
 bool PaysAtFewerPixels(double ratio, double channels, double filters, double more_moves) {
   constexpr double kLeastSaving = 1024;
   return ratio <= 0.5 && channels * filters * (1 - ratio) > std::max(kMoveCost * more_moves, kLeastSaving);
@@ -144,7 +145,7 @@ ValueId MixBeforeEnlarging(Rewriter& graph, const Node& node) {
   std::vector<std::pair<const Node*, Pieces>> coarse;
   Pieces fine;
   int64_t channel = 0;
-  for (const ValueId piece : joins ? concat->inputs : std::vector{node.inputs[0]}) {
+  for (const ValueId piece : joins ? std::span(concat->inputs) : std::span(node.inputs).first(1)) {
     const std::optional<Shape> shape = graph.shape(piece);
     if (!shape || !(*shape)[1].is_static() || (*shape)[1].value() > conv->channels() - channel) return kNoValue;
     const int64_t width = (*shape)[1].value();
@@ -173,25 +174,6 @@ ValueId MixBeforeEnlarging(Rewriter& graph, const Node& node) {
     if (sum == kNoValue) break;
   }
   return sum;
-}
-
-// DenseNet's transitions mix the channels and then average each four pixels.
-ValueId MixAfterPooling(Rewriter& graph, const Node& node) {
-  const Node* source = SoleSource(graph, node.inputs[0], "Conv");
-  const std::optional<Pointwise> conv = source != nullptr ? MatchPointwise(graph, *source) : std::nullopt;
-  // Padding would dilute the bias, or leave a window empty.
-  const ops::Window window = ops::As<ops::Pool>(node).window;
-  if (!conv || window.auto_pad != ops::AutoPad::kExplicit || !HasNoPads(window)) return kNoValue;
-  const double ratio = PixelRatio(*graph.shape(node.outputs[0]), *graph.shape(node.inputs[0]));
-  if (!PaysAtFewerPixels(ratio, conv->channels(), conv->filters(), conv->channels()) || !IsFinite(conv->weights)) {
-    return kNoValue;
-  }
-  Node pool = node;
-  pool.inputs[0] = source->inputs[0];
-  Node mixed = *source;
-  mixed.inputs[0] = graph.Emit(std::move(pool));
-  mixed.inputs.resize(conv->bias ? 3 : 2);
-  return graph.Emit(std::move(mixed));
 }
 
 // The Conv's result for each row of `pixels`, summed in float64. `bias` is optional.
@@ -252,7 +234,6 @@ ValueId MergeWithLinearLayer(Rewriter& graph, const Node& node) {
 }
 
 constexpr Rule kRules[] = {
-    {"AveragePool", MixAfterPooling},
     {"Conv", MergeWithLinearLayer},
     {"Conv", MixBeforeEnlarging},
 };

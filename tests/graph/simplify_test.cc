@@ -150,12 +150,6 @@ const Case kCases[] = {
        r = Resize<mode = "linear">(x, , k)  y = Conv(r, w, b) })"},
     {"ResizeThatCopies", "Resize", R"(g (float[1, 4] x) => (y) <int64[2] s = {1, 4}, float[2] k = {1, 1.2}> {
        r = Resize<mode = "linear">(x, , , s)  y = Resize<mode = "linear">(r, , k) })"},
-    {"MixAfterPooling", "AveragePool Conv", "g (float[1, 64, 4, 5] x) => (y) <" + Weights("w", {64, 64, 1, 1}) + R"(> {
-       c = Conv(x, w)  y = AveragePool<kernel_shape = [2, 2], strides = [2, 2]>(c) })"},
-    {"PaddingWouldDiluteTheBias", "Conv AveragePool",
-     "g (float[1, 64, 6, 6] x) => (y) <" + Weights("w", {64, 64, 1, 1}) + ", " + Weights("b", {64}) + R"(> {
-       c = Conv(x, w, b)
-       y = AveragePool<kernel_shape = [3, 3], strides = [3, 3], pads = [1, 1, 0, 0], count_include_pad = 1>(c) })"},
     {"LinearLayerAndPointwiseConv", "MatMul Add Transpose Reshape",
      "g (float[2, 6, 5] x) => (y) " + Pointwise(8) + Weights("m", {5, 8}) + ", " + Weights("a", {8}) +
          R"(, int64[4] s = {2, 8, 2, 3}> {
