@@ -152,7 +152,8 @@ Result<LoadedModel> RestoreOrCompile(const ModelSource& source, ModelFiles& file
 }
 
 constexpr std::string_view kKernelsAreMissing =
-    "the precompiled model lacks kernels, as another build of Upflow wrote it, or other options did; pass it to "
+    "the precompiled model lacks kernels, as it was written by another build of Upflow, with other options, or for a "
+    "target that this machine cannot run; pass it to "
     "`upflow compile` again";
 
 }  // namespace
@@ -170,7 +171,12 @@ Result<std::shared_ptr<const Executable>> LoadModel(const ModelSource& source, C
   options.evaluate = EvaluatorFor(options);
   UF_ASSIGN_OR_RETURN(const auto precompiled, PrecompiledModel::Open(source, files.model()));
   if (precompiled) {
-    UF_ASSIGN_OR_RETURN(options.bundle, precompiled->ReadKernelsFor(*options.device));
+    const std::shared_ptr<Device> given = options.device;
+    UF_ASSIGN_OR_RETURN(options.device, precompiled->ChooseDevice(given));
+    for (CompileOptions::Rule& rule : options.rules) {
+      if (rule.device == given) rule.device = options.device;
+    }
+    UF_ASSIGN_OR_RETURN(options.bundle, precompiled->ReadKernels());
   }
   Result<LoadedModel> loaded = RestoreOrCompile(source, files, precompiled, options);
   if (precompiled && loaded.status().code() == ErrorCode::kBuildFailure) {

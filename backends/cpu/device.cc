@@ -15,6 +15,7 @@ struct Options {
   Precision precision = Precision::kFloat32;
   std::string compiler;
   double compile_timeout = 60;
+  bool compile_only = false;
 };
 
 Result<double> ParseTimeout(std::string_view text) {
@@ -31,6 +32,11 @@ Result<Precision> ParsePrecision(std::string_view text) {
   return InvalidArgument("precision is \"{}\", but on the device cpu it must be fp32 or bf16", text);
 }
 
+Result<bool> ParseCompileOnly(std::string_view text) {
+  if (text == "on" || text == "off") return text == "on";
+  return InvalidArgument("compile_only is \"{}\", but must be on or off", text);
+}
+
 Result<Options> ParseOptions(const ufb_device_request& request) {
   Options options{.compiler = fmt::format("{}/upflow-cpu-compiler", request.backend_folder)};
   for (const ufb_option& option : std::span(request.options, request.option_count)) {
@@ -43,9 +49,12 @@ Result<Options> ParseOptions(const ufb_device_request& request) {
       options.compiler = option.value;
     } else if (key == "compile_timeout") {
       UF_ASSIGN_OR_RETURN(options.compile_timeout, ParseTimeout(option.value));
+    } else if (key == "compile_only") {
+      UF_ASSIGN_OR_RETURN(options.compile_only, ParseCompileOnly(option.value));
     } else {
       return InvalidArgument(
-          "the device cpu has no option \"{}\"; it has target, precision, compiler and compile_timeout", key);
+          "the device cpu has no option \"{}\"; it has target, precision, compiler, compile_timeout and compile_only",
+          key);
     }
   }
   return options;
@@ -84,6 +93,17 @@ class LoadedKernel final : public kit::Kernel {
   const std::unique_ptr<kit::Kernel> kernel_;
 };
 
+// Stands for a kernel whose code this machine may be unable to run. A precompiled model holds no packed weights.
+class CompiledOnlyKernel final : public kit::Kernel {
+ public:
+  InstanceResult Resize(kit::Tensors /*tensors*/) const override {
+    return InvalidArgument("the device was opened with compile_only=on, so it runs nothing");
+  }
+  Status Pack(ValueId /*value*/, const Tensor& /*constant*/, const kit::Reserve& reserve) const override {
+    return reserve(1).status();
+  }
+};
+
 // An artifact is the code for each of a kernel's requests, and then the compiler's build id. That id is no part of the
 // device's identity, so that cached and precompiled kernels still load where there is no compiler.
 class Device final : public kit::Device {
@@ -92,6 +112,7 @@ class Device final : public kit::Device {
       : host_(host),
         target_(target),
         precision_(target.has_bf16_dot ? options.precision : Precision::kFloat32),
+        compile_only_(options.compile_only),
         compiler_path_(options.compiler),
         compiler_id_(BuildIdOf(options.compiler)),
         compilers_(options.compiler, options.compile_timeout) {}
@@ -128,6 +149,7 @@ class Device final : public kit::Device {
         (!compiler_id_.empty() && pieces.back() != compiler_id_ && pieces.back() != BuildIdOf(compiler_path_))) {
       return NotFound("another compiler built it");
     }
+    if (compile_only_) return std::make_unique<CompiledOnlyKernel>();
     pieces.pop_back();
     std::vector<CodeSpace::Code> mappings;
     std::vector<EntryPoint> code;
@@ -148,18 +170,29 @@ class Device final : public kit::Device {
   kit::Host host_;
   Target target_;
   Precision precision_;
+  bool compile_only_;
   std::string compiler_path_;
   std::string compiler_id_;
   ForkSafeCompilerPool compilers_;
   CodeSpace code_space_;
 };
 
+// A device that only compiles need not be able to run its target.
+Result<Target> TargetFor(const Options& options) {
+  if (!options.compile_only || options.target.empty() || options.target == "auto") return ChooseTarget(options.target);
+  UF_ASSIGN_OR_RETURN(const Target best, ChooseTarget("auto"));
+  UF_ASSIGN_OR_RETURN(const Target target, TargetNamed(options.target));
+  if ((target.isa == Isa::kNeon) == (best.isa == Isa::kNeon)) return target;
+  return Unsupported("target is {}, but kernels serve only the build of Upflow that made them, and this one is for {}",
+                     target.name, best.isa == Isa::kNeon ? "AArch64" : "x86-64");
+}
+
 Result<std::unique_ptr<kit::Device>> Open(kit::Host host, const ufb_device_request& request) {
   if (const std::string_view selector = request.selector; !selector.empty() && selector != "0") {
     return NotFound("there is no device cpu:{}; all processors together are the device cpu", selector);
   }
   UF_ASSIGN_OR_RETURN(const Options options, ParseOptions(request));
-  UF_ASSIGN_OR_RETURN(const Target target, ChooseTarget(options.target));
+  UF_ASSIGN_OR_RETURN(const Target target, TargetFor(options));
   return std::make_unique<Device>(host, target, options);
 }
 

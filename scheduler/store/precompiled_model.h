@@ -34,8 +34,10 @@ class PrecompiledModel {
                       const KernelBundle& kernels);
 
   Result<OnnxFiles> ReadFiles() const;
-  // Refuses a device with another target.
-  Result<std::shared_ptr<KernelBundle>> ReadKernelsFor(const Device& device) const;
+  // The device to load it on. If `given` leaves its option `target` open, that is its twin with the file's, provided
+  // that the file's kernels serve there. Any other difference between the targets is refused.
+  Result<std::shared_ptr<Device>> ChooseDevice(const std::shared_ptr<Device>& given) const;
+  Result<std::shared_ptr<KernelBundle>> ReadKernels() const;
 
  private:
   explicit PrecompiledModel(Sections sections) : sections_(std::move(sections)) {}

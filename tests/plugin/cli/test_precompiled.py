@@ -64,11 +64,41 @@ def test_another_target_is_refused_until_it_is_compiled_again(upflow, tmp_path):
     assert upflow.json("bench", path, *SAMPLE, *BASELINE, "--seconds", 0)["kernels_built"] == 0
 
 
+@pytest.mark.parametrize("target", [PLAINEST_TARGET, "avx512-vnni", "avx512-bf16"])
+def test_a_load_takes_the_target_of_the_file(upflow, tmp_path, target):
+    path, named = tmp_path / "m.upflow", ("--device", "cpu", "--option", f"target={target}")
+    direct = upflow("run", MODEL, *SAMPLE, *named, "--json", status=None)
+    if "this machine runs only" in direct.stderr:
+        pytest.skip(f"this machine does not run {target}")
+    upflow("compile", MODEL, "-o", path, *named)
+    elsewhere = ("--option", "compiler=/no such folder/compiler", "--option", "target=auto", "--place", "gemm=cpu")
+    for flags in (NO_COMPILER, ("--device", "cpu", *NO_CACHE, *elsewhere)):
+        done = upflow("run", path, *SAMPLE, *flags, "--json")
+        assert (done.stdout, done.stderr) == (direct.stdout, "")
+
+
+@pytest.mark.skipif(PLAINEST_TARGET != "baseline", reason="the targets are those of x86-64")
+def test_any_target_of_the_architecture_can_be_compiled_for(upflow, tmp_path):
+    path = tmp_path / "m.upflow"
+    upflow("compile", MODEL, "-o", path, "--option", "target=avx512-amx")
+    assert b"cpu avx512-amx" in path.read_bytes()
+    upflow("run", path, *SAMPLE, "--device", "cpu")  # Rebuilt, on a machine without AMX.
+    assert "x86-64" in upflow.refusal("compile", MODEL, "-o", path, "--option", "target=neon")
+
+
+def test_a_device_that_only_compiles_runs_nothing_and_spoils_no_cache(upflow, tmp_path):
+    arguments = ("run", MODEL, *SAMPLE, "--device", "cpu", "--cache-dir")
+    assert "compile_only=on" in upflow.refusal(*arguments, tmp_path, "--option", "compile_only=on")
+    assert upflow.json(*arguments, tmp_path) == upflow.json(*arguments, "")
+
+
 @pytest.mark.skipif(PLAINEST_TARGET != "baseline", reason="the file is for x86-64")
 def test_a_released_file_opens_whole_or_is_refused_with_the_remedy(upflow, tmp_path):
     np.save(tmp_path / "x.npy", np.ones(3, np.float32))
     arguments = ("run", RELEASED, "--input", f"x={tmp_path}/x.npy", *BASELINE)
     assert upflow.json(*arguments)[0][0]["value"]["elements"] == [2, 0, 4]
+    rebuilt = upflow.json("run", RELEASED, "--input", f"x={tmp_path}/x.npy", "--device", "cpu")
+    assert rebuilt[0][0]["value"]["elements"] == [2, 0, 4]
     # Its kernels serve only the build that made them.
     done = upflow(*arguments, "--option", "compiler=/absent", status=None)
     assert done.returncode == 0 or "`upflow compile`" in done.stderr
