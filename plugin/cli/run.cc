@@ -34,8 +34,8 @@ Json ElementsJson(const uf::Tensor& value) {
     elements = value.Download<double>();
   } else if (dtype == UF_UINT64) {
     elements = value.Download<uint64_t>();
-  } else if (dtype == UF_COMPLEX64 || dtype == UF_COMPLEX128) {
-    Refuse("JSON has no complex numbers; write them with --output");
+  } else if (IsComplex(dtype)) {
+    elements = ComplexParts(value);
   } else {
     elements = value.Download<int64_t>();
   }

@@ -25,6 +25,17 @@ std::string FirstIntegers(const uf::Tensor& tensor) {
   return List(values.size(), kShownElements, [&](size_t i) { return std::to_string(values[i]); });
 }
 
+template <typename Part>
+std::vector<std::array<double, 2>> PairsOf(const uf::Tensor& tensor) {
+  const uf_tensor_info info = tensor.Describe();
+  std::vector<std::array<Part, 2>> stored(info.size / (2 * sizeof(Part)));
+  uf::Check(uf_tensor_download(tensor.get(), info.dtype, stored.data(), info.size));
+  std::vector<std::array<double, 2>> pairs;
+  pairs.reserve(stored.size());
+  for (const auto& [real, imaginary] : stored) pairs.push_back({real, imaginary});
+  return pairs;
+}
+
 std::string Statistics(const std::vector<double>& values) {
   size_t not_numbers = 0, argmax = 0;
   double least = INFINITY, most = -INFINITY, sum = 0;
@@ -50,7 +61,11 @@ std::string Elements(const uf::Tensor& tensor) {
     const std::vector<std::string> texts = Strings(tensor);
     return List(texts.size(), kShownElements, [&](size_t i) { return '"' + texts[i] + '"'; });
   }
-  if (dtype == UF_COMPLEX64 || dtype == UF_COMPLEX128) return "(complex elements are not shown)";
+  if (IsComplex(dtype)) {
+    const std::vector<std::array<double, 2>> parts = ComplexParts(tensor);
+    return List(parts.size(), kShownElements,
+                [&](size_t i) { return fmt::format("{:g}{:+g}i", parts[i][0], parts[i][1]); });
+  }
   const std::vector<double> values = tensor.Download<double>();
   const size_t count = values.size();
   std::string text;
@@ -96,6 +111,8 @@ uf::Tensor KeysOf(const uf_port_info& port) {
 
 bool IsFloat(int32_t dtype) { return std::string_view(uf_dtype_name(dtype)).find("float") != std::string_view::npos; }
 
+bool IsComplex(int32_t dtype) { return dtype == UF_COMPLEX64 || dtype == UF_COMPLEX128; }
+
 bool IsSequence(const uf::Tensor& value) { return value.Describe().kind == UF_KIND_SEQUENCE; }
 
 std::string RawBytes(const uf::Tensor& tensor) {
@@ -103,6 +120,10 @@ std::string RawBytes(const uf::Tensor& tensor) {
   std::string bytes(info.size, '\0');
   uf::Check(uf_tensor_download(tensor.get(), info.dtype, bytes.data(), bytes.size()));
   return bytes;
+}
+
+std::vector<std::array<double, 2>> ComplexParts(const uf::Tensor& tensor) {
+  return tensor.Describe().dtype == UF_COMPLEX64 ? PairsOf<float>(tensor) : PairsOf<double>(tensor);
 }
 
 std::vector<std::string> Strings(const uf::Tensor& tensor) {

@@ -2,6 +2,7 @@
 
 // Tensors, sequences and ports, as people read and write them.
 
+#include <array>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -27,8 +28,11 @@ bool IsRequired(const uf_port_info& port);
 uf::Tensor KeysOf(const uf_port_info& port);
 
 bool IsFloat(int32_t dtype);
+bool IsComplex(int32_t dtype);
 bool IsSequence(const uf::Tensor& value);
 std::string RawBytes(const uf::Tensor& tensor);
+// The real and the imaginary part of each element.
+std::vector<std::array<double, 2>> ComplexParts(const uf::Tensor& tensor);
 std::vector<std::string> Strings(const uf::Tensor& tensor);
 
 // Extents separated by commas or by x.

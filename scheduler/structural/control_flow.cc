@@ -130,7 +130,8 @@ class ScanOp final : public StructuralOp {
         gather_(context.gather) {}
 
   Result<Buffers> Run(std::span<const Buffer> inputs, RunControl& control) const override {
-    return scan_.batched ? RunBatch(inputs.subspan(scan_.first_carried()), control) : RunOne(inputs, control);
+    return scan_.batched ? RunBatch(inputs[0], inputs.subspan(scan_.first_carried()), control)
+                         : RunOne(inputs, control);
   }
 
  private:
@@ -179,19 +180,46 @@ class ScanOp final : public StructuralOp {
     return outputs;
   }
 
-  Result<Buffers> RunBatch(std::span<const Buffer> inputs, RunControl& control) const {
+  // Scans only the first `length` slices, and fills the rest of each stack with zeros.
+  Result<Buffers> RunShortened(Buffers arguments, int64_t length, RunControl& control) const {
+    const auto scanned = std::span(arguments).subspan(scan_.carried_count, scan_.scanned_count);
+    Walks leading(scanned.size());
+    UF_ASSIGN_OR_RETURN(const int64_t longest, SharedLength(scanned, leading));
+    if (length < 0 || length > longest) return OutOfRange("sequence_lens has {}, but must be 0 to {}", length, longest);
+    for (Buffer& input : scanned) {
+      UF_ASSIGN_OR_RETURN(input, Cut(input, 0, 0, length, memory_));
+    }
+    UF_ASSIGN_OR_RETURN(Buffers results, RunOne(arguments, control));
+    for (Buffer& stack : std::span(results).subspan(scan_.carried_count)) {
+      Extents dims = stack.dims;
+      dims[0] = longest - length;
+      UF_ASSIGN_OR_RETURN(const Buffer zeros, Buffer::Allocate(memory_, stack.dtype, dims));
+      std::fill_n(static_cast<std::byte*>(zeros.data()), CountOf(dims) * SizeOf(zeros.dtype), std::byte{0});
+      UF_ASSIGN_OR_RETURN(stack, Concatenate(Buffers{stack, zeros}, 0, memory_));
+    }
+    return results;
+  }
+
+  Result<Buffers> RunBatch(const Buffer& lengths, std::span<const Buffer> inputs, RunControl& control) const {
     const std::span<const Buffer> batched = inputs.first(scan_.carried_count + scan_.scanned_count);
     Walks leading(batched.size());
     UF_ASSIGN_OR_RETURN(const int64_t batch, SharedLength(batched, leading));
     Buffers arguments(inputs.begin(), inputs.end());
     if (batch == 0) return InvalidArgument("the batch is empty, so the shapes of the results are unknown");
+    if (lengths.present() && lengths.dims != Extents{batch}) {
+      return InvalidArgument("sequence_lens has the shape {}, but needs [{}]", FormatExtents(lengths.dims), batch);
+    }
     std::vector<ScanOutput> stacks(body_.outputs.size(), ScanOutput(memory_, gather_));
     for (int64_t item = 0; item < batch; ++item) {
       UF_RETURN_IF_ERROR(control.Check());
       for (size_t i = 0; i < batched.size(); ++i) {
         UF_ASSIGN_OR_RETURN(arguments[i], SliceAt(batched[i], 0, item, memory_));
       }
-      UF_ASSIGN_OR_RETURN(const Buffers results, RunOne(arguments, control));
+      UF_ASSIGN_OR_RETURN(
+          const Buffers results,
+          lengths.present()
+              ? RunShortened(arguments, LoadInt(lengths.dtype, lengths.data(), item), control).In("item {}", item)
+              : RunOne(arguments, control));
       for (size_t i = 0; i < stacks.size(); ++i) UF_RETURN_IF_ERROR(stacks[i].Add(results[i]));
     }
     Buffers outputs;

@@ -235,8 +235,10 @@ Result<Types> Scan::Infer(const InferContext& context) const {
     UF_RETURN_IF_ERROR(InsertAxis(types.back(), walk.axis, turns));
   }
   if (!batched) return types;
-  if (context.has_input(0))
-    return Unsupported("sequence_lens is not supported; export the model with opset 9 or later");
+  if (context.has_input(0) && context.input(0).kind != Kind::kTensor) {
+    return InvalidModel("sequence_lens is {}, but must be a tensor", context.input(0));
+  }
+  UF_RETURN_IF_ERROR(RequireDType(context, 0, DTypes(DType::kInt64)));
   UF_ASSIGN_OR_RETURN(const Dim batch, SharedExtent(context, *this, /*of_batch=*/true));
   for (Type& type : types) UF_RETURN_IF_ERROR(InsertAxis(type, 0, batch));
   return types;

@@ -194,6 +194,28 @@ def test_json_keeps_integers_exact(upflow, write_model):
     assert output["value"] == {"dtype": "int64", "shape": [1], "elements": [-9007199254740993]}
 
 
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+def test_complex_numbers_are_shown(upflow, write_model, tmp_path, dtype):
+    np.save(tmp_path / "x.npy", np.array([1.5 - 2j, 3j], dtype))
+    arguments = ("run", write_model(f"({dtype}[2] x) => (y) {{ y = Identity(x) }}"), "--input", f"x={tmp_path}/x.npy")
+    assert "[1.5-2i, 0+3i]" in upflow(*arguments).stdout
+    assert upflow.json(*arguments)[0][0]["value"] == {"dtype": dtype, "shape": [2], "elements": [[1.5, -2], [0, 3]]}
+
+
+@pytest.mark.parametrize("device", ["cpu", "ascend-emu"])
+@pytest.mark.parametrize(("backwards", "sums"), [(0, [1, 3, 6, 4, 9, 0, 0, 0, 0]), (1, [3, 5, 6, 5, 9, 0, 0, 0, 0])])
+def test_the_first_scan_stops_at_each_items_length(upflow, tmp_path, device, backwards, sums):
+    text = f"""<ir_version: 3, opset_import: ["" : 8]> g (int64[N] n, float[3, 1] s, float[3, 3, 1] x) => (t, y) {{
+        t, y = Scan<num_scan_inputs = 1, directions = [{backwards}], body = b (float[1] a, float[1] e) => (c, d) {{
+            c = Add(a, e)  d = Identity(c) }}>(n, s, x) }}"""
+    onnx.save(onnx.parser.parse_model(text), tmp_path / "m.onnx")
+    run = ("run", tmp_path / "m.onnx", "--device", device, "--input", "s=0", "--input", "x=1,2,3,4,5,6,7,8,9")
+    t, y = (each["value"]["elements"] for each in upflow.json(*run, "--input", "n=3,2,0")[0])
+    assert (t, y) == ([6, 9, 0], sums)
+    assert "item 1: sequence_lens has 4" in upflow.refusal(*run, "--input", "n=3,4,0")
+    assert "needs [3]" in upflow.refusal(*run, "--input", "n=3,2")
+
+
 def test_text_is_written_as_npy(upflow, write_model, tmp_path):
     texts = np.array([["", "a\x85"], ["größer", "漢🙂"]])
     np.save(tmp_path / "x.npy", texts)
