@@ -8,6 +8,7 @@ upflow_library(upflow_loader
     interface.cc
     loader.cc
     translations.cc
+    map_inputs.cc
     microsoft_attention.cc
     microsoft_decoders.cc
     microsoft_fused.cc

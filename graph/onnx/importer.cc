@@ -10,6 +10,7 @@
 #include "graph/onnx/body_writer.h"
 #include "graph/onnx/functions.h"
 #include "graph/onnx/interface.h"
+#include "graph/onnx/map_inputs.h"
 #include "graph/onnx/node_order.h"
 #include "graph/onnx/old_opsets.h"
 #include "graph/onnx/operator_check.h"
@@ -203,6 +204,8 @@ class Importer {
 
   Status AddDeclaredInput(const proto::ValueInfoProto& input, std::unordered_map<std::string, Dim>& symbols,
                           Scope& scope) {
+    if (input.type().has_map_type())
+      return Unsupported("it is a map, so only DictVectorizers of one vocabulary may read it");
     UF_ASSIGN_OR_RETURN(const DeclaredType declared, ReadType(input.type()));
     Type type{.dtype = declared.dtype, .kind = declared.kind};
     if (declared.shape != nullptr) {
@@ -448,11 +451,17 @@ Result<Graph> ImportModel(proto::ModelProto& message, RawDataSource& source, con
   UF_ASSIGN_OR_RETURN(const Opsets opsets, OpsetsOf(message));
   const FunctionLibrary functions(message.functions());
   UF_RETURN_IF_ERROR(CheckOperators(message.graph(), opsets, functions, options.operators));
+  const std::vector<ModelInterface::Port> maps = FlattenMapInputs(*message.mutable_graph());
   Model model{source, functions, /*inputs_list_constants=*/message.ir_version() < 4, options};
   Graph graph;
   Scope scope{opsets};
   UF_RETURN_IF_ERROR(Importer(model, graph).ImportMain(message.graph(), scope));
   UF_ASSIGN_OR_RETURN(ModelInterface interface, ReadInterface(message, graph));
+  for (const ModelInterface::Port& map : maps) {
+    ModelInterface::Port& input = *std::ranges::find(interface.inputs, map.name, &ModelInterface::Port::name);
+    input.integer_keys = map.integer_keys;
+    input.string_keys = map.string_keys;
+  }
   graph.interface = std::make_shared<const ModelInterface>(std::move(interface));
   return graph;
 }

@@ -4,14 +4,16 @@
 #include <iterator>
 #include <vector>
 
+#include "graph/onnx/map_inputs.h"
+
 namespace upflow::onnx {
 
 std::span<const Translation> AllTranslations() {
   static const std::vector<Translation> kSorted = [] {
     std::vector<Translation> all;
     for (const auto family :
-         {AttentionTranslations, DecoderTranslations, FusedTranslations, NormTranslations, PackedTranslations,
-          QuantizedTranslations, RetiredTranslations, StandardAttentionTranslations}) {
+         {AttentionTranslations, DecoderTranslations, FusedTranslations, MapTranslations, NormTranslations,
+          PackedTranslations, QuantizedTranslations, RetiredTranslations, StandardAttentionTranslations}) {
       std::ranges::copy(family(), std::back_inserter(all));
     }
     std::ranges::sort(all, {}, &Translation::name);

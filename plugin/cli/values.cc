@@ -82,7 +82,10 @@ std::string Elements(const uf::Tensor& tensor) {
 
 Ports InputsOf(const uf::Model& model) {
   Ports ports(model.input_count());
-  for (size_t i = 0; i < ports.size(); ++i) ports[i] = model.Input(i);
+  for (size_t i = 0; i < ports.size(); ++i) {
+    ports[i] = model.Input(i);
+    ports[i].map_keys = nullptr;  // Here a map is given as its row of values.
+  }
   return ports;
 }
 

@@ -1,13 +1,13 @@
 """What a model tells of itself, and how values go into its inputs and come out of its outputs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from upflow import _arrays, _dtypes, _native
-from upflow._errors import Error
+from upflow._errors import Error, InvalidArgumentError
 from upflow._tensor import handle_of
 
 if TYPE_CHECKING:
@@ -69,6 +69,8 @@ class Port:
         return index, dtype, self.number, self._map_columns or None, convert
 
     def as_input(self) -> NodeArg:
+        if self._map_keys is not None:
+            return NodeArg(self.name, f"map({self._key_type()},tensor({_dtypes.onnx_name(self.number)}))", [])
         return self._node_arg(self._declared or [])
 
     def as_output(self) -> NodeArg:
@@ -81,11 +83,22 @@ class Port:
 
     def _node_arg(self, shape: list[int | str]) -> NodeArg:
         if self._map_keys is not None:
-            key = "string" if isinstance(self._map_keys[0], str) else "int64"
-            return NodeArg(self.name, f"seq(map({key},tensor(float)))", [])
+            return NodeArg(self.name, f"seq(map({self._key_type()},tensor(float)))", [])
         spelling = _KIND_SPELLINGS[self._kind].format(_dtypes.onnx_name(self.number))
         extents = [] if self._kind & _SEQUENCE else shape
         return NodeArg(self.name, spelling, [None if extent == "" else extent for extent in extents])
+
+    def _key_type(self) -> str:
+        return "string" if self._map_keys and isinstance(self._map_keys[0], str) else "int64"
+
+    def _row_of(self, entries: Mapping[Any, Any]) -> list[Any]:
+        """As DictVectorizer does, it ignores keys that are not in the vocabulary."""
+        expected = self._key_type()
+        for key in entries:
+            if not isinstance(key, str if expected == "string" else int | np.integer):
+                raise InvalidArgumentError(f"its keys are {expected}, but one is {key!r}")
+        absent = "" if _dtypes.onnx_name(self.number) == "string" else 0
+        return [entries.get(key, absent) for key in self._map_keys or []]
 
     def handle(self, value: Any) -> _native.Tensor | None:
         if value is None:
@@ -93,6 +106,8 @@ class Port:
         try:
             if self._kind & _SEQUENCE and isinstance(value, list | tuple):
                 return _native.sequence(self.number, [handle_of(item, self.number) for item in value])
+            if self._map_keys is not None and isinstance(value, Mapping):
+                value = [self._row_of(value)]
             return handle_of(value, self.number)
         except Error as error:
             raise type(error)(f'input "{self.name}": {error}') from None
