@@ -1,4 +1,4 @@
-import re
+import json
 
 import pytest
 from baselines import HEADERS, baseline_of, breaks, describe, major_of
@@ -10,7 +10,7 @@ def exports(library) -> set[str]:
 
 
 def declared(name: str) -> set[str]:
-    return set(re.findall(r"<function-decl name='(\w+)'", describe(HEADERS[name].read_text())))
+    return {key.split()[1] for key in describe(HEADERS[name].read_text()) if key.startswith("function ")}
 
 
 @pytest.mark.parametrize("name", HEADERS)
@@ -18,8 +18,7 @@ def test_the_header_keeps_its_abi(name):
     header = HEADERS[name].read_text()
     baseline = baseline_of(name, header)
     assert baseline.exists(), "a new major version needs `make abi-baselines`"
-    assert not re.search(r"path='[^']*/", baseline.read_text())
-    report = breaks(baseline, header)
+    report = "\n".join(breaks(json.loads(baseline.read_text()), describe(header)))
     assert not report, f"this breaks programs that were built against the header; append, or raise the major\n{report}"
 
 
@@ -35,26 +34,24 @@ def test_each_backend_exports_its_header_and_nothing_else():
     assert found and found == dict.fromkeys(found, declared("backend"))
 
 
-def report_after(tmp_path, name: str, *edits: tuple[str, str]) -> str:
+def report_after(name: str, *edits: tuple[str, str]) -> str:
     """Against a baseline of today's header, so that these tests do not depend on how recent the committed one is."""
     header = HEADERS[name].read_text()
-    (tmp_path / "old.abi").write_text(describe(header))
+    before = describe(header)
     for old, new in edits:
         assert old in header
         header = header.replace(old, new, 1)
-    return breaks(tmp_path / "old.abi", header)
+    return "\n".join(breaks(before, describe(header)))
 
 
-def test_additions_pass(tmp_path):
+def test_additions_pass():
     assert not report_after(
-        tmp_path,
         "upflow",
         ("} uf_run_options;", "  double added;\n} uf_run_options;\nUF_API void uf_added(uf_run_options* options);"),
         ("UF_INTERNAL = 11", "UF_INTERNAL = 11, UF_ADDED = 99"),
         ("uf_error_free(uf_error* error)", "uf_error_free(uf_error* renamed)"),
     )
     assert not report_after(
-        tmp_path,
         "backend",
         ("} ufb_backend;", "  void (*added)(struct ufb_added* added);\n} ufb_backend;"),
         ("} ufb_launch_args;", "  void* added;\n} ufb_launch_args;"),
@@ -76,7 +73,7 @@ BREAKS = {
 
 
 @pytest.mark.parametrize("case", BREAKS)
-def test_a_break_is_caught_even_beside_an_addition(tmp_path, case):
+def test_a_break_is_caught_even_beside_an_addition(case):
     name, old, new, culprit = BREAKS[case]
     grown = {"upflow": "} uf_run_options;", "backend": "} ufb_backend;"}[name]
-    assert culprit in report_after(tmp_path, name, (old, new), (grown, f"  void* appended;\n{grown}"))
+    assert culprit in report_after(name, (old, new), (grown, f"  void* appended;\n{grown}"))
