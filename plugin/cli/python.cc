@@ -11,11 +11,12 @@ namespace {
 
 constexpr std::string_view kIsMissing = "missing from ";
 
-// `python -c` would import from the working folder, where a checkout of a package may hide the installed one.
+// `python -c` would import from the working folder, which may be a download. So nothing is imported until that is
+// undone.
+constexpr char kLauncher[] = "import sys; sys.path[:] = filter(None, sys.path); exec(sys.argv.pop(1))";
 // The system's Python may be too old for our annotations.
 constexpr char kPrelude[] = R"(from __future__ import annotations
 import importlib.util, sys
-sys.path = [folder for folder in sys.path if folder]
 if importlib.util.find_spec("{}") is None:
     print("{}" + sys.executable)
     sys.exit(1)
@@ -26,7 +27,7 @@ if importlib.util.find_spec("{}") is None:
 std::string RunScript(const Script& script, const std::vector<std::string>& arguments) {
   const char* chosen = std::getenv("UPFLOW_PYTHON");
   const std::string python = chosen != nullptr && *chosen != '\0' ? chosen : "python3";
-  std::vector<std::string> command{python, "-c",
+  std::vector<std::string> command{python, "-c", kLauncher,
                                    fmt::format(kPrelude, script.package, kIsMissing).append(script.source)};
   command.insert(command.end(), arguments.begin(), arguments.end());
   auto [output, fault] = ExecuteAloud(command);

@@ -34,6 +34,7 @@ MAY_BE_NULL = {
     "release",
     "user_data",
     "uf_device_open name",
+    "uf_model_outline runtime",
     "uf_tensor_create device",
     "uf_tensor_from_dlpack device",
     "uf_tensor_serialize_onnx name",

@@ -74,6 +74,14 @@ def test_a_model_comes_with_its_external_data(upflow, monkeypatch):
     assert upflow.json("run", "hf://acme/tiny/onnx/model.onnx", *RUN)[0][0]["value"]["elements"] == [6]
 
 
+def test_nothing_is_imported_from_the_working_folder(upflow, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for module in ("__future__", "importlib", "types", "warnings", "huggingface_hub"):
+        (tmp_path / f"{module}.py").write_text("open('imported', 'w').close()\n")
+    upflow("inspect", "hf://owner/absent/model.onnx", status=1)
+    assert not (tmp_path / "imported").exists()
+
+
 def test_a_revision_is_compiled_into_the_working_folder(upflow, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     upflow("compile", "hf://acme/tiny@refs/pr/1/onnx/model.onnx", "--device", "reference")
