@@ -10,27 +10,29 @@ if(UPFLOW_BUILD_ONNXRUNTIME)
 endif()
 
 if(PROJECT_IS_TOP_LEVEL)
-  set_target_properties(upflow_cli PROPERTIES INSTALL_RPATH "$ORIGIN/../lib")
+  set_target_properties(upflow_cli PROPERTIES INSTALL_RPATH "$ORIGIN/../lib" BUILD_WITH_INSTALL_RPATH ON)
   install(TARGETS upflow_cli DESTINATION bin)
   install(DIRECTORY plugin/include/ backends/include/ DESTINATION include)
 endif()
 
-# A project that embeds Upflow, and a wheel, need the library only to run.
-if(SKBUILD OR NOT PROJECT_IS_TOP_LEVEL)
+# A project that embeds Upflow needs the library only to run.
+if(NOT PROJECT_IS_TOP_LEVEL)
   install(TARGETS upflow LIBRARY DESTINATION lib NAMELINK_SKIP)
   return()
 endif()
 
 set_target_properties(upflow_backend_header PROPERTIES EXPORT_NAME backend)
-install(TARGETS upflow upflow_backend_header EXPORT upflow LIBRARY DESTINATION lib INCLUDES DESTINATION include)
-install(EXPORT upflow NAMESPACE upflow:: FILE upflow-config.cmake DESTINATION lib/cmake/upflow)
+# The component `native` is what a wheel leaves out.
+install(TARGETS upflow upflow_backend_header EXPORT upflow LIBRARY DESTINATION lib NAMELINK_COMPONENT native
+        INCLUDES DESTINATION include)
+install(EXPORT upflow NAMESPACE upflow:: FILE upflow-config.cmake DESTINATION lib/cmake/upflow COMPONENT native)
 
 include(CMakePackageConfigHelpers)
 write_basic_package_version_file(package/upflow-config-version.cmake COMPATIBILITY SameMajorVersion)
-install(FILES "${PROJECT_BINARY_DIR}/package/upflow-config-version.cmake" DESTINATION lib/cmake/upflow)
+install(FILES "${PROJECT_BINARY_DIR}/package/upflow-config-version.cmake" DESTINATION lib/cmake/upflow COMPONENT native)
 
 set(summary "ONNX model runtime for CPUs and Ascend NPUs")
 configure_file(cmake/upflow.pc.in package/upflow.pc @ONLY)
-install(FILES "${PROJECT_BINARY_DIR}/package/upflow.pc" DESTINATION lib/pkgconfig)
+install(FILES "${PROJECT_BINARY_DIR}/package/upflow.pc" DESTINATION lib/pkgconfig COMPONENT native)
 
-include(cmake/debian.cmake)
+include(cmake/packages.cmake)

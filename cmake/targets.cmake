@@ -27,27 +27,41 @@ function(upflow_library name)
   target_link_libraries(${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
 endfunction()
 
+# upflow_dependency(<name> [SOURCES <file>...] [INCLUDE <folder>...])
+# Another project's code, static and hidden, so that a host may hold another version. Without sources, only headers.
+function(upflow_dependency name)
+  cmake_parse_arguments(arg "" "" "SOURCES;INCLUDE" ${ARGN})
+  if(arg_SOURCES)
+    add_library(${name} STATIC EXCLUDE_FROM_ALL ${arg_SOURCES})
+    target_include_directories(${name} SYSTEM PUBLIC ${arg_INCLUDE})
+    target_compile_options(${name} PRIVATE -w -ffunction-sections -fdata-sections)
+    set_target_properties(${name} PROPERTIES CXX_STANDARD 17 C_EXTENSIONS ON EXPORT_COMPILE_COMMANDS OFF)
+  else()
+    add_library(${name} INTERFACE)
+    target_include_directories(${name} SYSTEM INTERFACE ${arg_INCLUDE})
+  endif()
+endfunction()
+
 # Hides every symbol but those that match `pattern`, including the standard library's templates.
+# ALLOW_UNDEFINED is for a plugin that calls its host.
 function(upflow_export_only target pattern)
   set(script "${CMAKE_CURRENT_BINARY_DIR}/${target}.map")
   file(CONFIGURE OUTPUT "${script}" CONTENT "{ global: ${pattern}; local: *; };\n")
   target_link_options(${target} PRIVATE "LINKER:--version-script=${script}" LINKER:--gc-sections)
-  if(NOT UPFLOW_SANITIZE)
+  # Cache keys hold it, and not every compiler adds it unasked.
+  target_link_options(${target} PRIVATE LINKER:--build-id)
+  if(NOT UPFLOW_SANITIZE AND NOT "ALLOW_UNDEFINED" IN_LIST ARGN)
     target_link_options(${target} PRIVATE LINKER:--no-undefined)
   endif()
   set_property(TARGET ${target} APPEND PROPERTY LINK_DEPENDS "${script}")
 endfunction()
 
-# Names a library after the ABI version in its header: lib<target>.so.<major>.<minor>, with the major in its SONAME.
+# Puts the major ABI version of a library's header into its name.
 function(upflow_version_by_abi target header)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${header}")
   file(READ "${header}" text)
-  string(REGEX MATCH "#define UF_ABI_MAJOR ([0-9]+)\n#define UF_ABI_MINOR ([0-9]+)" text "${text}")
+  string(REGEX MATCH "#define UF_ABI_MAJOR ([0-9]+)" text "${text}")
   set_target_properties(${target} PROPERTIES SOVERSION ${CMAKE_MATCH_1})
-  # A wheel holds no links, and would get a copy under each name.
-  if(NOT SKBUILD)
-    set_target_properties(${target} PROPERTIES VERSION ${CMAKE_MATCH_1}.${CMAKE_MATCH_2})
-  endif()
 endfunction()
 
 # All that the library finds at run time.

@@ -1,45 +1,50 @@
-# Language levels, output folders and flags that apply to our code and to the dependencies we compile.
+# Our own compiler, unless the command line names one. It builds against an old glibc, and its C++ library goes inside
+# each binary, so that they run on any common Linux and beside any host. Included before project().
 
-get_property(multi_config GLOBAL PROPERTY GENERATOR_IS_MULTI_CONFIG)
-if(multi_config)
-  message(FATAL_ERROR "Upflow finds its backends by a fixed layout, which ${CMAKE_GENERATOR} does not keep. "
-                      "Use Ninja or Unix Makefiles; a multi-configuration project can use find_package(upflow).")
+if(NOT CMAKE_CXX_COMPILER AND NOT CMAKE_TOOLCHAIN_FILE AND CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
+  set(UPFLOW_OWN_TOOLCHAIN ON CACHE INTERNAL "")
+endif()
+if(NOT UPFLOW_OWN_TOOLCHAIN)
+  return()
 endif()
 
-if(NOT CMAKE_BUILD_TYPE AND PROJECT_IS_TOP_LEVEL)
-  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
-endif()
-# The hot loops are generated at run time; -O3 would only lengthen the build.
-set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
-
-set(CMAKE_C_STANDARD 99)
-set(CMAKE_C_EXTENSIONS OFF)
-set(CMAKE_CXX_STANDARD 20)
-set(CMAKE_CXX_STANDARD_REQUIRED ON)
-set(CMAKE_CXX_EXTENSIONS OFF)
-set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
-set(CMAKE_POSITION_INDEPENDENT_CODE ON)
-set(CMAKE_C_VISIBILITY_PRESET hidden)
-set(CMAKE_CXX_VISIBILITY_PRESET hidden)
-set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
-if(PROJECT_IS_TOP_LEVEL)
-  set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+cmake_host_system_information(RESULT this_machine QUERY OS_PLATFORM)
+set(UPFLOW_MACHINE ${this_machine} CACHE STRING "The processor to build for. x86_64 can build for aarch64")
+upflow_provide(toolchain toolchain)
+set(compilers "${toolchain}")
+if(UPFLOW_MACHINE STREQUAL "aarch64" AND this_machine STREQUAL "x86_64")
+  upflow_provide(compilers cross-toolchain)
+  set(CMAKE_SYSTEM_NAME Linux)
+  set(CMAKE_SYSTEM_PROCESSOR aarch64)
+elseif(NOT UPFLOW_MACHINE STREQUAL this_machine)
+  message(FATAL_ERROR "Upflow cannot be built for ${UPFLOW_MACHINE} on ${this_machine}")
 endif()
 
-# The build tree has the layout of an installation, so the library finds its backends the same way in both.
-set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
-set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib")
-set(UPFLOW_BACKEND_DIR "${PROJECT_BINARY_DIR}/lib/upflow")
-set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
-
-find_program(UPFLOW_CCACHE ccache)
-if(UPFLOW_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
-  # Relative paths let checkouts in different folders share results.
-  set(CMAKE_CXX_COMPILER_LAUNCHER env "CCACHE_BASEDIR=${PROJECT_SOURCE_DIR}" CCACHE_NOHASHDIR=1 "${UPFLOW_CCACHE}")
+set(sysroot "${compilers}/${UPFLOW_MACHINE}-conda-linux-gnu/sysroot")
+if(CMAKE_CXX_COMPILER AND NOT CMAKE_CXX_COMPILER MATCHES "-conda-linux-gnu-g\\+\\+$")
+  message(FATAL_ERROR "This build folder uses Upflow's own compiler. For ${CMAKE_CXX_COMPILER}, configure a new one")
+endif()
+set(CMAKE_C_COMPILER "${compilers}/bin/${UPFLOW_MACHINE}-conda-linux-gnu-gcc" CACHE FILEPATH "" FORCE)
+set(CMAKE_CXX_COMPILER "${compilers}/bin/${UPFLOW_MACHINE}-conda-linux-gnu-g++" CACHE FILEPATH "" FORCE)
+set(UPFLOW_CCACHE "${toolchain}/bin/ccache")
+if(NOT UPFLOW_MACHINE STREQUAL this_machine)
+  # The build runs the kernel compiler.
+  upflow_provide(qemu qemu)
+  file(GLOB libgcc "${compilers}/lib/gcc/aarch64-conda-linux-gnu/*")
+  set(CMAKE_CROSSCOMPILING_EMULATOR "${qemu}/bin/qemu-execve-aarch64" -L "${sysroot}" -E "LD_LIBRARY_PATH=${libgcc}")
 endif()
 
-find_program(UPFLOW_MOLD mold)
-if(UPFLOW_MOLD)
-  # As GNU ld does unasked. Start-up code that is scattered makes most of a library resident, used or not.
-  add_link_options(-fuse-ld=mold LINKER:-z,keep-text-section-prefix)
+# Start-up code that is scattered makes most of a library resident, used or not.
+add_link_options(-pthread "-B${toolchain}/libexec/mold" LINKER:-z,keep-text-section-prefix)
+# conda-forge's own specs would record the toolchain's folder in each binary. The sanitizers need that, and a shared C++
+# library to intercept.
+if(NOT UPFLOW_SANITIZE)
+  add_link_options(-static-libstdc++ -specs=builtin.specs "LINKER:--sysroot=${sysroot}")
+  add_link_options(LINKER:--undefined=__cxa_pure_virtual) # References are weak, so a host's would be taken.
+  add_link_options($<$<CONFIG:Release>:LINKER:--strip-debug>) # The C++ library has 8 MB of it.
+endif()
+if(UPFLOW_MACHINE STREQUAL "aarch64")
+  # With the default, an old glibc gives a loaded library some of the little static thread storage that it has, and a
+  # host's later libraries, such as libgomp, then fail to load.
+  add_compile_options(-mtls-dialect=trad)
 endif()

@@ -20,7 +20,7 @@ upflow_library(upflow_scheduler
           eager/op.cc eager/op_batch.cc
           model.cc
   PUBLIC upflow_backend_header upflow_graph upflow_ops upflow_loader
-  PRIVATE upflow_passes TBB::tbb spdlog::spdlog Threads::Threads ${CMAKE_DL_LIBS})
+  PRIVATE upflow_passes upflow_tbb upflow_spdlog Threads::Threads ${CMAKE_DL_LIBS})
 
 if(UPFLOW_SANITIZE MATCHES "undefined")
   # TBB's flow graph header casts each task after it has destroyed it, to find its size.

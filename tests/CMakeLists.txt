@@ -5,7 +5,7 @@ function(upflow_test name)
   upflow_own_code(${name})
   # Optimising test bodies triples their compile time and finds nothing.
   target_compile_options(${name} PRIVATE -O0)
-  target_link_libraries(${name} PRIVATE ${arg_PRIVATE} GTest::gmock_main)
+  target_link_libraries(${name} PRIVATE ${arg_PRIVATE} upflow_gmock_main)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/test-bin")
   if(arg_NEEDS)
     add_dependencies(${name} ${arg_NEEDS})

@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from command_line import BUILD, Upflow
+from command_line import BUILD, Upflow, execute
 
 os.environ["ORT_DISABLE_TELEMETRY"] = os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 # The Python package of the build tree, for the tests and for the processes that they start.
@@ -26,6 +26,14 @@ def upflow() -> Upflow:
     if not cli.path.exists():
         pytest.exit(f"{BUILD} has no bin/upflow: run make, or set UPFLOW_BUILD_DIR", returncode=1)
     return cli
+
+
+@pytest.fixture(scope="session")
+def installed(tmp_path_factory) -> Path:
+    """An installation that was moved afterwards."""
+    folder = tmp_path_factory.mktemp("installed")
+    execute("cmake", "--install", BUILD, "--prefix", folder / "before")
+    return (folder / "before").rename(folder / "after it moved")
 
 
 @pytest.fixture

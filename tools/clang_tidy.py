@@ -11,13 +11,23 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-CLANG_TIDY = "clang-tidy-22"
+CLANG_TIDY = "clang-tidy"
 STAMPS = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "upflow-lint")
 
 
 @cache
 def digest(path: Path) -> str:
     return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+@cache
+def header_flags(compiler: str) -> list[str]:
+    """What makes Clang read the standard headers of that GCC."""
+    sysroot, libgcc = (
+        subprocess.check_output([compiler, f"-print-{what}"], text=True).strip()
+        for what in ("sysroot", "libgcc-file-name")
+    )
+    return [f"--sysroot={sysroot}", f"--gcc-install-dir={Path(libgcc).parent}"]
 
 
 class Linter:
@@ -53,7 +63,8 @@ class Linter:
         stamp = self.stamp(source)
         if stamp and stamp.exists():
             return True
-        command = [CLANG_TIDY, "--quiet", str(source), "--", *self.command(source)[1]]
+        compiler, flags = self.command(source)
+        command = [CLANG_TIDY, "--quiet", str(source), "--", *flags, *header_flags(compiler)]
         done = subprocess.run(command, cwd=self.build, capture_output=True, text=True)
         print(done.stdout + done.stderr if done.returncode else f"  {source.relative_to(self.root)}", flush=True)
         if stamp and not done.returncode:

@@ -11,7 +11,7 @@ import clang_tidy
 import include_rules
 
 ROOT = Path(__file__).resolve().parent.parent
-CLANG_FORMAT = "clang-format-22"
+CLANG_FORMAT = "clang-format"
 RUFF = [sys.executable, "-m", "ruff"]
 
 

@@ -7,6 +7,4 @@ add_subdirectory(quantized)
 upflow_backend(cpu
   SOURCES all_families.cc code_space.cc compiler_pool.cc device.cc family.cc planner.cc worker.cc
   PRIVATE upflow_cpu_generic upflow_cpu_native upflow_cpu_quantized upflow_cpu_tuned upflow_kit)
-# The build ids of the backend and of the compiler are part of every cache key.
-target_link_options(upflow_backend_cpu PRIVATE LINKER:--build-id)
 add_dependencies(upflow_backend_cpu upflow-cpu-compiler)

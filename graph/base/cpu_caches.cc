@@ -1,6 +1,6 @@
 #include "graph/base/cpu_caches.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <bit>

@@ -1,6 +1,6 @@
 #include "graph/base/digest.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <xxhash.h>
 
 namespace upflow {

@@ -2,7 +2,7 @@
 
 // fmt's light header, taught to print any of our types that has a ToString() beside it.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <concepts>
 #include <string>

@@ -11,7 +11,7 @@ add_executable(upflow_cli bench.cc compare.cc compile.cc difference.cc extents.c
                           selftest.cc session.cc subprocess.cc suite.cc test.cc text.cc timing.cc values.cc verify.cc
                           "${CMAKE_CURRENT_BINARY_DIR}/scripts.cc")
 upflow_own_code(upflow_cli)
-target_link_libraries(upflow_cli PRIVATE upflow CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
+target_link_libraries(upflow_cli PRIVATE upflow upflow_cli11 upflow_fmt upflow_json Threads::Threads
                                          upflow_minizip)
 set_target_properties(upflow_cli PROPERTIES OUTPUT_NAME upflow)
 # Argument parsing and reports are cold code made of large templates.

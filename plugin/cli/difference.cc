@@ -1,6 +1,6 @@
 #include "plugin/cli/difference.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

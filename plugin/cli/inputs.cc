@@ -1,6 +1,6 @@
 #include "plugin/cli/inputs.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cstdio>

@@ -46,7 +46,9 @@ CLI::Validator NotNegative() {
 
 void AddBackendFlags(CLI::App& command, RuntimeFlags& flags) {
   AddRepeated(command, "--backend", flags.backends, "PATH", "Also load this backend plugin");
-  command.add_flag("-v,--verbose", flags.verbosity, "Log what the runtime does; twice for detail");
+  // Bound directly, the number would be reset by each command that was not given.
+  const auto set_verbosity = [&flags](int64_t count) { flags.verbosity = static_cast<int>(count); };
+  command.add_flag_function("-v,--verbose", set_verbosity, "Log what the runtime does; twice for detail");
 }
 
 void AddCacheFolder(CLI::App& command, RuntimeFlags& flags) {

@@ -1,6 +1,6 @@
 #include "plugin/cli/npz.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <minizip/unzip.h>
 
 #include <algorithm>

@@ -1,6 +1,6 @@
 // Runs the test programs that are installed with the command line, and writes what a bug report needs.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/utsname.h>
 #include <unistd.h>
 

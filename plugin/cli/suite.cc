@@ -1,6 +1,6 @@
 #include "plugin/cli/suite.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <optional>

@@ -1,28 +1,62 @@
 # Builds python/upflow in the build folder, which can be imported as it is. pyproject.toml makes the wheel.
 
-set(Python_FIND_UNVERSIONED_NAMES FIRST)
-find_package(Python 3.11 QUIET COMPONENTS Interpreter Development.Module)
-option(UPFLOW_BUILD_PYTHON "Build the Python package" ${Python_FOUND})
+option(UPFLOW_BUILD_PYTHON "Build the Python package" ON)
 if(NOT UPFLOW_BUILD_PYTHON)
   return()
-elseif(NOT Python_FOUND)
-  message(FATAL_ERROR "The Python package needs Python 3.11 or later with its headers: install python3-dev")
 endif()
 include("${PROJECT_SOURCE_DIR}/third_party/nanobind.cmake")
 
+set(UPFLOW_PYTHON_VERSIONS "" CACHE STRING "Other versions of Python to build for, from 3.10")
+set(versions ${UPFLOW_PYTHON_VERSIONS})
+if(NOT SKBUILD OR NOT versions)
+  execute_process(COMMAND "${UPFLOW_PYTHON}" -c "import sys; print('%d.%d' % sys.version_info[:2] + sys.abiflags)"
+                  OUTPUT_VARIABLE own_version OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+  if(own_version MATCHES "t")
+    message(FATAL_ERROR "Upflow's Python package needs an interpreter with the GIL, but ${UPFLOW_PYTHON} is free-threaded")
+  endif()
+  string(REGEX MATCH "[0-9.]+" own_version "${own_version}")
+  list(APPEND versions ${own_version})
+endif()
+# One module, on the stable ABI, serves 3.12 and every later version.
+list(TRANSFORM versions REPLACE "^3\\.(1[3-9]|[2-9][0-9])$" 3.12)
+list(REMOVE_DUPLICATES versions)
+
 set(package "${PROJECT_BINARY_DIR}/python/upflow")
-nanobind_add_module(upflow_python NB_DOMAIN upflow NB_SUPPRESS_WARNINGS
-                    native/arrays.cc native/custom_op.cc native/interpreter.cc native/module.cc native/run.cc
-                    native/tensor.cc)
-upflow_own_code(upflow_python)
-target_link_libraries(upflow_python PRIVATE upflow upflow_dlpack)
-target_link_options(upflow_python PRIVATE LINKER:--exclude-libs,ALL)
-set_target_properties(upflow_python PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY "${package}"
-                                               INSTALL_RPATH "$ORIGIN/lib")
+add_custom_target(upflow_python)
+foreach(version IN LISTS versions)
+  string(REPLACE "." "" digits ${version})
+  set(module upflow_python_${digits})
+  if(UPFLOW_SYSTEM_LIBRARIES AND NOT version IN_LIST UPFLOW_PYTHON_VERSIONS)
+    set(Python_EXECUTABLE "${UPFLOW_PYTHON}")
+    find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+    set(headers ${Python_INCLUDE_DIRS})
+  else()
+    upflow_provide(headers python-${version})
+    string(APPEND headers /include/python${version})
+  endif()
+  upflow_nanobind(${module}_nanobind "${headers}")
+  set(suffix .cpython-${digits}-${CMAKE_SYSTEM_PROCESSOR}-linux-gnu.so)
+  if(version STREQUAL "3.12")
+    set(suffix .abi3.so)
+    target_compile_definitions(${module}_nanobind PUBLIC Py_LIMITED_API=0x030C0000)
+  endif()
+
+  file(GLOB sources CONFIGURE_DEPENDS native/*.cc)
+  add_library(${module} MODULE ${sources})
+  upflow_own_code(${module})
+  upflow_export_only(${module} PyInit__native ALLOW_UNDEFINED)
+  target_compile_definitions(${module} PRIVATE NB_DOMAIN=upflow)
+  target_compile_options(${module} PRIVATE -Os)
+  target_link_libraries(${module} PRIVATE ${module}_nanobind upflow upflow_dlpack)
+  set_target_properties(${module} PROPERTIES PREFIX "" OUTPUT_NAME _native SUFFIX ${suffix} DEFINE_SYMBOL ""
+                                             LIBRARY_OUTPUT_DIRECTORY "${package}" INSTALL_RPATH "$ORIGIN/lib")
+  add_dependencies(upflow_python ${module})
+  install(TARGETS ${module} DESTINATION . COMPONENT python EXCLUDE_FROM_ALL)
+endforeach()
 
 # Links, so that an edit needs no build.
-file(GLOB entries CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}/upflow" upflow/*.py* upflow/py.typed upflow/ray
-     upflow/_stand_in)
+file(GLOB entries CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}/upflow" upflow/*)
+list(REMOVE_ITEM entries __pycache__)
 file(MAKE_DIRECTORY "${package}")
 foreach(entry IN LISTS entries)
   file(CREATE_LINK "${CMAKE_CURRENT_SOURCE_DIR}/upflow/${entry}" "${package}/${entry}" SYMBOLIC)

@@ -59,7 +59,7 @@ struct Threads::Team : std::enable_shared_from_this<Team> {
   void Enqueue(Work work) {
     if (has_arena()) {
       return arena->enqueue([work = std::move(work)] {
-        const DefaultFloatMode mode;  // TBB's workers also serve the application.
+        const DefaultFloatMode mode;  // A shared TBB's workers also serve the application.
         work();
       });
     }

@@ -39,8 +39,8 @@ Result<Buffer> Cut(const Buffer& whole, size_t axis, int64_t start, int64_t coun
 }
 
 Result<Buffer> SliceAt(const Buffer& whole, size_t axis, int64_t index, const Memory& memory) {
-  UF_ASSIGN_OR_RETURN(Buffer slice, Cut(whole, axis, index, 1, memory));
-  slice.dims.erase(slice.dims.begin() + axis);
+  Result<Buffer> slice = Cut(whole, axis, index, 1, memory);
+  if (slice.ok()) slice->dims.erase(slice->dims.begin() + axis);
   return slice;
 }
 

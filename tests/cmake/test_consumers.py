@@ -4,8 +4,8 @@ import json
 import re
 from pathlib import Path
 
-import pytest
-from command_line import BUILD, ROOT, execute
+from command_line import ROOT, execute
+from provide import provide
 
 
 def cache_of(build: Path) -> dict[str, str]:
@@ -32,11 +32,16 @@ def test_embedding_leaves_the_host_alone(tmp_path):
         endforeach()
         add_executable(host main.cc)
         target_link_libraries(host PRIVATE upflow::upflow upflow::backend)""",
-        f"-DUPFLOW_DOWNLOAD_DIR={cache_of(BUILD)['UPFLOW_DOWNLOAD_DIR']}",
+        f"-DUPFLOW_LLVM_CONFIG={provide('llvm')}/bin/llvm-config",
     )
     after = cache_of(build)
     changed = {name for name in after if name.startswith(("CMAKE_", "CPACK_")) and after[name] != before.get(name)}
-    assert changed <= {"CMAKE_NUMBER_OF_MAKEFILES", "CMAKE_HAVE_LIBC_PTHREAD"}
+    assert changed <= {
+        "CMAKE_NUMBER_OF_MAKEFILES",
+        "CMAKE_HAVE_LIBC_PTHREAD",
+        "CMAKE_HAVE_PTHREADS_CREATE",
+        "CMAKE_HAVE_PTHREAD_CREATE",
+    }
     assert not [*build.glob("compile_commands.json"), *build.glob("CPack*"), *build.glob("CTest*")]
 
     commands = {
@@ -59,14 +64,7 @@ def test_a_multi_configuration_generator_is_refused_with_the_remedy(tmp_path):
     assert "find_package(upflow)" in done.stderr
 
 
-@pytest.fixture(scope="module")
-def moved(tmp_path_factory) -> Path:
-    folder = tmp_path_factory.mktemp("prefix")
-    execute("cmake", "--install", BUILD, "--prefix", folder / "before")
-    return (folder / "before").rename(folder / "after it moved")
-
-
-def test_find_package_finds_an_installation_that_has_moved(moved, tmp_path):
+def test_find_package_finds_an_installation_that_has_moved(installed, tmp_path):
     configure(
         tmp_path,
         """find_package(upflow 99 QUIET)
@@ -76,8 +74,8 @@ def test_find_package_finds_an_installation_that_has_moved(moved, tmp_path):
         find_package(upflow 0.1 REQUIRED)
         add_executable(host main.cc)
         target_link_libraries(host PRIVATE upflow::upflow upflow::backend)""",
-        f"-DCMAKE_PREFIX_PATH={moved}",
+        f"-DCMAKE_PREFIX_PATH={installed}",
     )
     execute("cmake", "--build", tmp_path / "build")
     execute(tmp_path / "build/host")
-    assert f"libupflow.so.1 => {moved}/lib/" in execute("ldd", tmp_path / "build/host").stdout
+    assert f"libupflow.so.1 => {installed}/lib/" in execute("ldd", tmp_path / "build/host").stdout

@@ -2,7 +2,7 @@
 add_executable(upflow_conformance main.cc model_test.cc table_test.cc)
 upflow_own_code(upflow_conformance)
 target_compile_options(upflow_conformance PRIVATE -O0)
-target_link_libraries(upflow_conformance PRIVATE upflow upflow_backend_header upflow_test_onnx GTest::gtest
+target_link_libraries(upflow_conformance PRIVATE upflow upflow_backend_header upflow_test_onnx upflow_gtest
                                                  ${CMAKE_DL_LIBS})
 set_target_properties(upflow_conformance PROPERTIES OUTPUT_NAME upflow-conformance INSTALL_RPATH "$ORIGIN/../lib")
 install(TARGETS upflow_conformance DESTINATION bin)

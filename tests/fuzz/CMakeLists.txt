@@ -26,10 +26,9 @@ if(UPFLOW_FUZZ_ORDINARY_BUILD)
 endif()
 
 upflow_library(upflow_fuzz_replay SOURCES replay.cc)
-add_library(upflow_fuzz_support OBJECT fmt_for_clang.cc small_memory.cc)
+add_library(upflow_fuzz_support OBJECT small_memory.cc)
 upflow_own_code(upflow_fuzz_support)
 target_compile_options(upflow_fuzz_support PRIVATE -O0 -fno-sanitize=all)
-target_link_libraries(upflow_fuzz_support PRIVATE fmt::fmt)
 
 set(reference_kernels "$<FILTER:$<TARGET_OBJECTS:upflow_backend_reference>,EXCLUDE,/backend[.]cc>")
 upflow_fuzzer(model SOURCES model_fuzzer.cc model_mutator.cc "${reference_kernels}"
@@ -41,7 +40,7 @@ upflow_fuzzer(stored SOURCES stored_fuzzer.cc PRIVATE upflow_scheduler)
 
 set(cli "${PROJECT_SOURCE_DIR}/plugin/cli")
 upflow_fuzzer(numpy SOURCES numpy_fuzzer.cc "${cli}/npy.cc" "${cli}/npz.cc" "${cli}/text.cc" "${cli}/values.cc"
-              PRIVATE fmt::fmt upflow_minizip)
+              PRIVATE upflow_fmt upflow_minizip)
 # The parsers only hand it their results, so the library need not be instrumented.
 target_include_directories(numpy_fuzzer PRIVATE "${PROJECT_SOURCE_DIR}/plugin/include")
 target_link_libraries(numpy_fuzzer PRIVATE

@@ -1,7 +1,7 @@
 # The initial cache of the build folder of `make fuzz`.
 
-set(CMAKE_C_COMPILER clang-22 CACHE STRING "")
-set(CMAKE_CXX_COMPILER clang++-22 CACHE STRING "")
+set(CMAKE_C_COMPILER clang CACHE STRING "")
+set(CMAKE_CXX_COMPILER clang++ CACHE STRING "")
 set(UPFLOW_FUZZ ON CACHE BOOL "")
 set(UPFLOW_SANITIZE address,undefined,fuzzer-no-link CACHE STRING "")
 # An index past a vector's size, or an empty optional, may be memory that AddressSanitizer allows.

@@ -2,24 +2,28 @@
 
 import json
 import os
+import platform
 import re
 import shutil
 import subprocess
 from contextlib import contextmanager
 from pathlib import Path
 
+import catalog
 import pytest
+import shipped
 from command_line import BUILD, DIGITS, ROOT, execute
-from models import catalog
+from provide import provide
 
 AS_ROOT = ["env"] if os.geteuid() == 0 else ["sudo"]
 
 
 @pytest.fixture
 def elsewhere(tmp_path, monkeypatch) -> Path:
-    """A working folder with the host project's sources, and an empty kernel cache."""
+    """A working folder with the host project's sources and libraries, and an empty kernel cache."""
     shutil.copytree(Path(__file__).with_name("host"), tmp_path / "host")
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("CMAKE_PREFIX_PATH", str(provide("host-libraries")))
     monkeypatch.setenv("UPFLOW_CACHE_DIR", str(tmp_path / "cache"))
     return tmp_path
 
@@ -42,8 +46,30 @@ def check_host(program: Path) -> None:
     assert all(name in libraries for name in ("libupflow.so.1 ", "libprotobuf.so", "libtbb.so"))
 
 
+def test_the_archive_runs_minilm_beside_a_hosts_libraries(elsewhere, monkeypatch):
+    shutil.unpack_archive(shipped.archive(platform.machine()), "unpacked")
+    [folder] = elsewhere.glob("unpacked/*")
+    shipped.check_portable(folder)
+    assert (folder / "lib/libupflow_onnxruntime.so").exists()
+    assert (folder / "lib/triton/upflow/libtriton_upflow.so").exists()
+    with build_folder_gone():
+        for device in ("cpu", "ascend-emu"):
+            execute(folder / "bin/upflow", "selftest", "--device", device)
+        execute("cmake", "-S", "host", "-B", "build", "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={folder}")
+        execute("cmake", "--build", "build")
+        monkeypatch.setenv("PKG_CONFIG_PATH", str(folder / "lib/pkgconfig"))
+        flags = execute("pkg-config", "--cflags", "--libs", "upflow").stdout.split()
+        execute("cc", ROOT / "plugin/examples/average.c", *flags, f"-Wl,-rpath,{folder}/lib", "-o", "average")
+        execute(elsewhere / "average")
+        [llvm] = provide("host-libraries").glob("lib/libLLVM.so.*")
+        monkeypatch.setenv("LD_PRELOAD", str(llvm))  # The kernel compiler inherits it.
+        check_host(elsewhere / "build/host")
+
+
 @pytest.fixture(scope="module")
 def deb(tmp_path_factory) -> Path:
+    if not shutil.which("dpkg"):
+        pytest.skip("this system installs no Debian packages")
     folder = tmp_path_factory.mktemp("deb")
     execute("cpack", "--config", BUILD / "CPackConfig.cmake", "-B", folder)
     [package] = folder.glob("upflow_*.deb")
@@ -52,9 +78,7 @@ def deb(tmp_path_factory) -> Path:
 
 def test_the_debian_package_declares_what_it_needs_and_holds(deb):
     depends = {entry.split()[0] for entry in execute("dpkg-deb", "--field", deb, "Depends").stdout.split(",")}
-    assert {"libc6", "libstdc++6", "libtbb12"} <= depends
-    assert all(any(name.startswith(library) for name in depends) for library in ("libspdlog", "libre2"))
-    assert not [name for name in depends if re.search("llvm|protobuf|onnx|python|-dev", name)]
+    assert depends == {"libc6", "libgcc-s1"}
     contents = execute("dpkg-deb", "--contents", deb).stdout
     assert "./usr/share/doc/upflow/copyright\n" in contents
     assert {"llvm", "onnx", "protobuf", "re2", "xxhash", "cli11"} <= set(re.findall(r"third-party/(.+)\.txt", contents))
@@ -93,6 +117,7 @@ def test_a_project_that_fetches_upflow_runs_minilm(elsewhere):
         "Ninja",
         f"-DUPFLOW_URL={ROOT.as_uri()}",
         f"-DUPFLOW_COMMIT={commit}",
+        f"-DUPFLOW_LLVM_CONFIG={provide('llvm')}/bin/llvm-config",
     )
     subprocess.run(["cmake", "--build", "build", "--parallel", str(len(os.sched_getaffinity(0)))], check=True)
     check_host(elsewhere / "build/host")

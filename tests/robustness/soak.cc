@@ -1,7 +1,7 @@
 // upflow_soak DEVICE [RUNS]: threads share two models through ever-changing shapes, cancellations, timeouts and bad
 // indices. It fails if any result is wrong, or if the process keeps growing.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <malloc.h>
 
 #include <algorithm>

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <cstdio>
+#include <filesystem>
 #include <thread>
 
 #include "tests/scheduler/rig.h"
@@ -27,10 +28,12 @@ pid_t StartProcess(const TempFolder& cache, const std::string& device, const std
   std::vector<char*> environment{settings[0].data(), settings[1].data(), settings[2].data()};
   for (char** setting = environ; *setting != nullptr; ++setting) environment.push_back(*setting);
   environment.push_back(nullptr);
-  const char* arguments[] = {"child", "--gtest_filter=Build.ALoadInThisProcess*", "--gtest_brief=1", nullptr};
+  // Under qemu, the link itself is qemu.
+  std::string words[] = {std::filesystem::read_symlink("/proc/self/exe"), "--gtest_filter=Build.ALoadInThisProcess*",
+                         "--gtest_brief=1"};
+  char* const arguments[] = {words[0].data(), words[1].data(), words[2].data(), nullptr};
   pid_t child = -1;
-  EXPECT_EQ(posix_spawn(&child, "/proc/self/exe", nullptr, nullptr, const_cast<char**>(arguments), environment.data()),
-            0);
+  EXPECT_EQ(posix_spawn(&child, arguments[0], nullptr, nullptr, arguments, environment.data()), 0);
   return child;
 }
 

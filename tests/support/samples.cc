@@ -1,6 +1,6 @@
 #include "tests/support/samples.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

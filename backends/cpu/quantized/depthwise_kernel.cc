@@ -18,9 +18,9 @@ struct ByteDepthwiseKernel final : ChainKernel {
                       int group_size)
       : ChainKernel(codegen, std::move(chain)),
         product(matched),
-        channels(product.conv->group),
-        width(product.conv->window.kernel.back()),
-        height(CountOf(product.conv->window.kernel) / width),
+        channels(matched.conv->group),
+        width(matched.conv->window.kernel.back()),
+        height(CountOf(matched.conv->window.kernel) / width),
         group(group_size),
         layers(PiecesOf(height, group)),
         taps(layers * width),

@@ -56,7 +56,7 @@ void TakeConcat(const Scope& scope, Prologue& prologue) {
   const Node& node = scope.graph().nodes[id];
   if (ops::As<ops::Concat>(node).axis.In(scope.graph().type(node.outputs[0]).rank()) != 1) return;
   prologue.nodes.push_back(id);
-  prologue.pieces = node.inputs;
+  prologue.pieces = std::vector(node.inputs);
 }
 
 }  // namespace

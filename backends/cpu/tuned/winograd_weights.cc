@@ -11,7 +11,8 @@ namespace {
 
 using Four = float __attribute__((vector_size(4 * sizeof(float)), aligned(alignof(float))));
 
-Four Abs(Four x) { return x < 0 ? -x : x; }
+// By reference: g++ 14 for AArch64 crashes on an argument that is less aligned than its size.
+Four Abs(const Four& x) { return x < 0 ? -x : x; }
 
 }  // namespace
 

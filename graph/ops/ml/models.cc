@@ -66,7 +66,7 @@ Status ReadSupport(const Node& node, SupportVectorMachine& svm) {
   svm.classes = labels.count();
   if (svm.classes < 2) return InvalidModel("it has one class, but needs two or more");
   if (!counts.empty()) UF_RETURN_IF_ERROR(RequireCount("vectors_per_class", counts.size(), svm.classes));
-  svm.class_starts = {0};
+  svm.class_starts.push_back(0);
   for (const int64_t count : counts) {
     if (count < 0 || count > INT32_MAX) return InvalidModel("a class cannot have {} support vectors", count);
     svm.class_starts.push_back(svm.vector_count += count);

@@ -354,8 +354,8 @@ typedef struct uf_port_info {
   int64_t declared_rank;
   const int64_t* declared_dims;
   const char* const* declared_dim_names;
-  /* Since 1.1. NULL, unless the output is a sequence of maps, as ZipMap gives. That comes as a float32 tensor with a
-   * row for each map, and these are the keys of its columns: int64 or strings. Borrowed, and only to be read. */
+  /* Since 1.1. NULL, but for an input that is a map, or an output that is a sequence of them. Those are tensors with
+   * a row for each map, and these are the keys of the columns: int64 or strings. Borrowed, and only to be read. */
   uf_tensor* map_keys;
 } uf_port_info;
 

@@ -1,6 +1,6 @@
 upflow_library(upflow_ascend_harness
   SOURCES harness.cc
-  PUBLIC upflow upflow_operator_cases upflow_test_onnx fmt::fmt ${CMAKE_DL_LIBS})
+  PUBLIC upflow upflow_operator_cases upflow_test_onnx upflow_fmt ${CMAKE_DL_LIBS})
 target_compile_options(upflow_ascend_harness PRIVATE -O0)
 target_compile_definitions(upflow_ascend_harness PRIVATE UPFLOW_BACKEND_DIR="${UPFLOW_BACKEND_DIR}")
 
@@ -13,7 +13,7 @@ upflow_test(ascend_test
 add_executable(upflow-operators operators_main.cc)
 upflow_own_code(upflow-operators)
 target_compile_options(upflow-operators PRIVATE -O0)
-target_link_libraries(upflow-operators PRIVATE upflow_ascend_harness GTest::gtest)
+target_link_libraries(upflow-operators PRIVATE upflow_ascend_harness upflow_gtest)
 set_target_properties(upflow-operators PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${UPFLOW_BACKEND_DIR}/selftest"
                                                   INSTALL_RPATH "$ORIGIN/../..")
 configure_file("${PROJECT_SOURCE_DIR}/tests/graph/ops/operator_cases.txt"

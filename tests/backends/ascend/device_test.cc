@@ -1,6 +1,6 @@
 // What the backend asks of CANN, as the emulator sees it.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 

@@ -1,7 +1,7 @@
 #include "tests/backends/ascend/harness.h"
 
 #include <dlfcn.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <stdexcept>
 #include <utility>

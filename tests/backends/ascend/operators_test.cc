@@ -1,6 +1,6 @@
 // Every line of operator_cases.txt, in every type that it names, against the reference backend.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <gtest/gtest.h>
 
 #include <algorithm>

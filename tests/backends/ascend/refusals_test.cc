@@ -1,6 +1,6 @@
 // Whatever CANN refuses, with whichever code and however late, the model runs by another route.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 

@@ -1,6 +1,6 @@
 upflow_test(ops_test SOURCES rules_test.cc PRIVATE upflow_loader upflow_ops upflow_test_onnx)
 
-upflow_library(upflow_operator_cases SOURCES operator_cases.cc PUBLIC upflow_test_samples PRIVATE upflow_test_onnx fmt::fmt)
+upflow_library(upflow_operator_cases SOURCES operator_cases.cc PUBLIC upflow_test_samples PRIVATE upflow_test_onnx upflow_fmt)
 target_compile_options(upflow_operator_cases PRIVATE -O0)
 target_compile_definitions(upflow_operator_cases
   INTERFACE "UPFLOW_OPERATOR_CASES=\"${CMAKE_CURRENT_SOURCE_DIR}/operator_cases.txt\"")
@@ -8,7 +8,7 @@ target_compile_definitions(upflow_operator_cases
 add_executable(export_cases export_cases.cc)
 upflow_own_code(export_cases)
 target_compile_options(export_cases PRIVATE -O0)
-target_link_libraries(export_cases PRIVATE upflow_operator_cases fmt::fmt)
+target_link_libraries(export_cases PRIVATE upflow_operator_cases upflow_fmt)
 set_target_properties(export_cases PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/test-bin")
 
 upflow_backend(decomposing SOURCES decomposing_backend.cc PRIVATE upflow_ops ${CMAKE_DL_LIBS}

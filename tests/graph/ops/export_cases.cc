@@ -1,6 +1,6 @@
 // export_cases FOLDER writes FOLDER/PEER/N.onnx for each case that names a peer, and its text as N.txt.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstdio>
 #include <filesystem>

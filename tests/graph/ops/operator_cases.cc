@@ -1,6 +1,6 @@
 #include "tests/graph/ops/operator_cases.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <fstream>

@@ -3,15 +3,7 @@ import shutil
 import subprocess
 
 import pytest
-from command_line import BUILD, DIGITS, execute
-
-
-@pytest.fixture(scope="module")
-def installed(tmp_path_factory):
-    """An installation that was moved afterwards."""
-    folder = tmp_path_factory.mktemp("installed")
-    execute("cmake", "--install", BUILD, "--prefix", folder / "before")
-    return (folder / "before").rename(folder / "after")
+from command_line import DIGITS, execute
 
 
 @pytest.fixture

@@ -2,10 +2,8 @@
 # namespace of their own, to be compared value by value. Our functions then redeclare Huawei's, which compiles only if
 # the two agree. Every struct of this API is opaque, so there is no layout to compare.
 cmake_minimum_required(VERSION 3.25)
-include("${ROOT}/third_party/fetch.cmake")
-upflow_fetch_pypi(wheel torch-npu 2.10.0
-  SHA256 4e14fa849000189c26b006be1d1700e2f46edda48c84a7de05efd9ce6786a215
-  PIP_FLAGS --only-binary=:all: --python-version 3.11 --platform manylinux_2_28_x86_64)
+include("${ROOT}/third_party/provide.cmake")
+upflow_provide(wheel cann-headers)
 
 set(ours "${ROOT}/backends/ascend/cann")
 set(function_headers runtime aclop_descriptors aclop_executor aclop_compiler)

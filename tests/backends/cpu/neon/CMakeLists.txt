@@ -6,7 +6,6 @@ upflow_backend(emulated_neon
   SOURCES emulated_machine.cc "$<FILTER:$<TARGET_OBJECTS:upflow_backend_cpu>,EXCLUDE,/code_space>"
   PRIVATE upflow_cpu_generic upflow_cpu_native upflow_cpu_quantized upflow_cpu_tuned upflow_kit
   FOLDER "${PROJECT_BINARY_DIR}/test-bin")
-target_link_options(upflow_backend_emulated_neon PRIVATE LINKER:--build-id)
 add_dependencies(upflow_backend_emulated_neon upflow_backend_cpu)
 set_target_properties(upflow_backend_emulated_neon PROPERTIES EXCLUDE_FROM_ALL ON)
 

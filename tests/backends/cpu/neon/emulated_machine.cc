@@ -35,8 +35,8 @@ int StartGuest() {
   posix_spawn_file_actions_adddup2(&actions, ends[1], STDIN_FILENO);
   posix_spawn_file_actions_adddup2(&actions, memory, STDOUT_FILENO);
   // An unlimited stack makes Linux put qemu's own mappings far from ours, whose addresses the guest needs.
-  const char* command[] = {"sh", "-c",
-                           R"(ulimit -s unlimited && exec qemu-aarch64 -cpu cortex-a76 "$UPFLOW_NEON_GUEST")", nullptr};
+  const char* command[] = {
+      "sh", "-c", R"(ulimit -s unlimited && exec qemu-execve-aarch64 -cpu cortex-a76 "$UPFLOW_NEON_GUEST")", nullptr};
   pid_t pid = 0;
   Require(posix_spawnp(&pid, "sh", &actions, nullptr, const_cast<char**>(command), environ) == 0, "cannot start sh");
   posix_spawn_file_actions_destroy(&actions);

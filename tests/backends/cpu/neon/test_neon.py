@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from command_line import BUILD, ROOT, execute
+from provide import provide
 
 HERE = Path(__file__).parent
 
@@ -14,9 +15,8 @@ HERE = Path(__file__).parent
 def emulated_machine(tmp_path_factory):
     """Makes programs load a copy of the library, beside which the emulated backend has replaced the real one."""
     folder = tmp_path_factory.mktemp("neon")
-    execute(
-        Path("aarch64-linux-gnu-gcc"), "-O2", "-Wall", "-Werror", "-static", HERE / "guest.c", "-o", folder / "guest"
-    )
+    compiler = provide("cross-toolchain") / "bin/aarch64-conda-linux-gnu-gcc"
+    execute(compiler, "-O2", "-Wall", "-Werror", "-static", HERE / "guest.c", "-o", folder / "guest")
     for library in BUILD.glob("lib/libupflow.so*"):
         shutil.copy(library, folder, follow_symlinks=False)
     (folder / "upflow").mkdir()
@@ -24,6 +24,7 @@ def emulated_machine(tmp_path_factory):
         (folder / "upflow" / name).symlink_to(BUILD / "lib/upflow" / name)
     shutil.copy(BUILD / "test-bin/libupflow_backend_emulated_neon.so", folder / "upflow")
     with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PATH", str(provide("qemu") / "bin"), prepend=":")
         patch.setenv("LD_LIBRARY_PATH", str(folder))
         patch.setenv("UPFLOW_NEON_GUEST", str(folder / "guest"))
         assert "generated neon-dot kernels" in execute(BUILD / "bin/upflow", "devices").stdout

@@ -1,7 +1,8 @@
-# `cpack` makes one Debian package of the whole installation.
+# `cpack` makes one Debian package of the whole installation, and `cpack -G TGZ` an archive.
 
 set(CPACK_GENERATOR DEB)
 set(CPACK_PACKAGE_DIRECTORY "${PROJECT_BINARY_DIR}")
+set(CPACK_PACKAGE_FILE_NAME upflow-${PROJECT_VERSION}-linux-${CMAKE_SYSTEM_PROCESSOR})
 set(CPACK_PACKAGE_CONTACT "The Upflow authors")
 set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "${summary}")
 set(CPACK_DEBIAN_PACKAGE_DESCRIPTION
