@@ -25,8 +25,8 @@ def check_models(python: Sequence[str | Path], package: Path, device: str, folde
         theirs = catalog.open_session(case / "model.onnx")
         feeds = catalog.read_feeds(case / "test_data_set_0", theirs)
         np.savez(folder / "inputs.npz", **feeds)
-        program, *arguments = [*python, "-c", RUN, case / "model.onnx", device, folder / "inputs.npz"]
-        mapped = json.loads(execute(Path(program), *arguments, folder / "outputs.npz").stdout)
+        arguments = [*python[1:], "-c", RUN, case / "model.onnx", device, folder / "inputs.npz", folder / "outputs.npz"]
+        mapped = json.loads(execute(Path(python[0]), *arguments).stdout)
         for ours, expected in zip(np.load(folder / "outputs.npz").values(), theirs.run(None, feeds), strict=True):
             assert abs(ours - expected).max() < 1e-4 * abs(expected).max()
         libraries = {Path(name) for name in mapped if "libupflow" in name}

@@ -85,7 +85,12 @@ def test_the_debian_package_declares_what_it_needs_and_holds(deb):
     assert all(" root/root " in line for line in contents.splitlines())
 
 
-def test_the_debian_package_runs_minilm(deb, elsewhere):
+def test_the_debian_package_runs_minilm(deb, elsewhere, monkeypatch):
+    # Where Debian's own compiler and pkg-config would look unasked.
+    monkeypatch.setenv("CXXFLAGS", "-idirafter /usr/include")
+    monkeypatch.setenv("PKG_CONFIG_PATH", "/usr/lib/pkgconfig")
+    for kind in ("CFLAGS", "LIBS"):
+        monkeypatch.setenv(f"PKG_CONFIG_ALLOW_SYSTEM_{kind}", "1")
     known = execute("dpkg-query", "--show", "--showformat=${db:Status-Status}", "upflow", status=None).stdout
     assert known != "installed", "this test would remove the upflow package that is installed"
     minilm = catalog.case("minilm")

@@ -22,7 +22,7 @@ def install(tmp_path, monkeypatch):
         execute(provide(python) / "bin/python", "-m", "venv", tmp_path / "venv")
         monkeypatch.setenv("UPFLOW_CACHE_DIR", str(tmp_path / "cache"))
         monkeypatch.chdir(tmp_path)
-        for name in ("git", "sh", "uname"):
+        for name in ("env", "git", "sh", "uname"):
             (tmp_path / "venv/bin" / name).symlink_to(shutil.which(name))
         with monkeypatch.context() as patch:
             patch.setenv("PATH", str(tmp_path / "venv/bin"))
