@@ -347,7 +347,8 @@ def test_the_memory_limit_is_a_memory_error():
         upflow.InferenceSession(ADD, device=device).run(None, {"x": x, "y": x})
 
 
-def test_logs_reach_logging(caplog):
+def test_logs_reach_logging(caplog, tmp_path, monkeypatch):
+    monkeypatch.setenv("UPFLOW_CACHE_DIR", str(tmp_path))  # A cached plan has no details to tell.
     with caplog.at_level(logging.DEBUG, "upflow"):
         upflow.InferenceSession(STRINGS, device="ascend-emu")
     assert {record.name for record in caplog.records} == {"upflow"}
