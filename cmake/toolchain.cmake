@@ -43,8 +43,3 @@ if(NOT UPFLOW_SANITIZE)
   add_link_options(LINKER:--undefined=__cxa_pure_virtual) # References are weak, so a host's would be taken.
   add_link_options($<$<CONFIG:Release>:LINKER:--strip-debug>) # The C++ library has 8 MB of it.
 endif()
-if(UPFLOW_MACHINE STREQUAL "aarch64")
-  # With the default, an old glibc gives a loaded library some of the little static thread storage that it has, and a
-  # host's later libraries, such as libgomp, then fail to load.
-  add_compile_options(-mtls-dialect=trad)
-endif()
