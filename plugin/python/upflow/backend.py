@@ -50,15 +50,17 @@ class Backend(base.Backend):
     def run_node(
         cls, node: onnx.NodeProto, inputs: Any, device: str = "CPU", outputs_info: Any = None, **kwargs: Any
     ) -> tuple[Any, ...]:
-        """Takes `opset_version`, by default the newest that the onnx package has for the node's domain."""
+        """Takes `opset_version`, by default that of the operator's newest form in the onnx package."""
         feed = {name: np.asarray(value) for name, value in _by_name(list(filter(None, node.input)), inputs).items()}
         ports = [
             onnx.helper.make_tensor_value_info(name, onnx.helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)
             for name, value in feed.items()
         ]
         results = [onnx.helper.make_empty_tensor_value_info(name) for name in node.output if name]
-        newest = {"": onnx.defs.onnx_opset_version(), "ai.onnx.ml": onnx.defs.onnx_ml_opset_version()}
-        opset = onnx.helper.make_opsetid(node.domain, kwargs.pop("opset_version", newest.get(node.domain, 1)))
+        # Not the package's newest opset, which may be newer than ours.
+        is_known = onnx.defs.has(node.op_type, node.domain)
+        newest = onnx.defs.get_schema(node.op_type, node.domain).since_version if is_known else 1
+        opset = onnx.helper.make_opsetid(node.domain, kwargs.pop("opset_version", newest))
         model = onnx.helper.make_model(onnx.helper.make_graph([node], "node", ports, results), opset_imports=[opset])
         return cls.prepare(model, device, **kwargs).run(feed)
 

@@ -22,3 +22,9 @@ def test_a_node_runs_without_a_model():
 
 def test_devices_go_by_onnxs_names_or_upflows():
     assert [upflow.backend.supports_device(name) for name in ("CPU", "ascend-emu", "CUDA")] == [True, True, False]
+
+
+def test_a_node_runs_with_an_onnx_package_that_is_newer_than_ours(monkeypatch):
+    monkeypatch.setattr(onnx.defs, "onnx_opset_version", lambda: 99)
+    [y] = upflow.backend.run_node(onnx.helper.make_node("Relu", ["x"], ["y"]), [np.array([-1, 2], np.float32)])
+    assert y.tolist() == [0, 2]
