@@ -89,8 +89,7 @@ def test_the_debian_package_runs_minilm(deb, elsewhere, monkeypatch):
     # Where Debian's own compiler and pkg-config would look unasked.
     monkeypatch.setenv("CXXFLAGS", "-idirafter /usr/include")
     monkeypatch.setenv("PKG_CONFIG_PATH", "/usr/lib/pkgconfig")
-    for kind in ("CFLAGS", "LIBS"):
-        monkeypatch.setenv(f"PKG_CONFIG_ALLOW_SYSTEM_{kind}", "1")
+    monkeypatch.setenv("PKG_CONFIG_ALLOW_SYSTEM_LIBS", "1")
     known = execute("dpkg-query", "--show", "--showformat=${db:Status-Status}", "upflow", status=None).stdout
     assert known != "installed", "this test would remove the upflow package that is installed"
     minilm = catalog.case("minilm")
@@ -101,7 +100,7 @@ def test_the_debian_package_runs_minilm(deb, elsewhere, monkeypatch):
             execute("cmake", "-S", "host", "-B", "build", "-G", "Ninja")
             execute("cmake", "--build", "build")
             check_host(elsewhere / "build/host")
-            flags = execute("pkg-config", "--cflags", "--libs", "upflow").stdout.split()
+            flags = (execute("pkg-config", "--cflags", "--libs", "upflow").stdout + os.environ["CXXFLAGS"]).split()
             execute("cc", shutil.copy(ROOT / "plugin/examples/average.c", elsewhere), *flags, "-o", "average")
             execute(elsewhere / "average")
     finally:
