@@ -326,6 +326,11 @@ typedef struct uf_model_options {
   /* Since 1.1. The model keeps them alive. A precompiled file holds none, so its load needs them too. */
   uf_custom_op* const* custom_ops;
   size_t custom_op_count;
+  /* Since 1.1. Unless it is 0, each random node that has no seed gets one of its own that follows from this. */
+  uint64_t seed;
+  /* Since 1.1. Polled on the calling thread, between weights and between kernels. Non-zero cancels the load. */
+  int32_t (*should_cancel)(void* user_data);
+  void* cancel_user_data;
 } uf_model_options;
 
 /* Loads, simplifies and builds a model. A refusal lists every operator that is not supported.
@@ -357,6 +362,7 @@ typedef struct uf_port_info {
   /* Since 1.1. NULL, but for an input that is a map, or an output that is a sequence of them. Those are tensors with
    * a row for each map, and these are the keys of the columns: int64 or strings. Borrowed, and only to be read. */
   uf_tensor* map_keys;
+  int32_t is_sparse; /* Since 1.1. The model has it as a sparse tensor. It is passed as a dense one all the same. */
 } uf_port_info;
 
 UF_API size_t uf_model_input_count(const uf_model* model);
