@@ -144,6 +144,13 @@ void uf_model_release(uf_model* model) {
   if (model != nullptr) Release(model, model->runtime.get());
 }
 
+uf_error* uf_model_device(const uf_model* model, uf_device** out_device) {
+  return Create(out_device, [&]() -> Result<uf_device*> {
+    UF_REQUIRE(model);
+    return new uf_device{model->executable->plan().devices.front()};
+  });
+}
+
 size_t uf_model_input_count(const uf_model* model) { return model != nullptr ? model->inputs.size() : 0; }
 size_t uf_model_output_count(const uf_model* model) { return model != nullptr ? model->outputs.size() : 0; }
 

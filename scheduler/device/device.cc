@@ -67,6 +67,7 @@ Result<std::shared_ptr<Device>> Device::Open(std::shared_ptr<Runtime> runtime, c
   UF_RETURN_IF_ERROR(Check(kind.api.open_device(&runtime->host_table(), &request, &handle)).In("device {}", name));
   StopBackgroundWorkAtExit();  // The backend may have loaded libraries with exit handlers.
   auto device = std::make_shared<Device>(std::move(runtime), kind, std::move(name), handle, std::move(budget));
+  device->options_ = options;
   device->identity_ = device->name();
   for (const auto& [key, value] : options) device->identity_ += fmt::format(" {}={}", key, value);
   UF_RETURN_IF_ERROR(device->CheckInfo().In("{}", kind.path));

@@ -58,7 +58,8 @@ class Device : public std::enable_shared_from_this<Device> {
   const ufb_device_info& info() const { return info_; }
   ufb_device* handle() const { return handle_.get(); }
   const std::string& name() const { return name_; }
-  const std::string& identity() const { return identity_; }  // Its name and options.
+  const BackendOptions& options() const { return options_; }  // As it was opened.
+  const std::string& identity() const { return identity_; }   // Its name and options.
 
   bool is_host() const { return (info_.flags & UFB_DEVICE_IS_HOST) != 0; }
   bool has_events() const;
@@ -84,6 +85,7 @@ class Device : public std::enable_shared_from_this<Device> {
   const std::shared_ptr<Runtime> runtime_;
   const DeviceKind& kind_;
   const std::string name_;
+  BackendOptions options_;
   std::string identity_;
   const std::unique_ptr<Budget> budget_;
   const Owned<ufb_device> handle_;

@@ -29,6 +29,8 @@ bool Any(const Arena& /*arena*/) { return true; }
 
 }  // namespace
 
+Allocator::Allocator(Source source, uint64_t limit) : source_(std::move(source)), limit_(limit) {}
+
 size_t Allocator::Padded(size_t size) const {
   return RoundUp(std::max<size_t>(size, 1) + source_.tail_padding, source_.alignment);
 }

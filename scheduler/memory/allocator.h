@@ -17,6 +17,8 @@ struct ufb_stream;
 
 namespace upflow {
 
+class IdleTimer;
+
 // Something that refers to the addresses of an arena, as a capture does, and so must go before it.
 class ArenaDependent {
  public:
@@ -36,7 +38,7 @@ struct Arena {
 };
 
 // Keeps freed blocks and idle arenas for reuse, because a device allocation is slow and a fresh host page is too. They
-// go when memory runs short, and when runs have stopped asking for them.
+// go when memory runs short, when runs have stopped asking for them, and when nothing has come back for some seconds.
 //
 // A block that queued work may still touch is freed "into" that work's stream: only later work of the same stream can
 // get it, until the stream is known to be idle.
@@ -74,7 +76,7 @@ class Allocator {
   using Loan = std::list<Arena>::iterator;
 
   // A `limit` of 0 is none.
-  Allocator(Source source, uint64_t limit) : source_(std::move(source)), limit_(limit) {}
+  Allocator(Source source, uint64_t limit);
   ~Allocator() { Trim(); }
 
   // What `size` bytes take up among others in one block.
@@ -101,7 +103,7 @@ class Allocator {
 
   void StreamIsIdle(const ufb_stream* stream);
   // Call after each run. It frees what has lain idle for a whole epoch, which takes both some runs and some seconds of
-  // `clock`: a pause between requests costs nothing, and nor does a flurry of small ones.
+  // `clock`, so that a flurry of small runs does not cost a large one its memory.
   void Age(double (*clock)());
   void Trim();
   Stats stats() const;
@@ -115,6 +117,7 @@ class Allocator {
 
   bool Reuse(FreeLists& lists, Fit fit, Block& block);
   void CountAsLive(size_t capacity);
+  void CountAsCached(size_t capacity);
   Status MakeRoom(size_t size);
   Result<Block> AllocateFresh(size_t capacity);
   template <class Attempt>
@@ -137,6 +140,7 @@ class Allocator {
   uint32_t epoch_ = 0;
   std::atomic<uint32_t> runs_;
   std::atomic<double> epoch_ends_at_;
+  const std::shared_ptr<IdleTimer> idle_timer_;  // Last, as it uses the rest until it is destroyed.
 };
 
 inline constexpr size_t kHostAlignment = 64;

@@ -317,13 +317,12 @@ typedef struct uf_model_options {
    * hides them. Those inside the bodies of If, Loop and Scan cannot be named. */
   const char* const* extra_outputs;
   size_t extra_output_count;
-  /* Since 1.1. A precompiled file holds the model as it was: uf_model_compile() refuses initializers, and a load of its
-   * file needs the same extents again. */
+  /* Since 1.1. A precompiled file keeps those that it was compiled with, and its load may give others. */
   const uf_initializer* initializers;
   size_t initializer_count;
   const uf_fixed_extent* fixed_extents;
   size_t fixed_extent_count;
-  /* Since 1.1. The model keeps them alive. A precompiled file holds none, so its load needs them too. */
+  /* Since 1.1. The model keeps them alive. A precompiled file keeps their functions; its load needs their kernels. */
   uf_custom_op* const* custom_ops;
   size_t custom_op_count;
   /* Since 1.1. Unless it is 0, each random node that has no seed gets one of its own that follows from this. */
@@ -331,6 +330,8 @@ typedef struct uf_model_options {
   /* Since 1.1. Polled on the calling thread, between weights and between kernels. Non-zero cancels the load. */
   int32_t (*should_cancel)(void* user_data);
   void* cancel_user_data;
+  /* Since 1.1. For uf_model_compile() on `cpu`: a target such as "avx2", which this machine need not be able to run. */
+  const char* compile_target;
 } uf_model_options;
 
 /* Loads, simplifies and builds a model. A refusal lists every operator that is not supported.
@@ -340,6 +341,9 @@ UF_API uf_error* uf_model_load(uf_device* device, const char* path, const uf_mod
 UF_API uf_error* uf_model_load_memory(uf_device* device, const void* data, size_t size, const uf_model_options* options,
                                       uf_model** out_model);
 UF_API void uf_model_release(uf_model* model);
+/* Since 1.1. The device of the load, unless a precompiled file has chosen options that the load left open: then its
+ * like with those options. Tensors on this one need no copy, and it counts the model's memory. */
+UF_API uf_error* uf_model_device(const uf_model* model, uf_device** out_device);
 /* Writes one file with the model, its external data and its kernels, which loads on the same target with no compiler.
  * The file appears whole or not at all. `path` may itself be precompiled, for any target and by any release. */
 UF_API uf_error* uf_model_compile(uf_device* device, const char* path, const uf_model_options* options,
@@ -470,6 +474,9 @@ typedef struct uf_op_spec {
   const uf_attribute* attributes;
   size_t attribute_count;
   size_t output_count; /* Default: 1. */
+  /* Since 1.1. As in uf_model_options: the operator may be one of these, or one that a backend brings. */
+  uf_custom_op* const* custom_ops;
+  size_t custom_op_count;
 } uf_op_spec;
 
 /* One ONNX operator with its attributes. Its kernel is built when it first meets a set of input types and ranks. */
@@ -543,7 +550,7 @@ typedef struct uf_custom_op_spec {
   uf_release_fn release; /* May be NULL. Called once no handle or model uses the operator, but not on failure. */
 } uf_custom_op_spec;
 
-/* For uf_model_options.custom_ops. An operator that Upflow has itself cannot be defined again. */
+/* For the `custom_ops` of a model or an op. An operator that Upflow has itself cannot be defined again. */
 UF_API uf_error* uf_custom_op_create(const uf_custom_op_spec* spec, uf_custom_op** out_op);
 UF_API void uf_custom_op_release(uf_custom_op* op);
 

@@ -251,6 +251,7 @@ class Model : public Handle<uf_model, uf_model_release> {
     return std::string(detail::Create<Bytes>(uf_model_outline, runtime.get(), path.c_str()).view());
   }
 
+  Device device() const { return detail::Create<Device>(uf_model_device, get()); }
   size_t input_count() const { return uf_model_input_count(get()); }
   size_t output_count() const { return uf_model_output_count(get()); }
   uf_port_info Input(size_t index) const { return detail::Query<uf_port_info>(uf_model_input, get(), index); }
