@@ -1,6 +1,6 @@
 upflow_library(upflow_scheduler
-  SOURCES os/disk_cache.cc os/exit_guard.cc os/fork_guard.cc os/log.cc os/numa_nodes.cc os/stop_token.cc
-          os/whole_file.cc os/write_behind.cc
+  SOURCES os/disk_cache.cc os/exit_guard.cc os/fork_guard.cc os/idle_timer.cc os/log.cc os/numa_nodes.cc
+          os/stop_token.cc os/whole_file.cc os/write_behind.cc
           memory/allocator.cc memory/buffer.cc memory/host_memory.cc memory/sequence.cc memory/strings.cc
           queue/admission.cc queue/fork_join.cc queue/future.cc queue/run_control.cc queue/seating.cc queue/task.cc
           queue/task_queue.cc queue/threads.cc

@@ -4,6 +4,8 @@
 #include <bit>
 #include <tuple>
 
+#include "scheduler/os/idle_timer.h"
+
 namespace upflow {
 namespace {
 
@@ -18,6 +20,10 @@ constexpr uint32_t kRunsInEpoch = 8;
 constexpr double kSecondsInEpoch = 2;
 constexpr uint32_t kAnyEpoch = UINT32_MAX;
 
+constexpr double kIdleSeconds = 4;
+// A smaller cache is not worth a thread to watch it.
+constexpr uint64_t kLeastWatched = uint64_t{1} << 20;
+
 size_t RoundUp(size_t size, size_t unit) { return (size + unit - 1) / unit * unit; }
 
 // Eight classes for each power of two waste at most an eighth.
@@ -29,7 +35,10 @@ bool Any(const Arena& /*arena*/) { return true; }
 
 }  // namespace
 
-Allocator::Allocator(Source source, uint64_t limit) : source_(std::move(source)), limit_(limit) {}
+Allocator::Allocator(Source source, uint64_t limit)
+    : source_(std::move(source)),
+      limit_(limit),
+      idle_timer_(std::make_shared<IdleTimer>(kIdleSeconds, [this] { Trim(); })) {}
 
 size_t Allocator::Padded(size_t size) const {
   return RoundUp(std::max<size_t>(size, 1) + source_.tail_padding, source_.alignment);
@@ -65,8 +74,7 @@ void Allocator::Free(Block block, const ufb_stream* stream) {
   if (source_.on_free) source_.on_free(block.data, block.capacity);
   const std::scoped_lock lock(mutex_);
   (stream != nullptr ? busy_[stream] : idle_)[block.capacity].push_back({.data = block.data, .epoch = epoch_});
-  stats_.live_bytes -= block.capacity;
-  stats_.cached_bytes += block.capacity;
+  CountAsCached(block.capacity);
 }
 
 Result<Allocator::Block> Allocator::AllocateExactly(size_t size) {
@@ -116,8 +124,7 @@ void Allocator::TakeBack(Loan loan) {
   if (source_.on_free) source_.on_free(loan->data, loan->capacity);
   const std::scoped_lock lock(mutex_);
   loan->epoch = epoch_;
-  stats_.live_bytes -= loan->capacity;
-  stats_.cached_bytes += loan->capacity;
+  CountAsCached(loan->capacity);
   idle_arenas_.splice(idle_arenas_.begin(), lent_arenas_, loan);
 }
 
@@ -146,6 +153,7 @@ void Allocator::StreamIsIdle(const ufb_stream* stream) {
     for (const Cached& block : blocks) idle_[capacity].push_back({.data = block.data, .epoch = epoch_});
   }
   busy_.erase(lists);
+  CountAsCached(0);  // Only now can these be freed.
 }
 
 void Allocator::Age(double (*clock)()) {
@@ -187,6 +195,12 @@ bool Allocator::Reuse(FreeLists& lists, Fit fit, Block& block) {
 void Allocator::CountAsLive(size_t capacity) {
   stats_.live_bytes += capacity;
   peak_live_bytes_ = std::max(peak_live_bytes_, stats_.live_bytes);
+}
+
+void Allocator::CountAsCached(size_t capacity) {
+  stats_.live_bytes -= capacity;
+  stats_.cached_bytes += capacity;
+  if (stats_.cached_bytes >= kLeastWatched) idle_timer_->NoteActivity();
 }
 
 Status Allocator::MakeRoom(size_t size) {

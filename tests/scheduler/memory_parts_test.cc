@@ -1,10 +1,14 @@
-// The allocator's ageing, on a clock of the test's own, and the tree behind sequences.
+// The allocator's ageing, on a clock of the test's own, its idle timer, and the tree behind sequences.
 
 #include <cmath>
 #include <random>
+#include <semaphore>
+#include <thread>
 
 #include "scheduler/memory/buffer.h"
 #include "scheduler/memory/host_memory.h"
+#include "scheduler/os/clock.h"
+#include "scheduler/os/idle_timer.h"
 #include "tests/support/status_matchers.h"
 
 namespace upflow {
@@ -55,6 +59,46 @@ TEST_F(Ageing, AnArenasDependentsGoBeforeIt) {
   allocator.TakeBack(arena);
   allocator.Trim();
   EXPECT_EQ(dependent->cached_at_drop, kLarge);
+}
+
+constexpr double kPeriod = 0.01;
+
+void Sleep(double periods) { std::this_thread::sleep_for(std::chrono::duration<double>(periods * kPeriod)); }
+
+TEST(IdleTimer, CallsOnceForEachSpellOfActivityAndAPeriodAfterIt) {
+  std::counting_semaphore<> calls(0);
+  double called_at = 0;
+  IdleTimer timer(kPeriod, [&] {
+    called_at = Now();
+    calls.release();
+  });
+  for (int spell = 0; spell < 3; ++spell) {
+    Sleep(5);
+    EXPECT_FALSE(calls.try_acquire());
+    const double active_at = Now();
+    timer.NoteActivity();
+    calls.acquire();
+    EXPECT_GE(called_at - active_at, kPeriod);
+  }
+}
+
+TEST(IdleTimer, ItsEndWaitsForACallAndCancelsOneThatIsToCome) {
+  std::binary_semaphore has_begun(0);
+  std::atomic<int> finished = 0;
+  const auto slow_call = [&] {
+    has_begun.release();
+    Sleep(5);
+    ++finished;
+  };
+  {
+    IdleTimer timer(kPeriod, slow_call);
+    timer.NoteActivity();
+    has_begun.acquire();
+  }
+  EXPECT_EQ(finished, 1);
+  IdleTimer(3600, slow_call).NoteActivity();
+  Sleep(10);
+  EXPECT_EQ(finished, 1);
 }
 
 Buffer Item(int64_t number) { return {.offset = number}; }
