@@ -28,10 +28,12 @@ set(CMAKE_C_COMPILER "${compilers}/bin/${UPFLOW_MACHINE}-conda-linux-gnu-gcc" CA
 set(CMAKE_CXX_COMPILER "${compilers}/bin/${UPFLOW_MACHINE}-conda-linux-gnu-g++" CACHE FILEPATH "" FORCE)
 set(UPFLOW_CCACHE "${toolchain}/bin/ccache")
 if(NOT UPFLOW_MACHINE STREQUAL this_machine)
-  # The build runs the kernel compiler.
+  # The build runs the kernel compiler. tests/aarch64 reads this from the cache; as variables, the settings also reach
+  # the programs that its programs start.
   upflow_provide(qemu qemu)
   file(GLOB libgcc "${compilers}/lib/gcc/aarch64-conda-linux-gnu/*")
-  set(CMAKE_CROSSCOMPILING_EMULATOR "${qemu}/bin/qemu-execve-aarch64" -L "${sysroot}" -E "LD_LIBRARY_PATH=${libgcc}")
+  set(CMAKE_CROSSCOMPILING_EMULATOR env "QEMU_LD_PREFIX=${sysroot}" "QEMU_SET_ENV=LD_LIBRARY_PATH=${libgcc}"
+                                    "${qemu}/bin/qemu-execve-aarch64" CACHE INTERNAL "")
 endif()
 
 # Start-up code that is scattered makes most of a library resident, used or not.

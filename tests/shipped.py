@@ -4,15 +4,17 @@ import re
 from pathlib import Path
 
 from command_line import ROOT, execute
+from pins import GLIBC
 
-# Of what manylinux_2_28 promises, all that we use. The C++ library is not among them: each binary holds its own.
+MANYLINUX = f"manylinux_{GLIBC.replace('.', '_')}"
+# Of what that promises, all that we use. The C++ library is not among them: each binary holds its own.
 SYSTEM_LIBRARY = re.compile(r"(lib(c|m|dl|rt|pthread|gcc_s)|ld-linux[\w-]*)\.so\.\d+")
-NEWEST_SYMBOLS = {"GLIBC": (2, 28), "GCC": (7, 0, 0)}
+NEWEST_SYMBOLS = {"GLIBC": tuple(map(int, GLIBC.split("."))), "GCC": (7, 0, 0)}
 LARGEST_PAGE = {"X86-64": 4096, "AArch64": 65536}
 
 
 def wheel(machine: str, python_tag: str) -> Path:
-    [path] = ROOT.glob(f"dist/upflow-*-{python_tag}-*manylinux_2_28_{machine}.whl")
+    [path] = ROOT.glob(f"dist/upflow-*-{python_tag}-*{MANYLINUX}_{machine}.whl")
     return path
 
 

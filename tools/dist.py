@@ -3,6 +3,7 @@
 import argparse
 import os
 import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -13,7 +14,7 @@ ROOT = Path(__file__).resolve().parent.parent
 DIST = ROOT / "dist"
 # The last one serves every later Python too.
 TAGS = {"3.10": "cp310-cp310", "3.11": "cp311-cp311", "3.12": "cp312-abi3"}
-GLIBC_MINOR = 28
+GLIBC_MINOR = int(runpy.run_path(str(ROOT / "third_party/pins.py"))["GLIBC"].removeprefix("2."))
 
 
 def run(*command: str | Path) -> None:

@@ -1,5 +1,6 @@
 """What `make dist` builds for AArch64, under qemu-user and on glibc 2.28. This shows no fault of memory ordering."""
 
+import re
 import shlex
 import shutil
 import sys
@@ -17,15 +18,10 @@ BUILD = ROOT / "build-dist-aarch64"
 @pytest.fixture(scope="module")
 def qemu() -> list[str | Path]:
     """A command that runs an AArch64 program, and the programs that that one starts."""
-    program, toolchain = provide("qemu") / "bin/qemu-execve-aarch64", provide("cross-toolchain")
-    [libgcc] = toolchain.glob("lib/gcc/aarch64-conda-linux-gnu/*")
-    settings = {
-        "EXECVE": program,
-        "LD_PREFIX": toolchain / "aarch64-conda-linux-gnu/sysroot",
-        "SET_ENV": f"LD_LIBRARY_PATH={libgcc}",
-        "CPU": "neoverse-n1",  # With the dot product, as a Kunpeng 920.
-    }
-    return ["env", *(f"QEMU_{name}={value}" for name, value in settings.items()), program]
+    [setting] = re.findall("^CMAKE_CROSSCOMPILING_EMULATOR:.*?=(.*)", (BUILD / "CMakeCache.txt").read_text(), re.M)
+    *start, program = setting.split(";")
+    # That processor has the dot product, as a Kunpeng 920 does.
+    return [*start, f"QEMU_EXECVE={program}", "QEMU_CPU=neoverse-n1", program]
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +35,7 @@ def unpacked(tmp_path_factory) -> Path:
 @pytest.fixture(scope="module")
 def package(tmp_path_factory) -> Path:
     folder = tmp_path_factory.mktemp("site")
-    foreign = ["--platform", "manylinux_2_28_aarch64", "--python-version", "3.14", "--only-binary", ":all:"]
+    foreign = ["--platform", f"{shipped.MANYLINUX}_aarch64", "--python-version", "3.14", "--only-binary", ":all:"]
     wheel = shipped.wheel("aarch64", "cp312-abi3")
     execute(sys.executable, "-m", "pip", "install", "--no-compile", *foreign, "--target", folder, wheel)
     return folder / "upflow"
