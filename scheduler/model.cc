@@ -108,6 +108,13 @@ struct Compiled {
   std::optional<Graph> kept;
 };
 
+void ReplaceDevice(CompileOptions& options, const std::shared_ptr<Device>& device) {
+  for (CompileOptions::Rule& rule : options.rules) {
+    if (rule.device == options.device) rule.device = device;
+  }
+  options.device = device;
+}
+
 Result<Compiled> Compile(const ModelSource& source, ModelFiles& files,
                          const std::optional<PrecompiledModel>& precompiled, const CompileOptions& options) {
   Runtime& runtime = options.device->runtime();
@@ -116,6 +123,7 @@ Result<Compiled> Compile(const ModelSource& source, ModelFiles& files,
     UF_ASSIGN_OR_RETURN(oracle, runtime.OpenOracle());
   }
   ImportOptions import = source.import;
+  if (precompiled) UF_RETURN_IF_ERROR(precompiled->AddChanges(import));
   for (const DeviceKind& kind : runtime.backends().kinds()) AddOperatorsOf(kind, runtime, import);
   Compiled compiled;
   UF_ASSIGN_OR_RETURN(Graph graph, ReadGraph(files, precompiled, import, runtime.threads()));
@@ -171,11 +179,8 @@ Result<std::shared_ptr<const Executable>> LoadModel(const ModelSource& source, C
   options.evaluate = EvaluatorFor(options);
   UF_ASSIGN_OR_RETURN(const auto precompiled, PrecompiledModel::Open(source, files.model()));
   if (precompiled) {
-    const std::shared_ptr<Device> given = options.device;
-    UF_ASSIGN_OR_RETURN(options.device, precompiled->ChooseDevice(given));
-    for (CompileOptions::Rule& rule : options.rules) {
-      if (rule.device == given) rule.device = options.device;
-    }
+    UF_ASSIGN_OR_RETURN(const std::shared_ptr<Device> chosen, precompiled->ChooseDevice(options.device));
+    ReplaceDevice(options, chosen);
     UF_ASSIGN_OR_RETURN(options.bundle, precompiled->ReadKernels());
   }
   Result<LoadedModel> loaded = RestoreOrCompile(source, files, precompiled, options);
@@ -191,9 +196,14 @@ Result<std::shared_ptr<const Executable>> LoadModel(const ModelSource& source, C
   return std::shared_ptr<const Executable>(model, model->executable.get());
 }
 
-Status PrecompileModel(const ModelSource& source, CompileOptions options, const std::string& path) {
+Status PrecompileModel(const ModelSource& source, CompileOptions options, const std::string& target,
+                       const std::string& path) {
   if (!path.ends_with(kPrecompiledSuffix)) {
     return InvalidArgument("the name of a precompiled model ends in {}, but \"{}\" does not", kPrecompiledSuffix, path);
+  }
+  if (!target.empty()) {
+    UF_ASSIGN_OR_RETURN(const std::shared_ptr<Device> compiler, OpenCompilerFor(*options.device, target));
+    ReplaceDevice(options, compiler);
   }
   UF_ASSIGN_OR_RETURN(ModelFiles files, OpenFiles(source));
   options.evaluate = EvaluatorFor(options);
@@ -202,7 +212,9 @@ Status PrecompileModel(const ModelSource& source, CompileOptions options, const 
   UF_ASSIGN_OR_RETURN(const Compiled compiled, Compile(source, files, precompiled, options));
   ReportFallbacks(*compiled.plan);
   UF_ASSIGN_OR_RETURN(const OnnxFiles stored, precompiled ? precompiled->ReadFiles() : OnnxFiles::Read(files));
-  return PrecompiledModel::Write(path, stored, *options.device, *options.bundle);
+  ImportOptions changes = source.import;
+  if (precompiled) UF_RETURN_IF_ERROR(precompiled->AddChanges(changes));
+  return PrecompiledModel::Write(path, stored, changes, *options.device, *options.bundle);
 }
 
 }  // namespace upflow

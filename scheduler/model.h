@@ -14,7 +14,8 @@ void AddOperatorsOf(const DeviceKind& kind, const Runtime& runtime, ImportOption
 // Loads, simplifies and compiles. Without `options.may_fuse` the passes are left out too.
 Result<std::shared_ptr<const Executable>> LoadModel(const ModelSource& source, CompileOptions options);
 
-// Does the same, and writes the model with its kernels to `path`.
-Status PrecompileModel(const ModelSource& source, CompileOptions options, const std::string& path);
+// Does the same, and writes the model with its kernels to `path`. An empty `target` is the device's own.
+Status PrecompileModel(const ModelSource& source, CompileOptions options, const std::string& target,
+                       const std::string& path);
 
 }  // namespace upflow

@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from command_line import BUILD, Upflow, execute
+from command_line import BUILD, ROOT, Upflow, execute
 
 os.environ["ORT_DISABLE_TELEMETRY"] = os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 # The Python package of the build tree, for the tests and for the processes that they start.
@@ -34,6 +34,15 @@ def installed(tmp_path_factory) -> Path:
     folder = tmp_path_factory.mktemp("installed")
     execute("cmake", "--install", BUILD, "--prefix", folder / "before")
     return (folder / "before").rename(folder / "after it moved")
+
+
+@pytest.fixture(scope="session")
+def example_backend(tmp_path_factory) -> Path:
+    """Built as a third party would: one compiler call that sees backend.h alone."""
+    plugin = tmp_path_factory.mktemp("example") / "libupflow_backend_example.so"
+    source = ROOT / "backends/example/example.c"
+    execute("cc", "-std=c99", "-shared", "-fPIC", "-I", ROOT / "backends/include", source, "-o", plugin)
+    return plugin
 
 
 @pytest.fixture

@@ -466,13 +466,16 @@ Result<Graph> ImportModel(proto::ModelProto& message, RawDataSource& source, con
   return graph;
 }
 
-Result<Graph> ImportFunctionCall(const proto::NodeProto& call, int opset, std::span<const Type> input_types) {
+Result<Graph> ImportFunctionCall(const proto::NodeProto& call, int opset, std::span<const Type> input_types,
+                                 const ImportOptions& custom) {
   // Some bodies in other domains rely on the model to import ONNX's own.
   Opsets opsets = {{"", NewestOpset("")}};
   opsets[call.domain()] = opset;
-  const FunctionLibrary functions;
+  proto::ModelProto holder;
+  UF_RETURN_IF_ERROR(ApplyOverrides(custom, holder));
+  const FunctionLibrary functions(holder.functions());
   RawDataSource source;
-  Model model{source, functions};
+  Model model{source, functions, /*inputs_list_constants=*/false, custom};
   Graph graph;
   Importer importer(model, graph);
   Scope scope{opsets};

@@ -14,6 +14,7 @@ namespace upflow::onnx {
 Result<Graph> ImportModel(proto::ModelProto& message, RawDataSource& source, const ImportOptions& options);
 
 // The function body of a node whose present inputs have `input_types`, and which are all named differently.
-Result<Graph> ImportFunctionCall(const proto::NodeProto& call, int opset, std::span<const Type> input_types);
+Result<Graph> ImportFunctionCall(const proto::NodeProto& call, int opset, std::span<const Type> input_types,
+                                 const ImportOptions& custom);
 
 }  // namespace upflow::onnx

@@ -37,10 +37,10 @@ Result<Graph> LoadOnnxBytes(std::span<const std::byte> bytes, const std::string&
   return LoadOnnx(files);
 }
 
-Result<Graph> ExpandOnnxFunction(const Node& node, std::span<const Type> input_types) {
+Result<Graph> ExpandOnnxFunction(const Node& node, std::span<const Type> input_types, const ImportOptions& custom) {
   proto::NodeProto call;
   UF_RETURN_IF_ERROR(onnx::WriteCall(node, input_types, call));
-  return onnx::ImportFunctionCall(call, node.opset, input_types);
+  return onnx::ImportFunctionCall(call, node.opset, input_types, custom);
 }
 
 }  // namespace upflow

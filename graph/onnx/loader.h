@@ -21,7 +21,7 @@ Result<Graph> LoadOnnxFile(const std::string& path, const std::string& external_
 Result<Graph> LoadOnnxBytes(std::span<const std::byte> bytes, const std::string& external_data_dir = "");
 
 // For a lone node that FindOp() does not know: the graph of its ONNX function body, given the types of its inputs (an
-// undefined dtype for an absent one). The graph's inputs are the present ones.
-Result<Graph> ExpandOnnxFunction(const Node& node, std::span<const Type> input_types);
+// undefined dtype for an absent one). The graph's inputs are the present ones. `custom` may have the function.
+Result<Graph> ExpandOnnxFunction(const Node& node, std::span<const Type> input_types, const ImportOptions& custom = {});
 
 }  // namespace upflow

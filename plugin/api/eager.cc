@@ -1,10 +1,12 @@
 #include <algorithm>
 
 #include "graph/onnx/old_opsets.h"
+#include "plugin/api/custom_op.h"
 #include "plugin/api/handles.h"
 #include "scheduler/device/transfer.h"
 #include "scheduler/eager/op.h"
 #include "scheduler/eager/op_batch.h"
+#include "scheduler/model.h"
 
 using namespace upflow;
 using namespace upflow::api;
@@ -88,6 +90,20 @@ Result<Node> Decode(const uf_op_spec& spec) {
   return node;
 }
 
+// Gives `node` its definition if that is a custom one, and returns what a function may need.
+Result<ImportOptions> DefineCustom(const Device& device, const uf_op_spec& spec, Node& node) {
+  ImportOptions custom;
+  UF_ASSIGN_OR_RETURN(const auto custom_ops, ArrayOf("custom_ops", spec.custom_ops, spec.custom_op_count));
+  UF_RETURN_IF_ERROR(AddCustomOps(device, custom_ops, custom));
+  // Asking the other backends would load them all.
+  if (onnx::FindUpgradedOp(node.domain, node.op, node.opset) != nullptr) return ImportOptions();
+  const Runtime& runtime = device.runtime();
+  for (const DeviceKind& kind : runtime.backends().kinds()) AddOperatorsOf(kind, runtime, custom);
+  const auto own = custom.operators.find({node.domain, node.op});
+  if (own != custom.operators.end()) node.custom_op = own->second;
+  return custom;
+}
+
 Status CheckUsable(const uf_queue* queue) {
   UF_REQUIRE(queue);
   return queue->device->runtime().fork_guard().Check();
@@ -167,8 +183,9 @@ uf_error* uf_op_create(uf_device* device, const uf_op_spec* spec, uf_op** out_op
     UF_RETURN_IF_ERROR(device->device->runtime().fork_guard().Check());
     const uf_op_spec given = Widened(spec);
     UF_ASSIGN_OR_RETURN(Node node, Decode(given));
+    UF_ASSIGN_OR_RETURN(ImportOptions custom, DefineCustom(*device->device, given, node));
     const CompileOptions options{.device = device->device, .may_fall_back = (given.flags & UF_MODEL_NO_FALLBACK) == 0};
-    return new uf_op{std::make_shared<const Op>(std::move(node), options)};
+    return new uf_op{std::make_shared<const Op>(std::move(node), options, std::move(custom))};
   });
 }
 

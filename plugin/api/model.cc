@@ -101,6 +101,11 @@ Result<ModelOutline> Outline(const ModelSource& source) {
   InputFile in_memory(std::as_bytes(std::span(stored.model)));
   UF_ASSIGN_OR_RETURN(ModelOutline outline, OutlineOnnx(in_memory, source.import.operators));
   outline.external_data.clear();  // It holds them.
+  ImportOptions changes;
+  UF_RETURN_IF_ERROR(precompiled->AddChanges(changes));
+  std::erase_if(outline.missing_operators, [&](const MissingOperator& missing) {
+    return changes.functions.contains({missing.domain, missing.op});
+  });
   return outline;
 }
 
@@ -132,11 +137,9 @@ uf_error* uf_model_compile(uf_device* device, const char* path, const uf_model_o
     ModelSource source{.path = TextOf(path)};
     if (source.path.empty()) return InvalidArgument("the model's path is empty");
     UF_REQUIRE(out_path);
-    UF_ASSIGN_OR_RETURN(const CompileOptions decoded, Prepare(device, Widened(options), source));
-    if (!source.import.initializers.empty()) {
-      return InvalidArgument("a precompiled file holds the model's own initializers; replace them when you load it");
-    }
-    return PrecompileModel(source, decoded, out_path).In("{}", source.path);
+    const uf_model_options given = Widened(options);
+    UF_ASSIGN_OR_RETURN(const CompileOptions decoded, Prepare(device, given, source));
+    return PrecompileModel(source, decoded, TextOf(given.compile_target), out_path).In("{}", source.path);
   });
 }
 

@@ -17,8 +17,9 @@ bool IsPresent(const Buffer* input) { return input != nullptr && input->present(
 
 }  // namespace
 
-Op::Op(Node node, const CompileOptions& options)
+Op::Op(Node node, const CompileOptions& options, ImportOptions custom)
     : node_(std::move(node)),
+      custom_(std::move(custom)),
       definition_(node_.custom_op != nullptr ? FindOp(node_)
                                              : onnx::FindUpgradedOp(node_.domain, node_.op, node_.opset)),
       options_{.device = options.DeviceFor(node_),
@@ -174,7 +175,7 @@ Result<Graph> Op::GraphFor(std::span<const Buffer* const> inputs, Extent extent)
     output = graph.AddValue({.name = name});
     graph.outputs.push_back({.name = name, .value = output});
   }
-  if (definition_ == nullptr) return ExpandOnnxFunction(node, types).In("{}", node);
+  if (definition_ == nullptr) return ExpandOnnxFunction(node, types, custom_).In("{}", node);
   UF_RETURN_IF_ERROR(onnx::Upgrade(graph, node).In("{}", node_));
   UF_RETURN_IF_ERROR(InferNode(graph, node));
   graph.nodes.push_back(std::move(node));

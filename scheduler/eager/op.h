@@ -4,6 +4,7 @@
 #include <memory>
 #include <mutex>
 
+#include "graph/onnx/import_options.h"
 #include "scheduler/run/executable.h"
 
 namespace upflow {
@@ -12,8 +13,8 @@ namespace upflow {
 // compiled as a graph of one node when it first meets a set of input types and ranks, and keeps the latest executables.
 class Op final : public StructuralOp {
  public:
-  // Of the node's values, only the number of outputs and which are absent count.
-  Op(Node node, const CompileOptions& options);
+  // Of the node's values, only the number of outputs and which are absent count. `custom` may have its function.
+  Op(Node node, const CompileOptions& options, ImportOptions custom = {});
   // For a node of `plan`. Its constants are compiled in, so that weights are packed once, and not at each run.
   Op(const Plan& plan, const Step& step, const CompileOptions& options);
 
@@ -42,6 +43,7 @@ class Op final : public StructuralOp {
   Result<Graph> GraphFor(std::span<const Buffer* const> inputs, Extent extent) const;
 
   const Node node_;
+  const ImportOptions custom_;
   const OpDef* const definition_;  // Null for an operator that is expanded from its ONNX function.
   std::vector<bool> is_constant_;  // By input; empty outside a plan.
   bool has_filters_ = false;

@@ -1,7 +1,10 @@
 #include "scheduler/store/precompiled_model.h"
 
 #include <algorithm>
+#include <charconv>
+#include <deque>
 
+#include "graph/onnx/value_file.h"
 #include "scheduler/device/runtime.h"
 
 namespace upflow {
@@ -13,6 +16,12 @@ constexpr char kHostPrefix[] = "host/";
 constexpr char kBuild[] = "build";
 constexpr char kExternalPrefix[] = "external/";
 constexpr char kKernelPrefix[] = "kernel/";
+constexpr char kNamedExtentPrefix[] = "extent/name/";
+constexpr char kDenotedExtentPrefix[] = "extent/denotation/";
+constexpr char kInitializerPrefix[] = "initializer/";
+constexpr char kFunctionPrefix[] = "function/";
+
+using Choices = std::map<std::string, std::string>;
 
 // Such as "cpu (target=avx2)". Which card of a kind it is does not matter.
 std::string TargetOf(const Device& device) {
@@ -20,47 +29,62 @@ std::string TargetOf(const Device& device) {
   return target == nullptr || *target == '\0' ? device.kind().name : fmt::format("{} ({})", device.kind().name, target);
 }
 
-// What follows the device's name in its identity: " KEY=VALUE" for each option, where a value may hold spaces.
-BackendOptions OptionsOf(const Device& device) {
-  BackendOptions options;
-  for (std::string_view rest = std::string_view(device.identity()).substr(device.name().size()); !rest.empty();) {
-    const std::string_view word = rest.substr(0, rest.find(' ', 1));
-    rest.remove_prefix(word.size());
-    if (const size_t equals = word.find('='); equals != std::string_view::npos) {
-      options.emplace_back(word.substr(1, equals - 1), word.substr(equals + 1));
-    } else if (!options.empty()) {
-      options.back().second += word;
-    }
-  }
-  return options;
-}
-
-// Empty if the device was left to choose.
-std::string NamedTargetOf(const Device& device) {
-  std::string named;
-  for (const auto& [key, value] : OptionsOf(device)) {
-    if (key == kTarget) named = value == "auto" ? "" : value;
-  }
+// Without those that it was left to choose.
+Choices NamedOptionsOf(const Device& device) {
+  Choices named;
+  for (const auto& [key, value] : device.options()) named[key] = value;
+  std::erase_if(named, [](const auto& option) { return option.second.empty() || option.second == "auto"; });
   return named;
 }
 
-// A target's text, taken apart: "cpu (target=avx2)" has the instruction set "avx2".
+// A target's words. Those of the form KEY=VALUE are options of its device.
 struct TargetParts {
-  std::string instruction_set;
-  std::string rest;
+  explicit TargetParts(std::string_view target) {
+    while (!target.empty()) {
+      const std::string_view word = target.substr(0, target.find_first_of(" ,()"));
+      target.remove_prefix(std::min(word.size() + 1, target.size()));
+      if (const size_t equals = word.find('='); equals != std::string_view::npos) {
+        options.emplace(word.substr(0, equals), word.substr(equals + 1));
+      } else if (!word.empty()) {
+        hardware.emplace_back(word);
+      }
+    }
+  }
+
+  std::vector<std::string> hardware;
+  Choices options;
 };
 
-TargetParts PartsOf(std::string_view target) {
-  constexpr std::string_view kOpening = "(target=";
-  const size_t opening = target.find(kOpening);
-  if (opening == std::string_view::npos) return {.instruction_set = "", .rest = std::string(target)};
-  const size_t start = opening + kOpening.size();
-  const size_t end = std::min(target.find_first_of(" )", start), target.size());
-  return {.instruction_set = std::string(target.substr(start, end - start)),
-          .rest = fmt::format("{}{}", target.substr(0, start), target.substr(end))};
+bool AgreeOn(const Choices& named, TargetParts one, TargetParts other) {
+  const auto is_equal = [&](const auto& option) { return one.options[option.first] == other.options[option.first]; };
+  return one.hardware == other.hardware && std::ranges::all_of(named, is_equal);
+}
+
+Result<std::shared_ptr<Device>> OpenWith(const Device& device, const Choices& choices) {
+  BackendOptions options = device.options();
+  std::erase_if(options, [&](const auto& option) { return choices.contains(option.first); });
+  options.insert(options.end(), choices.begin(), choices.end());
+  return device.runtime().OpenDevice(device.name(), options);
+}
+
+Status AddExtents(const Sections& sections, const std::string& prefix, std::map<std::string, int64_t>& extents) {
+  Owners owners;
+  UF_ASSIGN_OR_RETURN(const SectionMap stored, sections.ReadAllUnder(prefix, owners));
+  for (const auto& [axis, text] : stored) {
+    int64_t extent = -1;
+    if (std::from_chars(text.begin(), text.end(), extent).ptr != text.end() || extent < 0) {
+      return InvalidModel("the precompiled model is damaged in its extent \"{}\"", axis);
+    }
+    extents.try_emplace(axis, extent);
+  }
+  return Ok();
 }
 
 }  // namespace
+
+Result<std::shared_ptr<Device>> OpenCompilerFor(const Device& device, const std::string& target) {
+  return OpenWith(device, {{kTarget, target}, {"compile_only", "on"}});
+}
 
 Result<OnnxFiles> OnnxFiles::Read(ModelFiles& files) {
   OnnxFiles read;
@@ -86,16 +110,34 @@ Result<std::optional<PrecompiledModel>> PrecompiledModel::Open(const ModelSource
   return PrecompiledModel(std::move(sections));
 }
 
-Status PrecompiledModel::Write(const std::string& path, const OnnxFiles& files, const Device& device,
-                               const KernelBundle& kernels) {
-  const std::string target = TargetOf(device);
-  SectionMap sections{{kModel, files.model}, {kTarget, target}};
-  const std::string named = NamedTargetOf(device);
-  if (device.is_host()) sections[std::string(kHostPrefix) + kBuild] = device.info().build_identity;
-  if (!named.empty()) sections[std::string(kHostPrefix) + kTarget] = named;
+Status PrecompiledModel::Write(const std::string& path, const OnnxFiles& files, const ImportOptions& changes,
+                               const Device& device, const KernelBundle& kernels) {
+  SectionMap sections{{kModel, files.model}};
+  std::deque<std::string> made;
+  const auto add = [&](const std::string& name, std::string bytes) {
+    sections[name] = made.emplace_back(std::move(bytes));
+  };
+  add(kTarget, TargetOf(device));
+  if (device.is_host()) add(std::string(kHostPrefix) + kBuild, device.info().build_identity);
+  if (const auto named = NamedOptionsOf(device).extract(kTarget)) {
+    add(std::string(kHostPrefix) + kTarget, named.mapped());
+  }
   for (const auto& [location, bytes] : files.external) sections[kExternalPrefix + location] = bytes;
   for (const auto& [key, artifact] : kernels.artifacts()) sections[kKernelPrefix + key] = artifact;
-  return WriteSections(path, sections);
+
+  for (const auto& [axis, extent] : changes.extents_by_name) add(kNamedExtentPrefix + axis, std::to_string(extent));
+  for (const auto& [axis, extent] : changes.extents_by_denotation) {
+    add(kDenotedExtentPrefix + axis, std::to_string(extent));
+  }
+  for (const auto& [name, tensor] : changes.initializers) {
+    UF_ASSIGN_OR_RETURN(std::string message, SerializeValueFile({.tensors = {tensor}}).In("initializer \"{}\"", name));
+    add(kInitializerPrefix + name, std::move(message));
+  }
+  for (const auto& [name, bytes] : changes.functions) {
+    sections[kFunctionPrefix + name.first + "/" + name.second] = bytes;
+  }
+  const bool changes_results = !changes.initializers.empty() || !changes.functions.empty();
+  return WriteSections(path, sections, changes_results ? kNewestFormat : kFirstFormat);
 }
 
 Result<OnnxFiles> PrecompiledModel::ReadFiles() const {
@@ -105,21 +147,46 @@ Result<OnnxFiles> PrecompiledModel::ReadFiles() const {
   return files;
 }
 
+Status PrecompiledModel::AddChanges(ImportOptions& changes) const {
+  UF_RETURN_IF_ERROR(AddExtents(sections_, kNamedExtentPrefix, changes.extents_by_name));
+  UF_RETURN_IF_ERROR(AddExtents(sections_, kDenotedExtentPrefix, changes.extents_by_denotation));
+  Owners owners;
+  UF_ASSIGN_OR_RETURN(const SectionMap initializers, sections_.ReadAllUnder(kInitializerPrefix, owners));
+  for (const auto& [name, bytes] : initializers) {
+    if (changes.initializers.contains(name)) continue;
+    UF_ASSIGN_OR_RETURN(const ValueFile value,
+                        ParseValueFile(Kind::kTensor, std::as_bytes(std::span(bytes))).In("initializer \"{}\"", name));
+    changes.initializers.emplace(name, value.tensors[0]);
+  }
+  UF_ASSIGN_OR_RETURN(const SectionMap functions, sections_.ReadAllUnder(kFunctionPrefix, owners));
+  for (const auto& [path, bytes] : functions) {
+    const size_t slash = path.rfind('/');
+    const OperatorName name(path.substr(0, slash), path.substr(slash + 1));
+    if (!changes.operators.contains(name)) changes.functions.try_emplace(name, bytes);
+  }
+  return Ok();
+}
+
 Result<std::shared_ptr<Device>> PrecompiledModel::ChooseDevice(const std::shared_ptr<Device>& given) const {
   Owners owners;
   UF_ASSIGN_OR_RETURN(const std::string_view target, sections_.Read(kTarget, owners));
   UF_ASSIGN_OR_RETURN(SectionMap host, sections_.ReadAllUnder(kHostPrefix, owners));
-  const auto made_the_kernels = [&](const Device& device) { return host[kBuild] == device.info().build_identity; };
-  // Only the host's devices share their memory, so that one can stand in for another.
-  if (given->is_host() && NamedTargetOf(*given).empty() && !made_the_kernels(*given)) {
-    const TargetParts parts = PartsOf(target);
-    BackendOptions options = OptionsOf(*given);
-    options.emplace_back(kTarget, host.contains(kTarget) ? std::string(host[kTarget]) : parts.instruction_set);
-    const Result<std::shared_ptr<Device>> twin = given->runtime().OpenDevice(given->name(), options);
-    const bool fits = twin.ok() && TargetOf(**twin) == target;
-    if (fits && made_the_kernels(**twin)) return *twin;
-    // Kernels that must be built anyway may as well be the best for this machine.
-    if (fits || parts.rest == PartsOf(TargetOf(*given)).rest) return given;
+  const auto takes_the_kernels = [&](const Device& device) {
+    return TargetOf(device) == target && (!device.is_host() || host[kBuild] == device.info().build_identity);
+  };
+  if (takes_the_kernels(*given)) return given;
+
+  const TargetParts parts(target);
+  const Choices named = NamedOptionsOf(*given);
+  Choices left_open = parts.options;
+  if (host.contains(kTarget)) left_open[kTarget] = host[kTarget];  // The text may name only its group.
+  std::erase_if(left_open, [&](const auto& option) { return named.contains(option.first); });
+  Result<std::shared_ptr<Device>> twin = OpenWith(*given, left_open);
+  if (twin.ok() && takes_the_kernels(**twin)) return twin;
+  if (given->is_host()) {
+    left_open.erase(kTarget);  // Kernels that must be built anyway may as well be the best for this machine.
+    twin = OpenWith(*given, left_open);
+    if (twin.ok() && AgreeOn(named, parts, TargetParts(TargetOf(**twin)))) return twin;
   }
   if (target == TargetOf(*given)) return given;
   return Unsupported(

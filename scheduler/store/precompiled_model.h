@@ -24,18 +24,23 @@ struct OnnxFiles {
   static Result<OnnxFiles> Read(ModelFiles& files);
 };
 
+// A device like `device` that builds kernels for `target`, and runs none.
+Result<std::shared_ptr<Device>> OpenCompilerFor(const Device& device, const std::string& target);
+
 // An ONNX model's files, and the kernels that one build of Upflow made of it for one target. Kernels are found by their
 // build keys, so any other build can still open it: that finds none, and makes its own.
 class PrecompiledModel {
  public:
   // Nothing if `file`, which is that of `source`, is something else. It must outlive the result.
   static Result<std::optional<PrecompiledModel>> Open(const ModelSource& source, InputFile& file);
-  static Status Write(const std::string& path, const OnnxFiles& files, const Device& device,
-                      const KernelBundle& kernels);
+  static Status Write(const std::string& path, const OnnxFiles& files, const ImportOptions& changes,
+                      const Device& device, const KernelBundle& kernels);
 
   Result<OnnxFiles> ReadFiles() const;
-  // The device to load it on. If `given` leaves its option `target` open, that is its twin with the file's, provided
-  // that the file's kernels serve there. Any other difference between the targets is refused.
+  // Adds the changes that the model was compiled with, except where `changes` has its own.
+  Status AddChanges(ImportOptions& changes) const;
+  // The device to load it on: `given`, with the file's choice for the options that it leaves open. Any other difference
+  // between the targets is refused.
   Result<std::shared_ptr<Device>> ChooseDevice(const std::shared_ptr<Device>& given) const;
   Result<std::shared_ptr<KernelBundle>> ReadKernels() const;
 

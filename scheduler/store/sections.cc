@@ -12,7 +12,6 @@ namespace {
 
 // As in PNG, the first and last bytes expose a transfer in text mode.
 constexpr std::string_view kMagic = "\x89UPFLOW\n";
-constexpr uint32_t kFormatVersion = 1;
 
 struct FileHeader {
   uint32_t version;
@@ -65,8 +64,8 @@ Result<bool> StartsLikeSections(InputFile& file) {
   return head == kMagic;
 }
 
-Status WriteSections(const std::string& path, const SectionMap& sections) {
-  const std::string file_header = Serialize(FileHeader{kFormatVersion, static_cast<uint32_t>(sections.size())});
+Status WriteSections(const std::string& path, const SectionMap& sections, uint32_t version) {
+  const std::string file_header = Serialize(FileHeader{version, static_cast<uint32_t>(sections.size())});
   std::vector<std::string> headers;
   headers.reserve(sections.size());  // The parts point into it.
   std::vector<std::string_view> parts{kMagic, file_header};
@@ -82,11 +81,11 @@ Result<Sections> Sections::Parse(InputFile& file) {
   if (!has_magic) return InvalidModel("this is not a precompiled model");
   uint64_t next = kMagic.size();
   UF_ASSIGN_OR_RETURN(const FileHeader file_header, TakeHeader<FileHeader>(file, next));
-  if (file_header.version != kFormatVersion) {
+  if (file_header.version < kFirstFormat || file_header.version > kNewestFormat) {
     return Unsupported(
-        "the precompiled model has format version {}, but this Upflow reads {}; upgrade Upflow, or compile the ONNX "
-        "model again with this one",
-        file_header.version, kFormatVersion);
+        "the precompiled model has format version {}, but this Upflow reads up to {}; upgrade Upflow, or compile the "
+        "ONNX model again with this one",
+        file_header.version, kNewestFormat);
   }
   Sections parsed;
   parsed.file_ = &file;

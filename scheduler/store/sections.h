@@ -19,7 +19,9 @@ using Owners = std::vector<std::shared_ptr<const void>>;
 Result<std::string_view> ViewOf(InputFile& file, uint64_t offset, size_t size, Owners& owners);
 
 Result<bool> StartsLikeSections(InputFile& file);
-Status WriteSections(const std::string& path, const SectionMap& sections);
+// A reader skips the sections that it does not know, so a file with one that it must not skip gets a later version.
+inline constexpr uint32_t kFirstFormat = 1, kNewestFormat = 2;
+Status WriteSections(const std::string& path, const SectionMap& sections, uint32_t version = kFirstFormat);
 
 class Sections {
  public:

@@ -33,7 +33,9 @@ Status ReadPrecompiled(std::string_view file) {
   UF_ASSIGN_OR_RETURN(OnnxFiles files, model->ReadFiles());
   UF_RETURN_IF_ERROR(Sections::Parse(input)->ReadAllUnder("", files.owners).status());
   ModelFiles in_memory(files.model, files.external);
-  return LoadOnnx(in_memory).status();
+  ImportOptions changes;
+  UF_RETURN_IF_ERROR(model->AddChanges(changes));
+  return LoadOnnx(in_memory, changes).status();
 }
 
 // No mutation gets past a digest, so this signs its input: a name, a newline and the contents, with "@@" between parts.

@@ -70,6 +70,19 @@ using Named = std::vector<std::pair<std::string, Value>>;
 using LoadOptions = std::tuple<uint32_t, nb::bytes, std::vector<std::string>, Named<uf::Device*>, Named<Tensor*>,
                                Named<int64_t>, Named<int64_t>, std::vector<uf::CustomOp*>>;
 
+std::vector<uf_custom_op*> CustomOpHandles(const std::vector<uf::CustomOp*>& operators) {
+  std::vector<uf_custom_op*> handles;
+  handles.reserve(operators.size());
+  for (const uf::CustomOp* op : operators) handles.push_back(op->get());
+  return handles;
+}
+
+// None if that is `given`. A device's name lies in the device, so its address tells two handles of one from twins.
+nb::object DeviceOtherThan(const Model& model, const uf::Device& given) {
+  uf::Device own = model.handle.device();
+  return uf_device_name(own.get()) == uf_device_name(given.get()) ? nb::none() : nb::cast(std::move(own));
+}
+
 // Calls `use` without the GIL.
 template <class Use>
 void WithOptions(const LoadOptions& given, const Use& use) {
@@ -88,9 +101,7 @@ void WithOptions(const LoadOptions& given, const Use& use) {
   for (const auto& [name, extent] : by_name) extents.push_back({.name = Terminated(name), .extent = extent});
   for (const auto& [name, extent] : by_denotation)
     extents.push_back({.denotation = Terminated(name), .extent = extent});
-  std::vector<uf_custom_op*> custom_ops;
-  custom_ops.reserve(operators.size());
-  for (const uf::CustomOp* op : operators) custom_ops.push_back(op->get());
+  const std::vector<uf_custom_op*> custom_ops = CustomOpHandles(operators);
   const uf_model_options options{.struct_size = sizeof options,
                                  .flags = flags,
                                  .external_data_dir = data_folder.size() > 0 ? PathOrNull(data_folder) : nullptr,
@@ -117,11 +128,13 @@ Model Load(const uf::Device& device, const nb::bytes& source, bool is_path, cons
   return {.handle = std::move(model), .is_on_host = device.name() == "cpu" && std::get<3>(given).empty()};
 }
 
-void Compile(const uf::Device& device, const nb::bytes& source, const nb::bytes& destination,
+void Compile(const uf::Device& device, const nb::bytes& source, const nb::bytes& destination, const std::string& target,
              const LoadOptions& given) {
   const char* path = PathOrNull(source);
   const char* out_path = PathOrNull(destination);
-  WithOptions(given, [&](const uf_model_options& options) {
+  const char* compile_target = Terminated(target);
+  WithOptions(given, [&](uf_model_options options) {
+    options.compile_target = compile_target;
     uf::Check(uf_model_compile(device.get(), path, &options, out_path));
   });
 }
@@ -170,7 +183,8 @@ nb::object RunFeed(Model& model, const nb::dict& feed, const nb::dict& input_por
 // Each attribute is a name, a kind, and a list of `bytes`, a Tensor, or the packed numbers.
 uf::Op CreateOp(const uf::Device& device, const std::string& name, const std::string& domain, int32_t opset,
                 uint32_t flags, size_t output_count,
-                const std::vector<std::tuple<std::string, int32_t, nb::object>>& given) {
+                const std::vector<std::tuple<std::string, int32_t, nb::object>>& given,
+                const std::vector<uf::CustomOp*>& operators) {
   std::vector<std::vector<uf_string>> strings(given.size());
   std::vector<uf_tensor*> tensors(given.size());
   std::vector<uf_attribute> attributes;
@@ -189,13 +203,16 @@ uf::Op CreateOp(const uf::Device& device, const std::string& name, const std::st
           {Terminated(key), kind, numbers.data(), numbers.size() / (are_floats ? sizeof(float) : sizeof(int64_t))});
     }
   }
+  const std::vector<uf_custom_op*> custom_ops = CustomOpHandles(operators);
   const uf_op_spec spec{.name = Terminated(name),
                         .domain = Terminated(domain),
                         .opset = opset,
                         .flags = flags,
                         .attributes = attributes.data(),
                         .attribute_count = attributes.size(),
-                        .output_count = output_count};
+                        .output_count = output_count,
+                        .custom_ops = custom_ops.data(),
+                        .custom_op_count = custom_ops.size()};
   return MadeWithoutGil([&] { return uf::Op::Create(device, spec); });
 }
 
@@ -241,6 +258,7 @@ void BindModel(nb::module_& module) {
       .def("profile", &Run::Profile);
   nb::class_<Model>(module, "Model")
       .def("ports", [](const Model& self, bool are_inputs) { return Ports(self.handle, are_inputs); })
+      .def("device_other_than", DeviceOtherThan)
       .def("metadata", [](const Model& self) { return Report(uf_model_metadata, self.handle); })
       .def("describe", [](const Model& self) { return Report(uf_model_describe, self.handle); })
       .def("build_stats", [](const Model& self) { return Counts(self.handle.BuildStats()); })

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from upflow import _hub
 from upflow._custom_ops import CustomOp
@@ -58,9 +58,16 @@ def compile(
     extra_outputs: Iterable[str] = (),
     external_data_dir: StrPath | None = None,
     custom_ops: Iterable[CustomOp] = (),
+    target: str = "",
+    fixed_extents: Mapping[str, int] | None = None,
+    initializers: Mapping[str, Any] | None = None,
 ) -> None:
-    """Writes one file with the model and its kernels. Named *.upflow, it loads like a model, with no compiler."""
-    opened = as_device(device)
+    """Writes one file with the model and its kernels. Named *.upflow, it loads like a model, with no compiler.
+
+    `target` is one of the CPU's, which this machine need not be able to run. The file keeps `fixed_extents`, by the
+    names of the inputs' axes, and `initializers`, which replace the model's.
+    """
+    opened = as_device("cpu" if target and device == "auto" else device)
     options = load_options(
         opened,
         fallback=fallback,
@@ -68,5 +75,6 @@ def compile(
         extra_outputs=extra_outputs,
         external_data_dir=external_data_dir,
         custom_ops=custom_ops,
+        overrides=Overrides(initializers=dict(initializers or {}), extents_by_name=dict(fixed_extents or {})),
     )
-    opened._handle.compile(os.fsencode(_hub.local_path(path)), os.fsencode(out_path), options)
+    opened._handle.compile(os.fsencode(_hub.local_path(path)), os.fsencode(out_path), target, options)

@@ -1,11 +1,13 @@
 """Single operators, without a model."""
 
+from collections.abc import Iterable
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
 from upflow import _dtypes, _native
+from upflow._custom_ops import CustomOp
 from upflow._errors import InvalidArgumentError
 from upflow._runtime import BuildStats, Device, as_device, checked_count
 from upflow._tensor import Tensor, handle_of
@@ -51,11 +53,14 @@ class Op:
         opset: int = 0,
         output_count: int = 1,
         fallback: bool = True,
+        custom_ops: Iterable[CustomOp] = (),
         **attributes: object,
     ) -> None:
         self.name = name
         self.device = as_device(device)
         self._output_count = checked_count("output_count", output_count) or 1
+        custom_ops = list(custom_ops)
+        self._calls_python = any(op._callbacks is not None for op in custom_ops)
         self._handle = self.device._handle.create_op(
             name,
             domain,
@@ -63,16 +68,19 @@ class Op:
             0 if fallback else 1,
             self._output_count,
             [_encode(key, value) for key, value in attributes.items()],
+            [op._create() for op in custom_ops],
         )
 
     def __call__(self, *inputs: Any) -> Any:
         """Returns a Tensor, or a tuple of them if there are several outputs. An absent optional input is None.
 
         If all inputs are Tensors, this returns before the operator has run. Otherwise it waits, so that the caller's
-        arrays need no copy and may change afterwards.
+        arrays need no copy and may change afterwards. It also waits for a custom operator's kernel.
         """
         handles = self.device._queue.run(self._handle, [_input_handle(value) for value in inputs], self._output_count)
         outputs = tuple(Tensor(handle, self.device, is_pending=True) for handle in handles)
+        if self._calls_python:  # Left in the queue, it would deadlock with whatever waits for that under the GIL.
+            self.device.synchronize()
         if not all(value is None or isinstance(value, Tensor) for value in inputs):
             outputs[0].wait()
         return outputs if len(outputs) > 1 else outputs[0]

@@ -139,6 +139,14 @@ class Device:
         """Waits for the operators called on this device so far. Their errors stay with their results."""
         self._queue.wait()
 
+    def _running(self, model: _native.Model) -> "Device":
+        """Itself, unless `model` is precompiled and has chosen options that this device left open."""
+        if (handle := model.device_other_than(self._handle)) is None:
+            return self
+        twin = Device.__new__(Device)
+        twin.runtime, twin._handle, twin.name = self.runtime, handle, self.name
+        return twin
+
     @cached_property
     def _queue(self) -> _native.Queue:
         return _native.Queue(self._handle)

@@ -133,6 +133,7 @@ class InferenceSession:
         providers = request.providers or settings.overrides.providers
         device = _providers.open_device(request.device, providers, settings.threads)
         model = request.load(device, settings)
+        device = device._running(model)
 
         self._request = replace(request, source=request.source.absolute())
         self._device = self.device = device

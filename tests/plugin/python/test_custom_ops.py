@@ -105,7 +105,7 @@ def test_it_runs_in_a_body_and_in_another_operators_function():
     assert_array_equal(session.run(None, {"x": X})[0], 81 * X)
 
 
-def test_neither_the_cache_nor_a_precompiled_file_keeps_a_definition(tmp_path):
+def test_neither_the_cache_nor_a_precompiled_file_keeps_a_kernel(tmp_path):
     proto = model("""(float[1, 512] x) => (float[1, 1024] y) <float k = {1}> {
         f = my.F(k)  p = MatMul(x, w)  y = Mul(p, f) }""")
     proto.graph.initializer.append(onnx.numpy_helper.from_array(np.ones((512, 1024), np.float32), "w"))
@@ -118,6 +118,35 @@ def test_neither_the_cache_nor_a_precompiled_file_keeps_a_definition(tmp_path):
                 assert_allclose(run(path, op, {"x": np.ones((1, 512), np.float32)}, device="cpu")[0], 512 * k)
         with pytest.raises(upflow.UnsupportedError, match=r"(?s)custom-operators\.md.*my\.F"):
             upflow.InferenceSession(path, device="cpu")
+
+
+def test_a_precompiled_file_keeps_a_function_until_its_load_gives_another(tmp_path):
+    source, path = tmp_path / "model.onnx", tmp_path / "model.upflow"
+    onnx.save(BETWEEN, source)
+    upflow.compile(source, path, device="cpu", custom_ops=[CustomOp("my", "F", function=times(5))])
+    assert_array_equal(upflow.InferenceSession(path, device="cpu").run(None, {"x": X})[0], -4 * X)
+    for other in (TRIPLE, CustomOp("my", "F", function=times(3))):
+        assert_array_equal(run(path, other, device="cpu")[0], -2 * X)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_it_runs_without_a_model(device):
+    scale = CustomOp("my", "F", infer=like_first, kernel=lambda x, by=3: by * x)
+    body = onnx.parser.parse_function(
+        '<domain: "my", opset_import: ["" : 21, "my" : 1]> G (x) => (y) { a = my.F(x)  y = Neg(a) }'
+    )
+    settings = {"domain": "my", "device": device, "custom_ops": [scale, CustomOp("my", "G", function=body)]}
+    kernel, function = upflow.Op("F", by=2, **settings), upflow.Op("G", **settings)
+    for x in (X, X[:1], X):
+        assert_array_equal(function(kernel(x)).numpy(), -6 * x, strict=True)
+    with pytest.raises(upflow.InvalidArgumentError, match="unexpected keyword argument 'times'"):
+        upflow.Op("F", times=2, **settings)(X)
+
+
+@pytest.mark.parametrize("device", ["example", *DEVICES])
+def test_a_backends_operator_runs_without_a_model(example_backend, device):
+    opened = upflow.Device(device, runtime=upflow.Runtime(backends=[example_backend]))
+    assert_array_equal(upflow.Op("Gap", domain="org.example", device=opened)(X, 3 * X).numpy(), 2 * X)
 
 
 def test_it_takes_the_place_of_a_models_own_function():
