@@ -6,10 +6,10 @@ foreach(script IN ITEMS "hub;../python/upflow/_hub.py" "onnxruntime;measure_onnx
 endforeach()
 configure_file(scripts.cc.in scripts.cc @ONLY)
 
-add_executable(upflow_cli bench.cc compare.cc compile.cc difference.cc extents.cc files.cc formula.cc inputs.cc inspect.cc
-                          machine.cc made_up.cc main.cc npy.cc npz.cc peak.cc picture.cc profile.cc python.cc run.cc
-                          selftest.cc session.cc subprocess.cc suite.cc test.cc text.cc timing.cc values.cc verify.cc
-                          "${CMAKE_CURRENT_BINARY_DIR}/scripts.cc")
+add_executable(upflow_cli bench.cc compare.cc compile.cc conversion.cc difference.cc environment.cc extents.cc files.cc
+                          formula.cc inputs.cc inspect.cc machine.cc made_up.cc main.cc npy.cc npz.cc peak.cc picture.cc
+                          profile.cc python.cc run.cc selftest.cc session.cc subprocess.cc suite.cc test.cc text.cc
+                          timing.cc values.cc verify.cc "${CMAKE_CURRENT_BINARY_DIR}/scripts.cc")
 upflow_own_code(upflow_cli)
 target_link_libraries(upflow_cli PRIVATE upflow upflow_cli11 upflow_fmt upflow_json Threads::Threads
                                          upflow_minizip)

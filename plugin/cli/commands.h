@@ -36,7 +36,8 @@ struct ModelFlags {
 struct Request {
   RuntimeFlags runtime;
   ModelFlags loading;
-  std::string model;  // A path.
+  std::string environment;  // " NAME=VALUE" for each variable that stands in for a flag.
+  std::string model;        // A path.
   bool is_downloaded = false;
   std::vector<Assignment> input_files, output_files, shapes, dims;
   std::vector<std::string> input_folders, output_folders, case_folders, fetched;

@@ -7,6 +7,7 @@
 #include <functional>
 #include <set>
 
+#include "plugin/cli/conversion.h"
 #include "plugin/cli/files.h"
 #include "plugin/cli/npy.h"
 #include "plugin/cli/refuse.h"
@@ -79,6 +80,18 @@ void FillFromArchive(const NpzArchive& archive, const Ports& ports, uf::Tensors&
   }
 }
 
+// NumPy writes float64 and int64 unasked. Strings and numbers are left for the run to refuse.
+void ConvertToPorts(const Ports& ports, uf::Tensors& inputs) {
+  for (size_t i = 0; i < ports.size(); ++i) {
+    const int32_t wanted = ports[i].dtype, given = inputs[i] ? inputs[i].Describe().dtype : wanted;
+    if (given == wanted || given == UF_STRING || wanted == UF_STRING) continue;
+    if (IsSequence(inputs[i]) && inputs[i].dims()[0] == 0) continue;  // It has no type.
+    const std::string input = fmt::format("input \"{}\"", ports[i].name);
+    inputs[i] = Within(input, [&] { return Converted(inputs[i], wanted); });
+    Print(stderr, "upflow: note: converted {} from {} to {}\n", input, uf_dtype_name(given), uf_dtype_name(wanted));
+  }
+}
+
 }  // namespace
 
 ValueFile::ValueFile(std::string path, std::string_view array_name) : path_(std::move(path)) {
@@ -106,7 +119,8 @@ NamedValue ValueFile::Read(int32_t kind) const {
   return Within(path_, [&] { return ParsePb(kind, bytes); });
 }
 
-InputSet::InputSet(const std::string& source, const std::vector<Assignment>& named) : source_(source) {
+InputSet::InputSet(const std::string& source, const std::vector<Assignment>& named, Types types)
+    : source_(source), types_(types) {
   if (source.ends_with(".npz")) {
     archive_ = OpenArchive(source);
   } else if (!source.empty()) {
@@ -133,6 +147,7 @@ uf::Tensors InputSet::Given(const Ports& ports) const {
     if (files[i] != nullptr) inputs[i] = files[i]->Read(ports[i].kind).value;
   }
   if (archive_) Within(source_, [&] { FillFromArchive(*archive_, ports, inputs); });
+  if (types_ == Types::kConverted) ConvertToPorts(ports, inputs);
   return inputs;
 }
 

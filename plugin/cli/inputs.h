@@ -30,8 +30,10 @@ class ValueFile {
 // The inputs of one run. Files are read on construction, so that a wrong path is reported before a long build.
 class InputSet {
  public:
+  enum class Types : bool { kConverted, kAsStored };
+
   // `source` is a folder, a .npz file, or empty. A `named` file takes the place of one from there.
-  InputSet(const std::string& source, const std::vector<Assignment>& named);
+  InputSet(const std::string& source, const std::vector<Assignment>& named, Types types = Types::kConverted);
 
   // What the files hold, in the model's order.
   uf::Tensors Given(const Ports& ports) const;
@@ -42,6 +44,7 @@ class InputSet {
 
  private:
   std::string source_;
+  Types types_;
   std::optional<NpzArchive> archive_;
   std::vector<std::pair<size_t, ValueFile>> numbered_;
   std::vector<std::pair<std::string, ValueFile>> named_;

@@ -202,8 +202,9 @@ int Inspect(const Request& request) {
   if (!picture.empty() && !picture.ends_with(".svg") && !picture.ends_with(".dot")) {
     Refuse("{}: expected a .svg or a .dot file", picture);
   }
-  const Session session(request);
+  Session session(request);
   const uf::Model model = LoadOrShowOutline(request, session);
+  session.Follow(model);
   Json report = {{"inputs", PortsJson(InputsOf(model))}, {"outputs", PortsJson(OutputsOf(model))}};
   if (request.list_tensors) report["tensors"] = PortsJson(OutputsOf(session.LoadReference(request.model)));
   report["unsupported_operators"] = Json::array();

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "plugin/cli/commands.h"
+#include "plugin/cli/environment.h"
 #include "plugin/cli/python.h"
 #include "plugin/cli/text.h"
 #include "upflow/upflow.hpp"
@@ -58,7 +59,8 @@ void AddCacheFolder(CLI::App& command, RuntimeFlags& flags) {
 }
 
 void AddRuntimeFlags(CLI::App& command, RuntimeFlags& flags) {
-  command.add_option("--threads", flags.threads, "Threads for kernels and for building them (default: all cores)")
+  command
+      .add_option("--threads", flags.threads, "For kernels and their build (default: $UPFLOW_THREADS, or all cores)")
       ->type_name("N")
       ->check(NotNegative());
   AddCacheFolder(command, flags);
@@ -79,7 +81,9 @@ void AddRuntimeFlags(CLI::App& command, RuntimeFlags& flags) {
 
 void AddModelFlags(CLI::App& command, Request& request) {
   ModelFlags& flags = request.loading;
-  command.add_option("--device", flags.device, "auto (default), cpu, ascend[:INDEX], ascend-emu[:CHIP] or reference")
+  command
+      .add_option("--device", flags.device,
+                  "cpu, ascend[:INDEX], ascend-emu[:CHIP] or reference (default: $UPFLOW_DEVICE, or auto)")
       ->type_name("D");
   AddAssignments(command, "--option", flags.device_options, "KEY=VALUE", "An option of that device's backend");
   AddAssignments(command, "--place", flags.placements, "PREFIX=DEVICE", "Send nodes whose names start so elsewhere");
@@ -179,6 +183,7 @@ void DescribeCompile(CLI::App& command, Request& request) {
   AddModel(command, request);
   command.add_option("-o,--output", request.precompiled, "Where to write it (default: MODEL with the ending .upflow)")
       ->type_name("FILE");
+  AddAssignments(command, "--dim", request.dims, "NAME=N", "Fix a named extent of the inputs, such as batch=1");
   AddJson(command, request);
   AddModelFlags(command, request);
 }
@@ -205,7 +210,8 @@ void DescribeDevices(CLI::App& command, Request& request) {
 }
 
 void DescribeSelftest(CLI::App& command, Request& request) {
-  command.add_option("--device", request.loading.device, "The device to check (default: auto)")->type_name("D");
+  command.add_option("--device", request.loading.device, "The device to check (default: $UPFLOW_DEVICE, or auto)")
+      ->type_name("D");
   AddAssignments(command, "--option", request.loading.device_options, "KEY=VALUE",
                  "An option of that device's backend");
   AddRepeated(command, "--backend", request.runtime.backends, "PATH", "The plugin that has the device")->expected(1);
@@ -307,7 +313,12 @@ int Main(int argc, char** argv) {
     return app.exit(error) == 0 ? kSuccess : kWrongUsage;
   }
   for (const Command& command : kCommands) {
-    if (app.got_subcommand(command.name)) return Execute(command, request);
+    if (!app.got_subcommand(command.name)) continue;
+    const CLI::App& parser = *app.get_subcommand(command.name);
+    if (parser.get_option_no_throw("--device") != nullptr) TakeDeviceFromEnvironment(request);
+    const CLI::Option* threads = parser.get_option_no_throw("--threads");
+    if (threads != nullptr && threads->count() == 0) TakeThreadsFromEnvironment(request);
+    return Execute(command, request);
   }
   std::fputs(app.help().c_str(), stderr);
   return kWrongUsage;

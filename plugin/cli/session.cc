@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <utility>
 
 #include "plugin/cli/text.h"
 
@@ -78,7 +79,7 @@ uf::Runtime CreateRuntime(const RuntimeFlags& flags) {
                               .log = PrintLog});
 }
 
-Session::Session(const Request& request) : flags_(request.loading), runtime_(CreateRuntime(request.runtime)) {
+Session::Session(const Request& request) try : flags_(request.loading), runtime_(CreateRuntime(request.runtime)) {
   std::vector<uf_option> options;
   options.reserve(flags_.device_options.size());
   for (const auto& [key, value] : flags_.device_options) options.push_back({key.c_str(), value.c_str()});
@@ -88,6 +89,9 @@ Session::Session(const Request& request) : flags_(request.loading), runtime_(Cre
     if (!device) device = uf::Device::Open(runtime_, name);
     placements_.push_back({prefix.c_str(), device.get()});
   }
+} catch (const uf::Error& error) {
+  if (request.environment.empty()) throw;
+  throw uf::Error(error.code(), fmt::format("{} (the environment has{})", error.what(), request.environment));
 }
 
 uf::Model Session::Load(const std::string& path, const std::vector<std::string>& extra_outputs) const {
@@ -99,9 +103,22 @@ uf::Model Session::Load(const std::string& path, const std::vector<std::string>&
   return uf::Model::Load(device(), path, options);
 }
 
-void Session::Compile(const std::string& path, const std::string& out_path) const {
+void Session::Compile(const std::string& path, const std::string& out_path, const std::string& target,
+                      const std::vector<uf_fixed_extent>& extents) const {
   ProgressBar bar;
-  uf::Model::Compile(device(), path, out_path, ModelOptions(flags_, placements_, bar));
+  uf_model_options options = ModelOptions(flags_, placements_, bar);
+  options.fixed_extents = extents.data();
+  options.fixed_extent_count = extents.size();
+  options.compile_target = target.c_str();
+  uf::Model::Compile(device(), path, out_path, options);
+}
+
+void Session::Follow(const uf::Model& model) {
+  uf::Device& chosen = devices_.at(flags_.device);
+  const uf::Device given = std::exchange(chosen, model.device());
+  for (uf_placement& placement : placements_) {
+    if (placement.device == given.get()) placement.device = chosen.get();
+  }
 }
 
 uf::Model Session::LoadReference(const std::string& path) const {

@@ -19,7 +19,10 @@ class Session {
 
   // On a terminal, shows the kernel build as a bar.
   uf::Model Load(const std::string& path, const std::vector<std::string>& extra_outputs = {}) const;
-  void Compile(const std::string& path, const std::string& out_path) const;
+  void Compile(const std::string& path, const std::string& out_path, const std::string& target,
+               const std::vector<uf_fixed_extent>& extents) const;
+  // Goes on with the device that a precompiled file has chosen.
+  void Follow(const uf::Model& model);
   std::string Outline(const std::string& path) const { return uf::Model::Outline(runtime_, path); }
   // On the reference backend, with no pass, and with the result of every node as an output.
   uf::Model LoadReference(const std::string& path) const;

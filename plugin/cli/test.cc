@@ -58,7 +58,8 @@ Verdict Check(const Session& session, const fs::path& folder, bool scaled) {
   const uf::Model model = session.Load(folder / "model.onnx");
   const Ports ports = OutputsOf(model);
   for (const auto& [number, data_set] : data_sets) {
-    const uf::Tensors outputs = model.Run(InputSet(data_set, {}).Bind(model, {}), session.run_options());
+    const InputSet inputs(data_set, {}, InputSet::Types::kAsStored);
+    const uf::Tensors outputs = model.Run(inputs.Bind(model, {}), session.run_options());
     for (size_t i = 0; i < ports.size(); ++i) {
       const ValueFile expected(fmt::format("{}/output_{}.pb", data_set, i));
       const uf::Tensor keys = KeysOf(ports[i]);

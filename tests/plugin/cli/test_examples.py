@@ -3,7 +3,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from command_line import BUILD, DIGITS, ROOT, execute
+from command_line import BUILD, DIGITS, execute
 
 DEVICES = ["cpu", "ascend-emu"]
 
@@ -57,12 +57,8 @@ def test_libraries_export_only_their_abi(library, prefix):
 
 
 @pytest.fixture(scope="module")
-def example_device(tmp_path_factory):
-    """Built as a third party would: one compiler call that sees backend.h alone."""
-    plugin = tmp_path_factory.mktemp("example") / "libupflow_backend_example.so"
-    command = ["cc", "-std=c99", "-shared", "-fPIC", "-I", "backends/include", "backends/example/example.c"]
-    subprocess.run([*command, "-o", plugin], cwd=ROOT, check=True)
-    return "--backend", plugin, "--device", "example"
+def example_device(example_backend):
+    return "--backend", example_backend, "--device", "example"
 
 
 def test_the_example_backend_shares_a_model_with_cpu(upflow, example_device):

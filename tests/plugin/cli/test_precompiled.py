@@ -77,6 +77,40 @@ def test_a_load_takes_the_target_of_the_file(upflow, tmp_path, target):
         assert (done.stdout, done.stderr) == (direct.stdout, "")
 
 
+@pytest.mark.parametrize(
+    ("device", "option", "other"),
+    [
+        ("ascend-emu", "precision=fp16", "precision=exact"),
+        ("ascend-emu", "path=compiled", "path=prebuilt"),
+        ("cpu", "precision=bf16", "precision=fp32"),
+    ],
+)
+def test_a_load_takes_the_options_of_the_file_unless_it_names_others(upflow, tmp_path, device, option, other):
+    path, flags = tmp_path / "m.upflow", (*SAMPLE, "--device", device)
+    upflow("compile", MODEL, "-o", path, "--device", device, "--option", option)
+    done = upflow("run", path, *flags, *NO_CACHE, "--json")
+    assert (done.stdout, done.stderr) == (upflow("run", MODEL, *flags, "--option", option, "--json").stdout, "")
+    if option.encode() in path.read_bytes():  # A processor without bfloat16 products ignores that option.
+        assert option in upflow.refusal("run", path, *flags, "--option", other)
+
+
+def test_inspect_counts_on_the_device_that_the_file_chose(upflow, tmp_path):
+    flags = ("--device", "ascend-emu", "--option", "precision=fp16")
+    upflow("compile", MODEL, "-o", tmp_path / "m.upflow", *flags)
+    reports = upflow.json("inspect", tmp_path / "m.upflow", *flags[:2]), upflow.json("inspect", MODEL, *flags)
+    assert reports[0]["steady_run"] == reports[1]["steady_run"]
+    assert reports[0]["steady_run"][0]["bytes_to_device"] > 0
+
+
+def test_the_file_keeps_a_fixed_extent(upflow, write_model, tmp_path):
+    model, path = write_model("(float[rows, n] x) => (y) { y = Softmax(x) }"), tmp_path / "m.upflow"
+    upflow("compile", model, "-o", path, "--device", "cpu", "--dim", "rows=3")
+    upflow("compile", path, "--device", "cpu")
+    assert "[3, 1]" in upflow("run", path, "--input", "x=1", *NO_COMPILER).stdout
+    assert "[rows, n]" in upflow.refusal("compile", model, "--dim", "row=3")
+    assert "one number" in upflow.refusal("compile", model, "--dim", "rows=3,4")
+
+
 @pytest.mark.skipif(PLAINEST_TARGET != "baseline", reason="the targets are those of x86-64")
 def test_any_target_of_the_architecture_can_be_compiled_for(upflow, tmp_path):
     path = tmp_path / "m.upflow"
@@ -111,8 +145,8 @@ def test_other_options_rebuild_kernels_and_say_so(upflow, digits):
 
 def test_a_newer_format_is_refused(upflow, digits, tmp_path):
     contents = digits.read_bytes()
-    (tmp_path / "m.upflow").write_bytes(contents[:8] + struct.pack("<I", 2) + contents[12:])
-    assert "format version 2" in upflow.refusal("run", tmp_path / "m.upflow", *SAMPLE)
+    (tmp_path / "m.upflow").write_bytes(contents[:8] + struct.pack("<I", 3) + contents[12:])
+    assert "format version 3" in upflow.refusal("run", tmp_path / "m.upflow", *SAMPLE)
 
 
 def test_damage_anywhere_is_refused(upflow, digits, tmp_path):

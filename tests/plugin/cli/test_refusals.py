@@ -28,7 +28,7 @@ def test_a_missing_model(upflow, tmp_path):
 
 
 BAD_INPUTS = {
-    "type": (npy_bytes(np.zeros((1, 1, 8, 8))), ["image", "float64", "float32"]),
+    "type": (npy_bytes(np.full((1, 1, 8, 8), "a")), ["image", "string", "float32"]),
     "rank": (npy_bytes(np.zeros((8, 8), np.float32)), ["image", "[8, 8]", "[1, 1, 8, 8]"]),
     "extent": (npy_bytes(np.zeros((1, 1, 8, 9), np.float32)), ["image", "9", "8"]),
     "cut data": (IMAGE[:-1], ["x.npy", "cut short"]),
