@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <charconv>
 #include <optional>
+#include <ranges>
 
 namespace upflow::ort {
 namespace {
@@ -57,6 +58,14 @@ class Options {
                                                      std::is_integral_v<Number> ? "whole " : ""));
   }
 
+  // With colons between them, as in PATH.
+  std::vector<std::string> TakePaths(const std::string& key) {
+    const std::string text = Take(key).value_or("");
+    std::vector<std::string> paths;
+    for (const auto path : std::views::split(text, ':')) paths.emplace_back(path.begin(), path.end());
+    return paths;
+  }
+
   Claim TakeClaim() {
     const std::string text = Take("claim").value_or(stands_alone_ ? "all" : "fast");
     if (text == "device") return Claim::kDevice;
@@ -95,10 +104,15 @@ Provider::Provider(const OrtSessionOptions* options, const OrtLogger* logger)
   claim_ = given.TakeClaim();
   timeout_seconds_ = given.TakeNumber<double>("timeout");
   const std::optional<std::string> cache_dir = given.Take("cache_dir");
+  const std::vector<std::string> backends = given.TakePaths("backend");
+  std::vector<const char*> backend_paths(backends.size());
+  std::ranges::transform(backends, backend_paths.begin(), [](const std::string& path) { return path.c_str(); });
   const int32_t log_level = Ask<OrtLoggingLevel>(api->Logger_GetLoggingSeverityLevel, logger) + 1;
   runtime_ = uf::Runtime::Create({.threads = given.TakeNumber<uint32_t>("threads"),
                                   .cache_dir = cache_dir ? cache_dir->c_str() : nullptr,
                                   .memory_limit = given.TakeNumber<uint64_t>("memory_limit"),
+                                  .backend_paths = backend_paths.data(),
+                                  .backend_path_count = backend_paths.size(),
                                   .log_level = std::min<int32_t>(log_level, UF_LOG_ERROR),
                                   .log = Forward,
                                   .log_user_data = const_cast<OrtLogger*>(logger)});

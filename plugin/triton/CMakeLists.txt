@@ -1,4 +1,4 @@
-add_library(upflow_triton MODULE backend.cc batch.cc configuration.cc request.cc server.cc settings.cc)
+add_library(upflow_triton MODULE backend.cc batch.cc configuration.cc request.cc server.cc settings.cc stacking.cc)
 upflow_own_code(upflow_triton)
 upflow_export_only(upflow_triton "TRITONBACKEND_*" ALLOW_UNDEFINED) # The server defines what server_api.h declares.
 target_link_libraries(upflow_triton PRIVATE upflow upflow_fmt upflow_json)

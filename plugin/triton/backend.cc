@@ -74,10 +74,15 @@ void Forward(void*, int32_t level, const char* message) {
 }
 
 std::shared_ptr<uf::Runtime> CreateRuntime(const RuntimeSettings& settings) {
+  std::vector<const char*> backends;
+  backends.reserve(settings.backends.size());
+  for (const std::string& path : settings.backends) backends.push_back(path.c_str());
   return std::make_shared<uf::Runtime>(
       uf::Runtime::Create({.threads = settings.threads,
                            .cache_dir = settings.cache_dir ? settings.cache_dir->c_str() : nullptr,
                            .memory_limit = settings.memory_limit,
+                           .backend_paths = backends.data(),
+                           .backend_path_count = backends.size(),
                            .log_level = TRITONSERVER_LogIsEnabled(LogLevel::kVerbose) ? UF_LOG_INFO : UF_LOG_WARNING,
                            .log = Forward}));
 }
@@ -125,6 +130,8 @@ class DeviceLease {
   }
 
   const uf::Device& device() const { return device_; }
+  // A precompiled file may have chosen other options.
+  void Follow(const uf::Model& model) { device_ = model.device(); }
 
   void Trim() const noexcept {
     for (const uf::Device* each : {&device_, &host_}) LogFailure(Attempt([&] { each->Trim(); }).release());
@@ -144,6 +151,7 @@ class Model {
     const uint32_t flags =
         (settings_.may_fall_back ? 0 : UF_MODEL_NO_FALLBACK) | (settings_.optimizes ? 0 : UF_MODEL_NO_OPTIMIZE);
     served_.model = uf::Model::Load(lease_.device(), FileOf(model, config), {.flags = flags});
+    lease_.Follow(served_.model);
     served_.timeout_seconds = settings_.timeout_seconds;
     if (Ask<bool>(TRITONBACKEND_ModelAutoCompleteConfig, model)) {
       CompleteConfiguration(served_.model, settings_.default_max_batch_size, config);
@@ -162,7 +170,7 @@ class Model {
 
  private:
   const Settings settings_;
-  const DeviceLease lease_;
+  DeviceLease lease_;
   ServedModel served_;
 };
 
@@ -211,12 +219,14 @@ UF_API handle::Error* TRITONBACKEND_ModelFinalize(handle::Model* model) {
   return Guard([&] { delete StateOf(model); });
 }
 
+// An instance is only a thread, whatever its kind. On a machine with a GPU, a group without a kind gets KIND_GPU.
 UF_API handle::Error* TRITONBACKEND_ModelInstanceInitialize(handle::Instance* instance) {
   return Guard([&] {
     if (Ask<InstanceKind>(TRITONBACKEND_ModelInstanceKind, instance) != InstanceKind::kGpu) return;
-    Refuse(
-        "the instance \"{}\" is KIND_GPU, but Upflow has no CUDA; write KIND_CPU, and choose with the parameter device",
+    const std::string warning = fmt::format(
+        "the instance \"{}\" is KIND_GPU, but Upflow has no CUDA; the parameter device says where it computes",
         Ask<const char*>(TRITONBACKEND_ModelInstanceName, instance));
+    Log(LogLevel::kWarning, warning.c_str());
   });
 }
 

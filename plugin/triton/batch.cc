@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "plugin/triton/request.h"
+#include "plugin/triton/stacking.h"
 
 namespace upflow::triton {
 namespace {
@@ -97,7 +98,9 @@ uf::Tensors Gather(const ServedModel& served, Batch batch) {
   const Signature& signature = served.signature;
   uf::Tensors tensors(served.model.input_count());
   for (size_t index = 0; index < signature.inputs.size(); ++index) {
-    tensors[signature.inputs[index].port] = Join(signature, index, batch);
+    const Input& input = signature.inputs[index];
+    const uf::Tensor joined = Join(signature, index, batch);
+    tensors[input.port] = joined && input.is_sequence ? Unstack(joined) : joined;
   }
   for (const BatchInput& input : signature.batch_inputs) tensors[input.port] = MakeBatchInput(signature, input, batch);
   return tensors;
@@ -145,13 +148,15 @@ std::vector<uf::Dims> DivideByRows(const Signature& signature, const Output& out
   return shares;
 }
 
-// The shares of each request, which borrow from `results`.
-std::vector<std::vector<Share>> Scatter(const Signature& signature, const uf::Tensors& results, Batch batch) {
+// The shares of each request, which borrow from `results`. Sequences among those are stacked.
+std::vector<std::vector<Share>> Scatter(const Signature& signature, uf::Tensors& results, Batch batch) {
   std::vector<std::vector<Share>> shares(batch.size());
   for (const Output& output : signature.outputs) {
-    const uf::Tensor& result = results[output.port];
+    uf::Tensor& result = results[output.port];
     const bool is_needed = std::ranges::any_of(batch, [&](const Request* request) { return request->Needs(output); });
     if (!is_needed || !result) continue;  // An optional may have no content.
+    // A state may also be an output, and so come here twice.
+    if (output.is_sequence && result.Describe().kind == UF_KIND_SEQUENCE) result = Stack(output, result);
     const std::vector<uf::Dims> dims = output.shaped_like ? DivideLikeInput(signature, output, result.dims(), batch)
                                                           : DivideByRows(signature, output, result.dims(), batch);
     const auto* next = static_cast<const char*>(result.Describe().host_data);

@@ -17,11 +17,13 @@ struct Port {
   std::string name;
   size_t index;
   uf_port_info info;
-  std::optional<uf::Dims> dims;
+  std::optional<uf::Dims> dims;  // Of a sequence, with a first axis for its items.
 
+  bool is_sequence() const { return info.kind == UF_KIND_SEQUENCE || info.kind == UF_KIND_OPTIONAL_SEQUENCE; }
   bool is_scalar() const { return dims && dims->empty(); }
   bool Declares(int64_t axis) const {
-    return is_scalar() || (axis < info.declared_rank && info.declared_dims[axis] >= 0);
+    if (is_sequence()) --axis;
+    return is_scalar() || (axis >= 0 && axis < info.declared_rank && info.declared_dims[axis] >= 0);
   }
   bool may_be_absent() const { return info.has_default != 0 || info.kind >= UF_KIND_OPTIONAL_TENSOR; }
 };
@@ -47,7 +49,8 @@ struct Side {
       : role(its_role) {
     for (size_t index = 0; index < count; ++index) {
       const uf_port_info info = (model.*describe)(index);
-      ports.push_back({info.name, index, info, KnownDims(info)});
+      Port& port = ports.emplace_back(Port{info.name, index, info, KnownDims(info)});
+      if (port.is_sequence() && port.dims) port.dims->insert(port.dims->begin(), -1);
     }
   }
 
@@ -61,9 +64,6 @@ struct Side {
   }
 
   const ElementType& TypeOf(const Port& port) const {
-    if (port.info.kind == UF_KIND_SEQUENCE || port.info.kind == UF_KIND_OPTIONAL_SEQUENCE) {
-      Refuse("the model's {} \"{}\" is a sequence, but Triton serves only tensors", role, port.name);
-    }
     if (const ElementType* type = FindElementType(port.info.dtype)) return *type;
     Refuse("the model's {} \"{}\" is {}, which Triton lacks", role, port.name, uf_dtype_name(port.info.dtype));
   }
@@ -99,6 +99,7 @@ std::set<std::string> ServersOwnTensors(const Json& config) {
 
 bool CanBatch(const Side& side, const Json& configured) {
   const auto has_batch_axis = [](const Port& port) {
+    if (port.is_sequence()) return false;  // Its items are seldom independent.
     return port.info.has_default != 0 || (port.dims && !port.dims->empty() && port.dims->front() < 0);
   };
   const auto leaves_it_out = [&](const Json& tensor) {
@@ -194,7 +195,7 @@ class Matcher {
   void ExpectInRequests(const Port& port, bool is_ragged = false) {
     using enum Input::Joining;
     const Input::Joining joining = is_ragged ? kRagged : port.is_scalar() ? kScalar : kRows;
-    signature_.inputs.push_back({port.name, port.index, &inputs_.TypeOf(port), joining});
+    signature_.inputs.push_back({port.name, port.index, &inputs_.TypeOf(port), joining, port.is_sequence()});
   }
 
   // Triton has made sure that it is a configured input.
@@ -252,7 +253,8 @@ class Matcher {
             .port = port.index,
             .type = &outputs_.CheckType(port, tensor.at("data_type").get<std::string>()),
             .dims = WithBatchAxis(ConfiguredDims(tensor)),
-            .is_reshaped = tensor.contains("reshape")};
+            .is_reshaped = tensor.contains("reshape"),
+            .is_sequence = port.is_sequence()};
   }
 
   void AddOutput(const Json& tensor, const Json& batch_outputs) {

@@ -23,6 +23,7 @@ struct Input {
   size_t port;
   const ElementType* type;
   Joining joining;
+  bool is_sequence = false;
 };
 
 // A tensor that tells the model about the shapes of a ragged input.
@@ -41,6 +42,7 @@ struct Output {
   const ElementType* type;
   uf::Dims dims;  // As configured for the model's side, with the batch axis. -1 is any extent.
   bool is_reshaped = false;
+  bool is_sequence = false;
   bool is_state = false;
   std::optional<size_t> shaped_like;  // For a batch_output, the input that gives each request's extents.
 };

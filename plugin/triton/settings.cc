@@ -4,6 +4,7 @@
 #include <array>
 #include <charconv>
 #include <nlohmann/json.hpp>
+#include <ranges>
 #include <type_traits>
 
 #include "plugin/triton/server.h"
@@ -59,6 +60,10 @@ void TakeCommon(Parameters& parameters, Settings& settings) {
   runtime.threads = TakeNumber(parameters, "threads", runtime.threads);
   runtime.memory_limit = TakeNumber(parameters, "memory_limit", runtime.memory_limit);
   if (auto folder = Take(parameters, "cache_dir")) runtime.cache_dir = std::move(folder);
+  if (const auto paths = Take(parameters, "backend")) {
+    runtime.backends.clear();
+    for (const auto path : std::views::split(*paths, ':')) runtime.backends.emplace_back(path.begin(), path.end());
+  }
 
   settings.may_fall_back = TakeFlag(parameters, "fallback", settings.may_fall_back);
   settings.timeout_seconds = TakeNumber(parameters, "timeout", settings.timeout_seconds);
@@ -76,17 +81,25 @@ void TakeCommon(Parameters& parameters, Settings& settings) {
   }
 }
 
-void RefuseForeignCode(const Json& config) {
+// They only say where ONNX Runtime would compute, as `device` does here.
+void WarnOfAccelerators(const Json& config) {
   for (const char* list : {"cpu_execution_accelerator", "gpu_execution_accelerator"}) {
     const Json accelerators = config.value("/optimization/execution_accelerators"_json_pointer / list, Json());
     if (accelerators.empty()) continue;
-    Refuse("{} asks for {}, which is part of ONNX Runtime; remove it, and choose with the parameter device", list,
-           accelerators[0].at("name").dump());
+    const std::string warning =
+        fmt::format("model {}: Upflow does not use the {} {}; the parameter device says where it computes",
+                    config.value("name", ""), list, accelerators[0].at("name").dump());
+    Log(LogLevel::kWarning, warning.c_str());
   }
+}
+
+void RefuseForeignCode(const Json& config) {
   const Json libraries = config.value("/model_operations/op_library_filename"_json_pointer, Json());
   if (!libraries.empty()) {
-    Refuse("op_library_filename asks for {}, but Upflow cannot load ONNX Runtime's custom operators",
-           libraries[0].dump());
+    Refuse(
+        "op_library_filename asks for {}, but Upflow cannot load ONNX Runtime's custom operators; bring yours in a "
+        "plugin, and name that in the parameter backend",
+        libraries[0].dump());
   }
 }
 
@@ -103,6 +116,7 @@ Settings ServerSettings(const Json& backend_config) {
 
 Settings ModelSettings(const Settings& server, const Json& config) {
   RefuseForeignCode(config);
+  WarnOfAccelerators(config);
   Parameters parameters;
   const Json given = config.value("parameters", Json::object());
   for (const auto& [key, value] : given.items()) parameters[key] = value.value("string_value", "");

@@ -6,6 +6,7 @@
 #include <nlohmann/json_fwd.hpp>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace upflow::triton {
 
@@ -13,6 +14,7 @@ struct RuntimeSettings {
   uint32_t threads = 0;
   std::optional<std::string> cache_dir;
   uint64_t memory_limit = 0;
+  std::vector<std::string> backends;
 
   bool operator==(const RuntimeSettings&) const = default;
 };
@@ -31,7 +33,7 @@ struct Settings {
 };
 
 Settings ServerSettings(const nlohmann::json& backend_config);
-// Refuses what only ONNX Runtime could do.
+// Refuses ONNX Runtime's libraries of operators.
 Settings ModelSettings(const Settings& server, const nlohmann::json& config);
 
 }  // namespace upflow::triton

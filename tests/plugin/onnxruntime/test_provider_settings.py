@@ -72,3 +72,14 @@ def test_settings_that_cannot_reach_upflow_are_named(capfd):
     assert "cannot read intra_op_num_threads" in said and "intra_op_thread_affinities has no effect" in said
     session(source, threads="1")
     assert "intra_op" not in capfd.readouterr().err
+
+
+@pytest.mark.parametrize("device", ["example", "cpu"])
+def test_a_plugins_operator_takes_the_place_of_the_models_function(example_backend, device):
+    """ONNX Runtime loads only operators that it has a definition of. This one differs, to show whose has run."""
+    source = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 21, "org.example": 1]>
+        g (float[32, 32] x, float[32, 32] z) => (float[32, 32] y) { a = Relu(x)  y = org.example.Gap(a, z) }
+        <domain: "org.example", opset_import: ["": 21]> Gap (a, b) => (y) { y = Sub(a, b) }""").SerializeToString()
+    feed = {"x": ONES, "z": FIVES}
+    np.testing.assert_array_equal(session(source, device=device, backend=str(example_backend)).run(None, feed)[0], 4)
+    np.testing.assert_array_equal(session(source, device="cpu").run(None, feed)[0], -4)

@@ -96,15 +96,13 @@ REFUSALS = [
     (NEGATE, sequences('control_input { name: "go" control { int32_false_true: [0, 1] } }'), 'has the input "go"'),
     (NEGATE, sequences('state { input_name: "x" output_name: "y" data_type: TYPE_FP32 dims: [3] }'), '"x" twice'),
     (model("(float[] x) => (float[] y) { y = Neg(x) }"), "", 'rank of its input "x"'),
-    (model("(float[n] x) => (seq(float[n]) y) { y = SequenceConstruct(x) }"), "", 'output "y" is a sequence'),
     (model("(float[n] x) => (float8e5m2[n] y) { y = Cast<to = 19>(x) }"), "", '"y" is float8'),
     (model("(float[n] x) => (float[n] y) { y = Unheard(x) }"), "", "Unheard"),
     (NEGATE, 'default_model_filename: "other.onnx"', "other.onnx"),
-    (NEGATE, accelerator("gpu", "tensorrt"), 'gpu_execution_accelerator asks for "tensorrt"'),
-    (NEGATE, accelerator("cpu", "openvino"), 'cpu_execution_accelerator asks for "openvino"'),
     (NEGATE, 'model_operations { op_library_filename: "libmine.so" }', 'op_library_filename asks for "libmine.so"'),
     (NEGATE, parameters({"device": "abacus"}), 'no device "abacus"'),
     (NEGATE, parameters({"device": "ascend-emu", "option.precision": "rough"}), "rough"),
+    (NEGATE, parameters({"backend": "/absent.so"}), "/absent.so"),
     (NEGATE, parameters({"threads": -2}), 'threads is "-2"'),
     (NEGATE, parameters({"intra_op_thread_count": "many"}), 'intra_op_thread_count is "many"'),
     (NEGATE, parameters({"timeout": -1}), "timeout is -1"),
@@ -134,6 +132,28 @@ def test_a_repository_for_onnx_runtime_needs_only_its_backend_changed(server):
     )
     np.testing.assert_array_equal(server.infer(name, {"x": ROWS})["y"], -ROWS)
     assert re.findall(f"{name}: Upflow does not read the parameter ([^;]*)", server.log.read_text()) == ["owner"]
+
+
+@pytest.mark.parametrize(("kind", "accelerator_name"), [("gpu", "tensorrt"), ("cpu", "openvino")])
+def test_an_accelerator_is_passed_over_with_a_warning(server, kind, accelerator_name):
+    name = server.load(NEGATE, accelerator(kind, accelerator_name))
+    np.testing.assert_array_equal(server.infer(name, {"x": ROWS})["y"], -ROWS)
+    assert re.search(f"{name}: Upflow does not use the {kind}_.*{accelerator_name}", server.log.read_text())
+
+
+@pytest.mark.parametrize("device", ["cpu", "example"])
+def test_a_plugin_brings_its_operator_and_its_device(server, example_backend, device):
+    made = onnx.load_from_string(
+        model("(float[n, 3] x, float[n, 3] z) => (float[n, 3] y) { y = org.example.Gap(x, z) }")
+    )
+    made.opset_import.add(domain="org.example", version=1)
+    name = server.load(made.SerializeToString(), parameters({"backend": example_backend, "device": device}))
+    np.testing.assert_array_equal(server.infer(name, {"x": ROWS, "z": 3 * ROWS})["y"], 2 * ROWS)
+
+
+def test_a_sequence_has_an_axis_for_its_items_and_is_not_batched_unasked(server):
+    source = model("(seq(float[3]) x) => (float[n] y) { y = ConcatFromSequence<axis = 0>(x) }")
+    assert completed(server, server.load(source)) == (0, False, {"x": [-1, 3], "y": [-1]})
 
 
 def weighty(rows, columns):

@@ -294,3 +294,29 @@ def test_models_on_two_devices_form_an_ensemble(server):
     )
     server.client.load_model(name)
     assert lists(server.send(name, {"ids": np.int64([[3, 0]])})) == {"words": [[b"13", b"10"]]}
+
+
+@pytest.mark.parametrize(("element", "items"), [("float", np.float32([[1, 2], [3, 4]])), ("string", [[b"a", b"bc"]])])
+def test_an_onnx_sequence_is_its_items_stacked(server, element, items):
+    items = np.asarray(items, object if element == "string" else None)
+    name = server.load(model(f"(seq({element}[2]) x) => (seq({element}[2]) y) {{ y = SequenceErase(x) }}"))
+    for x in (np.concatenate([items] * 3), items[:1]):
+        np.testing.assert_array_equal(server.infer(name, {"x": x})["y"].reshape(-1, 2), x[:-1])
+
+
+def test_the_items_of_a_batched_sequence_are_its_rows(server):
+    source = model("""(seq(float[2]) x) => (seq(float[2]) y) {
+        y = SequenceMap(x) <body = b (float[2] item) => (float[2] negative) { negative = Neg(item) }> }""")
+    name = server.load(source, batches_of(3))
+    requests = [np.float32([[1, 2]]), np.float32([[3, 4], [5, 6]])]
+    for x, answer in [(x, server.send(name, {"x": x})) for x in requests]:
+        np.testing.assert_array_equal(answer.result()["y"], -x)
+    assert server.batches(name) == {3: 1}
+
+
+def test_items_of_several_shapes_fail_their_request(server):
+    name = server.load(model("(float[n] x, float[m] z) => (seq(float[k]) y) { y = SequenceConstruct(x, z) }"))
+    one = np.float32([1])
+    assert server.infer(name, {"x": one, "z": -one})["y"].tolist() == [[1], [-1]]
+    with pytest.raises(InferenceServerException, match=r'"y" has the items \[1\] and \[2\]'):
+        server.infer(name, {"x": one, "z": np.float32([1, 2])})
