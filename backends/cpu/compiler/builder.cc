@@ -16,6 +16,13 @@ void Variable::Set(const Value& value) const {
   LLVMBuildStore(builder_->llvm().code, builder_->Constant(type_, value).handle(), address_);
 }
 
+Pointer Cursor::Get() const {
+  const LlvmModule& llvm = builder_->llvm();
+  return {*builder_, element_, LLVMBuildLoad2(llvm.code, llvm.pointer_type(), address_, "")};
+}
+
+void Cursor::Set(const Pointer& pointer) const { LLVMBuildStore(builder_->llvm().code, pointer.handle(), address_); }
+
 Builder::Builder(const Target& target) : target_(target), llvm_(std::make_unique<LlvmModule>()) {}
 Builder::~Builder() = default;
 
@@ -59,6 +66,12 @@ Variable Builder::Declare(const Value& initial) {
   const Variable variable(*this, initial.type(), llvm_->Allocate(llvm_->TypeOf(initial.type())));
   variable.Set(initial);
   return variable;
+}
+
+Cursor Builder::Declare(const Pointer& initial) {
+  const Cursor cursor(*this, initial.element(), llvm_->Allocate(llvm_->pointer_type()));
+  cursor.Set(initial);
+  return cursor;
 }
 
 Pointer Builder::StackArray(Scalar element, int64_t count) {

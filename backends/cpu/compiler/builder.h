@@ -42,6 +42,23 @@ class Variable {
   LLVMOpaqueValue* address_;
 };
 
+// Carries an address likewise.
+class Cursor {
+ public:
+  Pointer Get() const;
+  void Set(const Pointer& pointer) const;
+  void Advance(const Value& elements) const { Set(Get() + elements); }
+
+ private:
+  friend class Builder;
+  Cursor(Builder& builder, Scalar element, LLVMOpaqueValue* address)
+      : builder_(&builder), element_(element), address_(address) {}
+
+  Builder* builder_;
+  Scalar element_;
+  LLVMOpaqueValue* address_;
+};
+
 class Builder {
  public:
   explicit Builder(const Target& target);
@@ -66,6 +83,7 @@ class Builder {
   Value FirstLanes(const Value& count, int lanes);
 
   Variable Declare(const Value& initial);
+  Cursor Declare(const Pointer& initial);
   // Uninitialised, aligned to a cache line. Keep it to a few KB: kernels run on the application's threads.
   Pointer StackArray(Scalar element, int64_t count);
 

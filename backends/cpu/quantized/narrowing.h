@@ -2,6 +2,7 @@
 
 // Makes NarrowRows of a staged band, in a worker's scratch memory.
 
+#include <array>
 #include <cstdint>
 
 #include "backends/cpu/compiler/quantized/byte_kernels.h"
@@ -24,18 +25,28 @@ class Narrowing {
   NarrowRows Narrow(const StagedRows& a, int64_t rows, int32_t zero_point, uint8_t* scratch) const;
 
  private:
-  bool TakeOutliers(const NarrowRowsArguments& arguments, int64_t rows, Outlier* outliers, int64_t* firsts) const;
-  Outlier* TakeFromSum(const NarrowRows& narrow, uint8_t* tile, uint32_t pair, Outlier* next) const;
-  int64_t MostOutliers(int64_t rows) const;
+  using Round = NarrowRows::Round;
+  // Rows that are summed together, and their outliers so far.
+  struct Part {
+    uint8_t* bytes;
+    Round* rounds;
+    int64_t round_count = 0;
+    std::array<int64_t, NarrowRows::kRows> taken{};
+  };
+
+  bool TakeOutliers(const NarrowRowsArguments& arguments, int64_t rows) const;
+  void TakeFromSum(const NarrowRows& narrow, uint32_t pair, Part& part) const;
+  int64_t MostRounds(int64_t rows) const;
 
   EntryPoint code_;
   int64_t lanes_;
-  int64_t tile_rows_;
   int64_t length_;
   int32_t fewest_pairs_;  // One pair to a sum saves half as much as two.
+  int64_t terms_per_round_;
   int64_t flags_offset_;
   int64_t firsts_offset_;
-  int64_t outliers_offset_;
+  int64_t sums_offset_;
+  int64_t rounds_offset_;
   int64_t scratch_bytes_;
 };
 

@@ -216,7 +216,7 @@ def products_with_outliers(n: Net):
         return n.op("MatMulInteger", n.given(a, (0,)), n.random.choice(I8([-128, 127]), (shape[1], 400)), U8(zero))
 
     # Two pairs to a sum, one pair, and too many outliers; with zero points that do and do not need a shift.
-    kinds = [(0, 50, 0.005), (250, 8, 0.005), (0, 90, 0), (130, 25, 0.005), (130, 25, 0.1)]
+    kinds = [(0, 50, 0.005), (250, 8, 0.005), (0, 90, 0), (130, 25, 0.005), (40, 42, 0), (130, 25, 0.3)]
     return [product(shape, *kind) for shape in ((50, 330), (1, 7, 29, 31)) for kind in kinds], {"byte-product"}
 
 

@@ -3,6 +3,7 @@
 // The kernels for 8-bit operands. A product's sums are exact: each 32-bit lane adds up a group of products at a time,
 // of four bytes or of two 16-bit numbers. A is first staged in that form, and B is packed in it.
 
+#include <array>
 #include <cstdint>
 #include <string_view>
 
@@ -105,15 +106,14 @@ struct WinogradLineArguments {
 };
 
 // Without a byte dot product, x86 can still multiply bytes twice as fast as 16-bit numbers, but adds neighbouring
-// products in 16 bits. Those sums are exact whatever the weights, if the bytes of A in each total 255 at most.
-// Activations lie near their zero point, so most do. The few that are too large become 0, and are multiplied one by one
-// as outliers.
+// products in 16 bits. Those sums are exact whatever the weights, if the bytes of A in each total 255 at most; or, with
+// A signed and B raised by 128, if neither the positive nor the negative ones pass a byte. Activations lie near their
+// zero point, so most do. The few that are too large become 0, and are multiplied one by one as outliers.
 inline bool MultipliesBytePairs(const Target& target) {
   return !target.has_byte_dot && (target.isa == Isa::kAvx2 || target.isa == Isa::kAvx512);
 }
 
 struct Outlier {
-  int32_t row;     // In its tile.
   int32_t weight;  // The offset of its first one in a strip of groups of four.
   uint32_t value;  // An int16 in the low half.
 };
@@ -121,17 +121,21 @@ struct Outlier {
 // A staged A as rows of bytes, of which each 16-bit sum takes one pair, or two pairs that lie four bytes apart.
 struct NarrowRows {
   static constexpr int kUnit = 8;  // Of `length`.
+  static constexpr int kRows = 3;  // That are summed together: half a tile, which leaves registers for two groups of B.
+  // An outlier of each of those rows. A row that has fewer than the others gets zeros.
+  using Round = std::array<Outlier, kRows>;
 
   int64_t pairs;  // 0 if the rows could not be narrowed.
-  int32_t shift;  // Taken off each term.
+  int32_t shift;  // Taken off each term. Unless it is 0, the terms are signed.
   uint8_t* data;
   int64_t length;
-  const Outlier* outliers;
-  const int64_t* first_outliers;  // By tile of rows, and one more.
+  int32_t* sums;  // Of each row's terms with its outliers, if they are signed.
+  Round* rounds;
+  int64_t* first_rounds;  // For each kRows rows, and one more.
 };
 
-// Writes the narrow rows from `begin` to `end`, with their outliers still in them and wrapped around. Gives each of
-// their pairs a bit; of a sum with outliers, one at least is set.
+// Writes the narrow rows from `begin` to `end` and their sums, with their outliers still in them and wrapped around.
+// Gives each of their pairs a bit; of a sum with outliers, one at least is set.
 struct NarrowRowsCode {
   static constexpr std::string_view kFamily = "byte-narrow-rows";
   static constexpr int kStep = 32;  // Both results are written in steps of so many terms.

@@ -14,7 +14,6 @@ using Method = ByteMatrixCode::Method;
 
 constexpr int kLineBytes = 64;
 constexpr int kFewRows = 2;
-constexpr int kNarrowRows = 3;  // Half a tile, which leaves registers for two groups of B.
 
 // For each panel of B, sums a tile of rows at a time into a buffer, and runs the program over that.
 class ByteMatrixWriter {
@@ -125,6 +124,10 @@ class ByteMatrixWriter {
     });
   }
 
+  Value NarrowShift() const { return b_.Argument(offsetof(Arguments, narrow.shift), kI32); }
+  // Signed rows meet weights that are raised by 128.
+  Value NarrowFlip() const { return Select(NarrowShift() == 0, b_.Constant({kI8}, 0), INT8_MIN); }
+
   // Makes groups of four. A group of zeros follows, for the end of narrow rows.
   void RegroupStrips() {
     const std::vector<Pointer> regrouped = SpareStrips(kI8);
@@ -133,10 +136,10 @@ class ByteMatrixWriter {
     b_.For(0, StripElements(), 4 * lanes_, [&](const Value& k) {
       for (int i = 0; i < vectors_; ++i) {
         const Value pairs = (strips_[i] + k).As(kI16).Load(2 * lanes_);
-        (regrouped[i] + k).As(kI16).Store(Shuffle(pairs, pairs, picks));
+        (regrouped[i] + k).Store(Bitcast(Shuffle(pairs, pairs, picks), kI8) ^ NarrowFlip());
       }
     });
-    for (const Pointer& strip : regrouped) (strip + StripElements()).Store(b_.Constant({kI8, 4 * lanes_}, 0));
+    for (const Pointer& strip : regrouped) (strip + StripElements()).Store(Broadcast(NarrowFlip(), 4 * lanes_));
   }
 
   void IfNarrow(const std::function<void()>& then, const std::function<void()>& otherwise) {
@@ -147,6 +150,8 @@ class ByteMatrixWriter {
   void MultiplyInVectors() {
     const int height = MatrixTileRows(b_.target());
     if (group_ == 2) IfNarrow([&] { RegroupStrips(); }, [&] { WidenStrips(); });
+    for (int i = 0; method_ == Method::kNarrowing && i < vectors_; ++i)
+      shifted_starts_.push_back(starts_[i] + column_sums_[i] * NarrowShift());
     const std::vector<Pointer> ready = group_ == 2 ? SpareStrips(kI16) : strips_;
     b_.For(b_.begin(), b_.end(), height, [&](const Value& row) {
       const Value rows = Min(b_.end() - row, height);
@@ -162,36 +167,33 @@ class ByteMatrixWriter {
   }
 
   void SumNarrowTile(const Value& first_row, const Value& rows) {
-    const std::vector<Pointer> strips = SpareStrips(kI8);
-    b_.For(0, rows, kNarrowRows, [&](const Value& slot) {
-      const auto sum = [&](int pairs) { SumNarrowRows(first_row + slot, pairs, strips, slot); };
-      b_.If(b_.Argument(offsetof(Arguments, narrow.pairs)) == 2, [&] { sum(2); }, [&] { sum(1); });
-    });
-    const Pointer bounds =
-        b_.PointerArgument(offsetof(Arguments, narrow.first_outliers), kI64) + first_row / MatrixTileRows(b_.target());
-    const Pointer outliers = b_.PointerArgument(offsetof(Arguments, narrow.outliers), kU8);
-    b_.For(bounds.Load(), (bounds + 1).Load(), [&](const Value& index) {
-      const auto field = [&](size_t member) { return (outliers + index * sizeof(Outlier) + member).As(kI32).Load(); };
-      const Pointer sums = tile_ + Cast(field(offsetof(Outlier, row)), kI64) * width_;
-      const Value weight = Cast(field(offsetof(Outlier, weight)), kI64);
-      const Value value = Broadcast(field(offsetof(Outlier, value)), lanes_);
-      for (int i = 0; i < vectors_; ++i) {
-        const Value weights = (strips[i] + weight).As(kI16).Load(2 * lanes_) << 8 >> 8;
-        (sums + i * lanes_).Store(AddPairDots((sums + i * lanes_).Load(lanes_), value, weights));
-      }
+    b_.For(0, rows, NarrowRows::kRows, [&](const Value& slot) {
+      b_.If(
+          NarrowShift() == 0, [&] { SumNarrowRows(first_row + slot, /*is_signed=*/false, slot); },
+          [&] { SumNarrowRows(first_row + slot, /*is_signed=*/true, slot); });
     });
   }
 
-  void SumNarrowRows(const Value& first_row, int pairs, const std::vector<Pointer>& strips, const Value& slot) {
-    const Value length = b_.Argument(offsetof(Arguments, narrow.length));
-    const Value shift = b_.Argument(offsetof(Arguments, narrow.shift), kI32);
-    const Value ones = b_.Constant({kI16, 2 * lanes_}, 1);
-    std::vector<Pointer> rows(kNarrowRows);
+  void SumNarrowRows(const Value& first_row, bool is_signed, const Value& slot) {
     std::vector<Variable> sums;
-    for (int row = 0; row < kNarrowRows; ++row) {
-      rows[row] = b_.PointerArgument(offsetof(Arguments, narrow.data), kU8) + (first_row + row) * length;
-      for (int i = 0; i < vectors_; ++i) sums.push_back(b_.Declare(starts_[i] + column_sums_[i] * shift));
+    for (int row = 0; row < NarrowRows::kRows; ++row) {
+      const Pointer row_sum = b_.PointerArgument(offsetof(Arguments, narrow.sums), kI32) + first_row + row;
+      for (int i = 0; i < vectors_; ++i)
+        sums.push_back(b_.Declare(is_signed ? shifted_starts_[i] + row_sum.Load() * INT8_MIN : starts_[i]));
     }
+    b_.If(
+        b_.Argument(offsetof(Arguments, narrow.pairs)) == 2, [&] { AddNarrowTerms(first_row, is_signed, 2, sums); },
+        [&] { AddNarrowTerms(first_row, is_signed, 1, sums); });
+    AddOutliers(first_row, is_signed, sums);
+    Buffer(sums, slot);
+  }
+
+  void AddNarrowTerms(const Value& first_row, bool is_signed, int pairs, std::span<const Variable> sums) {
+    const std::vector<Pointer> strips = SpareStrips(kI8);
+    const Value length = b_.Argument(offsetof(Arguments, narrow.length));
+    const Value ones = b_.Constant({kI16, 2 * lanes_}, 1);
+    std::vector<Pointer> rows = {b_.PointerArgument(offsetof(Arguments, narrow.data), kU8) + first_row * length};
+    while (rows.size() < NarrowRows::kRows) rows.push_back(rows.back() + length);
     const Value prefetch_step = b_.Argument(offsetof(Arguments, prefetch_bytes)) * 2;
     b_.For(0, length, NarrowRows::kUnit, [&](const Value& k) {
       for (int first = 0; first < NarrowRows::kUnit; first += 4 * pairs) {
@@ -199,8 +201,9 @@ class ByteMatrixWriter {
         for (const Pointer& row : rows) {
           for (int i = 0; i < vectors_; ++i, ++sum) {
             const auto products = [&](int term) {
-              return MultiplyBytePairs(Broadcast((row + k + term).As(kI32).Load(), lanes_),
-                                       (strips[i] + k * lanes_ + term * lanes_).Load(4 * lanes_));
+              const Value a = Broadcast((row + k + term).As(kI32).Load(), lanes_);
+              const Value b = (strips[i] + k * lanes_ + term * lanes_).Load(4 * lanes_);
+              return is_signed ? MultiplyBytePairs(b, a) : MultiplyBytePairs(a, b);
             };
             sum->Set(AddPairDots(sum->Get(), pairs == 2 ? products(0) + products(4) : products(first), ones));
           }
@@ -208,7 +211,23 @@ class ByteMatrixWriter {
       }
       Prefetch(prefetch_step);
     });
-    Buffer(sums, slot);
+  }
+
+  void AddOutliers(const Value& first_row, bool is_signed, std::span<const Variable> sums) {
+    const std::vector<Pointer> strips = SpareStrips(kI8);
+    const Pointer bounds =
+        b_.PointerArgument(offsetof(Arguments, narrow.first_rounds), kI64) + Cast(first_row, kU64) / NarrowRows::kRows;
+    b_.For(bounds.Load(), (bounds + 1).Load(), [&](const Value& index) {
+      Pointer outlier = b_.PointerArgument(offsetof(Arguments, narrow.rounds), kU8) + index * sizeof(NarrowRows::Round);
+      for (auto sum = sums.begin(); sum != sums.end(); outlier = outlier + sizeof(Outlier)) {
+        const Value weight = (outlier + offsetof(Outlier, weight)).As(kI32).Load();
+        const Value value = Broadcast((outlier + offsetof(Outlier, value)).As(kI32).Load(), lanes_);
+        for (int i = 0; i < vectors_; ++i, ++sum) {
+          const Value words = (strips[i] + weight).As(kI16).Load(2 * lanes_);
+          sum->Set(AddPairDots(sum->Get(), value, is_signed ? words & UINT8_MAX : words << 8 >> 8));
+        }
+      }
+    });
   }
 
   // The buffer has a tile of rows for each phase along the lines and each line of a window.
@@ -413,6 +432,7 @@ class ByteMatrixWriter {
   std::vector<Pointer> strips_;
   std::vector<Value> column_sums_;
   std::vector<Value> starts_;
+  std::vector<Value> shifted_starts_;  // For signed narrow rows.
   Value tile_groups_;
 };
 

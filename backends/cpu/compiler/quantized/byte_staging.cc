@@ -4,6 +4,7 @@
 
 #include "backends/cpu/compiler/builder.h"
 #include "backends/cpu/compiler/byte_vectors.h"
+#include "backends/cpu/compiler/dot_products.h"
 #include "backends/cpu/compiler/quantized/byte_kernels.h"
 
 namespace upflow::cpu {
@@ -53,6 +54,17 @@ Value ForUnpacking(const Value& bytes) {
   std::vector<int> picks(words.lanes());
   for (int i = 0; i < words.lanes(); ++i) picks[i] = i % 4 * (words.lanes() / 4) + i / 4;
   return Bitcast(Shuffle(words, words, picks), kU8);
+}
+
+// `count` is a multiple of four.
+Value SumOfBytes(Builder& b, const Pointer& bytes, const Value& count) {
+  const int lanes = b.target().float_lanes();
+  const Variable sum = b.Declare(b.Constant({kI32, lanes}, 0));
+  b.ForVectors(0, count / 4, lanes, [&](const Value& i, const Value& mask) {
+    const Value pairs = MultiplyBytePairs((bytes.As(kI32) + i).Load(lanes, mask), b.Constant({kI8, 4 * lanes}, 1));
+    sum.Set(AddPairDots(sum.Get(), pairs, b.Constant({kI16, 2 * lanes}, 1)));
+  });
+  return ReduceSum(sum.Get());
 }
 
 }  // namespace
@@ -151,17 +163,27 @@ void Generate(Builder& b, const NarrowRowsCode& /*code*/) {
     });
   });
 
-  const Value shift = Cast(b.Argument(offsetof(Arguments, narrow.shift), kI32), kU8);
+  const Value wide_shift = b.Argument(offsetof(Arguments, narrow.shift), kI32);
+  b.For(b.begin(), b.end(), [&](const Value& row) {
+    const Value terms = Select(wide_shift == 0, 0, length);
+    (b.PointerArgument(offsetof(Arguments, narrow.sums), kI32) + row)
+        .Store(SumOfBytes(b, narrow + row * length, terms) - wide_shift * Cast(length, kI32));
+  });
+
+  const Value shift = Cast(wide_shift, kU8);
+  const Value most = Cast(Select(wide_shift == 0, b.Int(UINT8_MAX), INT8_MAX), kI16);
   const Value second_pair = Select(b.Argument(offsetof(Arguments, narrow.pairs)) == 2, b.Constant({kU64}, -1), 0);
+  const auto totals = [&](const Value& bytes) {
+    const Value pairs = Bitcast((Bitcast(bytes, kU16) & UINT8_MAX) + (Bitcast(bytes, kU16) >> 8), kI16);
+    return pairs + Bitcast(Bitcast(pairs, kU64) >> 32 & second_pair, kI16);
+  };
   const Pointer flags = b.PointerArgument(offsetof(Arguments, flags), kU16);
   b.For(0, ((b.end() - b.begin()) * length + (kStep - 1)) / kStep, [&](const Value& step) {
     const Pointer place = narrow + (b.begin() * length + step * kStep);
-    const Value bytes = place.Load(kStep) - shift;
-    place.Store(bytes);
-    const Value wrapped = Bitcast(bytes - Min(bytes, ~shift), kU16);
-    const Value pairs = (Bitcast(bytes, kU16) & UINT8_MAX) + (Bitcast(bytes, kU16) >> 8);
-    const Value totals = pairs + Bitcast(Bitcast(pairs, kU64) >> 32 & second_pair, kU16);
-    (flags + step).Store(MaskBits((totals >> 8 | wrapped) != 0));
+    const Value bytes = place.Load(kStep);
+    place.Store(bytes - shift);
+    const Value lesser = Min(bytes, shift);
+    (flags + step).Store(MaskBits(Max(totals(bytes - lesser), totals(shift - lesser)) > most));
   });
 }
 
