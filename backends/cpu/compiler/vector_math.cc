@@ -21,11 +21,15 @@ constexpr int kExponentBias = 127;
 // A sum with this has no fraction, and holds the biased integer in its low bits.
 constexpr double kExponentRounder = 0x1.8p23 + kExponentBias;
 
-// e^(unit * r), where that exponent is within ln 2 / 2 of zero.
+// e^(unit * r), where that exponent is within ln 2 / 2 of zero. The higher terms go in pairs, by Estrin's scheme: a
+// core holds too few instructions to overlap chains as long as Horner's.
 Value ExpNearZero(const Value& r, double unit) {
   const auto power = [&](int n) { return std::pow(unit, n); };
-  return Polynomial(r, {0.00138145577 * power(6), 0.00836873577 * power(5), 0.0416683899 * power(4),
-                        0.166665205 * power(3), 0.499999934 * power(2), unit, 1});
+  const Value square = r * r;
+  const Value high =
+      MulAdd(square, 0.00138145577 * power(6), MulAdd(r, 0.00836873577 * power(5), 0.0416683899 * power(4)));
+  const Value middle = MulAdd(square, high, MulAdd(r, 0.166665205 * power(3), 0.499999934 * power(2)));
+  return MulAdd(square, middle, MulAdd(r, unit, 1));
 }
 
 // e^x as fraction * 2^exponent, for |x| below a few hundred.
@@ -189,8 +193,11 @@ Value Erf(const Value& x) {
 // x * Phi(x) = max(x, 0) - |x| * Phi(-|x|), and the logarithm of that tail is close to a polynomial.
 Value Gelu(const Value& x) {
   const Value a = Abs(x);
-  const Value log2_tail = Polynomial(a, {5.33832073e-06, -2.86476541e-05, -0.000496813452, 0.00749363365, -0.052757774,
-                                         -0.459136614, -1.15111148, -1});
+  const Value square = x * x;
+  const Value high =
+      MulAdd(square, MulAdd(a, 5.33832073e-06, -2.86476541e-05), MulAdd(a, -0.000496813452, 0.00749363365));
+  const Value low = MulAdd(square, MulAdd(a, -0.052757774, -0.459136614), MulAdd(a, -1.15111148, -1));
+  const Value log2_tail = MulAdd(square * square, high, low);
   const Value positive_part = Max(x, 0);
   return Select(a < 6, MulAdd(-a, Exp2InRange(log2_tail), positive_part), positive_part);
 }
