@@ -23,9 +23,10 @@ std::vector<std::string> Runnable(std::initializer_list<const char*> names) {
 }  // namespace
 
 const std::vector<std::string>& CpuTargets(bool with_extensions) {
-  static const std::vector<std::string> kPlain = Runnable({"avx512", "avx2", "baseline", "neon"});
-  static const std::vector<std::string> kAll = Runnable(
-      {"avx512-amx", "avx512-bf16", "avx512-vnni", "avx512", "avx2-vnni", "avx2", "baseline", "neon-dot", "neon"});
+  static const std::vector<std::string> kPlain = Runnable({"avx512", "avx2-zen", "avx2", "baseline", "neon"});
+  static const std::vector<std::string> kAll =
+      Runnable({"avx512-amx", "avx512-bf16", "avx512-vnni", "avx512", "avx2-vnni", "avx2-zen", "avx2", "baseline",
+                "neon-dot", "neon"});
   return with_extensions ? kAll : kPlain;
 }
 

@@ -22,6 +22,7 @@ upflow_library(upflow_cpu_families
     quantized/byte_softmax.cc quantized/byte_staging.cc
     quantized/program_writer.cc
     tuned/attention_steps.cc
+    tuned/balanced_matrix.cc
     tuned/block_bytes.cc
     tuned/block_quantized.cc
     tuned/block_reader.cc
@@ -30,6 +31,7 @@ upflow_library(upflow_cpu_families
     tuned/epilogue_writer.cc
     tuned/matrix.cc
     tuned/matrix_tiles.cc
+    tuned/panel_walk.cc
     tuned/recurrent_gates.cc
     tuned/rotation.cc
     tuned/staging.cc

@@ -60,6 +60,20 @@ Value AddBf16Dots(const Value& sum, const Value& a, const Value& b) {
   return {sum.builder(), sum.type(), llvm.Intrinsic(name, {}, {sum.handle(), native(a), native(b)})};
 }
 
+// An empty instruction after it still needs both factors.
+Value AddProductInPlace(const Value& sum, const Value& a, const Value& b) {
+  constexpr std::string_view kConstraints = "=x,0,x,x";
+  const LlvmModule& llvm = sum.builder().llvm();
+  LLVMTypeRef vector = llvm.TypeOf(sum.type());
+  LLVMTypeRef parameters[] = {vector, vector, vector};
+  LLVMTypeRef signature = LLVMFunctionType(vector, parameters, std::size(parameters), 0);
+  LLVMValueRef nothing = LLVMGetInlineAsm(signature, "", 0, kConstraints.data(), kConstraints.size(),
+                                          /*HasSideEffects=*/0, /*IsAlignStack=*/0, LLVMInlineAsmDialectATT,
+                                          /*CanThrow=*/0);
+  LLVMValueRef operands[] = {MulAdd(a, b, sum).handle(), a.handle(), b.handle()};
+  return {sum.builder(), sum.type(), LLVMBuildCall2(llvm.code, signature, nothing, operands, std::size(operands), "")};
+}
+
 Value MultiplyBytePairs(const Value& a, const Value& b) {
   Builder& builder = a.builder();
   const Isa isa = builder.target().isa;

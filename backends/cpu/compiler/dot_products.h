@@ -19,6 +19,10 @@ Value AddPairDots(const Value& sum, const Value& a, const Value& b);
 // that `has_bf16_dot`.
 Value AddBf16Dots(const Value& sum, const Value& a, const Value& b);
 
+// MulAdd(a, b, sum) on whole x86 vectors, into the register of `sum`. If this is a factor's last use, LLVM would rather
+// overwrite that, and then spills sums to restore their places in a loop that has no register to spare.
+Value AddProductInPlace(const Value& sum, const Value& a, const Value& b);
+
 // For each two bytes, unsigned in `a` and signed in `b`, the sum of their products as an int16, where it must fit. Both
 // fill a register. It is one instruction with AVX2 and AVX-512.
 Value MultiplyBytePairs(const Value& a, const Value& b);

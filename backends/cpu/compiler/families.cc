@@ -44,6 +44,7 @@ constexpr std::initializer_list<Family> kFamilies = {
     FamilyOf<MatrixRowCode>(),
     FamilyOf<MatrixTilesCode>(),
     FamilyOf<RoundRowsCode>(),
+    FamilyOf<BalanceRowsCode>(),
     FamilyOf<AverageLinesCode>(),
     FamilyOf<ByteMatrixCode>(),
     FamilyOf<CastCode>(),

@@ -55,8 +55,12 @@ class CommonRequests {
       for (const Activation activation : {kClamp, kHardSwish, kSigmoid, kSilu, kGelu, kGeluTanh}) {
         Add(MatrixCode{vectors, activation});
         if (vectors > most_vectors() / 2) Add(MatrixRowCode{vectors, activation});
+        if (vectors != kBalancedVectors || !target_.has_spare_adders) continue;
+        Add(MatrixCode{.vectors = vectors, .activation = activation, .terms = Terms::kBalanced});
+        Add(MatrixRowCode{.vectors = vectors, .activation = activation, .terms = Terms::kBalanced});
       }
     }
+    if (target_.has_spare_adders) Add(BalanceRowsCode{});
   }
 
   void AddConvolutions() {
@@ -145,7 +149,7 @@ class CommonRequests {
 #if defined(__aarch64__)
 constexpr std::string_view kStockedTargets[] = {"neon", "neon-dot"};
 #else
-constexpr std::string_view kStockedTargets[] = {"avx2",        "avx2-vnni",   "avx512",
+constexpr std::string_view kStockedTargets[] = {"avx2",        "avx2-zen",    "avx2-vnni", "avx512",
                                                 "avx512-vnni", "avx512-bf16", "avx512-amx"};
 #endif
 

@@ -12,11 +12,20 @@ constexpr Target kTargets[] = {
     {Isa::kAvx512, "avx512-vnni", 64, 32, /*has_byte_dot=*/true},
     {Isa::kAvx512, "avx512", 64, 32},
     {Isa::kAvx2, "avx2-vnni", 32, 16, /*has_byte_dot=*/true},
+    {.isa = Isa::kAvx2, .name = "avx2-zen", .vector_bytes = 32, .vector_registers = 16, .has_spare_adders = true},
     {Isa::kAvx2, "avx2", 32, 16},
     {Isa::kBaseline, "baseline", 16, 16},
     {Isa::kNeon, "neon-dot", 16, 32, /*has_byte_dot=*/true},
     {Isa::kNeon, "neon", 16, 32},
 };
+
+// Any processor with the instructions runs a target, but its way of using them may be slower there.
+bool SuitsHost(const Target& target) {
+#if defined(__x86_64__)
+  if (target.has_spare_adders && !__builtin_cpu_is("amdfam19h")) return false;
+#endif
+  return HostRuns(target);
+}
 
 std::string RunnableNames() {
   std::vector<std::string_view> names;
@@ -43,7 +52,7 @@ std::string_view PrecompiledName(const Target& target) {
 Result<Target> ChooseTarget(std::string_view option) {
   if (option.empty() || option == "auto") {
     for (const Target& target : kTargets) {
-      if (HostRuns(target)) return target;
+      if (SuitsHost(target)) return target;
     }
     return Unsupported("the CPU backend generates code for x86-64 and AArch64, and this machine is neither");
   }

@@ -15,9 +15,10 @@ struct Target {
   std::string_view name;  // As spelled in the backend option `target=`.
   int vector_bytes;
   int vector_registers;
-  bool has_byte_dot = false;  // See AddByteDots().
-  bool has_bf16_dot = false;  // See AddBf16Dots(). Such a target also permutes bytes across a vector (AVX512-VBMI).
-  bool has_tiles = false;     // See tiles.h.
+  bool has_byte_dot = false;      // See AddByteDots().
+  bool has_bf16_dot = false;      // See AddBf16Dots(). Such a target also permutes bytes across a vector (AVX512-VBMI).
+  bool has_tiles = false;         // See tiles.h.
+  bool has_spare_adders = false;  // Two vector additions can start beside two multiply-adds; see tuned/balance.h.
 
   int float_lanes() const { return vector_bytes / 4; }
   // Without these instructions, masked accesses go lane by lane and the rest takes several steps each.

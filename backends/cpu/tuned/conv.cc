@@ -106,7 +106,9 @@ Result<std::vector<Convolution>> Match(const Scope& scope, NodeId id, const Targ
   std::vector<Convolution> stages = {first};
   if (first.transposed) return stages;
   const auto is_depthwise = [&](const Convolution& conv) { return IsDepthwise(conv, target); };
-  const bool expands = (IsPointwise(first) || ReadsAnImage(first)) && TakeNext(scope, is_depthwise, stages);
+  // An expansion goes a panel at a time, which balanced terms do not allow.
+  const bool may_expand = (IsPointwise(first) || ReadsAnImage(first)) && !Product::Balances(target, first.AsWeights());
+  const bool expands = may_expand && TakeNext(scope, is_depthwise, stages);
   if (!expands && IsPointwise(first)) stages[0].prologue = Prologue::Of(scope, scope.graph().nodes[id]);
   if (!is_depthwise(stages.back())) return stages;
   const bool has_few_pixels = HasFewPixels(scope.graph().type(stages.back().fusion.result));

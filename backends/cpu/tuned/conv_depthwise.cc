@@ -47,13 +47,11 @@ struct Depthwise final : public ConvMethod {
     if (conv.mean != kNoValue) average = codegen.Code(AverageLinesCode{});
     if (projection != nullptr) {
       projected_channels = projection->output_channels();
-      project = Product::ForWeights(codegen, channels(), projected_channels, projection->fusion.activation,
-                                    Product::Rows::kMany, Scalar::kF32, projection->sums_in_runs());
+      project = Product::ForWeights(codegen, projection->AsWeights());
     }
     if (expansion == nullptr) return;
     expansion_depth = expansion->input_channels() * expansion->taps();
-    expand = Product::ForWeights(codegen, expansion_depth, channels(), expansion->fusion.activation,
-                                 Product::Rows::kMany, Scalar::kF32, expansion->sums_in_runs());
+    expand = Product::ForWeights(codegen, expansion->AsWeights());
   }
 
   int64_t channels() const { return conv.output_channels(); }
@@ -279,13 +277,13 @@ class DepthwisePlan final : public ConvPlan {
   }
 
   void RoundInput(const float* input, const Band& band, Interval rows, float* scratch) const {
-    method_.expand->Round(WindowsFrom(input, band, rows.begin), {0, rows.size() * x_.input}, scratch);
+    method_.expand->Copy(WindowsFrom(input, band, rows.begin), {0, rows.size() * x_.input}, scratch);
   }
 
   void Expand(const float* input, const ConvOperands& operands, const Band& band, Interval rows, Interval channels,
               const float* rounded, float* expanded) const {
     MatrixArguments arguments = WindowsFrom(input, band, rows.begin);
-    arguments.b = operands.weights + method_.expand->PackedFloats(method_.expansion_depth, channels.begin);
+    arguments.b = operands.weights + method_.expand->PanelOffset(method_.expansion_depth, channels.begin);
     arguments.columns = channels.size();
     arguments.epilogue = operands.epilogue;
     arguments.epilogue.result = expanded;
@@ -362,7 +360,9 @@ bool IsDepthwise(const Convolution& conv, const Target& target) {
   constexpr int64_t kFarthest = 1 << 20;
   const ops::Window& window = conv.op.window;
   const int64_t group = conv.weight_dims[1];
-  return conv.op.group > 1 && conv.output_channels() == conv.input_channels() && group <= target.float_lanes() &&
+  // An expansion hands over a panel at a time.
+  const bool fits_panel = group <= std::max(target.float_lanes(), target.isa == Isa::kAvx2 ? 16 : 0);
+  return conv.op.group > 1 && conv.output_channels() == conv.input_channels() && fits_panel &&
          std::has_single_bit<uint64_t>(group) && window.rank() <= 2 && window.kernel.back() * group <= kMostUnrolled &&
          window.strides.back() <= kFarthest && window.dilations.back() <= kFarthest;
 }

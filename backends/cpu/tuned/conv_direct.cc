@@ -50,8 +50,7 @@ class Direct final : public ConvMethod {
         layout_(layout),
         columns_(conv.output_channels() / conv.op.group),
         depth_(conv.taps() * conv.weight_dims[1]),
-        product_(Product::ForWeights(codegen, depth_, columns_, conv.fusion.activation, Product::Rows::kMany,
-                                     Scalar::kF32, conv.sums_in_runs())) {}
+        product_(Product::ForWeights(codegen, conv.AsWeights())) {}
 
   int64_t PackedFloats(size_t /*stage*/) const override {
     return conv_.op.group * product_.PackedFloats(depth_, columns_);

@@ -9,6 +9,7 @@
 
 #include "backends/cpu/family.h"
 #include "backends/cpu/tuned/fusion.h"
+#include "backends/cpu/tuned/product.h"
 #include "backends/cpu/tuned/prologue.h"
 #include "graph/ops/image/window.h"
 
@@ -33,6 +34,14 @@ struct Convolution {
   // along one axis give up a little speed for sums in short runs.
   bool sums_in_runs() const { return op.window.rank() == 1; }
   int64_t taps() const { return CountOf(op.window.kernel); }
+  // Of one group of a Conv.
+  Product::Weights AsWeights() const {
+    return {.depth = taps() * weight_dims[1],
+            .columns = output_channels() / op.group,
+            .activation = fusion.activation,
+            .has_runs = sums_in_runs(),
+            .may_balance = weights_are_packed && weight_dims[1] % kBalancedTerms == 0};
+  }
 };
 
 // What one convolution reads and writes at a launch, besides its input.

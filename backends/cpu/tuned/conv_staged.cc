@@ -17,8 +17,7 @@ struct Staged final : public ConvMethod {
         prologue(conv.prologue),
         depth(conv.input_channels()),
         columns(conv.output_channels()),
-        product(Product::ForWeights(codegen, depth, columns, conv.fusion.activation, Product::Rows::kMany, Scalar::kF32,
-                                    conv.sums_in_runs())) {
+        product(Product::ForWeights(codegen, conv.AsWeights())) {
     if (prologue.norm || prologue.gate != kNoValue) scale = codegen.Code(ScaleColumnsCode{prologue.norm.has_value()});
   }
 

@@ -62,7 +62,7 @@ struct Stack {
                   .depth_stride = transposed ? 1 : columns,
                   .columns = part.size(),
                   .column_stride = column_stride},
-                 packed + index * product.PackedFloats(depth, columns) + product.PackedFloats(depth, part.begin));
+                 packed + index * product.PackedFloats(depth, columns) + product.PanelOffset(depth, part.begin));
   }
   size_t PackedBytes(const Product& product) const {
     return count * product.PackedFloats(depth, columns) * sizeof(float);
@@ -192,8 +192,8 @@ KernelResult Make(const kit::KernelSpec& spec, Codegen& codegen) {
   const Scalar element = FloatScalarOf(b.dtype);
   const int vectors = columns.is_static() ? Product::VectorsFor(codegen.target(), columns.value()) : 2;
   const Product product = matmul.b_is_packed
-                              ? Product::ForWeights(codegen, Stack(*StaticExtents(*b.shape), matmul.transpose_b).depth,
-                                                    columns.value(), activation, rows, element)
+                              ? Product::ForWeights(codegen, {Stack(*StaticExtents(*b.shape), matmul.transpose_b).depth,
+                                                              columns.value(), activation, rows, element})
                               : Product(codegen, vectors, activation, rows, element);
   return std::make_unique<MatMulKernel>(codegen.host(), std::move(matmul), product);
 }

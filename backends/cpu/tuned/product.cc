@@ -14,6 +14,7 @@ namespace {
 // Longer sums are made in several passes, so that two panels of B and a block of A fit in L2 together.
 constexpr int64_t kLongestPass = 768;
 constexpr int64_t kLongestRun = 96;
+constexpr int64_t kGroupBalanceFloats = sizeof(GroupBalance) / sizeof(float);
 // Cores seldom run at one speed, and all wait for the last task, so tasks are short.
 constexpr int64_t kTasksPerThread = 16;
 constexpr double kLeastTaskWork = 250e3;  // Multiply-adds.
@@ -30,6 +31,9 @@ int64_t RowOwners(int64_t rows, int64_t threads) {
   while (threads % owners != 0) --owners;
   return owners;
 }
+
+// With fewer terms or columns, copying A and padding cost more than they save. Float16 has more digits to lose.
+bool GainsByPairs(const Product::Weights& b) { return b.depth >= 24 && b.columns >= 16 && b.element != Scalar::kF16; }
 
 // Where a row of B is contiguous. A few rows at a time, so that both sides are walked a cache line at a time.
 template <class Element>
@@ -142,17 +146,16 @@ Product::Product(Codegen& codegen, int vectors, Activation activation, Rows rows
 
 Product::Product(Codegen& codegen, MatrixCode code, Rows rows)
     : width_(code.vectors * codegen.target().float_lanes()),
-      tile_rows_(TileRows(codegen.target(), code.vectors)),
+      tile_rows_(TileRows(codegen.target(), code.vectors, code.terms)),
       element_size_(SizeOf(code.b)),
       rows_(rows),
-      longest_pass_(kLongestPass) {
-  const bool uses_tiles = code.pairs && codegen.target().has_tiles;
-  if (code.pairs) {
-    code.b = Scalar::kF32;
-    pair_unit_ = uses_tiles ? MatrixTilesCode::kBlock / 2 : 1;
-    round_ = codegen.Code(RoundRowsCode{});
-  }
-  if (rows != Rows::kMany) single_row_ = codegen.Code(MatrixRowCode{code.vectors, code.activation, code.b, code.pairs});
+      longest_pass_(kLongestPass),
+      terms_(code.terms) {
+  const bool uses_tiles = rounds() && codegen.target().has_tiles;
+  if (uses_tiles) pair_unit_ = MatrixTilesCode::kBlock / 2;
+  if (rounds()) code.b = Scalar::kF32;
+  if (copies()) copy_ = rounds() ? codegen.Code(RoundRowsCode{}) : codegen.Code(BalanceRowsCode{});
+  if (rows != Rows::kMany) single_row_ = codegen.Code(MatrixRowCode{code.vectors, code.activation, code.b, terms_});
   if (rows == Rows::kOne) return;
   if (uses_tiles) {
     tile_rows_ = MatrixTilesCode::kBlock;
@@ -164,19 +167,24 @@ Product::Product(Codegen& codegen, MatrixCode code, Rows rows)
   if (std::exchange(code.activation, Activation::kClamp) != Activation::kClamp) partial_sums_ = codegen.Code(code);
 }
 
-Product Product::ForWeights(Codegen& codegen, int64_t depth, int64_t columns, Activation activation, Rows rows,
-                            Scalar b, bool has_runs) {
-  // With fewer terms or columns, rounding A and padding cost more than they save. Float16 has more digits to lose.
-  constexpr int64_t kLeastDepth = 24;
-  constexpr int64_t kLeastColumns = 16;
+bool Product::Balances(const Target& target, const Weights& b) {
+  constexpr int64_t kLeastExtent = 96;
+  return target.has_spare_adders && b.may_balance && b.element == Scalar::kF32 && b.rows != Rows::kOne &&
+         b.depth % kBalancedTerms == 0 && std::min(b.depth, b.columns) >= kLeastExtent;
+}
+
+Product Product::ForWeights(Codegen& codegen, const Weights& weights) {
   const Target& target = codegen.target();
-  const bool pairs = codegen.precision() == Precision::kBfloat16 && depth >= kLeastDepth && columns >= kLeastColumns &&
-                     b != Scalar::kF16;
-  const int vectors =
-      pairs && target.has_tiles ? MatrixTilesCode::kBlock / target.float_lanes() : VectorsFor(target, columns);
-  const bool needs_runs = has_runs && !pairs && depth > kLongestRun;
-  return {
-      codegen, {.vectors = vectors, .activation = activation, .b = b, .pairs = pairs, .has_runs = needs_runs}, rows};
+  MatrixCode code{VectorsFor(target, weights.columns), weights.activation, weights.element};
+  if (codegen.precision() == Precision::kBfloat16 && GainsByPairs(weights)) {
+    code.terms = Terms::kPairs;
+    if (target.has_tiles) code.vectors = MatrixTilesCode::kBlock / target.float_lanes();
+  } else if (Balances(target, weights)) {
+    code.terms = Terms::kBalanced;
+    code.vectors = kBalancedVectors;
+  }
+  code.has_runs = weights.has_runs && code.terms != Terms::kPairs && weights.depth > kLongestRun;
+  return {codegen, code, weights.rows};
 }
 
 void Product::Pack(const UnpackedMatrix& b, float* packed) const {
@@ -186,29 +194,44 @@ void Product::Pack(const UnpackedMatrix& b, float* packed) const {
     return pack(b, width_, PairsIn(b.taps * b.depth), reinterpret_cast<uint32_t*>(packed));
   }
   is_wide ? PackPanels(b, width_, packed) : PackPanels(b, width_, reinterpret_cast<uint16_t*>(packed));
+  if (terms_ == Terms::kBalanced) BalanceWeights(BalancedLayoutOf(b.taps * b.depth, b.columns), packed);
 }
 
-// An odd number of lines keeps the rows of a tile out of each other's cache sets.
-int64_t Product::RoundedStride(int64_t depth) const { return (PiecesOf(depth, 2 * kLineFloats) | 1) * kLineFloats; }
+// Of rows, or of balanced groups. An odd number of lines keeps the rows of a tile out of each other's cache sets.
+int64_t Product::CopyStride(int64_t depth) const {
+  if (rounds()) return (PiecesOf(depth, 2 * kLineFloats) | 1) * kLineFloats;
+  return kGroupBalanceFloats + RoundedUp(depth * kBalancedRows, kLineFloats);
+}
 
 int64_t Product::ScratchFloats(int64_t rows, int64_t depth) const {
-  return rounds() ? RoundedUp(rows, tile_rows_) * RoundedStride(depth) + kLineFloats : 0;
+  if (rounds()) return RoundedUp(rows, tile_rows_) * CopyStride(depth) + kLineFloats;
+  return copies() ? PiecesOf(rows, kBalancedRows) * CopyStride(depth) : 0;
 }
 
-void Product::Round(const MatrixArguments& whole, Interval rows, float* scratch) const {
-  if (!rounds()) return;
-  const RoundRowsArguments arguments{whole, scratch, RoundedStride(whole.taps * whole.depth)};
-  round_(&arguments, rows.begin, rows.end);
+void Product::Copy(const MatrixArguments& whole, Interval rows, float* scratch) const {
+  if (!copies()) return;
+  const int64_t depth = whole.taps * whole.depth;
+  const CopyRowsArguments arguments{
+      whole, scratch, CopyStride(depth),
+      rounds() ? nullptr : whole.b + BalancedLayoutOf(depth, whole.columns).term_scales_at()};
+  copy_(&arguments, rows.begin, rows.end);
 }
 
 // The rows from `first_row` on, as a product of their own.
-MatrixArguments Product::OfPairs(const MatrixArguments& whole, int64_t first_row, const float* rounded) const {
+MatrixArguments Product::OfCopy(const MatrixArguments& whole, int64_t first_row, const float* copy) const {
   const int64_t depth = whole.taps * whole.depth;
-  return {.a = rounded,
-          .a_stride = RoundedStride(depth),
-          .depth = PairsIn(depth),
-          .b = whole.b,
-          .epilogue = whole.epilogue.From(first_row, 0)};
+  MatrixArguments own{.a = copy,
+                      .a_stride = CopyStride(depth),
+                      .depth = rounds() ? PairsIn(depth) : depth,
+                      .b = whole.b,
+                      .epilogue = whole.epilogue.From(first_row, 0)};
+  if (rounds()) return own;
+  own.a += kGroupBalanceFloats;
+  own.a_step = kBalancedRows;
+  own.group_balances = reinterpret_cast<const GroupBalance*>(copy);
+  own.panel_balances =
+      reinterpret_cast<const PanelBalance*>(whole.b + BalancedLayoutOf(depth, whole.columns).balances_at());
+  return own;
 }
 
 MatrixArguments Product::ColumnsOf(const MatrixArguments& whole, Interval columns) const {
@@ -216,28 +239,30 @@ MatrixArguments Product::ColumnsOf(const MatrixArguments& whole, Interval column
   part.b += PanelFloats(whole.taps * whole.depth) * (columns.begin / width_);
   part.panel_stride = whole.taps * whole.depth * width_;
   part.columns = columns.size();
+  if (part.panel_balances != nullptr) part.panel_balances += columns.begin / width_;
   part.epilogue = whole.epilogue.From(0, columns.begin);
   return part;
 }
 
 void Product::RunBlock(const MatrixArguments& whole, const ProductBlock& block) const {
-  if (block.rows_are_new) Round(whole, block.rows, block.scratch);
+  if (block.rows_are_new) Copy(whole, block.rows, block.scratch);
   if (!block.is_single_row) return Run(whole, block.rows, block.columns, block.scratch);
-  const MatrixArguments own = ColumnsOf(rounds() ? OfPairs(whole, 0, block.scratch) : whole, block.columns);
+  const MatrixArguments own = ColumnsOf(copies() ? OfCopy(whole, 0, block.scratch) : whole, block.columns);
   single_row_(&own, 0, 1);
 }
 
-void Product::Run(const MatrixArguments& whole, Interval rows, Interval columns, const float* rounded) const {
+void Product::Run(const MatrixArguments& whole, Interval rows, Interval columns, const float* copy) const {
   if (rows.size() <= 0 || columns.size() <= 0) return;
-  if (!rounds()) return RunPasses(whole, rows, columns);
-  RunPasses(OfPairs(whole, rows.begin, rounded), {0, rows.size()}, columns);
+  if (!copies()) return RunPasses(whole, rows, columns);
+  RunPasses(OfCopy(whole, rows.begin, copy), {0, rows.size()}, columns);
 }
 
 void Product::RunPasses(const MatrixArguments& whole, Interval rows, Interval columns) const {
   const int64_t total_depth = whole.taps * whole.depth;
   const int64_t tiles = PiecesOf(rows.size(), tile_rows_);
   MatrixArguments pass = ColumnsOf(whole, columns);
-  pass.run = RoundedUp(EvenPiece(std::min(whole.depth, longest_pass_), kLongestRun), 4);
+  pass.run =
+      RoundedUp(EvenPiece(std::min(whole.depth, longest_pass_), kLongestRun), std::max<int64_t>(step_terms(), 4));
   pass.prefetch_step = PiecesOf(PanelFloats(1) * sizeof(float), tiles);
   const float* panels = pass.b;
   const float* following_panel = panels + PanelFloats(total_depth) * PiecesOf(columns.size(), width_);
@@ -246,7 +271,7 @@ void Product::RunPasses(const MatrixArguments& whole, Interval rows, Interval co
     return final_sums_(&pass, rows.begin, rows.end);
   }
 
-  const int64_t depth_per_pass = EvenPiece(whole.depth, longest_pass_);
+  const int64_t depth_per_pass = RoundedUp(EvenPiece(whole.depth, longest_pass_), step_terms());
   const int64_t taps_per_pass = EvenPiece(whole.taps, std::max<int64_t>(longest_pass_ / whole.depth, 1));
   for (int64_t done = 0; done < total_depth;) {
     const int64_t tap = done / whole.depth;
@@ -268,6 +293,7 @@ void Product::RunPasses(const MatrixArguments& whole, Interval rows, Interval co
 void Product::RunPass(MatrixArguments pass, Interval rows, bool first, bool last) const {
   EpilogueArguments& epilogue = pass.epilogue;
   if (!first) {
+    pass.cross_term_factor = 0;
     epilogue.bias = nullptr;
     epilogue.addend = epilogue.result;
     epilogue.addend_stride = epilogue.result_stride;
@@ -306,7 +332,7 @@ Tiling Product::Tile(const kit::Host& host, int64_t batch, int64_t rows, int64_t
     tiling.scratch_floats = ScratchFloats(1, depth);
     return tiling;
   }
-  if (copies_rows || rounds()) {
+  if (copies_rows || copies()) {
     TileCopies(tiling, wanted, depth, copies_rows);
     return tiling;
   }

@@ -7,6 +7,7 @@
 
 #include "backends/cpu/compiler/tuned/matrix.h"
 #include "backends/cpu/family.h"
+#include "backends/cpu/tuned/balanced_weights.h"
 
 namespace upflow::cpu {
 
@@ -110,26 +111,40 @@ class Product {
   // A product that may have one row must have one tap.
   Product(Codegen& codegen, int vectors, Activation activation, Rows rows = Rows::kMany, Scalar b = Scalar::kF32);
   Product(Codegen& codegen, MatrixCode code, Rows rows = Rows::kMany);
-  // For a B that is packed once. Only such a product heeds the device's precision, and then needs scratch memory.
-  static Product ForWeights(Codegen& codegen, int64_t depth, int64_t columns, Activation activation,
-                            Rows rows = Rows::kMany, Scalar b = Scalar::kF32, bool has_runs = false);
+
+  struct Weights {
+    int64_t depth;
+    int64_t columns;
+    Activation activation;
+    Rows rows = Rows::kMany;
+    Scalar element = Scalar::kF32;
+    bool has_runs = false;
+    bool may_balance = true;  // Not if B is packed often, or a tap ends within a step.
+  };
+  static bool Balances(const Target& target, const Weights& b);
+  // For a B that is packed once. Only such a product has other than plain terms, and then needs scratch memory.
+  static Product ForWeights(Codegen& codegen, const Weights& weights);
 
   int64_t width() const { return width_; }
   int64_t tile_rows() const { return tile_rows_; }
   int64_t element_size() const { return element_size_; }  // Of B before it is packed.
   // The room that B takes, whatever its elements are.
   int64_t PackedFloats(int64_t depth, int64_t columns) const {
-    return (rounds() ? PairsIn(depth) * 4 : depth * element_size_) * RoundedUp(columns, width_) / 4;
+    return terms_ == Terms::kBalanced ? BalancedLayoutOf(depth, columns).floats() : PanelOffset(depth, columns);
+  }
+  // Within that, the floats before the first panel that starts at this column or after it.
+  int64_t PanelOffset(int64_t depth, int64_t column) const {
+    return PanelFloats(rounds() ? PairsIn(depth) : depth) * PiecesOf(column, width_);
   }
   void Pack(const UnpackedMatrix& b, float* packed) const;
 
-  // A product in bfloat16 reads a rounded copy of A. For any other, the copy takes no room and no time.
+  // A product of pairs or balanced terms reads a copy of A. For a plain one, the copy takes no room and no time.
   int64_t ScratchFloats(int64_t rows, int64_t depth) const;
-  void Round(const MatrixArguments& whole, Interval rows, float* scratch) const;
+  void Copy(const MatrixArguments& whole, Interval rows, float* scratch) const;
 
   // These compute a block of the result on this thread. Its columns start at a panel. Of `whole`, the members that
   // concern panels and prefetching need not be set.
-  void Run(const MatrixArguments& whole, Interval rows, Interval columns, const float* rounded = nullptr) const;
+  void Run(const MatrixArguments& whole, Interval rows, Interval columns, const float* copy = nullptr) const;
   void Run(const MatrixArguments& whole, Interval rows) const { Run(whole, rows, {0, whole.columns}); }
   void RunBlock(const MatrixArguments& whole, const ProductBlock& block) const;
   // One part of a long sum. The first adds the bias and the addend, each later one adds to the result, and the last
@@ -151,10 +166,13 @@ class Product {
   }
 
  private:
-  bool rounds() const { return pair_unit_ != 0; }
+  bool copies() const { return terms_ != Terms::kPlain; }
+  bool rounds() const { return terms_ == Terms::kPairs; }
+  int64_t step_terms() const { return terms_ == Terms::kBalanced ? kBalancedTerms : 1; }
+  BalancedLayout BalancedLayoutOf(int64_t depth, int64_t columns) const { return {depth, PiecesOf(columns, width_)}; }
   int64_t PairsIn(int64_t depth) const { return RoundedUp(PiecesOf(depth, 2), pair_unit_); }
-  int64_t RoundedStride(int64_t depth) const;
-  MatrixArguments OfPairs(const MatrixArguments& whole, int64_t first_row, const float* rounded) const;
+  int64_t CopyStride(int64_t depth) const;
+  MatrixArguments OfCopy(const MatrixArguments& whole, int64_t first_row, const float* copy) const;
   MatrixArguments ColumnsOf(const MatrixArguments& whole, Interval columns) const;
   void RunPasses(const MatrixArguments& whole, Interval rows, Interval columns) const;
   void TileCopies(Tiling& tiling, int64_t wanted, int64_t depth, bool copies_rows) const;
@@ -167,8 +185,9 @@ class Product {
   int64_t element_size_;
   Rows rows_;
   int64_t longest_pass_;
-  int64_t pair_unit_ = 0;  // In bfloat16, a sum has a multiple of this many pairs.
-  EntryPoint round_ = nullptr;
+  Terms terms_;
+  int64_t pair_unit_ = 1;  // In bfloat16, a sum has a multiple of this many pairs.
+  EntryPoint copy_ = nullptr;
   EntryPoint partial_sums_ = nullptr;
   EntryPoint final_sums_ = nullptr;  // With the activation.
   EntryPoint single_row_ = nullptr;

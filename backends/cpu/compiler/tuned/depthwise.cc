@@ -1,5 +1,6 @@
 #include "backends/cpu/compiler/tuned/depthwise.h"
 
+#include <algorithm>
 #include <map>
 #include <vector>
 
@@ -21,8 +22,8 @@ class DepthwiseWriter {
         epilogue_(b, offsetof(Arguments, epilogue), code.activation),
         width_(b.Argument(offsetof(Arguments, width))),
         pixel_stride_(b.Argument(offsetof(Arguments, pixel_stride))),
-        zeros_(b.StackArray(kF32, lanes_)) {
-    zeros_.Store(b.Constant({kF32, lanes_}, 0));
+        zeros_(b.StackArray(kF32, std::max(lanes_, code.group))) {
+    zeros_.Store(b.Constant({kF32, std::max(lanes_, code.group)}, 0));
     for (int output = 0; output < code_.strip; ++output) {
       for (int tap = 0; tap < code.kernel_x; ++tap) {
         uses_[output * code.stride_x + tap * code.dilation_x].push_back({output, tap});
@@ -67,7 +68,8 @@ class DepthwiseWriter {
     b_.For(0, kernel_y, [&](const Value& tap_y) {
       const Value row = top + tap_y * b_.Argument(offsetof(Arguments, dilation_y));
       b_.If(IsWithin(row, b_.Argument(offsetof(Arguments, height))), [&] {
-        const Pointer input = b_.PointerArgument(offsetof(Arguments, input), kF32) + channel;
+        const Pointer input = b_.PointerArgument(offsetof(Arguments, input), kF32) +
+                              (code_.group > lanes_ ? channel & -code_.group : channel);
         const Pointer pixel = input + (row * width_ + left) * pixel_stride_;
         const Pointer row_weights = weights + tap_y * (code_.group * code_.kernel_x * lanes_);
         if (code_.group > 1) return AddGroupedRow(pixel, left, row_weights, mask, sums);
@@ -157,8 +159,8 @@ class DepthwiseWriter {
       auto pixel = pixels.begin();
       for (const auto& [column, uses] : uses_) Add(spread(*pixel++), uses, weights, sums);
     };
-    if (code_.group == lanes_) {
-      return b_.For(0, lanes_, [&](const Value& member) {
+    if (code_.group >= lanes_) {
+      return b_.For(0, code_.group, [&](const Value& member) {
         add_channel(member, [&](const Pointer& pixel) { return Broadcast((pixel + member).Load(), lanes_); });
       });
     }

@@ -19,7 +19,7 @@ struct DepthwiseCode {
   int dilation_x;
   bool ragged;  // The channels may end within a vector.
   Activation activation;
-  int group = 1;  // Each output sums this many channels: a power of two, and at most a vector.
+  int group = 1;  // Each output sums this many channels: a power of two.
   int strip = 7;  // Outputs that are summed together. With a row of up to 7 weights and an input, that is 15 registers.
   void Fields(auto& visit) { visit(kernel_x, stride_x, dilation_x, ragged, activation, group, strip); }
 };

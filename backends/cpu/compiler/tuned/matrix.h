@@ -9,26 +9,35 @@
 
 #include "backends/cpu/compiler/scalar.h"
 #include "backends/cpu/compiler/target.h"
+#include "backends/cpu/compiler/tuned/balance.h"
 #include "backends/cpu/compiler/tuned/epilogue.h"
 
 namespace upflow::cpu {
 
 class Builder;
 
+// What the elements of A and B are.
+enum class Terms : uint8_t {
+  kPlain,
+  kPairs,     // Each is two bfloat16 terms of the sum, in the room of a float.
+  kBalanced,  // See balance.h.
+};
+
 struct MatrixCode {
   static constexpr std::string_view kFamily = "matrix";
   int vectors;  // Across a panel of B.
   Activation activation;
   Scalar b = Scalar::kF32;
-  bool pairs = false;     // Each element of A and B is two bfloat16 terms of the sum, in the room of a float.
+  Terms terms = Terms::kPlain;
   int a_step = 1;         // The one that the loop is unrolled for.
   bool has_runs = false;  // Sums each run of a tap's terms apart, and then adds the runs up.
-  void Fields(auto& visit) { visit(vectors, activation, b, pairs, a_step, has_runs); }
+  void Fields(auto& visit) { visit(vectors, activation, b, terms, a_step, has_runs); }
 };
 
 // The rows whose sums fit in registers beside one row of a panel and one element of A. Each also takes an address
 // register, which sets the upper limit.
-inline int TileRows(const Target& target, int vectors) {
+inline int TileRows(const Target& target, int vectors, Terms terms = Terms::kPlain) {
+  if (terms == Terms::kBalanced) return kBalancedRows;
   const int temporaries = target.has_fma() ? 1 : 2;
   return std::min((target.vector_registers - vectors - temporaries) / vectors, 8);
 }
@@ -56,6 +65,11 @@ struct MatrixArguments {
   int64_t prefetch_step = 0;
   const float* after_last_panel = nullptr;
 
+  // For balanced terms.
+  const GroupBalance* group_balances = nullptr;
+  const PanelBalance* panel_balances = nullptr;
+  float cross_term_factor = -1;  // Zero after the first pass over a sum.
+
   EpilogueArguments epilogue;
 };
 
@@ -66,8 +80,8 @@ struct MatrixRowCode {
   int vectors;
   Activation activation;
   Scalar b = Scalar::kF32;
-  bool pairs = false;
-  void Fields(auto& visit) { visit(vectors, activation, b, pairs); }
+  Terms terms = Terms::kPlain;
+  void Fields(auto& visit) { visit(vectors, activation, b, terms); }
 };
 
 inline constexpr int kRowStreams = 4;
@@ -87,11 +101,15 @@ struct RoundRowsCode {
   void Fields(auto& /*visit*/) {}
 };
 
-struct RoundRowsArguments {
+struct CopyRowsArguments {
   MatrixArguments matrix;  // With an `a_step` of 1.
-  float* pairs;            // For the row `begin`.
+  float* copy;             // For the row `begin`.
   int64_t stride;
+  const float* term_scales;  // For BalanceRowsCode.
 };
+
+// Where a row of A starts, for a kernel whose arguments start with MatrixArguments.
+Pointer StartOfRow(Builder& b, const Value& row);
 
 void Generate(Builder& b, const MatrixTilesCode& code);
 void Generate(Builder& b, const RoundRowsCode& code);
