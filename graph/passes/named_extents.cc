@@ -2,12 +2,12 @@
 
 #include <algorithm>
 #include <map>
-#include <numeric>
 #include <optional>
 #include <set>
 #include <utility>
 #include <vector>
 
+#include "graph/base/disjoint_sets.h"
 #include "graph/ops/op.h"
 
 namespace upflow {
@@ -44,9 +44,8 @@ std::vector<Occurrence> OccurrencesIn(const Graph& graph) {
 // A union-find over the occurrences, each of which stands for a symbol.
 class Separation {
  public:
-  explicit Separation(Graph& graph) : graph_(graph), occurrences_(OccurrencesIn(graph)), parents_(occurrences_.size()) {
+  explicit Separation(Graph& graph) : graph_(graph), occurrences_(OccurrencesIn(graph)), sets_(occurrences_.size()) {
     for (const Value& value : graph.values) original_types_.push_back(value.type);
-    std::iota(parents_.begin(), parents_.end(), 0);
     for (const Occurrence& occurrence : occurrences_) {
       const SymbolId declared = occurrence.declared;
       const bool is_first = !by_symbol_.contains(declared);
@@ -92,7 +91,7 @@ class Separation {
   void Canonicalize(Type& type) {
     const auto representative = [&](SymbolId symbol) {
       const auto found = by_symbol_.find(symbol);
-      return Dim::Symbol(found != by_symbol_.end() ? symbols_[Root(found->second)] : symbol);
+      return Dim::Symbol(found != by_symbol_.end() ? symbols_[sets_.Find(found->second)] : symbol);
     };
     for (std::optional<Shape>* dims : {&type.shape, &type.contents}) {
       for (size_t index = 0; *dims && index < (*dims)->size(); ++index) {
@@ -161,16 +160,9 @@ class Separation {
     for (const SymbolId symbol : symbols) {
       const auto found = by_symbol_.find(symbol);
       if (found == by_symbol_.end()) continue;
-      const size_t a = Root(firsts.try_emplace(occurrences_[found->second].declared, found->second).first->second);
-      const size_t b = Root(found->second);
-      parents_[std::max(a, b)] = std::min(a, b);
-      if (a != b) --separate_count_;
+      const size_t first = firsts.try_emplace(occurrences_[found->second].declared, found->second).first->second;
+      if (sets_.Join(first, found->second)) --separate_count_;
     }
-  }
-
-  size_t Root(size_t index) {
-    while (parents_[index] != index) index = parents_[index] = parents_[parents_[index]];
-    return index;
   }
 
   Graph& graph_;
@@ -178,7 +170,7 @@ class Separation {
   const std::vector<Occurrence> occurrences_;
   std::vector<SymbolId> symbols_;  // By occurrence.
   std::map<SymbolId, size_t> by_symbol_;
-  std::vector<size_t> parents_;
+  DisjointSets sets_;
   size_t separate_count_ = 0;  // How many more sets there are than declared symbols.
 };
 

@@ -1,7 +1,6 @@
 #include "graph/passes/narrow.h"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 #include <map>
 #include <optional>
@@ -14,6 +13,7 @@
 #include "graph/ops/attention/cached_attention.h"
 #include "graph/ops/op.h"
 #include "graph/passes/dead_code.h"
+#include "graph/tensor/element.h"
 
 namespace upflow {
 namespace {
@@ -63,26 +63,18 @@ bool IsAttentionBias(const Node& node, size_t input) {
          (node.Is("CachedAttention", kUpflowDomain) && input == ops::CachedAttention::kBias);
 }
 
-// Rounds to nearest even, and keeps what is finite finite. StoreDouble() would take seconds for a model's weights.
-uint16_t HalfBitsOf(float value) {
-  const auto bits = std::bit_cast<uint32_t>(value);
-  const uint32_t sign = bits >> 16 & 0x8000;
-  const uint32_t magnitude = bits & 0x7fffffff;
-  if (magnitude >= 0x7f800000) return sign | (magnitude == 0x7f800000 ? 0x7c00 : 0x7e00);
-  const int exponent = static_cast<int>(magnitude >> 23) - (127 - 15);
-  const int shift = exponent > 0 ? 13 : std::min(14 - exponent, 25);
-  const uint32_t exact = static_cast<uint32_t>(std::max(exponent, 1)) << 23 | (magnitude & 0x7fffff);
-  const uint32_t rounded = (exact + (1U << (shift - 1)) - 1 + (exact >> shift & 1)) >> shift;
-  return sign | std::min<uint32_t>(rounded, 0x7bff);
-}
-
 std::span<const float> FloatsOf(const Tensor& tensor) {
   return {tensor.data<float>(), static_cast<size_t>(tensor.count())};
 }
 
+// Keeps what is finite finite.
 Result<Tensor> AsHalves(const Tensor& floats) {
   UF_ASSIGN_OR_RETURN(Tensor halves, Tensor::Allocate(DType::kFloat16, floats.dims()));
-  std::ranges::transform(FloatsOf(floats), halves.mutable_data<uint16_t>(), HalfBitsOf);
+  auto* next = halves.mutable_data<uint16_t>();
+  for (const float value : FloatsOf(floats)) {
+    StoreDouble(DType::kFloat16, next++, 0,
+                std::isinf(value) ? value : std::clamp<float>(value, -kLargestHalf, kLargestHalf));
+  }
   return halves;
 }
 

@@ -1,6 +1,7 @@
 #include "graph/tensor/element.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <limits>
@@ -49,10 +50,15 @@ struct NarrowFloat {
   uint32_t Encode(double value, bool saturate) const {
     const uint32_t sign = std::signbit(value) ? sign_bit() : 0;
     if (std::isnan(value)) return nan(sign);
+    // In integers, as a model's weights pass through here.
+    constexpr uint64_t kHiddenBit = uint64_t{1} << 52;
+    const auto bits = std::bit_cast<uint64_t>(std::abs(value));
+    const int unbounded = static_cast<int>(bits >> 52) - 1023 + bias;
+    const int exponent = std::max(unbounded, 1);
+    const int shift = std::min(52 - mantissa_bits + exponent - unbounded, 63);
+    const uint64_t exact = bits % kHiddenBit + kHiddenBit;
+    const auto units = static_cast<uint32_t>((exact + (uint64_t{1} << (shift - 1)) - 1 + (exact >> shift & 1)) >> shift);
     // A carry out of the rounded mantissa lands in the exponent, where it belongs.
-    const double bounded = std::min(std::abs(value), 0x1p200);
-    const int exponent = bounded == 0 ? 1 : std::max(std::ilogb(bounded) + bias, 1);
-    const auto units = static_cast<uint32_t>(std::nearbyint(std::ldexp(bounded, bias + mantissa_bits - exponent)));
     const uint32_t magnitude = ((exponent - 1) << mantissa_bits) + units;
     if (magnitude == 0 && specials == Specials::kNanAtNegZero) return 0;
     if (magnitude <= largest()) return sign | magnitude;

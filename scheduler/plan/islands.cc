@@ -6,6 +6,7 @@
 #include <set>
 #include <utility>
 
+#include "graph/base/disjoint_sets.h"
 #include "graph/passes/narrow.h"
 
 namespace upflow {
@@ -48,9 +49,8 @@ class Islands {
         options_(options),
         bases_(graph.values.size()),
         writers_(graph.values.size(), kNoGroup),
-        parents_(groups_.size()) {
+        islands_(groups_.size()) {
     std::iota(bases_.begin(), bases_.end(), 0);
-    std::iota(parents_.begin(), parents_.end(), 0);
     for (int group = 0; group < std::ssize(groups_); ++group) {
       for (const NodeId node : groups_[group].nodes) {
         for (const ValueId output : graph.nodes[node].outputs) {
@@ -65,7 +65,7 @@ class Islands {
       }
     }
     ForEachRead([&](int reader, ValueId value) {
-      if (IsOnDevice(reader) && IsOnDevice(writers_[value])) parents_[IslandOf(reader)] = IslandOf(writers_[value]);
+      if (IsOnDevice(reader) && IsOnDevice(writers_[value])) islands_.Join(reader, writers_[value]);
     });
   }
 
@@ -107,10 +107,7 @@ class Islands {
            options_.DeviceFor(graph_.nodes[groups_[group].nodes[0]]) == options_.device;
   }
 
-  int IslandOf(int group) {
-    while (parents_[group] != group) group = parents_[group] = parents_[parents_[group]];
-    return group;
-  }
+  int IslandOf(int group) { return static_cast<int>(islands_.Find(group)); }
 
   // Calls visit(group, value) for what each kernel reads in a run, seen through views.
   template <class Visit>
@@ -142,7 +139,7 @@ class Islands {
   const CompileOptions& options_;
   std::vector<ValueId> bases_;  // By value: what it is a view of, or itself.
   std::vector<int> writers_;    // By value.
-  std::vector<int> parents_;    // By group, as a disjoint-set forest.
+  DisjointSets islands_;        // Of groups.
 };
 
 }  // namespace
