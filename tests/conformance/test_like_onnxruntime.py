@@ -14,8 +14,8 @@ def resize(scales, attributes, roi=""):
     return f"s = Constant<value_floats = [1.0, 1.0, {scales}]>() y = Resize<{attributes}>(x, {roi}, s)"
 
 
-def model(body):
-    text = f'<ir_version: 10, opset_import: ["": 21]> g (float[N, 2, H, W] x) => (y) {{ {body} }}'
+def model(body, opset=21):
+    text = f'<ir_version: 10, opset_import: ["": {opset}]> g (float[N, 2, H, W] x) => (y) {{ {body} }}'
     return onnx.parser.parse_model(text)
 
 
@@ -31,6 +31,10 @@ BODIES = [
     "y = AveragePool<kernel_shape = [2, 9], strides = [2, 3]>(x)",
     "y = AveragePool<kernel_shape = [8, 2], strides = [2, 2], pads = [1, 1, 1, 1], count_include_pad = 1>(x)",
     "y = AveragePool<kernel_shape = [2, 2], strides = [2, 2], pads = [1, 1, 1, 1], ceil_mode = 1>(x)",
+    """s = Constant<value_ints = [3, 4]>() e = Constant<value_ints = [9223372036854775807, 2147483647]>()
+    a = Constant<value_ints = [2, 3]>() d = Constant<value_ints = [-1, -2]>() y = Slice(x, s, e, a, d)""",
+    "k = Constant<value_float = 0.0>() m = Div(x, k) y = Gelu(m)",
+    'k = Constant<value_float = 0.0>() m = Div(x, k) y = Gelu<approximate = "tanh">(m)',
     "y = LpPool<kernel_shape = [6, 8], strides = [2, 2]>(x)",
     """r = Constant<value = float[2, 4] {-9000, -9, 30, 40, 0, 0, 9000, 3}>() i = Constant<value_ints = [0, 0]>()
     a = RoiAlign<output_height = 2, output_width = 3>(x, r, i) k = Constant<value_float = 1000.0>() y = Mul(a, k)""",
@@ -46,6 +50,15 @@ BODIES = [
 def test_gives_what_onnx_runtime_does(body, device):
     [expected] = onnxruntime.InferenceSession(model(body).SerializeToString()).run(None, {"x": IMAGE})
     [found] = upflow.InferenceSession(model(body), device=device).run(None, {"x": IMAGE})
+    np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-5, strict=True)
+
+
+@pytest.mark.parametrize("opset", [11, 18, 19])
+def test_an_average_that_overhangs_its_padding_is_that_of_onnx_runtime(opset):
+    window = "kernel_shape = [3, 4], strides = [3, 2], pads = [0, 1, 0, 1]"
+    body = f"y = AveragePool<{window}, ceil_mode = 1, count_include_pad = 1>(x)"
+    [expected] = onnxruntime.InferenceSession(model(body, opset).SerializeToString()).run(None, {"x": IMAGE})
+    [found] = upflow.InferenceSession(model(body, opset)).run(None, {"x": IMAGE})
     np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-5, strict=True)
 
 

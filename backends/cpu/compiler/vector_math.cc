@@ -198,14 +198,14 @@ Value Gelu(const Value& x) {
       MulAdd(square, MulAdd(a, 5.33832073e-06, -2.86476541e-05), MulAdd(a, -0.000496813452, 0.00749363365));
   const Value low = MulAdd(square, MulAdd(a, -0.052757774, -0.459136614), MulAdd(a, -1.15111148, -1));
   const Value log2_tail = MulAdd(square * square, high, low);
-  const Value positive_part = Max(x, 0);
+  const Value positive_part = MulAdd(x, 0.5, 0.5 * a);  // NaN at -infinity, as the definition has it.
   return Select(a < 6, MulAdd(-a, Exp2InRange(log2_tail), positive_part), positive_part);
 }
 
 // (1 + tanh(u)) / 2 is the sigmoid of 2u.
 Value GeluTanh(const Value& x) {
   constexpr double kTwiceScale = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-  return Max(x, -100.0) * Sigmoid(x * MulAdd(x * x, kTwiceScale * 0.044715, kTwiceScale));
+  return x * Sigmoid(x * MulAdd(x * x, kTwiceScale * 0.044715, kTwiceScale));
 }
 
 Value Sin(const Value& x) { return SplitAngle(x).SineAfter(0); }

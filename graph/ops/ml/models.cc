@@ -221,7 +221,8 @@ Result<SupportVectorMachine> SupportVectorMachine::Read(const Node& node) {
   if (svm.vector_count == 0) {
     svm.features = std::ssize(svm.coefficients) / svm.classes;
     UF_RETURN_IF_ERROR(RequireCount("coefficients", svm.coefficients.size(), svm.features * svm.classes));
-    if (svm.rho.size() == 1) svm.rho.resize(svm.classes, svm.rho[0]);
+    // ONNX Runtime and ONNX's evaluator add the first to every class.
+    if (!svm.rho.empty()) svm.rho = std::vector(svm.classes, svm.rho[0]);
     UF_RETURN_IF_ERROR(RequireCount("rho", svm.rho.size(), svm.classes));
     return svm;
   }

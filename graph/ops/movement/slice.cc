@@ -33,7 +33,9 @@ std::optional<Dim> FromFront(const Dim& bound, const Dim& extent) {
 
 std::optional<SymbolicRange> RangeOf(const Dim& extent, const Dim& start, const Dim& end, int64_t step) {
   const std::optional<Dim> from = FromFront(start, extent);
-  const std::optional<Dim> to = FromFront(end, extent);
+  // As in ONNX Runtime, the largest integer means "to the end" in either direction.
+  const bool runs_to_front = step < 0 && end.is_static() && (end.value() == INT32_MAX || end.value() >= kHuge);
+  const std::optional<Dim> to = runs_to_front ? Dim(-1) : FromFront(end, extent);
   if (!from || !to) return std::nullopt;
   const Dim highest = step > 0 ? extent : extent - 1;
   const Dim first = Min(Max(*from, 0), highest);
