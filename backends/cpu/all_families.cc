@@ -62,6 +62,9 @@ std::span<const Family* const> AllFamilies() {
       &kNonMaxSuppression,
       &kSampling,
       &kFourier,
+      &kRandomNumbers,
+      &kUnique,
+      &kUnpooling,
   };
   return kFamilies;
 }

@@ -144,13 +144,16 @@ class Device final : public kit::Device {
 
   KernelResult Load(kit::KernelSpec spec, std::string_view artifact) override {
     UF_ASSIGN_OR_RETURN(const Family* family, FamilyOf(spec));
-    UF_ASSIGN_OR_RETURN(std::vector<std::string> pieces, Decode<std::vector<std::string>>(artifact));
-    if (pieces.empty() ||
-        (!compiler_id_.empty() && pieces.back() != compiler_id_ && pieces.back() != BuildIdOf(compiler_path_))) {
-      return NotFound("another compiler built it");
+    std::vector<std::string> pieces;
+    if (!artifact.empty()) {  // A prebuilt kernel has none.
+      UF_ASSIGN_OR_RETURN(pieces, Decode<std::vector<std::string>>(artifact));
+      if (pieces.empty() ||
+          (!compiler_id_.empty() && pieces.back() != compiler_id_ && pieces.back() != BuildIdOf(compiler_path_))) {
+        return NotFound("another compiler built it");
+      }
+      pieces.pop_back();
     }
     if (compile_only_) return std::make_unique<CompiledOnlyKernel>();
-    pieces.pop_back();
     std::vector<CodeSpace::Code> mappings;
     std::vector<EntryPoint> code;
     for (const std::string& piece : pieces) {

@@ -4,55 +4,21 @@
 #include "graph/ops/random/random.h"
 
 #include <algorithm>
-#include <atomic>
-#include <bit>
 #include <cmath>
 #include <memory>
-#include <numbers>
 #include <numeric>
-#include <optional>
 #include <random>
 
 #include "backends/reference/families.h"
 #include "backends/reference/numerics.h"
 #include "backends/reference/rounding.h"
+#include "graph/ops/random/generator.h"
 
 namespace upflow::reference {
 namespace {
 
-// Gives each launch a seed for its generator: the node's own, with a count of launches above it.
-class Seeds {
- public:
-  explicit Seeds(std::optional<uint32_t> seed) : seed_(seed) {}
-
-  uint64_t Next() {
-    if (seed_) return launches_.fetch_add(1, std::memory_order_relaxed) << 32 | *seed_;
-    // Asked each time, so that the children of a fork differ.
-    std::random_device entropy;
-    return uint64_t{entropy()} << 32 | entropy();
-  }
-
- private:
-  const std::optional<uint32_t> seed_;
-  std::atomic<uint64_t> launches_ = 0;
-};
-
-// The standard fixes the sequence of its engines, but not of its distributions.
-class Generator {
- public:
-  explicit Generator(uint64_t seed) : engine_(seed) {}
-
-  // In [0, 1).
-  double Uniform() { return static_cast<double>(engine_() >> 11) * 0x1p-53; }
-  // Box and Muller's.
-  double Normal() {
-    const double radius = std::sqrt(-2 * std::log(1 - Uniform()));
-    return radius * std::cos(2 * std::numbers::pi * Uniform());
-  }
-
- private:
-  std::mt19937_64 engine_;
-};
+using ops::Generator;
+using ops::Seeds;
 
 Status RandomNormal(const ops::Random& op, Generator& generator, Call& call) {
   Doubles values(call.output(0).count());

@@ -11,10 +11,13 @@ extern const Family kFourier;
 extern const Family kLabels;
 extern const Family kLinearModel;
 extern const Family kNonMaxSuppression;
+extern const Family kRandomNumbers;
 extern const Family kSampling;
 extern const Family kSelection;
 extern const Family kStrings;
 extern const Family kSupportVectors;
 extern const Family kTokens;
+extern const Family kUnique;
+extern const Family kUnpooling;
 
 }  // namespace upflow::cpu

@@ -1,6 +1,8 @@
 // NonZero, and the operators that pick slices along an axis and have no generated kernel: Compress,
 // ArrayFeatureExtractor, and Gather of strings.
 
+#include "backends/cpu/native/selection.h"
+
 #include <algorithm>
 #include <cstring>
 #include <numeric>
@@ -103,26 +105,6 @@ class NonZero final : public NativeKernel {
   }
 };
 
-// Copies those slices of input 0, seen as `split`, to `result`.
-void PickSlices(kit::Host host, const Call& call, const ops::AxisSplit& split, std::span<const int64_t> picks,
-                void* result) {
-  const int64_t count = std::ssize(picks);
-  const auto copy_slices = [&](auto size) {
-    Shares(host, split.outer * count, 1 + 0.1 * size).ForEach([&](Interval share, uint32_t) {
-      const std::byte* from = call.Input(0) + share.begin / count * split.extent * size;
-      for (int64_t at = share.begin, pick = at % count; at < share.end; ++at) {
-        std::memcpy(static_cast<std::byte*>(result) + at * size, from + picks[pick] * size, size);
-        if (++pick < count) continue;
-        pick = 0;
-        from += split.extent * size;
-      }
-    });
-  };
-  const size_t size = split.inner * SizeOf(call.dtype(0));
-  if (size == 4) return copy_slices(std::integral_constant<size_t, 4>());
-  if (size != 0) copy_slices(size);
-}
-
 class Compress final : public NativeKernel {
  public:
   Compress(const kit::KernelSpec& spec, const Codegen& codegen)
@@ -197,6 +179,25 @@ KernelResult Make(const kit::KernelSpec& spec, Codegen& codegen) {
 }
 
 }  // namespace
+
+void PickSlices(kit::Host host, const Call& call, const ops::AxisSplit& split, std::span<const int64_t> picks,
+                void* result) {
+  const int64_t count = std::ssize(picks);
+  const auto copy_slices = [&](auto size) {
+    Shares(host, split.outer * count, 1 + 0.1 * size).ForEach([&](Interval share, uint32_t) {
+      const std::byte* from = call.Input(0) + share.begin / count * split.extent * size;
+      for (int64_t at = share.begin, pick = at % count; at < share.end; ++at) {
+        std::memcpy(static_cast<std::byte*>(result) + at * size, from + picks[pick] * size, size);
+        if (++pick < count) continue;
+        pick = 0;
+        from += split.extent * size;
+      }
+    });
+  };
+  const size_t size = split.inner * SizeOf(call.dtype(0));
+  if (size == 4) return copy_slices(std::integral_constant<size_t, 4>());
+  if (size != 0) copy_slices(size);
+}
 
 const Family kSelection = {.name = "selection",
                            .ops = "Compress Gather NonZero ai.onnx.ml.ArrayFeatureExtractor",

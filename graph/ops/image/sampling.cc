@@ -1,6 +1,10 @@
 #include "graph/ops/image/sampling.h"
 
 #include <cmath>
+#include <vector>
+
+#include "graph/ops/counting.h"
+#include "graph/ops/formula.h"
 
 namespace upflow::ops {
 namespace {
@@ -138,6 +142,54 @@ Result<Types> DeformConv::Infer(const InferContext& context) const {
   UF_RETURN_IF_ERROR(RequireShape(context, 2, per_tap));
   UF_RETURN_IF_ERROR(RequireShape(context, 3, {(*result)[1]}));
   return Single(image.dtype, result);
+}
+
+// GridSample reads what each tap sees, and a pointwise convolution then takes the taps as channels.
+void DeformConv::Decompose(Builder& b) const {
+  const Expr x = Widened(b, b.Input(0));
+  const int64_t rank = b.RankOf(x) - 2;
+  Extents dims;
+  for (int64_t axis = 0; axis < rank + 2; ++axis) dims.push_back(b.FixedExtent(b.Input(1), axis));
+  const Result<Conv> complete = conv.For(dims);
+  if (!complete.ok() || conv.window.auto_pad != AutoPad::kExplicit)
+    return b.Fail(Unsupported("its window is not explicit"));
+  const Window& window = complete->window;
+  const int64_t taps = CountOf(window.kernel);
+  const int64_t depth = dims[1] * conv.group / offset_groups;
+  const Expr batch = b.Extent(x, 0);
+  const Expr images = Times(b, batch, static_cast<double>(offset_groups));
+  const Expr outputs = b.Op("Shape", {b.Input(2)}, {{"start", 2}});
+  const auto shaped = [&](Expr value, const std::vector<Expr>& extents) {
+    return ReshapedTo(b, value, b.List(extents));
+  };
+
+  // Each coordinate is [images, taps, outputs...], from -1 to 1 over the image. The grid has the last axis first.
+  const Expr offsets = shaped(Widened(b, b.Input(2)), {images, b.Ints({taps, rank}), outputs});
+  std::vector<Expr> coordinates;
+  for (int64_t axis = rank - 1, taps_after = 1; axis >= 0; taps_after *= window.kernel[axis--]) {
+    const Expr tap = b.Op("Mod", {b.Op("Div", {UpTo(b, b.Int(taps)), b.Int(taps_after)}), b.Int(window.kernel[axis])});
+    const Expr within =
+        b.Op("Sub", {b.Op("Mul", {tap, b.Int(window.dilations[axis])}), b.Int(window.pads_begin[axis])});
+    const Expr start = b.Op("Mul", {b.Positions(b.Input(2), axis + 2), b.Int(window.strides[axis])});
+    const Expr pixel = b.Op("Add", {AlongAxis(b, within, 1, rank + 2), AlongAxis(b, start, axis + 2, rank + 2)});
+    const Expr extent = b.Cast(b.Extent(x, axis + 2), b.dtype(x));
+    const Expr centred = b.Op("Sub", {Plus(b, b.Cast(pixel, b.dtype(x)), 0.5), Times(b, extent, 0.5)});
+    const Expr scaled = b.Op("Div", {b.Op("Add", {centred, b.Pick(offsets, 2, axis)}), Times(b, extent, 0.5)});
+    coordinates.push_back(b.Op("Unsqueeze", {scaled, b.Ints({-1})}));
+  }
+  const Expr rows = b.List(
+      {Times(b, b.Extent(b.Input(2), 2), static_cast<double>(taps)), b.Op("Shape", {b.Input(2)}, {{"start", 3}})});
+  const Expr grid = shaped(b.Op("Concat", coordinates, {{"axis", -1}}), {images, rows, b.Ints({rank})});
+  Expr seen = b.Op("GridSample", {shaped(x, {images, b.Ints({depth}), b.Op("Shape", {x}, {{"start", 2}})}), grid});
+  if (b.has_input(4)) seen = b.Op("Mul", {seen, shaped(Widened(b, b.Input(4)), {images, b.Ints({1}), rows})});
+
+  Extents pointwise(rank + 2, 1);
+  pointwise[0] = dims[0];
+  pointwise[1] = dims[1] * taps;
+  OutputLikeInput(b, b.Op("Conv",
+                          {shaped(seen, {batch, b.Ints({pointwise[1] * conv.group}), outputs}),
+                           b.Reshape(Widened(b, b.Input(1)), pointwise), Widened(b, b.Input(3))},
+                          {{"group", conv.group}}));
 }
 
 Result<Col2Im> Col2Im::Parse(AttributeReader& read) { return Col2Im{Window::Parse(read)}; }

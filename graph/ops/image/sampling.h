@@ -58,6 +58,7 @@ struct DeformConv {
   static Result<DeformConv> Parse(AttributeReader& read);
   Result<Types> Infer(const InferContext& context) const;
   double Flops(const Work& work) const;
+  void Decompose(Builder& b) const;
 };
 
 struct Col2Im {

@@ -92,9 +92,9 @@ def first_row(session, rows=1):
     return session.run(None, {"x": np.full((rows, 64), 0.5, np.float32)})[0][0].tobytes()
 
 
-def seeded(node, device="cpu"):
+def seeded(node, device="cpu", **options):
     text = f"(float[N, 64] x) => (float[?, ?] y) {CONSTANTS} {{ drawn = {node} y = Cast<to = 1>(drawn) }}"
-    return InferenceSession(model(text), device=device)
+    return InferenceSession(model(text), device=device, **options)
 
 
 @pytest.mark.parametrize("device", ["cpu", "reference", "ascend-emu"])
@@ -104,6 +104,14 @@ def test_each_load_of_a_seeded_node_starts_the_same_series_whatever_the_shapes(n
     series = [first_row(one) for _ in range(6)]
     assert len(set(series)) == 6
     assert [first_row(other, rows) for rows in (1, 2, 1, 3, 2, 1)] == series
+
+
+@pytest.mark.parametrize("node", SEEDED[:-1])
+def test_cpu_draws_the_series_of_the_reference(node):
+    ours, theirs = seeded(node, fallback=False), seeded(node, "reference")
+    x = np.random.default_rng(0).random((700, 64), np.float32)
+    for _ in range(2):
+        np.testing.assert_array_equal(ours.run(None, {"x": x})[0], theirs.run(None, {"x": x})[0])
 
 
 def test_overlapping_runs_share_out_one_series():
