@@ -13,6 +13,7 @@ upflow_backend(reference
     filter.cc
     fourier.cc
     generator.cc
+    hash.cc
     indexing.cc
     key_index.cc
     axis_slices.cc
@@ -34,6 +35,7 @@ upflow_backend(reference
     signal.cc
     stop.cc
     text.cc
+    time_warping.cc
     unary.cc
   PRIVATE upflow_kit upflow_ops upflow_re2)
 # Products spend their time in AddScaled(), which -O2 leaves scalar.

@@ -4,10 +4,11 @@ namespace upflow::reference {
 namespace {
 
 constexpr std::span<const KernelDef> (*kFamilies[])() = {
-    BinaryKernels,        CastKernels,      ConvKernels,      FilterKernels,  GeneratorKernels, IndexingKernels,
-    LinearAlgebraKernels, MatMulKernels,    MlFeatureKernels, MlModelKernels, NormKernels,      QuantizationKernels,
-    RandomKernels,        RearrangeKernels, RecurrentKernels, ReduceKernels,  RegexKernels,     ResizeKernels,
-    SamplingKernels,      AttentionKernels, SignalKernels,    TextKernels,    UnaryKernels,
+    BinaryKernels,   CastKernels,          ConvKernels,   FilterKernels,    GeneratorKernels,
+    IndexingKernels, LinearAlgebraKernels, MatMulKernels, MlFeatureKernels, MlModelKernels,
+    NormKernels,     QuantizationKernels,  RandomKernels, RearrangeKernels, RecurrentKernels,
+    ReduceKernels,   RegexKernels,         ResizeKernels, SamplingKernels,  AttentionKernels,
+    SignalKernels,   TextKernels,          UnaryKernels,  HashKernels,      TimeWarpingKernels,
 };
 
 }  // namespace

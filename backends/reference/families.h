@@ -16,6 +16,7 @@ std::span<const KernelDef> CastKernels();
 std::span<const KernelDef> ConvKernels();
 std::span<const KernelDef> FilterKernels();
 std::span<const KernelDef> GeneratorKernels();
+std::span<const KernelDef> HashKernels();
 std::span<const KernelDef> IndexingKernels();
 std::span<const KernelDef> LinearAlgebraKernels();
 std::span<const KernelDef> MatMulKernels();
@@ -33,6 +34,7 @@ std::span<const KernelDef> SamplingKernels();
 std::span<const KernelDef> AttentionKernels();
 std::span<const KernelDef> SignalKernels();
 std::span<const KernelDef> TextKernels();
+std::span<const KernelDef> TimeWarpingKernels();
 std::span<const KernelDef> UnaryKernels();
 
 }  // namespace upflow::reference

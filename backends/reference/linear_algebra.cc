@@ -93,9 +93,10 @@ Status Einsum(Call& call) {
   return Ok();
 }
 
-// Gaussian elimination with partial pivoting, in place.
-double Determinant(double* matrix, int64_t size) {
-  const auto row = [&](int64_t index) { return matrix + index * size; };
+// Gaussian elimination with partial pivoting, in place, of `size` rows that may be wider than that. Gives the
+// determinant, and stops once that is 0.
+double Eliminate(double* matrix, int64_t size, int64_t width) {
+  const auto row = [&](int64_t index) { return matrix + index * width; };
   double product = 1;
   for (int64_t column = 0; column < size; ++column) {
     int64_t pivot = column;
@@ -106,7 +107,7 @@ double Determinant(double* matrix, int64_t size) {
     if (pivot != column) std::swap_ranges(row(pivot), row(pivot + 1), row(column));
     product *= pivot == column ? row(column)[column] : -row(column)[column];
     for (int64_t other = column + 1; other < size; ++other)
-      AddScaled(-row(other)[column] / row(column)[column], row(column), row(other), size);
+      AddScaled(-row(other)[column] / row(column)[column], row(column), row(other), width);
   }
   return product;
 }
@@ -116,12 +117,32 @@ Status Det(Call& call) {
   const int64_t size = call.input(0).dims().back();
   Doubles result(call.output(0).count());
   for (size_t index = 0; index < result.size(); ++index)
-    result[index] = Determinant(matrices.data() + index * size * size, size);
+    result[index] = Eliminate(matrices.data() + index * size * size, size, size);
   call.StoreOutput(0, result);
   return Ok();
 }
 
-constexpr KernelDef kKernels[] = {{"Einsum", Einsum}, {"Det", Det}};
+// Eliminates each matrix beside the identity, and substitutes back. A singular one gives infinities or NaN.
+Status Inverse(Call& call) {
+  Doubles matrices = ToDoubles(call.input(0));
+  const int64_t size = call.input(0).dims().back();
+  for (int64_t start = 0; start < std::ssize(matrices); start += size * size) {
+    const auto row = [&](int64_t index) { return matrices.data() + start + index * size; };
+    Doubles both(2 * size * size);
+    const auto wide_row = [&](int64_t index) { return both.data() + 2 * index * size; };
+    for (int64_t index = 0; index < size; ++index) std::copy_n(row(index), size, wide_row(index))[index] = 1;
+    Eliminate(both.data(), size, 2 * size);
+    for (int64_t index = size; index-- > 0;) {
+      double* wide = wide_row(index);
+      for (int64_t later = index + 1; later < size; ++later) AddScaled(-wide[later], row(later), wide + size, size);
+      std::transform(wide + size, wide + 2 * size, row(index), [&](double x) { return x / wide[index]; });
+    }
+  }
+  call.StoreOutput(0, matrices);
+  return Ok();
+}
+
+constexpr KernelDef kKernels[] = {{"Einsum", Einsum}, {"Det", Det}, {"Inverse", Inverse, "com.microsoft"}};
 
 }  // namespace
 

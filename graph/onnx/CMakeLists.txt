@@ -12,21 +12,33 @@ upflow_library(upflow_loader
     microsoft_attention.cc
     microsoft_decoders.cc
     microsoft_fused.cc
+    microsoft_grouped_attention.cc
+    microsoft_images.cc
     microsoft_norms.cc
     microsoft_packed.cc
     microsoft_quantized.cc
+    microsoft_recurrent.cc
     microsoft_retired.cc
+    microsoft_search.cc
+    microsoft_streams.cc
+    microsoft_tensors.cc
+    microsoft_tokens.cc
     model_bytes.cc
     model_files.cc
+    ngrams.cc
     node_order.cc
     old_opsets.cc
     operator_check.cc
     outline.cc
     overrides.cc
+    ragged_batch.cc
     raw_data.cc
     schemas.cc
     standard_attention.cc
+    subgraphs.cc
     tensor_proto.cc
+    token_choice.cc
+    token_rules.cc
     value_file.cc
   PUBLIC upflow_graph
   PRIVATE upflow_ops upflow_onnx)

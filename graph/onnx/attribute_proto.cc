@@ -97,6 +97,11 @@ proto::TypeProto WriteType(const Type& type) {
   return message;
 }
 
+const proto::AttributeProto& AttributeOf(const proto::NodeProto& node, std::string_view name) {
+  const auto found = std::ranges::find(node.attribute(), name, &proto::AttributeProto::name);
+  return found != node.attribute().end() ? *found : proto::AttributeProto::default_instance();
+}
+
 Result<Attributes> ReadAttributes(const proto::NodeProto& node, bool skip_graphs, RawDataSource& source) {
   if (node.attribute_size() > kMostAttributes) {
     return Unsupported("it has {} attributes, but the limit is {}", node.attribute_size(), kMostAttributes);

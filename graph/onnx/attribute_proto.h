@@ -10,6 +10,9 @@
 
 namespace upflow::onnx {
 
+// An empty one if the node lacks it.
+const proto::AttributeProto& AttributeOf(const proto::NodeProto& node, std::string_view name);
+
 // The kind and element type that a message declares, and its tensor's shape if it has one.
 struct DeclaredType {
   Kind kind = Kind::kTensor;

@@ -5,8 +5,12 @@
 
 namespace upflow::onnx {
 
-BodyWriter::BodyWriter(Graph& graph, const Node& node, Expander expand)
-    : Builder(graph, node), attributes_(node), expand_(std::move(expand)), was_read_(node.inputs.size()) {
+BodyWriter::BodyWriter(Graph& graph, const Node& node, Expander expand, const Subgraphs& subgraphs)
+    : Builder(graph, node),
+      attributes_(node),
+      expand_(std::move(expand)),
+      subgraphs_(subgraphs),
+      was_read_(node.inputs.size()) {
   for (size_t index = 1; index < node.outputs.size(); ++index) Output(index, {kNotComputed});
 }
 
@@ -16,6 +20,11 @@ BodyWriter::Settings BodyWriter::PassOn(std::initializer_list<std::string_view> 
     if (const Attribute* value = attributes_.Find(name)) settings.push_back({std::string(name), *value});
   }
   return settings;
+}
+
+std::optional<float> BodyWriter::ReadScale() {
+  const float scale = attributes_.Float("scale", 0);
+  return scale != 0 ? std::optional(scale) : std::nullopt;
 }
 
 void BodyWriter::RequireDefault(std::string_view name, int64_t value) {

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <initializer_list>
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -14,6 +15,8 @@
 namespace upflow::onnx {
 
 using ops::Expr;
+
+class Subgraphs;
 
 // Stands for an output that a node names and its translation does not give. That is an error only if it is read.
 inline constexpr ValueId kNotComputed = -2;
@@ -26,11 +29,14 @@ class BodyWriter : public ops::Builder {
   // Imports a node as if the model had it, and gives its results.
   using Expander = std::function<Result<std::vector<ValueId>>(const Node& node)>;
 
-  BodyWriter(Graph& graph, const Node& node, Expander expand);
+  BodyWriter(Graph& graph, const Node& node, Expander expand, const Subgraphs& subgraphs);
 
+  const Subgraphs& subgraphs() const { return subgraphs_; }
   ops::AttributeReader& read() { return attributes_; }
   // Those of these attributes that the node has.
   Settings PassOn(std::initializer_list<std::string_view> names);
+  // The attribute "scale" of attention, where 0 asks for the default.
+  std::optional<float> ReadScale();
   // For an attribute whose other values are not implemented.
   void RequireDefault(std::string_view name, int64_t value);
   void RequireDefault(std::string_view name, std::string_view value);
@@ -51,6 +57,7 @@ class BodyWriter : public ops::Builder {
  private:
   ops::AttributeReader attributes_;
   Expander expand_;
+  const Subgraphs& subgraphs_;
   std::vector<bool> was_read_;  // By input.
 };
 

@@ -16,6 +16,7 @@
 #include "graph/onnx/operator_check.h"
 #include "graph/onnx/overrides.h"
 #include "graph/onnx/schemas.h"
+#include "graph/onnx/subgraphs.h"
 #include "graph/onnx/tensor_proto.h"
 #include "graph/onnx/translations.h"
 #include "graph/ops/control/control_flow.h"
@@ -159,10 +160,15 @@ class Importer {
     Node node{.domain = std::string(op.domain), .op = message.op_type(), .opset = opset};
     UF_ASSIGN_OR_RETURN(node.name, Qualified(NameOf(message), scope));
     UF_ASSIGN_OR_RETURN(node.inputs, FindInputs(message, scope));
-    UF_ASSIGN_OR_RETURN(node.attributes, ReadAttributes(message, /*skip_graphs=*/false, model_.source));
+    UF_ASSIGN_OR_RETURN(node.attributes, ReadAttributes(message, /*skip_graphs=*/op.has_subgraphs, model_.source));
     for (const std::string& name : message.output()) node.outputs.push_back(name.empty() ? kNoValue : kNotComputed);
     const ValueId first_inner = std::ssize(graph_.values);
-    BodyWriter writer(graph_, node, [&](const Node& call) { return Expand(call, scope.depth + 1); });
+    UF_ASSIGN_OR_RETURN(const Captures captures, FindCaptures(message, scope));
+    const Subgraphs subgraphs(graph_, message, captures.values,
+                              [&](Graph& graph, const auto& inner, auto inputs, auto captured) {
+                                return Importer(model_, graph).Inline(inner, inputs, captures, captured, scope);
+                              });
+    BodyWriter writer(graph_, node, [&](const Node& call) { return Expand(call, scope.depth + 1); }, subgraphs);
     op.translate(writer);
     UF_ASSIGN_OR_RETURN(const std::vector<ValueId> results, writer.Results());
     UF_RETURN_IF_ERROR(budget().SpendBytes((graph_.values.size() - first_inner) * node.name.size()));
@@ -205,7 +211,7 @@ class Importer {
   Status AddDeclaredInput(const proto::ValueInfoProto& input, std::unordered_map<std::string, Dim>& symbols,
                           Scope& scope) {
     if (input.type().has_map_type())
-      return Unsupported("it is a map, so only DictVectorizers of one vocabulary may read it");
+      return Unsupported("it is a map, so only DictVectorizer and a SPARSE CastMap may read it");
     UF_ASSIGN_OR_RETURN(const DeclaredType declared, ReadType(input.type()));
     Type type{.dtype = declared.dtype, .kind = declared.kind};
     if (declared.shape != nullptr) {
@@ -432,12 +438,35 @@ class Importer {
       UF_RETURN_IF_ERROR(AddInput(input->name(), *type++, scope));
     }
     for (const std::string_view name : captures.names) UF_RETURN_IF_ERROR(AddInput(name, *type++, outside));
+    AddKnownCaptures(captures, outside);
+    UF_RETURN_IF_ERROR(AddNodes(message.node(), scope));
+    return AddOutputs(message, scope);
+  }
+
+  void AddKnownCaptures(const Captures& captures, Scope& outside) {
     for (const std::string_view name : captures.absent) outside.names[name] = kNoValue;
     for (const auto& [name, tensor] : captures.constants) {
       outside.names[name] = graph_.AddConstant(std::string(name), tensor);
     }
+  }
+
+  // See Subgraphs::Inliner.
+  Result<std::vector<ValueId>> Inline(const proto::GraphProto& message, std::span<const ValueId> inputs,
+                                      const Captures& captures, std::span<const ValueId> captured,
+                                      const Scope& around) {
+    UF_RETURN_IF_ERROR(budget().SpendBytes(message.ByteSizeLong()));
+    Scope outside{around.opsets};
+    Scope scope{around.opsets, &outside, around.depth + 1, around.prefix};
+    for (size_t i = 0; i < captured.size(); ++i) outside.names[captures.names[i]] = captured[i];
+    AddKnownCaptures(captures, outside);
+    UF_RETURN_IF_ERROR(AddInitializers(message, scope));
+    for (int i = 0; i < message.input_size(); ++i) scope.names[message.input(i).name()] = inputs[i];
     UF_RETURN_IF_ERROR(AddNodes(message.node(), scope));
-    return AddOutputs(message, scope);
+    std::vector<ValueId> results;
+    for (const proto::ValueInfoProto& output : message.output()) {
+      UF_ASSIGN_OR_RETURN(results.emplace_back(), scope.FindPresent(output.name()));
+    }
+    return results;
   }
 
   Model& model_;

@@ -12,8 +12,7 @@
 
 namespace upflow::onnx {
 
-// Declares as a row each map that only DictVectorizers of one vocabulary read, and takes that vocabulary from them.
-// Gives the name and the keys of each.
+// Declares as a row each map whose readers all have a fixed list of keys. Gives the name and the keys of each.
 std::vector<ModelInterface::Port> FlattenMapInputs(proto::GraphProto& graph);
 
 std::span<const Translation> MapTranslations();

@@ -1,4 +1,5 @@
-// ONNX Runtime's attention operators. Shapes are named as in graph/ops/attention/heads.h.
+// ONNX Runtime's attention operators with one head of keys for each head. Shapes are named as in
+// graph/ops/attention/heads.h.
 
 #include <algorithm>
 #include <cmath>
@@ -9,6 +10,7 @@
 #include "graph/ops/attention/cached_attention.h"
 #include "graph/ops/attention/heads.h"
 #include "graph/ops/attention/rotary.h"
+#include "graph/ops/counting.h"
 
 namespace upflow::onnx {
 namespace {
@@ -19,14 +21,6 @@ using ops::SwapHeadsAndTokens;
 
 constexpr float kDefaultPenalty = -10000;
 constexpr float kLowestFloat16 = -65504;
-
-Expr Int64s(BodyWriter& b, Expr x) { return b.Reshape(b.Cast(x, DType::kInt64), {-1}); }
-Expr OneIfEqual(BodyWriter& b, Expr x, Expr y) { return b.Cast(b.Op("Equal", {x, y}), DType::kInt64); }
-
-std::optional<float> ReadScale(BodyWriter& b) {
-  const float scale = b.read().Float("scale", 0);
-  return scale != 0 ? std::optional(scale) : std::nullopt;
-}
 
 // ---- Attention and MultiHeadAttention ----
 
@@ -73,7 +67,7 @@ void ApplyPadding(BodyWriter& b, const MultiHead& in, const ops::Scoring& scorin
   float penalty = b.read().Float("mask_filter_value", kDefaultPenalty);
   if (!in.padding) return;
   if (dtype == DType::kFloat16) penalty = std::max(penalty, kLowestFloat16);
-  const Expr keys = b.Op("Range", {b.Int(0), b.Reshape(key_count, {}), b.Int(1)});
+  const Expr keys = UpTo(b, key_count);
   Expr is_real = IsNotPadding(b, in.padding, in.query, keys);
   if (in.used) is_real = ops::Resized(b, is_real, -1, key_count);
   operands.bias = b.AddIfPresent(operands.bias, b.Op("Where", {is_real, b.Real(0, dtype), b.Real(penalty, dtype)}));
@@ -110,7 +104,8 @@ Attended AttendWithFixedCaches(BodyWriter& b, const MultiHead& in, ops::Attentio
                                     .lengths = b.Op("Add", {start, b.Extent(in.key, 1)})};
   ApplyPadding(b, in, op.scoring, capacity, operands);
   const auto for_each_item = [&](Expr x) { return b.Op("Expand", {x, b.Extent(in.query, 0)}); };
-  if (!in.beams || (b.RankOf(in.beams) == 3 && b.type(in.beams)[1] == 1)) {
+  const bool has_beams = in.beams && (b.RankOf(in.beams) != 3 || b.type(in.beams)[1] != 1);
+  if (!has_beams && !in.wants_scores) {
     const ops::CachedAttention cached{.scoring = op.scoring, .key_heads = b.read().Count("num_heads")};
     const std::vector<Expr> results = cached.Write(b, {.query = in.query,
                                                        .key = in.key,
@@ -125,13 +120,14 @@ Attended AttendWithFixedCaches(BodyWriter& b, const MultiHead& in, ops::Attentio
   }
   const Expr key = b.Op("TensorScatter", {in.past_key, SwapHeadsAndTokens(b, in.key), for_each_item(start)});
   const Expr value = b.Op("TensorScatter", {in.past_value, SwapHeadsAndTokens(b, in.value), for_each_item(start)});
-  operands.key = FollowBeams(b, in, key, start);
-  operands.value = FollowBeams(b, in, value, start);
-  return {op.Write(b, operands)[0], key, value};
+  operands.key = has_beams ? FollowBeams(b, in, key, start) : key;
+  operands.value = has_beams ? FollowBeams(b, in, value, start) : value;
+  const std::vector<Expr> results = op.Write(b, operands, in.wants_scores ? 2 : 1);
+  return {results[0], key, value, in.wants_scores ? b.Slice(results[1], 3, b.Ints({0}), operands.lengths) : Expr()};
 }
 
 Attended Attend(BodyWriter& b, const MultiHead& in) {
-  ops::Attention op{.scoring = {.scale = ReadScale(b)},
+  ops::Attention op{.scoring = {.scale = b.ReadScale()},
                     .query_heads_inner = true,
                     .result_heads_inner = true,
                     .scores_after = ops::Attention::Stage::kMasking};
@@ -197,7 +193,12 @@ void TranslateAttention(BodyWriter& b) {
   b.Output(1, b.List({b.Op("Unsqueeze", {out.key, b.Ints({0})}), b.Op("Unsqueeze", {out.value, b.Ints({0})})}));
 }
 
-void TranslateMultiHeadAttention(BodyWriter& b) {
+// Where an operator has the inputs that follow its query, key and value.
+struct MultiHeadInputs {
+  size_t bias, padding, score_bias, past_key, used, beams;
+};
+
+void OutputMultiHead(BodyWriter& b, const MultiHeadInputs& at) {
   const int64_t heads = b.read().Count("num_heads");
   const bool keys_are_heads_inner = !b.has_input(1) || b.RankOf(b.Input(1)) != 4;
   // Operand 0, 1 or 2, with its share of the bias. It may be packed into an earlier input, as [B, S, H, 2 or 3, D].
@@ -209,108 +210,40 @@ void TranslateMultiHeadAttention(BodyWriter& b) {
     const bool is_packed = b.RankOf(b.Input(input)) == 5;
     Expr x = is_packed ? ops::MergeHeads(b, b.Pick(b.Input(input), 3, index - input)) : b.Input(index);
     if (index > 0 && !keys_are_heads_inner) return x;
-    if (b.has_input(3)) {
+    if (b.has_input(at.bias)) {
       const Expr bias_end = b.Op("Add", {bias_start, b.Extent(x, 2)});
-      x = b.Op("Add", {x, b.Slice(b.Input(3), 0, std::exchange(bias_start, bias_end), bias_end)});
+      x = b.Op("Add", {x, b.Slice(b.Input(at.bias), 0, std::exchange(bias_start, bias_end), bias_end)});
     }
     return SplitHeads(b, x, heads);
   };
-  b.IgnoreInputs({8, 9});
-  const bool keeps_size = b.has_input(6) && b.has_input(8);
+  b.IgnoreInputs({at.used});
+  const bool has_past = b.has_input(at.past_key);
   const Attended out = Attend(b, {.query = operand(0),
                                   .key = operand(1),
                                   .value = operand(2),
                                   .keys_are_heads_inner = keys_are_heads_inner,
-                                  .past_key = b.OptionalInput(6),
-                                  .past_value = b.has_input(6) ? b.Input(7) : Expr(),
-                                  .used = keeps_size ? b.Input(8) : Expr(),
-                                  .beams = b.OptionalInput(9),
-                                  .padding = b.OptionalInput(4),
-                                  .bias = b.OptionalInput(5),
-                                  .wants_scores = b.wants_output(3) && !keeps_size});
+                                  .past_key = b.OptionalInput(at.past_key),
+                                  .past_value = has_past ? b.Input(at.past_key + 1) : Expr(),
+                                  .used = has_past ? b.OptionalInput(at.used) : Expr(),
+                                  .beams = b.OptionalInput(at.beams),
+                                  .padding = b.OptionalInput(at.padding),
+                                  .bias = b.OptionalInput(at.score_bias),
+                                  .wants_scores = b.wants_output(3)});
   b.Output(0, ops::MergeHeads(b, out.result));
   b.Output(1, out.key);
   b.Output(2, out.value);
   if (out.scores) b.Output(3, out.scores);
 }
 
-// ---- GroupQueryAttention ----
-
-// Of a first prompt only the first position is read, and all items count up from it.
-Expr RotaryPositions(BodyWriter& b, Expr given, Expr query, Expr total) {
-  const Expr tokens = b.Extent(query, 1);
-  const Expr is_first = OneIfEqual(b, tokens, total);
-  const Expr places = ops::PositionsFrom(b, b.Op("Mul", {b.Positions(query, 0), tokens}), query);
-  const Expr read = b.Op("Gather", {Int64s(b, given), b.Op("Mul", {places, b.Op("Sub", {b.Int(1), is_first})})});
-  return b.Op("Add", {read, b.Op("Mul", {b.Positions(query, 1), is_first})});
+void TranslateMultiHeadAttention(BodyWriter& b) {
+  OutputMultiHead(b, {.bias = 3, .padding = 4, .score_bias = 5, .past_key = 6, .used = 8, .beams = 9});
 }
 
-void NormaliseHeads(BodyWriter& b, int64_t key_heads, ops::CachedAttention::Operands& in) {
-  const float epsilon = b.read().Float("qk_norm_epsilon", 1e-6F);
-  const float query_epsilon = b.read().Float("q_norm_epsilon", epsilon);
-  const float key_epsilon = b.read().Float("k_norm_epsilon", epsilon);
-  if (!b.has_input(14) && !b.has_input(15)) return;
-  if (!in.key) {
-    const std::vector<Expr> parts = ops::UnpackHeads(b, in.query, key_heads);
-    in.query = parts[0];
-    in.key = parts[1];
-    in.value = parts[2];
-  }
-  in.query = b.Op("RMSNormalization", {in.query, b.Input(14)}, {{"epsilon", query_epsilon}});
-  in.key = b.Op("RMSNormalization", {in.key, b.Input(15)}, {{"epsilon", key_epsilon}});
-}
-
-void TranslateGroupQueryAttention(BodyWriter& b) {
-  for (const char* name : {"kv_cache_bit_width", "qk_output", "sliding_window_cache"}) b.RequireDefault(name, 0);
-  for (const char* name : {"k_quant_type", "v_quant_type"}) b.RequireDefault(name, "NONE");
-  const int64_t heads = b.read().Count("num_heads");
-  const int64_t window = b.read().Int("local_window_size", -1);
-  const ops::CachedAttention op{
-      .scoring = {.scale = ReadScale(b),
-                  .soft_cap = b.read().Float("softcap", 0),
-                  .left_window = window > 0 ? window - 1 : ops::Scoring::kUnbounded,
-                  .right_window = b.read().Flag("causal", true) ? 0 : ops::Scoring::kUnbounded},
-      .key_heads = b.read().Count("kv_num_heads"),
-      .interleaved = b.read().Int("rotary_interleaved", 0) == 1};
-  if (heads % op.key_heads != 0) {
-    return b.Fail(InvalidModel("kv_num_heads is {}, but must divide the {} heads", op.key_heads, heads));
-  }
-  const DType dtype = b.dtype(b.Input(0));
-  ops::CachedAttention::Operands in{
-      .query = SplitHeads(b, b.Input(0), b.has_input(1) ? heads : heads + 2 * op.key_heads),
-      .capacity = b.Input(6),
-      .bias = b.OptionalInput(10),
-      .sinks = b.OptionalInput(11)};
-  if (b.has_input(1)) {
-    in.key = SplitHeads(b, b.Input(1), op.key_heads);
-    in.value = SplitHeads(b, b.Input(2), op.key_heads);
-  }
-  NormaliseHeads(b, op.key_heads, in);
-  const auto no_past = [&] {
-    const Expr shape = b.List({b.Extent(in.query, 0), b.Ints({op.key_heads, 0}), b.Extent(in.query, 3)});
-    return b.Op("Expand", {b.Real(0, dtype), shape});
-  };
-  in.past_key = b.has_input(3) ? b.Input(3) : no_past();
-  in.past_value = b.has_input(3) ? b.Input(4) : in.past_key;
-
-  // Input 5 has the position of each item's last token. A first prompt may be padded beyond that, and so may any
-  // chunk whose lengths input 16 gives.
-  in.lengths = b.Op("Add", {Int64s(b, b.Input(5)), b.Int(1)});
-  const Expr new_tokens = b.has_input(16) ? Int64s(b, b.Input(16)) : b.Extent(in.query, 1);
-  in.starts = b.Op("Max", {b.Op("Sub", {in.lengths, new_tokens}), b.Int(0)});
-  b.IgnoreInputs({7, 8, 9});
-  if (b.read().Int("do_rotary", 0) == 1) {
-    in.cos = b.Input(7);
-    in.sin = b.Input(8);
-    // With input 16, input 6 is only a bound, and tells no first prompt.
-    const Expr total = b.has_input(16) ? b.Int(-1) : Int64s(b, b.Input(6));
-    if (b.has_input(9)) in.positions = RotaryPositions(b, b.Input(9), in.query, total);
-  }
-  if (b.read().Int("smooth_softmax", 0) == 1 && !in.sinks) in.sinks = b.Real(0, dtype);
-  const std::vector<Expr> results = op.Write(b, in);
-  b.Output(0, ops::MergeHeads(b, results[0]));
-  b.Output(1, results[1]);
-  b.Output(2, results[2]);
+// The inputs and outputs that it has tell what these attributes and the number of beams do.
+void TranslateDecoderMaskedAttention(BodyWriter& b) {
+  b.read().Ignore({"output_qk", "past_present_share_buffer"});
+  b.IgnoreInputs({8});
+  OutputMultiHead(b, {.bias = 10, .padding = 3, .score_bias = 4, .past_key = 5, .used = 7, .beams = 9});
 }
 
 // ---- RotaryEmbedding ----
@@ -341,7 +274,7 @@ void TranslateRotaryEmbedding(BodyWriter& b) {
 
 constexpr Translation kOps[] = {
     {"Attention", TranslateAttention},
-    {"GroupQueryAttention", TranslateGroupQueryAttention},
+    {"DecoderMaskedMultiHeadAttention", TranslateDecoderMaskedAttention},
     {"MultiHeadAttention", TranslateMultiHeadAttention},
     {"RotaryEmbedding", TranslateRotaryEmbedding},
 };

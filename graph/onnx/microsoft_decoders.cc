@@ -1,6 +1,7 @@
-// What the GenAI model builder writes for language models beyond attention: experts, and layers with a recurrent state.
+// What the GenAI model builder writes for language models beyond attention: experts, gates and positions.
 
 #include <algorithm>
+#include <cmath>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -15,18 +16,25 @@ namespace {
 
 using Exprs = std::vector<Expr>;
 
-// Input 1 has the router's logits. `layers` are those of upflow.Experts.
-void OutputMixture(BodyWriter& b, const Exprs& layers, bool normalizes) {
-  b.RequireDefault("use_sparse_mixer", 0);
+// Input 1 has the router's logits. `layers` are those of upflow.Experts. If there are `shares`, the logits only choose.
+void OutputMixture(BodyWriter& b, const Exprs& layers, bool normalizes, Expr shares = {}) {
+  b.read().Ignore({"use_sparse_mixer"});  // As ONNX Runtime does on the CPU.
   b.RequireDefault("swiglu_limit_after_activation", 0);
   if (b.read().Int("swiglu_fusion", 0) != 1 && b.read().String("activation_type", "") == "swiglu") {
     b.Fail(Unsupported("swiglu_fusion must be 1, with the gates and values interleaved"));
   }
   const Expr logits = Widened(b, b.Input(1));
-  const Exprs best =
-      b.OpWithOutputs("TopK", {normalizes ? logits : b.Op("Softmax", {logits}), b.Ints({b.read().Count("k", 1)})}, 2);
+  const Expr ranked = normalizes || shares ? logits : b.Op("Softmax", {logits});
+  const Exprs best = b.OpWithOutputs("TopK", {ranked, b.Ints({b.read().Count("k", 1)})}, 2);
+  Expr gates = shares ? b.Op("GatherElements", {Widened(b, shares), best[1]}, {{"axis", 1}}) : best[0];
+  if (normalizes && shares) {
+    const Expr sum = Reduced(b, "ReduceSum", gates, {1});
+    gates = b.Op("Where", {b.Op("Equal", {sum, Like(b, sum, 0)}), sum, b.Op("Div", {gates, sum})});
+  } else if (normalizes) {
+    gates = b.Op("Softmax", {gates});
+  }
   const Expr x = Widened(b, b.Input(0));
-  Exprs inputs = {b.Op("Flatten", {x}, {{"axis", -1}}), best[1], normalizes ? b.Op("Softmax", {best[0]}) : best[0]};
+  Exprs inputs = {b.Op("Flatten", {x}, {{"axis", -1}}), best[1], gates};
   for (const Expr operand : layers) inputs.push_back(Widened(b, operand));
   const Expr y = b.Op("upflow.Experts", inputs,
                       b.PassOn({"activation_alpha", "activation_beta", "activation_type", "swiglu_limit"}));
@@ -55,46 +63,47 @@ Exprs QuantizedLayer(BodyWriter& b, size_t first, size_t zero_points_input, std:
   return {b.Input(first), by_block(scales), zero_points, b.OptionalInput(first + 2)};
 }
 
-// On the CPU, its routing weights always sum to 1.
+// On the CPU, its routing weights always sum to 1 unless input 14 gives them.
 void TranslateQuantizedMixtureOfExperts(BodyWriter& b) {
   b.RequireDefault("quant_type", "int");
   if (b.read().Int("weights_prepacked", -1) > 0)
     b.Fail(Unsupported("weights that are packed for a GPU are not supported"));
   // The scales' shape gives the size of a block, and an accuracy level only permits less accuracy.
-  b.read().Ignore({"accuracy_level", "block_size", "fc3_expert_weight_bits", "normalize_routing_weights"});
+  b.read().Ignore({"accuracy_level", "block_size", "fc3_expert_weight_bits"});
   Exprs layers = QuantizedLayer(b, 2, 11, "fc1_expert_weight_bits");
   for (const Expr operand : QuantizedLayer(b, 5, 12, "fc2_expert_weight_bits")) layers.push_back(operand);
-  OutputMixture(b, layers, /*normalizes=*/true);
+  OutputMixture(b, layers, b.read().Flag("normalize_routing_weights") || !b.has_input(14), b.OptionalInput(14));
 }
 
-// The result and the new state of ONNX's operator of the same name, which has the same inputs.
-void OutputStandard(BodyWriter& b, size_t input_count, const BodyWriter::Settings& settings) {
-  b.RequireDefault("state_window", 0);
-  Exprs inputs;
-  for (size_t input = 0; input < input_count; ++input) inputs.push_back(b.OptionalInput(input));
-  const Exprs results = b.Expand(b.node().op, inputs, 2, settings);
-  b.Output(0, results[0]);
-  b.Output(1, results[1]);
+// Which `count` elements along the last axis are the largest.
+Expr IsAmongLargest(BodyWriter& b, Expr x, int64_t count) {
+  const Expr chosen = b.OpWithOutputs("TopK", {x, b.Ints({count})}, 2)[1];
+  const Expr zeros = b.Op("Expand", {b.Real(0), b.Op("Shape", {x})});
+  const Expr ones = b.Op("Expand", {b.Real(1), b.Op("Shape", {chosen})});
+  return b.Cast(b.Op("ScatterElements", {zeros, chosen, ones}, {{"axis", -1}}), DType::kBool);
 }
 
-void TranslateCausalConvWithState(BodyWriter& b) {
-  for (const char* name : {"dilation", "ndim"}) b.RequireDefault(name, 1);
-  for (const char* name :
-       {"channels_last", "input_channel_offset", "input_channels", "state_length", "state_update_capacity"}) {
-    b.RequireDefault(name, 0);
-  }
-  b.RequireDefault("state_channels_last", -1);
-  OutputStandard(b, 4, b.PassOn({"activation"}));
-}
+// Chooses groups of experts by their best few, and then experts from those groups. The bias only bears on the choice.
+void TranslateGroupRouter(BodyWriter& b) {
+  const int64_t experts = b.FixedExtent(b.Input(1), 0);
+  Expr logits = b.Op("Flatten", {Widened(b, b.Input(0))}, {{"axis", -1}});
+  if (b.has_input(2)) logits = b.Op("Gemm", {logits, Widened(b, b.Input(2))}, {{"transB", 1}});
+  const Expr shares = b.Op("Sigmoid", {logits});
+  const Expr scores = b.Op("Add", {shares, b.Input(1)});
+  b.Output(1, scores);
+  b.Output(2, shares);
 
-void TranslateLinearAttention(BodyWriter& b) {
-  OutputStandard(b, 6, b.PassOn({"chunk_size", "kv_num_heads", "q_num_heads", "scale", "update_rule"}));
-}
-
-void TranslateLinearAttentionGate(BodyWriter& b) {
-  const Expr rate = b.Op("Softplus", {b.Op("Add", {Widened(b, b.Input(0)), b.Input(1)})});
-  OutputLikeInput(b, b.Op("Mul", {b.Input(2), rate}));
-  if (b.has_input(3)) b.Output(1, b.Op("Sigmoid", {b.Input(3)}));
+  const int64_t groups = b.read().Count("n_group", 1);
+  const int64_t group_size = experts / groups;
+  const Expr grouped = b.Reshape(scores, {0, groups, group_size});
+  const Expr leaders =
+      b.OpWithOutputs("TopK", {grouped, b.Ints({std::min(b.read().Count("group_topk", 2), group_size)})}, 2)[0];
+  const Expr merits = b.Op("ReduceSum", {leaders, b.Ints({2})}, {{"keepdims", 0}});
+  const Expr is_open = IsAmongLargest(b, merits, std::min(b.read().Count("topk_group", 1), groups));
+  const Expr open = b.Op("Where", {b.Op("Unsqueeze", {is_open, b.Ints({2})}), grouped, b.Real(-HUGE_VAL)});
+  const Expr is_chosen = IsAmongLargest(b, b.Reshape(open, {0, experts}), b.read().Count("top_k"));
+  const Expr logarithms = b.Op("Log", {b.Op("Max", {shares, b.Real(1e-20)})});
+  OutputLikeInput(b, b.Op("Where", {is_chosen, logarithms, b.Real(b.read().Float("router_sentinel", -10000))}));
 }
 
 // The last axis holds several rows, each as long as the scale.
@@ -112,6 +121,14 @@ void TranslateGatedRmsNorm(BodyWriter& b) {
 
 // Its definition rounds the product.
 void TranslateGatedAdd(BodyWriter& b) { b.Output(0, b.Op("Add", {b.Input(0), b.Op("Mul", {b.Input(1), b.Input(2)})})); }
+
+// Its definition rounds each step.
+void TranslateScaledSilu(BodyWriter& b) {
+  const float alpha = b.read().Float("alpha", 1);
+  const Expr factor = b.has_input(1) ? b.Reshape(Widened(b, b.Input(1)), {}) : b.Real(alpha);
+  const Expr z = b.Cast(b.Op("Mul", {Widened(b, b.Input(0)), factor}), b.dtype(b.Input(0)));
+  b.Output(0, b.Op("Mul", {z, b.Op("Sigmoid", {z})}));
+}
 
 // Which of a token's three positions (time, height, width) turns each pair of a head.
 Extents PositionOfEachPair(BodyWriter& b, int64_t pairs) {
@@ -157,14 +174,13 @@ void TranslateMultimodalRotaryEmbedding(BodyWriter& b) {
 }
 
 constexpr Translation kOps[] = {
-    {"CausalConvWithState", TranslateCausalConvWithState},
     {"GatedAdd", TranslateGatedAdd},
     {"GatedRMSNorm", TranslateGatedRmsNorm},
-    {"LinearAttention", TranslateLinearAttention},
-    {"LinearAttentionGate", TranslateLinearAttentionGate},
     {"MRotaryEmbedding", TranslateMultimodalRotaryEmbedding},
     {"MoE", TranslateMixtureOfExperts},
+    {"MoEGroupRouter", TranslateGroupRouter},
     {"QMoE", TranslateQuantizedMixtureOfExperts},
+    {"ScaledSiLU", TranslateScaledSilu},
 };
 
 }  // namespace

@@ -12,8 +12,10 @@ std::span<const Translation> AllTranslations() {
   static const std::vector<Translation> kSorted = [] {
     std::vector<Translation> all;
     for (const auto family :
-         {AttentionTranslations, DecoderTranslations, FusedTranslations, MapTranslations, NormTranslations,
-          PackedTranslations, QuantizedTranslations, RetiredTranslations, StandardAttentionTranslations}) {
+         {AttentionTranslations, DecoderTranslations, FusedTranslations, GroupedAttentionTranslations,
+          ImageTranslations, MapTranslations, NormTranslations, PackedTranslations, QuantizedTranslations,
+          RecurrentTranslations, RetiredTranslations, SearchTranslations, StandardAttentionTranslations,
+          StreamTranslations, TensorTranslations, TokenTranslations}) {
       std::ranges::copy(family(), std::back_inserter(all));
     }
     std::ranges::sort(all, {}, &Translation::name);

@@ -19,6 +19,7 @@ struct Translation {
   std::string_view domain = kMicrosoftDomain;  // ONNX Runtime has put some into ONNX's own.
   int last_opset = INT_MAX;
   int first_opset = 0;
+  bool has_subgraphs = false;
 };
 
 std::span<const Translation> AllTranslations();
@@ -29,10 +30,17 @@ const Translation* FindTranslation(std::string_view domain, std::string_view nam
 std::span<const Translation> AttentionTranslations();
 std::span<const Translation> DecoderTranslations();
 std::span<const Translation> FusedTranslations();
+std::span<const Translation> GroupedAttentionTranslations();
+std::span<const Translation> ImageTranslations();
 std::span<const Translation> NormTranslations();
 std::span<const Translation> PackedTranslations();
 std::span<const Translation> QuantizedTranslations();
+std::span<const Translation> RecurrentTranslations();
 std::span<const Translation> RetiredTranslations();
+std::span<const Translation> SearchTranslations();
 std::span<const Translation> StandardAttentionTranslations();
+std::span<const Translation> StreamTranslations();
+std::span<const Translation> TensorTranslations();
+std::span<const Translation> TokenTranslations();
 
 }  // namespace upflow::onnx

@@ -57,7 +57,8 @@ struct NarrowFloat {
     const int exponent = std::max(unbounded, 1);
     const int shift = std::min(52 - mantissa_bits + exponent - unbounded, 63);
     const uint64_t exact = bits % kHiddenBit + kHiddenBit;
-    const auto units = static_cast<uint32_t>((exact + (uint64_t{1} << (shift - 1)) - 1 + (exact >> shift & 1)) >> shift);
+    const auto units =
+        static_cast<uint32_t>((exact + (uint64_t{1} << (shift - 1)) - 1 + (exact >> shift & 1)) >> shift);
     // A carry out of the rounded mantissa lands in the exponent, where it belongs.
     const uint32_t magnitude = ((exponent - 1) << mantissa_bits) + units;
     if (magnitude == 0 && specials == Specials::kNanAtNegZero) return 0;

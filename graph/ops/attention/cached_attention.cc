@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <tuple>
 
 #include "graph/ops/attention/heads.h"
 #include "graph/ops/attention/rotary.h"
@@ -125,33 +126,43 @@ double CachedAttention::Flops(const Work& work) const {
   return 2 * Work::Count(work.output.first(3)) * keys * (work.inputs[kQuery].back() + work.output.back());
 }
 
-void CachedAttention::Decompose(Builder& b) const {
-  std::vector<Expr> fresh = {b.Input(kQuery), b.Input(kKey), b.Input(kValue)};
-  if (!b.has_input(kKey)) fresh = UnpackHeads(b, fresh[kQuery], key_heads);
-  const Expr starts = b.Input(kStarts);
-  for (const Input input : {kQuery, kKey}) {
-    if (!b.has_input(kCos)) break;
-    Expr& x = fresh[input];
-    const Expr positions = b.has_input(kPositions) ? b.Slice(b.Input(kPositions), 1, b.Ints({0}), b.Extent(x, 1))
-                                                   : PositionsFrom(b, starts, x);
-    const auto rows = [&](Input table) {
-      return b.Op("Unsqueeze", {b.Op("Gather", {b.Input(table), positions}), b.Ints({2})});
-    };
-    x = Rotary{.interleaved = interleaved}.Write(b, x, rows(kCos), rows(kSin));
+CachedAttention::Operands CachedAttention::Rotated(Builder& b, Operands operands) const {
+  if (!operands.key) {
+    const std::vector<Expr> parts = UnpackHeads(b, operands.query, key_heads);
+    std::tie(operands.query, operands.key, operands.value) = std::tie(parts[0], parts[1], parts[2]);
   }
+  for (Expr* x : {&operands.query, &operands.key}) {
+    if (!operands.cos) break;
+    const Expr positions = operands.positions ? b.Slice(operands.positions, 1, b.Ints({0}), b.Extent(*x, 1))
+                                              : PositionsFrom(b, operands.starts, *x);
+    const auto rows = [&](Expr table) { return b.Op("Unsqueeze", {b.Op("Gather", {table, positions}), b.Ints({2})}); };
+    *x = Rotary{.interleaved = interleaved}.Write(b, *x, rows(operands.cos), rows(operands.sin));
+  }
+  operands.cos = operands.sin = operands.positions = {};
+  return operands;
+}
+
+void CachedAttention::Decompose(Builder& b) const {
+  const Expr starts = b.Input(kStarts);
+  const Operands fresh = Rotated(b, {.query = b.Input(kQuery),
+                                     .key = b.Input(kKey),
+                                     .value = b.Input(kValue),
+                                     .starts = starts,
+                                     .cos = b.Input(kCos),
+                                     .sin = b.Input(kSin),
+                                     .positions = b.Input(kPositions)});
 
   Expr capacity = b.Extent(b.Input(kPastKey), 2);
   if (b.has_input(kCapacity))
     capacity = b.Op("Max", {capacity, b.Reshape(b.Cast(b.Input(kCapacity), DType::kInt64), {1})});
-  const auto updated = [&](Input past, Input tokens) {
-    return b.Op("TensorScatter",
-                {Resized(b, b.Input(past), 2, capacity), SwapHeadsAndTokens(b, fresh[tokens]), starts});
+  const auto updated = [&](Input past, Expr tokens) {
+    return b.Op("TensorScatter", {Resized(b, b.Input(past), 2, capacity), SwapHeadsAndTokens(b, tokens), starts});
   };
-  const Expr key = updated(kPastKey, kKey);
-  const Expr value = updated(kPastValue, kValue);
+  const Expr key = updated(kPastKey, fresh.key);
+  const Expr value = updated(kPastValue, fresh.value);
   b.Output(kPresentKey, key);
   b.Output(kPresentValue, value);
-  b.Output(kResult, attention().Write(b, {.query = fresh[kQuery],
+  b.Output(kResult, attention().Write(b, {.query = fresh.query,
                                           .key = key,
                                           .value = value,
                                           .bias = Resized(b, b.Input(kBias), -1, b.Extent(key, 2)),

@@ -17,9 +17,9 @@ namespace upflow::ops {
 //   lengths               [B]: how many of each item's tokens are then valid
 // The other inputs are optional:
 //   capacity              one number, to which a shorter cache grows, with zeros
-//   bias, mask, sinks     as upflow.Attention's, but their last axis need only reach the lengths, and does not
-//   broadcast cos, sin              [positions, pairs]: the tables of upflow.Rotary positions             [B, S]: the
-//   rows of those tables, by default the tokens' places in the cache
+//   bias, mask, sinks     as upflow.Attention's, but their last axis need only reach the lengths, and is not broadcast
+//   cos, sin              [positions, pairs]: the tables of upflow.Rotary
+//   positions             [B, S]: the rows of those tables, by default the tokens' places in the cache
 //
 // It gives [B, S, H, E] and the two caches. Only the new tokens' rows change, so a cache may be updated in place.
 struct CachedAttention {
@@ -58,6 +58,8 @@ struct CachedAttention {
   };
   // Adds such a node, and gives its outputs.
   std::vector<Expr> Write(Builder& b, const Operands& operands) const;
+  // The same operands with the key and value unpacked, and the rotation done.
+  Operands Rotated(Builder& b, Operands operands) const;
 };
 
 // Gives the query, key and value that a packed query holds.

@@ -22,6 +22,11 @@ Result<Types> InferDet(const InferContext& context) {
   return Single(matrices.dtype, Shape(matrices.shape->begin(), rows));
 }
 
+Result<Types> InferInverse(const InferContext& context) {
+  UF_RETURN_IF_ERROR(InferDet(context).status());
+  return LikeInput(context);
+}
+
 double FlopsOfDet(const Work& work) { return Work::Count(work.inputs[0]) * work.inputs[0].back(); }
 
 Result<Types> InferMatMul(const InferContext& context) {
@@ -83,6 +88,7 @@ namespace {
 constexpr OpDef kOps[] = {
     {.name = "Det", .since_opset = 11, .infer = InferDet, .flops = FlopsOfDet},
     Define<Gemm>({.name = "Gemm", .since_opset = 7, .min_inputs = 2, .max_inputs = 3}),
+    {.name = "Inverse", .domain = "com.microsoft", .infer = InferInverse, .flops = FlopsOfDet},
     {.name = "MatMul", .min_inputs = 2, .max_inputs = 2, .infer = InferMatMul, .flops = MatMulFlops},
 };
 const Registration kRegistration(kOps);

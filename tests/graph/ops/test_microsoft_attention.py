@@ -1,9 +1,10 @@
 """ONNX Runtime's attention operators, against what it computes."""
 
 import numpy as np
+import onnxruntime
 import pytest
 from attention_models import DEVICES, run
-from one_node import Case, assert_same, floats, i32, i64, run_onnxruntime
+from one_node import Case, assert_same, floats, i32, i64, integers, run_onnxruntime
 
 import upflow
 
@@ -26,9 +27,27 @@ def grouped(new, lengths, past, more=(), keys=None, outputs="111", dtype=np.floa
     return with_inputs("GroupQueryAttention", inputs, outputs=outputs, num_heads=4, kv_num_heads=2, **attributes)
 
 
+def quantized(new, lengths, bits, mode, more=(), **attributes):
+    """Its caches have room for 9 tokens."""
+    shape = (len(lengths), 2, 9, 2 * bits)
+    is_used = np.arange(9)[:, None] < i32(lengths)[:, None, None, None] - new
+    pasts = {index: integers(np.int8 if bits == 8 else np.uint8, *shape) * is_used for index in (3, 4)}
+    scales = {
+        index: floats(*((1, 2, 1, 16) if mode == "PER_CHANNEL" else (1,)), low=1, high=2) / 2**bits
+        for index in (12, 13)
+    }
+    attributes |= {"k_quant_type": mode, "v_quant_type": mode, "kv_cache_bit_width": bits}
+    return grouped(new, lengths, 9, pasts | scales | dict(more), **attributes)
+
+
 def multi_head(queries, keys, more=(), batch=2, **attributes):
     inputs = {0: floats(batch, queries, 16), 1: floats(batch, keys, 16), 2: floats(batch, keys, 16)} | dict(more)
     return with_inputs("MultiHeadAttention", inputs, num_heads=2, **attributes)
+
+
+def masked(inputs, batch=2, **attributes):
+    inputs = {index: floats(batch, 1, 16) for index in range(3)} | inputs
+    return with_inputs("DecoderMaskedMultiHeadAttention", inputs, num_heads=2, **attributes)
 
 
 def projected(more=(), width=48, **attributes):
@@ -68,6 +87,29 @@ CASES = {
     "bias shorter than the cache": grouped(1, [5, 3], 12, {10: floats(2, 1, 1, 5)}),
     "not causal": grouped(6, [9], 3, causal=0),
     "cache of another layer": grouped(1, [6], 6, ROTARY, keys=0, do_rotary=1),
+    "scores before softmax": grouped(
+        2, [5], 7, ROTARY | {10: floats(1, 4, 2, 5)}, outputs="1111", qk_output=1, do_rotary=1
+    ),
+    "scores after softmax": grouped(1, [5, 3], 7, outputs="1111", qk_output=2, local_window_size=3, softcap=0.5),
+    "cache of bytes": quantized(1, [9, 9], 8, "PER_TENSOR", ROTARY, do_rotary=1),
+    "cache of 4 bits": quantized(3, [9], 4, "PER_CHANNEL"),
+    "quantised prompt": quantized(9, [9], 8, "PER_CHANNEL"),
+    "masked step": masked(
+        {5: floats(2, 2, 9, 8), 6: floats(2, 2, 9, 8), 7: i32([4]), 10: floats(48)},
+        outputs="111",
+        past_present_share_buffer=1,
+    ),
+    "masked step with beams": masked(
+        {5: floats(6, 2, 9, 8), 6: floats(6, 2, 9, 8), 7: i32([4]), 8: i32([3])} | beams(2, 3, 9),
+        batch=6,
+        outputs="1111",
+        output_qk=1,
+        past_present_share_buffer=1,
+    ),
+    "masked cross attention": masked(
+        {1: floats(2, 2, 6, 8), 2: floats(2, 2, 6, 8), 3: LEFT_PADDED}, outputs="1001", output_qk=1
+    ),
+    "scores with a fixed cache": multi_head(1, 1, caches(2, 9, 4) | beams(2, 1, 9), outputs="1111"),
     "causal with left padding": multi_head(6, 6, {4: LEFT_PADDED}, unidirectional=1, mask_filter_value=-3e38),
     "causal with a mild penalty": multi_head(6, 6, {4: LEFT_PADDED}, unidirectional=1, mask_filter_value=-2.0),
     "all padding": multi_head(6, 5, {4: i32([0, 3])}, mask_filter_value=-3e38),
@@ -96,7 +138,8 @@ def test_matches_onnx_runtime(name, device):
     case = CASES[name]
     typed = case.model()
     for output in typed.graph.output:
-        output.type.tensor_type.elem_type = typed.graph.input[0].type.tensor_type.elem_type
+        like = 3 if "x12" in case.inputs and output.name != "y0" else 0
+        output.type.tensor_type.elem_type = typed.graph.input[like].type.tensor_type.elem_type
     expected = run_onnxruntime(typed, case.inputs)
     assert_same(run(case.model(), case.inputs, device, optimize=False), expected)
     assert_same(run(case.model(symbolic=True), case.inputs, device), expected)
@@ -119,6 +162,51 @@ def test_a_padded_chunk_gives_what_its_valid_tokens_give(device):
     del feed["x16"]
     expected = run_onnxruntime(grouped(3, [7], 12, ROTARY, do_rotary=1).model(), feed)[0]
     assert_same([run(padded.model(), padded.inputs, device)[0][:, :3]], [expected])
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(("new", "lengths"), [(1, [3, 7, 8, 13]), (4, [12]), (9, [9, 9])])
+def test_a_sliding_cache_keeps_the_latest_tokens(new, lengths, device):
+    more = ROTARY | {index: floats(len(lengths), 2, 6, 16) for index in (3, 4)} | {10: floats(1, 4, new, max(lengths))}
+    case = grouped(new, lengths, 6, more, do_rotary=1, local_window_size=4, sliding_window_cache=1)
+    found, expected = run(case.model(), case.inputs, device), run_onnxruntime(case.model(), case.inputs)
+    resident = [length - 3 * max(-((6 - length) // 3), 0) for length in lengths]
+    is_resident = np.arange(6)[:, None] < i32(resident)[:, None, None, None]
+    assert_same(*([y, np.where(is_resident, k, 0), np.where(is_resident, v, 0)] for y, k, v in (found, expected)))
+
+
+def sparse(tokens, pasts, lengths):
+    layouts = i32([[0, 1, 3, 5, 8], [0, 1, 2, 4, 6]]), i32([[0, 0, 1, 1, 2, 1, 2, 3], [0, 1, 0, 2, 0, 3, 0, 0]])
+    inputs = [*tokens, *[None] * (3 - len(tokens)), *pasts, *layouts, i32([max(lengths)]), i32(lengths), *TABLES]
+    attributes = {"num_heads": 4, "kv_num_heads": 2, "sparse_block_size": 16, "do_rotary": 1}
+    return with_inputs("SparseAttention", dict(enumerate(inputs)), outputs="111", **attributes)
+
+
+def run_onnxruntime_in_place(case):
+    session = onnxruntime.InferenceSession(case.model().SerializeToString())
+    binding = session.io_binding()
+    values = {name: onnxruntime.OrtValue.ortvalue_from_numpy(value.copy()) for name, value in case.inputs.items()}
+    for name, value in values.items():
+        binding.bind_ortvalue_input(name, value)
+    binding.bind_output("y0")
+    binding.bind_ortvalue_output("y1", values["x3"])
+    binding.bind_ortvalue_output("y2", values["x4"])
+    session.run_with_iobinding(binding)
+    return binding.copy_outputs_to_cpu()
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(("new", "lengths", "widths"), [(60, [60], (64, 32, 32)), (1, [50, 20], (128,))])
+def test_sparse_attention_sees_only_the_listed_blocks(new, lengths, widths, device):
+    """ONNX Runtime is given one item at a time, as it garbles those that are shorter than the longest."""
+    tokens, pasts = [floats(len(lengths), new, width) for width in widths], floats(2, len(lengths), 2, 64, 16)
+    alone = [
+        run_onnxruntime_in_place(sparse([x[[item]] for x in tokens], pasts[:, [item]], [length]))
+        for item, length in enumerate(lengths)
+    ]
+    case = sparse(tokens, pasts, lengths)
+    for symbolic in (False, True):
+        assert_same(run(case.model(symbolic), case.inputs, device), [np.concatenate(each) for each in zip(*alone)])
 
 
 def test_queries_and_keys_are_normalised_before_they_are_rotated():
@@ -166,7 +254,7 @@ def test_packed_operands_of_multi_head_attention_mean_the_same_as_separate_ones(
     ("case", "cause"),
     [
         (projected(do_rotary=1), 'attribute "do_rotary" is 1, but only 0 is supported'),
-        (grouped(1, [2], 1, sliding_window_cache=1), 'attribute "sliding_window_cache" is 1'),
+        (quantized(1, [2], 8, "PER_TENSOR", {3: floats(1, 2, 9, 16)}), "with 8 bits must be int8"),
         (grouped(1, [2], 1, {12: floats(1)}), "input 12 is not supported"),
     ],
     ids=str,

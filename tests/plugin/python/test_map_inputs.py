@@ -36,7 +36,36 @@ def test_keys_of_another_type_are_refused():
         upflow.InferenceSession(vectorizer("string, float", WORDS)).run(None, {"m": {1: 2.0}})
 
 
-def test_a_map_with_two_vocabularies_is_refused():
-    other = 'z = ai.onnx.ml.DictVectorizer<string_vocabulary = ["a", "b", "c"]>(m)'
-    with pytest.raises(upflow.UnsupportedError, match="one vocabulary"):
-        upflow.InferenceSession(vectorizer("string, float", WORDS, other))
+def reading(types: str, nodes: str, outputs: str = "y") -> bytes:
+    header = '<ir_version: 10, opset_import: ["": 21, "ai.onnx.ml": 3]>'
+    return onnx.parser.parse_model(f"{header} g (map({types}) m) => ({outputs}) {{ {nodes} }}").SerializeToString()
+
+
+SPARSE = 'y = ai.onnx.ml.CastMap<map_form = "SPARSE", max_map = 4, cast_to = "{}">(m)'
+VOCABULARIES = f"""y = ai.onnx.ml.DictVectorizer<{WORDS}>(m)
+    z = ai.onnx.ml.DictVectorizer<string_vocabulary = ["d", "a"]>(m)"""
+
+
+@pytest.mark.parametrize(
+    ("model", "entries"),
+    [
+        (reading("string, float", VOCABULARIES, "y, z"), {"a": 1.5, "d": -2.0}),
+        (reading("int64, float", SPARSE.format("TO_INT64")), {3: -2.5, 1: 7.0, 9: 1.0}),
+    ],
+    ids=["two vocabularies", "integers"],
+)
+def test_each_reader_gets_its_own_keys(model, entries):
+    ours, theirs = (each.InferenceSession(model).run(None, {"m": entries}) for each in (upflow, onnxruntime))
+    for found, expected in zip(ours, theirs, strict=True):
+        np.testing.assert_array_equal(found, expected, strict=True)
+
+
+@pytest.mark.parametrize(("to", "row"), [("TO_FLOAT", [0, 0, 0.25, 0]), ("TO_STRING", ["0.f", "0.f", "0.25", "0.f"])])
+def test_a_map_of_strings_is_cast(to, row):
+    [found] = upflow.InferenceSession(reading("int64, string", SPARSE.format(to))).run(None, {"m": {2: "0.25"}})
+    assert found.tolist() == [row]
+
+
+def test_a_map_whose_keys_are_not_known_at_load_is_refused():
+    with pytest.raises(upflow.UnsupportedError, match="a SPARSE CastMap"):
+        upflow.InferenceSession(reading("int64, float", "y = ai.onnx.ml.CastMap(m)"))
