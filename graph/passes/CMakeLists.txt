@@ -22,6 +22,7 @@ upflow_library(upflow_passes
     named_extents.cc
     narrow.cc
     norm_rules.cc
+    phase_rules.cc
     pointwise_rules.cc
     raise_quantized_groups.cc
     raise_residual_norms.cc

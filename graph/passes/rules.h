@@ -18,6 +18,7 @@ std::span<const Rule> HeadRules();
 std::span<const Rule> IdentityRules();
 std::span<const Rule> MatMulRules();
 std::span<const Rule> NormRules();
+std::span<const Rule> PhaseRules();
 std::span<const Rule> PointwiseRules();
 std::span<const Rule> ViewRules();
 

@@ -20,9 +20,10 @@ constexpr int kMostSweeps = 8;
 
 std::vector<Rule> AllRules() {
   std::vector<Rule> all;
-  for (const auto family : {passes::IdentityRules, passes::ViewRules, passes::ExpandRules, passes::MatMulRules,
-                            passes::ConvRules, passes::NormRules, passes::GeluRules, passes::AttentionRules,
-                            passes::DecoderRules, passes::EinsumRules, passes::HeadRules, passes::PointwiseRules}) {
+  for (const auto family :
+       {passes::IdentityRules, passes::ViewRules, passes::ExpandRules, passes::MatMulRules, passes::ConvRules,
+        passes::NormRules, passes::GeluRules, passes::AttentionRules, passes::DecoderRules, passes::EinsumRules,
+        passes::HeadRules, passes::PhaseRules, passes::PointwiseRules}) {
     std::ranges::copy(family(), std::back_inserter(all));
   }
   return all;
