@@ -1,5 +1,5 @@
 upflow_library(upflow_base
-  SOURCES base/cgroup.cc base/code_digest.cc base/cpu_caches.cc base/delay_fork.cc base/digest.cc
+  SOURCES base/cancellation.cc base/cgroup.cc base/code_digest.cc base/cpu_caches.cc base/delay_fork.cc base/digest.cc
           base/file_lease.cc base/input_file.cc base/lasting_statics.cc base/lent_threads.cc base/machine_memory.cc
           base/mapped_file.cc base/piecewise_digest.cc base/static_guards.cc base/status.cc
   PUBLIC upflow_fmt PRIVATE upflow_xxhash Threads::Threads ${CMAKE_DL_LIBS})

@@ -1,5 +1,6 @@
 #include "scheduler/model.h"
 
+#include "graph/base/cancellation.h"
 #include "graph/base/lent_threads.h"
 #include "graph/onnx/loader.h"
 #include "graph/passes/extra_outputs.h"
@@ -33,6 +34,7 @@ Evaluator EvaluatorFor(const CompileOptions& options) {
   if (!options.may_fuse) return nullptr;
   return [runtime = options.device->runtime().shared_from_this()](
              const Node& node, std::span<const Tensor* const> inputs) -> Result<std::vector<Tensor>> {
+    UF_RETURN_IF_ERROR(Cancellation::Check());
     UF_ASSIGN_OR_RETURN(const std::shared_ptr<Device> oracle, runtime->OpenOracle());
     return Evaluate({.device = oracle}, node, inputs);
   };
@@ -124,6 +126,7 @@ Result<Compiled> Compile(const ModelSource& source, ModelFiles& files,
   }
   ImportOptions import = source.import;
   if (precompiled) UF_RETURN_IF_ERROR(precompiled->AddChanges(import));
+  import.warn = [&](const std::string& message) { runtime.log().Write(LogLevel::kWarning, message); };
   for (const DeviceKind& kind : runtime.backends().kinds()) AddOperatorsOf(kind, runtime, import);
   Compiled compiled;
   UF_ASSIGN_OR_RETURN(Graph graph, ReadGraph(files, precompiled, import, runtime.threads()));

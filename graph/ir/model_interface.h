@@ -19,6 +19,7 @@ struct ModelInterface {
     // Of a sequence of maps, which runs as a tensor with a row for each map and a column for each key.
     std::vector<int64_t> integer_keys;
     std::vector<std::string> string_keys;
+    bool is_sparse = false;  // It runs as a dense tensor.
   };
   struct Property {
     std::string key, value;

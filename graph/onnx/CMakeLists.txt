@@ -3,6 +3,7 @@ upflow_library(upflow_loader
     attribute_proto.cc
     body_types.cc
     body_writer.cc
+    flat_buffer.cc
     functions.cc
     importer.cc
     interface.cc
@@ -14,6 +15,7 @@ upflow_library(upflow_loader
     microsoft_fused.cc
     microsoft_grouped_attention.cc
     microsoft_images.cc
+    microsoft_nchwc.cc
     microsoft_norms.cc
     microsoft_packed.cc
     microsoft_quantized.cc
@@ -29,6 +31,7 @@ upflow_library(upflow_loader
     node_order.cc
     old_opsets.cc
     operator_check.cc
+    ort_format.cc
     outline.cc
     overrides.cc
     ragged_batch.cc

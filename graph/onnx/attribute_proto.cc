@@ -65,6 +65,11 @@ Result<Attribute> ReadAttribute(const Message& message, RawDataSource& source) {
 }  // namespace
 
 Result<DeclaredType> ReadType(const proto::TypeProto& message) {
+  if (message.has_sparse_tensor_type()) {
+    const proto::TypeProto::SparseTensor& sparse = message.sparse_tensor_type();
+    UF_ASSIGN_OR_RETURN(const DType dtype, ReadDType(sparse.elem_type()));
+    return DeclaredType{.kind = Kind::kTensor, .dtype = dtype, .shape = sparse.has_shape() ? &sparse.shape() : nullptr};
+  }
   const bool optional = message.has_optional_type();
   const proto::TypeProto& held = optional ? message.optional_type().elem_type() : message;
   const bool sequence = held.has_sequence_type();

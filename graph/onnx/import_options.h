@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -27,6 +28,10 @@ struct ImportOptions {
   // of a model's own function of that name.
   CustomOps operators;
   std::map<OperatorName, std::string> functions;
+  // Unless it is 0, each random node that has no seed gets one that follows from this.
+  uint64_t seed = 0;
+  // For what the loader has to assume. May be null.
+  std::function<void(const std::string&)> warn;
 
   // For a cache's key. Nothing if a load depends on the application's code, which no digest covers.
   std::optional<Digest> digest() const;

@@ -11,6 +11,7 @@
 #include "graph/onnx/functions.h"
 #include "graph/onnx/interface.h"
 #include "graph/onnx/map_inputs.h"
+#include "graph/onnx/microsoft_nchwc.h"
 #include "graph/onnx/node_order.h"
 #include "graph/onnx/old_opsets.h"
 #include "graph/onnx/operator_check.h"
@@ -480,6 +481,7 @@ Result<Graph> ImportModel(proto::ModelProto& message, RawDataSource& source, con
   UF_ASSIGN_OR_RETURN(const Opsets opsets, OpsetsOf(message));
   const FunctionLibrary functions(message.functions());
   UF_RETURN_IF_ERROR(CheckOperators(message.graph(), opsets, functions, options.operators));
+  UF_RETURN_IF_ERROR(ResolveChannelBlocks(*message.mutable_graph(), options));
   const std::vector<ModelInterface::Port> maps = FlattenMapInputs(*message.mutable_graph());
   Model model{source, functions, /*inputs_list_constants=*/message.ir_version() < 4, options};
   Graph graph;

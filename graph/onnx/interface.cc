@@ -12,9 +12,12 @@ Port ReadPort(const proto::ValueInfoProto& message) {
   Port port{.name = message.name()};
   const proto::TypeProto& outer = message.type();
   const proto::TypeProto& type = outer.has_optional_type() ? outer.optional_type().elem_type() : outer;
-  if (!type.tensor_type().has_shape()) return port;
+  port.is_sparse = type.has_sparse_tensor_type();
+  if (!type.tensor_type().has_shape() && !type.sparse_tensor_type().has_shape()) return port;
+  const proto::TensorShapeProto& shape =
+      port.is_sparse ? type.sparse_tensor_type().shape() : type.tensor_type().shape();
   port.shape.emplace();
-  for (const proto::TensorShapeProto::Dimension& dim : type.tensor_type().shape().dim()) {
+  for (const proto::TensorShapeProto::Dimension& dim : shape.dim()) {
     port.shape->push_back({dim.has_dim_value() ? std::max<int64_t>(dim.dim_value(), -1) : -1, dim.dim_param()});
   }
   return port;

@@ -88,10 +88,17 @@ void TranslateFusedMatMul(BodyWriter& b) {
   OutputLikeInput(b, Times(b, b.Op("MatMul", {left, right}), alpha));
 }
 
+// A sparse tensor runs as a dense one.
+void TranslateSparseToDenseMatMul(BodyWriter& b) {
+  b.Output(0, b.Op("Gemm", {b.Input(0), b.Input(1)}, b.PassOn({"alpha", "transA", "transB"})));
+}
+
 constexpr Translation kOps[] = {
-    {"BiasGelu", TranslateBiasGelu},   {"FastGelu", TranslateFastGelu},           {"FusedConv", TranslateFusedConv},
-    {"FusedGemm", TranslateFusedGemm}, {"FusedMatMul", TranslateFusedMatMul},     {"Gelu", TranslateGelu},
-    {"QuickGelu", TranslateQuickGelu}, {"TransposeMatMul", TranslateFusedMatMul},
+    {"BiasGelu", TranslateBiasGelu},           {"FastGelu", TranslateFastGelu},
+    {"FusedConv", TranslateFusedConv},         {"FusedGemm", TranslateFusedGemm},
+    {"FusedMatMul", TranslateFusedMatMul},     {"Gelu", TranslateGelu},
+    {"QuickGelu", TranslateQuickGelu},         {"SparseToDenseMatMul", TranslateSparseToDenseMatMul},
+    {"TransposeMatMul", TranslateFusedMatMul},
 };
 
 }  // namespace

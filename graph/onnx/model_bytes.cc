@@ -6,11 +6,11 @@
 #include <string>
 
 #include "graph/base/machine_memory.h"
+#include "graph/onnx/ort_format.h"
 
 namespace upflow::onnx {
 namespace {
 
-constexpr size_t kSmallestBypassed = 4096;
 constexpr size_t kLongestFieldHeader = 20;  // Two varints.
 constexpr int kDeepestMessage = 100;        // Protobuf's own limit.
 
@@ -74,13 +74,7 @@ std::optional<uint64_t> TakePayloadSize(uint64_t wire_type, std::string_view& by
 // Fields of a TensorProto that stand for `raw_data`.
 std::string ReferenceTo(uint64_t offset, uint64_t size) {
   proto::TensorProto reference;
-  const auto add = [&](std::string_view key, size_t number) {
-    proto::StringStringEntryProto* entry = reference.add_external_data();
-    entry->set_key(std::string(key));
-    entry->set_value(std::to_string(number));
-  };
-  add(kEmbeddedOffset, offset);
-  add(kEmbeddedLength, size);
+  ReferToEmbedded(offset, size, reference);
   return reference.SerializeAsString();
 }
 
@@ -106,7 +100,7 @@ Status CopyWithoutWeights(Message message, InputFile& file, uint64_t next, uint6
     }
     next = payload + *size;
 
-    const bool large = *size >= kSmallestBypassed;
+    const bool large = *size >= kSmallestEmbedded;
     if (large && message == Message::kTensor && field == proto::TensorProto::kRawDataFieldNumber) {
       out += ReferenceTo(payload, *size);
     } else if (const std::optional<Message> child = large ? ChildOf(message, field) : std::nullopt) {
@@ -146,7 +140,7 @@ std::optional<std::string_view> OtherFormat(std::string_view file) {
       {0, "\x89HDF", "an HDF5 file, such as a Keras model; export it to ONNX"},
       {0, "\x93NUMPY", "a NumPy array; pass it as an input"},
       {0, "GGUF", "a GGUF file; export the original model to ONNX"},
-      {4, "ORTM", "in ONNX Runtime's own format; pass the .onnx file that it was made from"},
+      {4, "TORT", "a LoRA adapter, which holds only weights; pass the model that it is for"},
       {4, "TFL3", "a TensorFlow Lite model; convert it to ONNX"},
       {8, "{\"", "a safetensors file, which holds only weights; export the model to ONNX"},
   };
@@ -175,6 +169,16 @@ Status Parse(InputFile& file, proto::ModelProto& model) {
 
 }  // namespace
 
+void ReferToEmbedded(uint64_t offset, uint64_t size, proto::TensorProto& tensor) {
+  const auto add = [&](std::string_view key, size_t number) {
+    proto::StringStringEntryProto* entry = tensor.add_external_data();
+    entry->set_key(std::string(key));
+    entry->set_value(std::to_string(number));
+  };
+  add(kEmbeddedOffset, offset);
+  add(kEmbeddedLength, size);
+}
+
 Status ParseModel(InputFile& file, proto::ModelProto& model) {
   if (file.size() == 0) return InvalidModel("the file is empty; download or export the model again");
   Status status = Parse(file, model);
@@ -182,6 +186,7 @@ Status ParseModel(InputFile& file, proto::ModelProto& model) {
   UF_RETURN_IF_ERROR(file.CheckUnchanged());
   std::string head(std::min<uint64_t>(file.size(), 512), '\0');
   UF_RETURN_IF_ERROR(file.Read(0, std::as_writable_bytes(std::span(head))));
+  if (LooksLikeOrtFormat(head)) return ParseOrtFormat(file, model);
   const std::optional<std::string_view> other = OtherFormat(head);
   return other ? InvalidModel("not an ONNX model: it is {}", *other) : status;
 }

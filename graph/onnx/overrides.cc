@@ -4,8 +4,10 @@
 
 #include <algorithm>
 #include <optional>
+#include <random>
 #include <set>
 
+#include "graph/onnx/operator_check.h"
 #include "graph/onnx/tensor_proto.h"
 #include "graph/ops/op.h"
 
@@ -78,6 +80,42 @@ Status AddFunctions(const ImportOptions& options, Repeated<proto::FunctionProto>
   return Ok();
 }
 
+void AddSeeds(Repeated<proto::NodeProto>& nodes, int opset, std::mt19937_64& seeds) {
+  constexpr std::string_view kRandomOps[] = {"Bernoulli",        "Multinomial",   "RandomNormal",
+                                             "RandomNormalLike", "RandomUniform", "RandomUniformLike"};
+  constexpr int kFirstSeededDropout = 12;
+  constexpr uint64_t kExactFloats = 1 << 24;  // Most seeds are float32.
+  for (proto::NodeProto& node : nodes) {
+    bool has_seed = false;
+    for (proto::AttributeProto& attribute : *node.mutable_attribute()) {
+      if (attribute.has_g()) AddSeeds(*attribute.mutable_g()->mutable_node(), opset, seeds);
+      has_seed = has_seed || attribute.name() == "seed";
+    }
+    const bool is_dropout = node.op_type() == "Dropout" && opset >= kFirstSeededDropout;
+    if (has_seed || !DomainName(node.domain()).empty()) continue;
+    if (!is_dropout && std::ranges::count(kRandomOps, node.op_type()) == 0) continue;
+    proto::AttributeProto& seed = *node.add_attribute();
+    seed.set_name("seed");
+    seed.set_type(is_dropout ? proto::AttributeProto::INT : proto::AttributeProto::FLOAT);
+    const auto number = static_cast<int64_t>(seeds() % kExactFloats);
+    if (is_dropout) {
+      seed.set_i(number);
+    } else {
+      seed.set_f(static_cast<float>(number));
+    }
+  }
+}
+
+Status AddSeeds(uint64_t seed, proto::ModelProto& model) {
+  UF_ASSIGN_OR_RETURN(Opsets opsets, OpsetsOf(model));
+  std::mt19937_64 seeds(seed);
+  AddSeeds(*model.mutable_graph()->mutable_node(), opsets[""], seeds);
+  for (proto::FunctionProto& function : *model.mutable_functions()) {
+    AddSeeds(*function.mutable_node(), ReadOpsets(function.opset_import(), opsets)[""], seeds);
+  }
+  return Ok();
+}
+
 Digest DigestOfElements(const Tensor& tensor) {
   if (tensor.dtype() != DType::kString) return DigestOf(std::span(tensor.data(), tensor.byte_size()));
   std::string digests;
@@ -91,6 +129,7 @@ Digest DigestOfElements(const Tensor& tensor) {
 
 Status ApplyOverrides(const ImportOptions& options, proto::ModelProto& model) {
   UF_RETURN_IF_ERROR(AddFunctions(options, *model.mutable_functions()));
+  if (options.seed != 0) UF_RETURN_IF_ERROR(AddSeeds(options.seed, model));
   proto::GraphProto& graph = *model.mutable_graph();
   UF_RETURN_IF_ERROR(FixExtents(options, *graph.mutable_input(), /*are_inputs=*/true));
   UF_RETURN_IF_ERROR(FixExtents(options, *graph.mutable_output(), /*are_inputs=*/false));
@@ -106,7 +145,7 @@ Status ApplyOverrides(const ImportOptions& options, proto::ModelProto& model) {
 }  // namespace upflow::onnx
 
 std::optional<upflow::Digest> upflow::ImportOptions::digest() const {
-  std::string key;
+  std::string key = fmt::format("seed {}\n", seed);
   for (const auto& [name, op] : operators) {
     if (op->Has(kStructural)) return std::nullopt;
     key += fmt::format("operator {} {}\n", DigestOf(name.first), DigestOf(name.second));

@@ -2,6 +2,7 @@
 
 #include <charconv>
 
+#include "graph/base/cancellation.h"
 #include "graph/onnx/model_bytes.h"
 
 namespace upflow::onnx {
@@ -51,6 +52,7 @@ bool RawDataSource::HasRawData(const proto::TensorProto& tensor) {
 }
 
 Result<SharedBytes> RawDataSource::Get(const proto::TensorProto& tensor, size_t size, size_t element_size) {
+  UF_RETURN_IF_ERROR(Cancellation::Check());
   const bool is_embedded = FindEntry(tensor, kEmbeddedOffset) != nullptr;
   if (files_ == nullptr && (is_embedded || tensor.data_location() == proto::TensorProto::EXTERNAL)) {
     return InvalidArgument("its data is external, but a lone tensor must hold its own");

@@ -3,6 +3,10 @@
 #include <string>
 #include <vector>
 
+namespace upflow {
+struct Node;
+}  // namespace upflow
+
 namespace upflow::onnx {
 
 // Fills ONNX's registry of operator schemas, once. It takes tens of milliseconds, and most models never need it.
@@ -12,6 +16,9 @@ void RegisterSchemas();
 int NewestOpset(const char* domain);
 
 // One version of an operator that ONNX defines.
+// In those attributes that are floats by ONNX's definition of the operator.
+void ConvertIntsToFloats(Node& node);
+
 struct SchemaSummary {
   std::string domain;
   std::string name;

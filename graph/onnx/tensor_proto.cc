@@ -136,7 +136,8 @@ Result<Tensor> ReadSparseTensor(const proto::SparseTensorProto& message, RawData
   UF_RETURN_IF_ERROR(source.budget().SpendDenseBytes(size));
   const int64_t count = values.count();
   const Extents coordinates = {count, static_cast<int64_t>(dims.size())};
-  if (indices.dtype() != DType::kInt64 || (indices.dims() != Extents{count} && indices.dims() != coordinates)) {
+  // ONNX Runtime saves them in the narrowest type that holds them.
+  if (!IsSignedInteger(indices.dtype()) || (indices.dims() != Extents{count} && indices.dims() != coordinates)) {
     return InvalidModel("its indices are {}{}, but must be int64[{}] or int64{}", indices.dtype(),
                         FormatExtents(indices.dims()), count, FormatExtents(coordinates));
   }

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "graph/onnx/map_inputs.h"
+#include "graph/onnx/microsoft_nchwc.h"
 
 namespace upflow::onnx {
 
@@ -13,9 +14,9 @@ std::span<const Translation> AllTranslations() {
     std::vector<Translation> all;
     for (const auto family :
          {AttentionTranslations, DecoderTranslations, FusedTranslations, GroupedAttentionTranslations,
-          ImageTranslations, MapTranslations, NormTranslations, PackedTranslations, QuantizedTranslations,
-          RecurrentTranslations, RetiredTranslations, SearchTranslations, StandardAttentionTranslations,
-          StreamTranslations, TensorTranslations, TokenTranslations}) {
+          ImageTranslations, MapTranslations, NchwcTranslations, NormTranslations, PackedTranslations,
+          QuantizedTranslations, RecurrentTranslations, RetiredTranslations, SearchTranslations,
+          StandardAttentionTranslations, StreamTranslations, TensorTranslations, TokenTranslations}) {
       std::ranges::copy(family(), std::back_inserter(all));
     }
     std::ranges::sort(all, {}, &Translation::name);

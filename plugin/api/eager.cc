@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "graph/onnx/old_opsets.h"
+#include "graph/onnx/schemas.h"
 #include "plugin/api/custom_op.h"
 #include "plugin/api/handles.h"
 #include "scheduler/device/transfer.h"
@@ -86,6 +87,7 @@ Result<Node> Decode(const uf_op_spec& spec) {
     UF_ASSIGN_OR_RETURN(Attribute value, Decode(attribute).In("the attribute \"{}\"", attribute.name));
     node.attributes.Set(attribute.name, std::move(value));
   }
+  onnx::ConvertIntsToFloats(node);
   if (const Status known = onnx::CheckAttributeNames(node); !known.ok()) return InvalidArgument("{}", known.message());
   return node;
 }

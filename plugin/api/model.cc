@@ -1,5 +1,6 @@
 #include "plugin/api/model.h"
 
+#include "graph/base/cancellation.h"
 #include "plugin/api/custom_op.h"
 #include "plugin/api/reports.h"
 #include "scheduler/device/transfer.h"
@@ -40,7 +41,7 @@ Result<CompileOptions> Decode(const uf_device& device, const uf_model_options& g
 }
 
 Result<ImportOptions> DecodeOverrides(const uf_model_options& given) {
-  ImportOptions options;
+  ImportOptions options{.seed = given.seed};
   UF_ASSIGN_OR_RETURN(const auto initializers, ArrayOf("initializers", given.initializers, given.initializer_count));
   for (const uf_initializer& initializer : initializers) {
     UF_REQUIRE(initializer.name);
@@ -79,11 +80,18 @@ Result<CompileOptions> Prepare(const uf_device* device, const uf_model_options& 
   return Decode(*device, given);
 }
 
+std::function<bool()> CancelQueryOf(const uf_model_options& given) {
+  if (given.should_cancel == nullptr) return nullptr;
+  return [given] { return given.should_cancel(given.cancel_user_data) != 0; };
+}
+
 Result<uf_model*> Load(const uf_device* device, ModelSource source, const uf_model_options& given) {
   UF_ASSIGN_OR_RETURN(const CompileOptions options, Prepare(device, given, source));
   Runtime& runtime = device->device->runtime();
   const std::string name = source.path.empty() ? "the model" : source.path;
+  const Cancellation cancellation(CancelQueryOf(given));
   UF_ASSIGN_OR_RETURN(const std::shared_ptr<const Executable> executable, LoadModel(source, options).In("{}", name));
+  UF_RETURN_IF_ERROR(Cancellation::Check().In("{}", name));
   const Graph& graph = executable->plan().graph;
   return new uf_model{.runtime = runtime.shared_from_this(),
                       .executable = executable,
@@ -139,6 +147,7 @@ uf_error* uf_model_compile(uf_device* device, const char* path, const uf_model_o
     UF_REQUIRE(out_path);
     const uf_model_options given = Widened(options);
     UF_ASSIGN_OR_RETURN(const CompileOptions decoded, Prepare(device, given, source));
+    const Cancellation cancellation(CancelQueryOf(given));
     return PrecompileModel(source, decoded, TextOf(given.compile_target), out_path).In("{}", source.path);
   });
 }

@@ -18,7 +18,10 @@ uf_tensor* KeysOf(const ModelInterface::Port& port) {
 }  // namespace
 
 PortInfo::PortInfo(const Graph& graph, const Port& port, const ModelInterface::Port* declared)
-    : port_(port), type_(graph.type(port.value)), map_keys_(declared != nullptr ? KeysOf(*declared) : nullptr) {
+    : port_(port),
+      type_(graph.type(port.value)),
+      map_keys_(declared != nullptr ? KeysOf(*declared) : nullptr),
+      is_sparse_(declared != nullptr && declared->is_sparse) {
   if (declared != nullptr && declared->shape) {
     declared_.rank = std::ssize(*declared->shape);
     for (const auto& [value, name] : *declared->shape) {
@@ -48,7 +51,8 @@ uf_port_info PortInfo::View() const {
           .declared_rank = declared_.rank,
           .declared_dims = declared_.dims.data(),
           .declared_dim_names = declared_.names.data(),
-          .map_keys = map_keys_.get()};
+          .map_keys = map_keys_.get(),
+          .is_sparse = is_sparse_ ? 1 : 0};
 }
 
 std::vector<PortInfo> DescribePorts(const Graph& graph, const std::vector<Port>& ports,

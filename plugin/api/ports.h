@@ -32,6 +32,7 @@ class PortInfo {
   Axes inferred_;
   Axes declared_;
   std::unique_ptr<uf_tensor, ReleaseTensor> map_keys_;
+  bool is_sparse_;
 };
 
 std::vector<PortInfo> DescribePorts(const Graph& graph, const std::vector<Port>& ports,

@@ -58,6 +58,10 @@ class Divider {
       const char* owner = Ask<const char*>(api->Node_GetEpName, node);
       if ((owner != nullptr && *owner != '\0') || (!BodiesOf(node).empty() && !TakesBodiesWhole(claim_)))
         left_.insert(node);
+      // Upflow runs these in another order of elements, which could not pass between the runtimes.
+      if (std::string_view(Ask<const char*>(api->Node_GetDomain, node)) == "com.microsoft.nchwc") {
+        Leave(node, "its channels are in ONNX Runtime's blocks; save the model at ORT_ENABLE_EXTENDED");
+      }
     }
     std::map<Nodes, Part> parts;
     for (size_t settled = -1; settled != left_.size();) {

@@ -4,7 +4,9 @@
 #include <chrono>
 #include <condition_variable>
 #include <deque>
+#include <utility>
 
+#include "graph/base/cancellation.h"
 #include "scheduler/device/runtime.h"
 #include "scheduler/os/clock.h"
 
@@ -90,7 +92,12 @@ void ParallelBuild::RunJobs(std::span<Job* const> jobs) {
       const double start = Now() - start_;
       job.result = Guarded([&] { return FindOrMake(job); });
       const double end = Now() - start_;
+      const Status cancellation = Cancellation::Check();  // Only the load's own thread learns of it.
       lock.lock();
+      if (!cancellation.ok()) {
+        for (Job* unstarted : std::exchange(waiting, {})) unstarted->result = cancellation;
+        break;
+      }
       // The backend has put it off, as it needs code that another call is making.
       if (job.result->status().code() == ErrorCode::kCancelled) {
         // A backend that will not wait by itself may need a kernel of another load, whose end is not announced here.

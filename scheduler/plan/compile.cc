@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graph/base/cancellation.h"
 #include "graph/passes/merge_projections.h"
 #include "scheduler/device/runtime.h"
 #include "scheduler/plan/bodies.h"
@@ -26,6 +27,7 @@ Result<Lowering> BuildKernels(const CompileOptions& options, Decisions& decision
   while (true) {
     UF_ASSIGN_OR_RETURN(Lowering lowering, Lower(placement, plan));
     const std::vector<Result<KernelPtr>> kernels = build.Run(lowering.requests);
+    UF_RETURN_IF_ERROR(Cancellation::Check());
     std::vector<size_t> to_unfuse;
     for (size_t index = 0; index < kernels.size(); ++index) {
       Step& step = plan.steps[lowering.kernels[index].step];

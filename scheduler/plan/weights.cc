@@ -4,6 +4,7 @@
 #include <map>
 #include <mutex>
 
+#include "graph/base/cancellation.h"
 #include "scheduler/device/runtime.h"
 #include "scheduler/device/transfer.h"
 
@@ -122,6 +123,7 @@ class WeightPlacer {
   }
 
   Status PlaceForms(const std::vector<ConstantNeed>& forms) {
+    UF_RETURN_IF_ERROR(Cancellation::Check());
     const ValueId value = plan_.slots[forms[0].slot].value;
     std::map<std::pair<const Kernel*, int32_t>, StoragePtr> packed;
     for (const ConstantNeed& need : forms) {

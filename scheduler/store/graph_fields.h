@@ -93,8 +93,8 @@ void Fields(auto& visit, ModelInterface::Extent& extent) {
 }
 
 void Fields(auto& visit, ModelInterface::Port& port) {
-  auto& [name, shape, integer_keys, string_keys] = port;
-  visit(name, shape, integer_keys, string_keys);
+  auto& [name, shape, integer_keys, string_keys, is_sparse] = port;
+  visit(name, shape, integer_keys, string_keys, is_sparse);
 }
 
 void Fields(auto& visit, ModelInterface::Property& property) {

@@ -65,6 +65,17 @@ def test_a_whole_model_runs_on_the_device(device):
     check(session(source, device=device, claim="device"), source, {"image": floats(1, 1, 8, 8)})
 
 
+def test_convolutions_in_onnx_runtimes_blocks_stay_with_it(split, tmp_path):
+    source = model("g (float[1, 32, 4, 4] x) => (y) { a = Conv(x, w) y = Neg(a) }", w=floats(32, 32, 3, 3) / 32)
+    settings = ort.SessionOptions()
+    settings.optimized_model_filepath, settings.log_severity_level = str(tmp_path / "blocked.onnx"), 3
+    ort.InferenceSession(source, settings)
+    blocked = {
+        node.op_type for node in onnx.load(tmp_path / "blocked.onnx").graph.node if node.domain.endswith("nchwc")
+    }
+    assert split(settings.optimized_model_filepath, {"x": floats(1, 32, 4, 4)}) == (1, blocked)
+
+
 @pytest.mark.parametrize("device", ["cpu", "ascend-emu"])
 def test_shapes_vary_from_run_to_run(device):
     source = model(
