@@ -65,10 +65,10 @@ uf::Device OpenDevice(const uf::Runtime& runtime, const std::string& name,
 template <class Value>
 using Named = std::vector<std::pair<std::string, Value>>;
 
-// Flags, the folder of external data, extra outputs, placements, initializers, extents by name and by denotation, and
-// custom operators.
+// Flags, the folder of external data, extra outputs, placements, initializers, extents by name and by denotation,
+// custom operators, the seed, the flag that cancels the load, and whether a signal may.
 using LoadOptions = std::tuple<uint32_t, nb::bytes, std::vector<std::string>, Named<uf::Device*>, Named<Tensor*>,
-                               Named<int64_t>, Named<int64_t>, std::vector<uf::CustomOp*>>;
+                               Named<int64_t>, Named<int64_t>, std::vector<uf::CustomOp*>, uint64_t, Flag*, bool>;
 
 std::vector<uf_custom_op*> CustomOpHandles(const std::vector<uf::CustomOp*>& operators) {
   std::vector<uf_custom_op*> handles;
@@ -86,7 +86,8 @@ nb::object DeviceOtherThan(const Model& model, const uf::Device& given) {
 // Calls `use` without the GIL.
 template <class Use>
 void WithOptions(const LoadOptions& given, const Use& use) {
-  const auto& [flags, data_folder, extra_outputs, rules, replacements, by_name, by_denotation, operators] = given;
+  const auto& [flags, data_folder, extra_outputs, rules, replacements, by_name, by_denotation, operators, seed,
+               terminate, is_interruptible] = given;
   std::vector<const char*> names;
   names.reserve(extra_outputs.size());
   for (const std::string& name : extra_outputs) names.push_back(Terminated(name));
@@ -114,8 +115,9 @@ void WithOptions(const LoadOptions& given, const Use& use) {
                                  .fixed_extents = extents.data(),
                                  .fixed_extent_count = extents.size(),
                                  .custom_ops = custom_ops.data(),
-                                 .custom_op_count = custom_ops.size()};
-  WithoutGil([&] { use(options); });
+                                 .custom_op_count = custom_ops.size(),
+                                 .seed = seed};
+  LoadWatched(options, *terminate, is_interruptible, use);
 }
 
 Model Load(const uf::Device& device, const nb::bytes& source, bool is_path, const LoadOptions& given) {
@@ -152,7 +154,7 @@ nb::list Ports(const uf::Model& model, bool are_inputs) {
     const uf_port_info port = are_inputs ? model.Input(index) : model.Output(index);
     ports.append(nb::make_tuple(Text(port.name), port.kind, port.dtype, ShapeOf(port.rank, port.dims, port.dim_names),
                                 ShapeOf(port.declared_rank, port.declared_dims, port.declared_dim_names),
-                                port.has_default != 0, Shared(port.map_keys)));
+                                port.has_default != 0, Shared(port.map_keys), port.is_sparse != 0));
   }
   return ports;
 }

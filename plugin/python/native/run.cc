@@ -67,6 +67,11 @@ void RunSignalHandlers(Run::Watch& watch) {
   watch.next_signal_check = Clock::now() + kSignalInterval;
 }
 
+void HandleSignalsHere(Run::Watch& watch) {
+  watch.main_thread = std::this_thread::get_id();
+  watch.next_signal_check = Clock::now() + kSignalInterval;
+}
+
 int32_t ShouldCancel(void* data) {
   auto& watch = *static_cast<Run::Watch*>(data);
   if (watch.main_thread == std::this_thread::get_id() && !watch.is_cancelled &&
@@ -99,29 +104,43 @@ void WithOptions(const Request& request, Run::Watch& watch, const Use& use) {
                      .cancel_user_data = &watch});
 }
 
-nb::list RunWatched(const uf::Model& model, const Request& request, Run::Watch& watch) {
-  uf::Tensors outputs;
+// An exception from a signal's handler takes the place of the error that it causes.
+template <class Work>
+void Watched(const Run::Watch& watch, const Work& work) {
   try {
-    WithoutGil([&] {
-      WithOptions(request, watch, [&](const uf_run_options& options) { outputs = model.Run(request.inputs, options); });
-    });
+    WithoutGil(work);
   } catch (const uf::Error&) {
     if (!watch.interruption) throw;
   }
   if (watch.interruption) std::rethrow_exception(watch.interruption);
+}
+
+nb::list RunWatched(const uf::Model& model, const Request& request, Run::Watch& watch) {
+  uf::Tensors outputs;
+  Watched(watch, [&] {
+    WithOptions(request, watch, [&](const uf_run_options& options) { outputs = model.Run(request.inputs, options); });
+  });
   return ListOf(std::move(outputs));
 }
 
 nb::list RunOnMainThread(const uf::Model& model, const Request& request) {
   Run::Watch watch(request);
-  watch.main_thread = std::this_thread::get_id();
-  watch.next_signal_check = Clock::now() + kSignalInterval;
+  HandleSignalsHere(watch);
   const auto leave = [](int* runs) { --*runs; };
   const std::unique_ptr<int, decltype(leave)> entry(&++runs_on_main_thread, leave);
   return RunWatched(model, request, watch);
 }
 
 }  // namespace
+
+void LoadWatched(uf_model_options options, const Flag& terminate, bool is_interruptible,
+                 const std::function<void(const uf_model_options&)>& load) {
+  Run::Watch watch({.terminate = terminate.value});
+  if (is_interruptible && !is_handler_inside_run) HandleSignalsHere(watch);
+  options.should_cancel = ShouldCancel;
+  options.cancel_user_data = &watch;
+  Watched(watch, [&] { load(options); });
+}
 
 nb::list Model::RunHere(const Request& request) const {
   Run::Watch watch(request);

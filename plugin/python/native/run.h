@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <memory>
 
 #include "plugin/python/native/tensor.h"
@@ -11,6 +12,10 @@ namespace upflow::python {
 struct Flag {
   std::shared_ptr<std::atomic<bool>> value = std::make_shared<std::atomic<bool>>();
 };
+
+// Calls `load` without the GIL, with `options` that let `terminate`, the exit, or a signal's handler cancel it.
+void LoadWatched(uf_model_options options, const Flag& terminate, bool is_interruptible,
+                 const std::function<void(const uf_model_options&)>& load);
 
 // A run's arguments, in a form that needs no GIL.
 struct Request {

@@ -239,6 +239,14 @@ void BindTensor(nb::module_& module) {
   nb::class_<Tensor>(module, "Tensor", nb::type_slots(kSlots))
       .def("wait", [](const Tensor& self) { WithoutGil([&] { self.handle.Describe(); }); })
       .def("describe", Describe)
+      .def("to_onnx",
+           [](const Tensor& self, const std::string& name) {
+             uf::Bytes message;
+             WithoutGil([&] {
+               uf::Check(uf_tensor_serialize_onnx(UF_KIND_TENSOR, name.c_str(), self.handle.get(), message.put()));
+             });
+             return nb::bytes(message.view().data(), message.view().size());
+           })
       .def("item", [](const Tensor& self, size_t index) { return Tensor(self.handle.SequenceAt(index)); })
       .def("upload",
            [](const Tensor& self, nb::handle array, int32_t dtype) {

@@ -3,6 +3,7 @@
 import os
 import sys
 import warnings
+from types import FrameType
 
 
 class Error(RuntimeError):
@@ -42,7 +43,7 @@ class BuildError(Error):
 
 
 class CancelledError(Error):
-    """The run was terminated."""
+    """The run or the load was terminated."""
 
 
 class TimedOutError(Error, TimeoutError):
@@ -72,10 +73,14 @@ for _type in (Error, *BY_CODE.values()):
     _type.__module__ = "upflow"
 
 
-def warn(message: str) -> None:
-    """At the line of the program that called into this package."""
+def calling_frame() -> tuple[FrameType, int]:
+    """That of the program which called into this package, and its stack level for the caller of this."""
     package = os.path.dirname(__file__) + os.sep
-    frame, level = sys._getframe(), 1
+    frame, level = sys._getframe(1), 1
     while frame.f_back is not None and frame.f_code.co_filename.startswith(package):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, stacklevel=level)
+    return frame, level
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, stacklevel=calling_frame()[1])

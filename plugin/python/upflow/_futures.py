@@ -1,4 +1,7 @@
-"""Runs that end later. Upflow's threads never run Python: they write a ticket to a pipe, which a thread here reads."""
+"""Runs that end later. Upflow's threads never run Python: they write a ticket to a pipe, which a thread here reads.
+
+Another thread calls the futures' callbacks, so that one of those may wait for a future.
+"""
 
 import atexit
 import itertools
@@ -7,6 +10,8 @@ import sys
 import threading
 from collections.abc import Callable, Generator
 from concurrent.futures import Future
+from functools import partial
+from queue import SimpleQueue
 from typing import Any, TypeAlias
 
 from upflow import _native
@@ -32,10 +37,24 @@ class RunFuture(Future[list[Any]]):
             run.cancel()
         return is_cancelled
 
+    def add_done_callback(self, fn: Callable[[Future[list[Any]]], object]) -> None:
+        super().add_done_callback(lambda future: _dispatcher.call_back(fn, future))
+
     def __await__(self) -> Generator[Any, None, list[Any]]:
         import asyncio  # Whoever awaits has paid for the import.
 
-        return asyncio.wrap_future(self).__await__()
+        # Not through the callbacks' thread, on which the event loop may be.
+        twin: Future[list[Any]] = Future()
+        twin.add_done_callback(lambda _: twin.cancelled() and self.cancel())
+        super().add_done_callback(lambda _: self._pass_on(twin))
+        return asyncio.wrap_future(twin).__await__()
+
+    def _pass_on(self, twin: Future[list[Any]]) -> None:
+        if self.cancelled():
+            twin.cancel()
+        elif twin.set_running_or_notify_cancel():
+            error = self.exception()
+            twin.set_exception(error) if error else twin.set_result(self.result())
 
     def _finish(self) -> None:
         # A finished future keeps neither the run nor the session.
@@ -50,12 +69,20 @@ class RunFuture(Future[list[Any]]):
             self.set_result(outputs)
 
 
+def _started(work: Callable[[], None], name: str) -> threading.Thread:
+    thread = threading.Thread(target=work, name=name, daemon=True)
+    thread.start()
+    return thread
+
+
 class _Dispatcher:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._futures: dict[int, RunFuture] = {}
         self._tickets = itertools.count(_STOP + 1)
         self._thread: threading.Thread | None = None
+        self._caller: threading.Thread | None = None
+        self._calls: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
         self._is_closed = False
 
     def submit(self, start: _Start, convert: _Convert) -> RunFuture:
@@ -65,9 +92,8 @@ class _Dispatcher:
                 raise RuntimeError("cannot start an asynchronous run while the interpreter exits")
             if self._thread is None:
                 self._reading, self._writing = os.pipe()
-                thread = threading.Thread(target=self._serve, name="upflow-futures", daemon=True)
-                thread.start()
-                self._thread = thread
+                self._caller = self._caller or _started(self._call, "upflow-callbacks")
+                self._thread = _started(self._serve, "upflow-futures")
             ticket = next(self._tickets)
             future._run = start(self._writing, ticket)
             self._futures[ticket] = future
@@ -80,11 +106,22 @@ class _Dispatcher:
     def _finish(self, ticket: int) -> None:
         with self._lock:
             future = self._futures.pop(ticket, None)
-        try:
-            if future is not None:
-                future._finish()
-        except BaseException:  # A callback's SystemExit, say, must not strand the other runs.
-            LOGGER.exception("a callback of a run failed")
+        if future is not None:
+            future._finish()
+
+    def call_back(self, callback: Callable[[Future[list[Any]]], object], future: Future[list[Any]]) -> None:
+        if threading.current_thread() is self._thread:
+            self._calls.put(partial(callback, future))
+        else:
+            callback(future)
+
+    def _call(self) -> None:
+        while call := self._calls.get():
+            try:
+                call()
+            except BaseException:  # A callback's SystemExit, say, must not strand the others.
+                LOGGER.exception("a callback of a run failed")
+            del call
 
     def close(self) -> None:
         with self._lock:
@@ -95,6 +132,9 @@ class _Dispatcher:
         if self._thread is not None:
             os.write(self._writing, _STOP.to_bytes(_TICKET_SIZE, sys.byteorder))
             self._thread.join()
+        if self._caller is not None:
+            self._calls.put(None)
+            self._caller.join()
 
 
 _dispatcher = _Dispatcher()

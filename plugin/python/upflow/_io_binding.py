@@ -15,15 +15,16 @@ from upflow._errors import InvalidArgumentError
 from upflow._ort_devices import CARD, HOST, device_for, kind_of
 from upflow._ort_value import ElementType, OrtValue, OrtValueVector, dtype_of
 from upflow._runtime import as_device
+from upflow._sparse import SparseTensor
 from upflow._tensor import Tensor, from_dlpack
 
 if TYPE_CHECKING:
     from upflow._session import InferenceSession
 
 
-def _copy_of(value: Tensor | None) -> Any:
-    if value is None:
-        return None
+def _copy_of(value: Tensor | SparseTensor | None) -> Any:
+    if not isinstance(value, Tensor):
+        return value
     return [_copy_of(item) for item in value.unpack()] if value.is_sequence else np.array(value.numpy())
 
 
@@ -32,7 +33,7 @@ class _OutputPlan(NamedTuple):
 
     buffers: list[_native.Tensor | None]  # By output of the model.
     results: list[Any]  # In the order of binding: the OrtValue of a buffer, else None.
-    made: list[tuple[int, int, bool]]  # Of those that each run makes: the place, the output, whether on the host.
+    made: list[tuple[str, int, bool]]  # Of those that each run makes: the name, the output, whether on the host.
 
 
 class IOBinding:
@@ -49,7 +50,7 @@ class IOBinding:
         # In the order of their first binding: a buffer, or whether a new tensor should be on the host.
         self._outputs: dict[str, Tensor | Array | bool] = {}
         self._plan: _OutputPlan | None = None
-        self._results: list[OrtValue] | None = None
+        self._made: dict[str, OrtValue] = {}  # By the last run, for outputs that have not been bound again since.
 
     def bind_cpu_input(self, name: str, arr_on_cpu: npt.ArrayLike) -> None:
         self._inputs[name] = arr_on_cpu
@@ -90,17 +91,15 @@ class IOBinding:
             self._bind_output(name, self._at_address(device_type, device_id, element_type, shape, buffer_ptr))
 
     def get_outputs(self) -> list[OrtValue]:
-        if self._results is None and self._outputs and not (plan := self._planned()).made:
-            return list(plan.results)
-        if self._results is None:
-            raise InvalidArgumentError("there are no outputs until run_with_iobinding() has succeeded")
-        return list(self._results)
+        """In the order of their first binding. One without a buffer is empty until a run has made it."""
+        results = self._planned().results if self._outputs else []
+        return [self._made.get(name) or result or OrtValue(None) for name, result in zip(self._outputs, results)]
 
     def get_outputs_as_ortvaluevector(self) -> OrtValueVector:
         return OrtValueVector(self.get_outputs())
 
     def copy_outputs_to_cpu(self) -> list[Any]:
-        return [_copy_of(value._tensor) for value in self.get_outputs()]
+        return [_copy_of(value._value) for value in self.get_outputs()]
 
     def clear_binding_inputs(self) -> None:
         self._inputs.clear()
@@ -108,7 +107,8 @@ class IOBinding:
 
     def clear_binding_outputs(self) -> None:
         self._outputs.clear()
-        self._plan = self._results = None
+        self._made.clear()
+        self._plan = None
 
     def synchronize_inputs(self) -> None:
         """A run waits for its inputs by itself."""
@@ -134,6 +134,7 @@ class IOBinding:
         return Tensor(_native.on_card(address, _dtypes.from_numpy(dtype), extents, device._handle, device_id), device)
 
     def _bind_output(self, name: str, place: Tensor | Array | bool) -> None:
+        self._made.pop(name, None)
         if self._outputs.get(name) is not place:
             self._outputs[name], self._plan = place, None
 
@@ -146,8 +147,8 @@ class IOBinding:
         buffers = session._buffers(given)
         handles = [buffers[index] for index in indices]
         results = [None if handle is None else OrtValue(Tensor(handle, session._device)) for handle in handles]
-        places = enumerate(zip(indices, self._outputs.values()))
-        made = [(at, index, place) for at, (index, place) in places if isinstance(place, bool)]
+        places = zip(indices, self._outputs.items())
+        made = [(name, index, place) for index, (name, place) in places if isinstance(place, bool)]
         self._plan = _OutputPlan(buffers, results, made)
         return self._plan
 
@@ -156,12 +157,9 @@ class IOBinding:
             raise InvalidArgumentError("the binding was made by another session")
         if not self._outputs:
             raise InvalidArgumentError("no output is bound; call bind_output()")
-        self._results = None
+        self._made = {}
         plan = self._planned()
         session._wrap_inputs(self._inputs, self._handles)
         self._inputs = {name: value for name, value in self._inputs.items() if not isinstance(value, Tensor)}
         handles = session._run_on_device(self._handles, plan.buffers, session._limits(run_options))
-        results = plan.results.copy()
-        for at, index, is_on_host in plan.made:
-            results[at] = session._as_ort_value(handles[index], is_on_host)
-        self._results = results
+        self._made = {name: session._as_ort_value(at, handles[at], is_on_host) for name, at, is_on_host in plan.made}

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from upflow import _hub
 from upflow._custom_ops import CustomOp
 from upflow._options import Overrides
-from upflow._runtime import Device, StrPath, as_device
+from upflow._runtime import Device, StrPath, as_device, handles_signals
 from upflow._tensor import handle_of
 
 if TYPE_CHECKING:
@@ -29,6 +29,7 @@ def load_options(
     external_data_dir: StrPath | None,
     placements: Mapping[str, Device | str] | None = None,
     overrides: Overrides | None = None,
+    seed: int | None = None,
 ) -> "_LoadOptions":
     if isinstance(extra_outputs, str):
         raise TypeError(f'extra_outputs must be a list, such as ["{extra_outputs}"]')
@@ -45,6 +46,9 @@ def load_options(
         list(overrides.extents_by_name.items()),
         list(overrides.extents_by_denotation.items()),
         [op._create() for op in custom_ops],
+        0 if seed is None else (2 * seed + 1) % (1 << 64),  # Never 0, which is none.
+        overrides.cancellation,
+        handles_signals(),
     )
 
 

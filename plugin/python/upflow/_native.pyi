@@ -7,9 +7,9 @@ import numpy.typing as npt
 _BuildStats: TypeAlias = tuple[int, int, int, float]
 _Extents: TypeAlias = list[tuple[str, int]]
 # Flags, the folder of external data or b"", extra outputs, placements, initializers, extents by name and by denotation,
-# custom operators.
+# custom operators, the seed, the flag that cancels the load, and whether a signal may.
 _LoadOptions: TypeAlias = tuple[
-    int, bytes, list[str], list[tuple[str, Device]], list[tuple[str, Tensor]], _Extents, _Extents, list[CustomOp]
+    int, bytes, list[str], list[tuple[str, Device]], list[tuple[str, Tensor]], _Extents, _Extents, list[CustomOp], int, Flag, bool
 ]
 _Shape: TypeAlias = list[int | str] | None
 # Its index, the dtype of arrays that are converted natively, its element type, the column of each key if it gives
@@ -80,6 +80,7 @@ class Tensor:
     def describe(self) -> tuple[bool, int, tuple[int, ...], str, int, tuple[int, ...] | None]:
         """Whether it is a sequence; its type, shape and device; its offset and strides within the lent bytes."""
 
+    def to_onnx(self, name: str, /) -> bytes: ...
     def item(self, index: int, /) -> Tensor: ...
     def upload(self, dense: npt.NDArray[Any], dtype: int, /) -> None: ...
     def download(self, dense: npt.NDArray[Any], dtype: int, /) -> None: ...
@@ -100,8 +101,8 @@ class Run:
 
 @final
 class Model:
-    def ports(self, are_inputs: bool, /) -> list[tuple[str, int, int, _Shape, _Shape, bool, Tensor | None]]:
-        """Name, kind, type, inferred and declared shape, whether it has a default, and the keys of its maps."""
+    def ports(self, are_inputs: bool, /) -> list[tuple[str, int, int, _Shape, _Shape, bool, Tensor | None, bool]]:
+        """Name, kind, type, inferred and declared shape, whether it has a default, its maps' keys, and if it is sparse."""
 
     def device_other_than(self, given: Device, /) -> Device | None: ...
     def metadata(self) -> bytes: ...

@@ -12,12 +12,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, NoReturn
 
-from upflow import _providers
+from upflow import _native, _providers
 from upflow._errors import InvalidArgumentError, NotFoundError, UnsupportedError, warn
 from upflow._ort_devices import OrtEpDevice
 
 _NO_FALLBACK = "session.disable_cpu_ep_fallback"
-_DATA_FOLDER = "session.model_external_initializers_file_folder_path"
+DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 _THREADS = "session.intra_op_num_threads"
 _ARENA = "session.enable_cpu_mem_arena"
 _CACHE_LAYOUT = "session.gqa_value_layout"
@@ -25,7 +25,7 @@ _SAVED_FORMAT = "session.save_model_format"
 _SAVED_DATA = "session.optimized_model_external_initializers_file_name"
 _SAVED_DATA_FROM = "session.optimized_model_external_initializers_min_size_in_bytes"
 _READ_ENTRIES = (
-    *(_NO_FALLBACK, _DATA_FOLDER, _THREADS, _ARENA, _CACHE_LAYOUT),
+    *(_NO_FALLBACK, DATA_FOLDER, _THREADS, _ARENA, _CACHE_LAYOUT),
     *(_SAVED_FORMAT, _SAVED_DATA, _SAVED_DATA_FROM),
 )
 # These tune ONNX Runtime's own rewrites, kernels, threads and checks, or permit a less exact result.
@@ -99,7 +99,14 @@ class Overrides:
     extents_by_denotation: dict[str, int] = field(default_factory=dict)
     files: dict[str, bytes] = field(default_factory=dict)
     providers: _providers.Listed = field(default_factory=list)
-    is_load_cancelled: bool = False
+    cancellation: _native.Flag = field(default_factory=_native.Flag, compare=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy's loads are its own to cancel."""
+        return {name: value for name, value in vars(self).items() if name != "cancellation"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, cancellation=_native.Flag())
 
 
 @dataclass(eq=False)
@@ -184,8 +191,8 @@ class SessionOptions:
         raise UnsupportedError("Upflow has no set_provider_selection_policy_delegate: give the session its providers")
 
     def set_load_cancellation_flag(self, is_cancelled: bool) -> None:
-        """A load that has begun goes on to its end, and then fails."""
-        self._overrides.is_load_cancelled = bool(is_cancelled)
+        """From any thread. It also stops the loads that have begun with these options."""
+        self._overrides.cancellation.set(bool(is_cancelled))
 
     def register_custom_ops_library(self, path: object) -> NoReturn:
         raise UnsupportedError(
@@ -198,6 +205,10 @@ class SavedModel(NamedTuple):
     path: str
     data_name: str  # Of the file for weights of at least `least_bytes`; empty if they stay in the model.
     least_bytes: int
+    is_ort_format: bool
+    # For ONNX Runtime, where that writes the file.
+    level: int
+    entries: dict[str, str]
 
 
 class Settings(NamedTuple):
@@ -251,11 +262,13 @@ def _count(entries: dict[str, str], key: str, default: int) -> int:
 
 def _saved_model(options: Any, entries: dict[str, str]) -> SavedModel | None:
     path = os.fspath(options.optimized_model_filepath)
-    saved = SavedModel(path, entries.pop(_SAVED_DATA, ""), _count(entries, _SAVED_DATA_FROM, 1024))
-    file_format = entries.pop(_SAVED_FORMAT, "") or ("ORT" if path.endswith(".ort") else "ONNX")
-    if path and file_format != "ONNX":
-        raise UnsupportedError(f"optimized_model_filepath: Upflow writes ONNX, but not the format {file_format}")
-    return saved if path else None
+    passed_on = {key: value for key, value in entries.items() if key != "session.load_model_format"}
+    data_name, least_bytes = entries.pop(_SAVED_DATA, ""), _count(entries, _SAVED_DATA_FROM, 1024)
+    file_format = entries.pop(_SAVED_FORMAT, "") or ("ORT" if path.lower().endswith(".ort") else "ONNX")
+    if file_format not in ("ONNX", "ORT"):
+        raise InvalidArgumentError(f'the entry "{_SAVED_FORMAT}" is "{file_format}", but takes "ONNX" or "ORT"')
+    level = int(options.graph_optimization_level)
+    return SavedModel(path, data_name, least_bytes, file_format == "ORT", level, passed_on) if path else None
 
 
 def settings_of(options: Any) -> Settings:
@@ -273,7 +286,7 @@ def settings_of(options: Any) -> Settings:
         optimize=int(options.graph_optimization_level) != GraphOptimizationLevel.ORT_DISABLE_ALL,
         fallback=not _flag(entries, _NO_FALLBACK, False),
         keeps_memory=_flag(entries, _ARENA, options.enable_cpu_mem_arena),
-        external_data_dir=entries.pop(_DATA_FOLDER, ""),
+        external_data_dir=entries.pop(DATA_FOLDER, ""),
         saved_model=_saved_model(options, entries),
         overrides=options._overrides if isinstance(options, SessionOptions) else Overrides(),
     )

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from upflow import _native, _options
+from upflow._adapters import AdapterFormat, LoraAdapter
 from upflow._errors import InvalidArgumentError, UnsupportedError
 from upflow._io_binding import IOBinding
 from upflow._options import (
@@ -33,11 +34,13 @@ from upflow._ort_devices import (
     get_ep_devices,
 )
 from upflow._ort_value import OrtValue, copy_tensors
+from upflow._packages import ModelPackageComponentContext, ModelPackageContext, ModelPackageOptions
 from upflow._ports import ModelMetadata, NodeArg
 from upflow._providers import get_all_providers, get_available_providers, get_device
 from upflow._run_options import RunOptions
 from upflow._runtime import LOGGER, logging_level, shared_runtime
 from upflow._session import InferenceSession
+from upflow._sparse import OrtSparseFormat, SparseTensor
 
 # The release whose interface this is. _stand_in has a record of the same version.
 ONNXRUNTIME_VERSION = "1.32.0"
@@ -140,17 +143,12 @@ def _refused(reason: str, *names: str) -> list[type]:
     return [_Refused(name, (), {"_reason": reason}) for name in names]
 
 
-AdapterFormat, LoraAdapter = _refused("feed an adapter's weights as inputs", "AdapterFormat", "LoraAdapter")
-[SparseTensor] = _refused("feed a dense array", "SparseTensor")
 [OrtSyncStream] = _refused("a run is complete when it returns", "OrtSyncStream")
 ModelCompiler, OrtEpContextData, OrtEpContextDataBuffer, OrtExternalInitializerInfo = _refused(
     "upflow.compile() writes a precompiled model",
     *("ModelCompiler", "OrtEpContextData", "OrtEpContextDataBuffer", "OrtExternalInitializerInfo"),
 )
-ModelPackage, ModelPackageComponentContext, ModelPackageContext, ModelPackageOptions = _refused(
-    "load the .onnx file of a variant",
-    *("ModelPackage", "ModelPackageComponentContext", "ModelPackageContext", "ModelPackageOptions"),
-)
+[ModelPackage] = _refused("write a package with ONNX Runtime; ModelPackageContext reads one", "ModelPackage")
 
 
 class ModelPackageWriteMode(enum.IntEnum):
@@ -162,13 +160,6 @@ class OrtCompileApiFlags(enum.IntFlag):
     NONE = 0
     ERROR_IF_NO_NODES_COMPILED = 1
     ERROR_IF_OUTPUT_FILE_EXISTS = 2
-
-
-class OrtSparseFormat(enum.IntEnum):
-    ORT_SPARSE_UNDEFINED = 0
-    ORT_SPARSE_COO = 1
-    ORT_SPARSE_CSRC = 2
-    ORT_SPARSE_BLOCK_SPARSE = 4
 
 
 __all__ = [

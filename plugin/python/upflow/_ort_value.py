@@ -11,6 +11,7 @@ from upflow import _arrays, _dtypes, _native
 from upflow._arrays import Array
 from upflow._errors import InvalidArgumentError
 from upflow._ort_devices import CARD, HOST, OrtMemoryInfo, device_for
+from upflow._sparse import SparseTensor
 from upflow._tensor import Tensor, from_dlpack, tensor, zeros
 
 # NumPy's, or ONNX's number.
@@ -22,12 +23,12 @@ def dtype_of(element_type: ElementType) -> np.dtype[Any]:
 
 
 class OrtValue:
-    """A Tensor, a sequence or an empty optional, with the methods of ONNX Runtime's class."""
+    """A Tensor, a SparseTensor, a sequence or an empty optional, with the methods of ONNX Runtime's class."""
 
-    def __init__(self, value: "Tensor | OrtValue | None", numpy_obj: object = None) -> None:
-        if not isinstance(value, Tensor | OrtValue | None):
+    def __init__(self, value: "Tensor | SparseTensor | OrtValue | None", numpy_obj: object = None) -> None:
+        if not isinstance(value, Tensor | SparseTensor | OrtValue | None):
             raise TypeError("use OrtValue.ortvalue_from_numpy() to make an OrtValue")
-        self._tensor: Tensor | None = value._tensor if isinstance(value, OrtValue) else value
+        self._value: Tensor | SparseTensor | None = value._value if isinstance(value, OrtValue) else value
 
     @classmethod
     def ortvalue_from_numpy(
@@ -67,11 +68,23 @@ class OrtValue:
         value = cls(from_dlpack(data))
         return cls.ortvalue_from_numpy(value.numpy().view(np.bool_)) if is_bool_tensor else value
 
+    @classmethod
+    def ort_value_from_sparse_tensor(cls, sparse_tensor: SparseTensor) -> "OrtValue":
+        return cls(sparse_tensor)
+
+    def as_sparse_tensor(self) -> SparseTensor:
+        if not isinstance(self._value, SparseTensor):
+            raise InvalidArgumentError("the OrtValue is not a sparse tensor")
+        return self._value
+
     @property
     def tensor(self) -> Tensor:
-        if self._tensor is None:
-            raise InvalidArgumentError("the OrtValue is an empty optional")
-        return self._tensor
+        """A dense copy of a sparse one."""
+        if self._value is None:
+            raise InvalidArgumentError("the OrtValue is an empty optional, or an output that no run has made yet")
+        if isinstance(self._value, SparseTensor):
+            return Tensor(_arrays.wrap(np.asarray(self._value)), None, is_writable=False)
+        return self._value
 
     def numpy(self) -> Array:
         return self.tensor.numpy()
@@ -80,12 +93,16 @@ class OrtValue:
         self.tensor.copy_from(data.numpy() if isinstance(data, OrtValue) else data)
 
     def shape(self) -> list[int]:
-        return list(self.tensor.shape)
+        return self._value.dense_shape() if isinstance(self._value, SparseTensor) else list(self.tensor.shape)
 
     def element_type(self) -> int:
-        return _dtypes.from_numpy(self.tensor.dtype)
+        return _dtypes.from_numpy(
+            (self._value.values() if isinstance(self._value, SparseTensor) else self.tensor).dtype
+        )
 
     def data_type(self) -> str:
+        if isinstance(self._value, SparseTensor):
+            return self._value.data_type()
         spelling = f"tensor({_dtypes.onnx_name(self.element_type())})"
         return f"seq({spelling})" if self.is_tensor_sequence() else spelling
 
@@ -93,7 +110,7 @@ class OrtValue:
         return math.prod(self.tensor.shape) * self.tensor.dtype.itemsize
 
     def device_name(self) -> str:
-        return HOST if self.tensor.device == "host" else CARD
+        return HOST if self.is_sparse_tensor() or self.tensor.device == "host" else CARD
 
     def data_ptr(self) -> int:
         if self.device_name() == HOST:
@@ -101,16 +118,16 @@ class OrtValue:
         return _native.address_of(self.tensor._ready())
 
     def has_value(self) -> bool:
-        return self._tensor is not None
+        return self._value is not None
 
     def is_tensor(self) -> bool:
-        return self.has_value() and not self.tensor.is_sequence
+        return isinstance(self._value, Tensor) and not self._value.is_sequence
 
     def is_tensor_sequence(self) -> bool:
-        return self.has_value() and self.tensor.is_sequence
+        return isinstance(self._value, Tensor) and self._value.is_sequence
 
     def is_sparse_tensor(self) -> bool:
-        return False
+        return isinstance(self._value, SparseTensor)
 
     def to_dlpack(self) -> Any:
         return self.__dlpack__()

@@ -8,6 +8,7 @@ import numpy as np
 
 from upflow import _arrays, _dtypes, _native
 from upflow._errors import Error, InvalidArgumentError
+from upflow._sparse import SparseTensor
 from upflow._tensor import handle_of
 
 if TYPE_CHECKING:
@@ -51,8 +52,10 @@ class Port:
         declared: _Shape,
         has_default: bool,
         map_keys: _native.Tensor | None,
+        is_sparse: bool,
     ) -> None:
         self.name = name
+        self.is_sparse = is_sparse
         self.number = number
         self.has_default = has_default
         self.may_be_absent = has_default or bool(kind & _OPTIONAL)
@@ -65,7 +68,8 @@ class Port:
 
     def native(self, index: int, convert: Callable[[Any], Any]) -> "_Port":
         """For the native conversions, which call `convert` for all but dense arrays of NumPy's own types."""
-        dtype = _dtypes.to_numpy(self.number) if not self._kind & _SEQUENCE and _dtypes.is_numpys(self.number) else None
+        is_plain = not (self._kind & _SEQUENCE or self.is_sparse) and _dtypes.is_numpys(self.number)
+        dtype = _dtypes.to_numpy(self.number) if is_plain else None
         return index, dtype, self.number, self._map_columns or None, convert
 
     def as_input(self) -> NodeArg:
@@ -84,7 +88,8 @@ class Port:
     def _node_arg(self, shape: list[int | str]) -> NodeArg:
         if self._map_keys is not None:
             return NodeArg(self.name, f"seq(map({self._key_type()},tensor(float)))", [])
-        spelling = _KIND_SPELLINGS[self._kind].format(_dtypes.onnx_name(self.number))
+        form = "sparse_tensor({})" if self.is_sparse else _KIND_SPELLINGS[self._kind]
+        spelling = form.format(_dtypes.onnx_name(self.number))
         extents = [] if self._kind & _SEQUENCE else shape
         return NodeArg(self.name, spelling, [None if extent == "" else extent for extent in extents])
 
@@ -116,6 +121,8 @@ class Port:
         if handle is None:
             return None
         value = _arrays.unwrap(handle)
+        if self.is_sparse:
+            return SparseTensor._of_dense(value)
         if self._map_keys is None:
             return value
         return [{key: row[at] for key, at in self._map_columns.items()} for row in np.atleast_2d(value).tolist()]

@@ -30,7 +30,12 @@ def replace_onnxruntime() -> None:
     importlib.import_module(_NAME)
 
 
+def real_path() -> list[str]:
+    """`sys.path` without the stand-in, which a parent process may have put there under another name."""
+    return [os.fspath(entry) for entry in sys.path if os.path.basename(entry) != "_stand_in"]
+
+
 def real_folder() -> str | None:
     """That of ONNX Runtime's own package, if it is installed."""
-    spec = PathFinder.find_spec(_NAME, [entry for entry in sys.path if os.path.basename(entry) != "_stand_in"])
+    spec = PathFinder.find_spec(_NAME, real_path())
     return os.path.dirname(spec.origin) if spec and spec.origin and spec.submodule_search_locations else None

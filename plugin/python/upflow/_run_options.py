@@ -4,11 +4,13 @@ import contextlib
 import os
 import threading
 import time
-from typing import Any, NamedTuple, NoReturn
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from upflow import _native
-from upflow._errors import InvalidArgumentError, NotFoundError, UnsupportedError, warn
+from upflow._adapters import LoraAdapter
+from upflow._errors import InvalidArgumentError, NotFoundError, warn
 
 _SHRINKAGE = "memory.enable_memory_arena_shrinkage"
 # These are for providers that Upflow does not stand in for, or permit a run to return early.
@@ -21,7 +23,7 @@ class RunOptions:
 
     # A misspelt limit is an error. The last four only tune ONNX Runtime and its logs, and have no effect.
     __slots__ = (
-        *("__weakref__", "_entries", "_flag", "timeout"),
+        *("__weakref__", "_adapters", "_entries", "_flag", "timeout"),
         *("log_severity_level", "log_verbosity_level", "logid", "only_execute_path_to_fetches"),
     )
 
@@ -32,6 +34,7 @@ class RunOptions:
         self.logid = ""
         self.only_execute_path_to_fetches = False
         self._entries: dict[str, str] = {}
+        self._adapters: tuple[Mapping[str, Any], ...] = ()
         self._flag = _native.Flag()
 
     @property
@@ -52,8 +55,11 @@ class RunOptions:
             raise NotFoundError(f'the options have no entry "{key}"')
         return self._entries[key]
 
-    def add_active_adapter(self, adapter: object) -> NoReturn:
-        raise UnsupportedError("Upflow has no add_active_adapter: feed the adapter's weights as inputs")
+    def add_active_adapter(self, adapter: LoraAdapter) -> None:
+        """The runs that get these options also get its weights, as inputs."""
+        if not isinstance(adapter, LoraAdapter) or adapter._weights is None:
+            raise InvalidArgumentError("add_active_adapter needs an upflow.LoraAdapter whose Load() has succeeded")
+        self._adapters += (adapter._weights,)
 
 
 class _Relay:
@@ -95,6 +101,7 @@ class Limits(NamedTuple):
     timeout: float = 0.0
     terminate: _native.Flag | None = None  # To be kept until the run ends.
     keeps_memory: bool = True
+    adapters: tuple[Mapping[str, Any], ...] = ()
 
 
 def limits_of(options: Any) -> Limits:
@@ -103,7 +110,9 @@ def limits_of(options: Any) -> Limits:
             raise InvalidArgumentError(
                 f"timeout is {options.timeout}, but must be a positive number of seconds or None"
             )
-        return Limits(float(options.timeout or 0), options._flag, not options._entries.get(_SHRINKAGE))
+        return Limits(
+            float(options.timeout or 0), options._flag, not options._entries.get(_SHRINKAGE), options._adapters
+        )
     if not hasattr(options, "terminate"):
         raise TypeError(f"run_options must be a RunOptions, not {type(options).__name__}")
     shrinks = False

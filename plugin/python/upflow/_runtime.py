@@ -6,8 +6,8 @@ import logging
 import operator
 import os
 import threading
-from collections.abc import Iterable, Iterator, Mapping
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cached_property, partial
 from typing import Any, NamedTuple, TypeAlias
 from weakref import WeakValueDictionary
 
@@ -28,6 +28,10 @@ def checked_count(name: str, value: int, bits: int = 63) -> int:
 def card_index(device_name: str) -> int:
     selector = device_name.partition(":")[2]
     return int(selector) if selector.isdecimal() else 0
+
+
+def handles_signals() -> bool:
+    return threading.get_ident() == threading.main_thread().ident
 
 
 def logging_level(severity: int) -> int:
@@ -84,6 +88,15 @@ class Runtime:
         if isinstance(backends, str):
             raise TypeError("backends must be a list of paths, not one path")
         self._threads = threads
+        backends = [os.path.abspath(path) if os.sep in os.fspath(path) else path for path in backends]
+        self._make_again: Callable[[], Runtime] = partial(
+            Runtime,
+            threads=threads,
+            cache_dir=cache_dir and os.path.abspath(cache_dir),
+            cache_limit=cache_limit,
+            memory_limit=memory_limit,
+            backends=backends,
+        )
         self._handle = _native.create_runtime(
             checked_count("threads", threads, bits=31),
             None if cache_dir is None else os.fsencode(cache_dir),
@@ -92,6 +105,10 @@ class Runtime:
             [os.fsencode(path) for path in backends],
             _log_level(),
         )
+
+    def __reduce__(self) -> Any:
+        """A pickled runtime is its arguments."""
+        return self._make_again, ()
 
     def devices(self) -> list[dict[str, Any]]:
         """Tries each kind of device, and gives its "name", "description", "available" and "detail"."""
@@ -127,6 +144,12 @@ class Device:
         with _resolving(name, options) as (name, settings):
             self._handle = self.runtime._handle.open(name, list(settings.items()))
         self.name = self._handle.name()
+        self._arguments = name, settings
+
+    def __reduce__(self) -> Any:
+        """A pickled device is its arguments, and is opened again. So "auto" may be another one there."""
+        name, settings = self._arguments
+        return as_device, (name, self.runtime, settings)
 
     def memory(self) -> MemoryStats:
         return MemoryStats(*self._handle.memory())
@@ -144,7 +167,7 @@ class Device:
         if (handle := model.device_other_than(self._handle)) is None:
             return self
         twin = Device.__new__(Device)
-        twin.runtime, twin._handle, twin.name = self.runtime, handle, self.name
+        twin.runtime, twin._handle, twin.name, twin._arguments = self.runtime, handle, self.name, self._arguments
         return twin
 
     @cached_property
@@ -164,7 +187,10 @@ os.register_at_fork(after_in_child=_runtimes.clear)
 def shared_runtime(threads: int = 0, memory_limit: int = 0) -> Runtime:
     threads = _environment.threads(otherwise=threads)
     key = (threads, memory_limit, _log_level(), os.environ.get("UPFLOW_CACHE_DIR"))
-    return _runtimes.get(key) or _runtimes.setdefault(key, Runtime(threads=threads, memory_limit=memory_limit))
+    if (runtime := _runtimes.get(key)) is None:
+        runtime = _runtimes.setdefault(key, Runtime(threads=threads, memory_limit=memory_limit))
+        runtime._make_again = partial(shared_runtime, threads, memory_limit)
+    return runtime
 
 
 def as_device(device: Device | str, runtime: Runtime | None = None, options: Mapping[str, str] | None = None) -> Device:

@@ -2,7 +2,6 @@
 
 import json
 import os
-import threading
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
@@ -13,7 +12,7 @@ import numpy as np
 
 from upflow import _arrays, _futures, _model_source, _native, _options, _ort_devices, _providers
 from upflow._custom_ops import CustomOp
-from upflow._errors import CancelledError, InvalidArgumentError, warn
+from upflow._errors import InvalidArgumentError, warn
 from upflow._io_binding import IOBinding
 from upflow._loading import load_options
 from upflow._model_source import ModelSource
@@ -24,7 +23,7 @@ from upflow._ports import ModelMetadata, NodeArg, Port
 from upflow._profiling import Profile
 from upflow._providers import ProviderOptions, Providers
 from upflow._run_options import Limits, RunOptions, limits_of
-from upflow._runtime import BuildStats, Device, StrPath, card_index, logging_from
+from upflow._runtime import BuildStats, Device, StrPath, card_index, handles_signals, logging_from
 from upflow._tensor import Tensor, from_dlpack, handle_of
 
 if TYPE_CHECKING:
@@ -38,7 +37,7 @@ Handles: TypeAlias = list[_native.Tensor | None]
 _KEEP_ON_DEVICE, _PROFILE = 1, 2
 
 _NO_LIMITS = Limits()
-_TUNING_KEYWORDS = {"disabled_optimizers", "enable_fallback", "read_config_from_model"}
+_TUNING_KEYWORDS = {"enable_fallback", "read_config_from_model"}
 # What a session gets from a load, and so does not pickle.
 _LOADED = {
     *("_providers", "_provider_options", "_keeps_memory", "_model", "_inputs", "_outputs", "_input_indices"),
@@ -58,28 +57,27 @@ class _Request:
     fallback: bool
     optimize: bool
     keywords: dict[str, Any]  # The rest of load_options().
+    disabled_optimizers: list[str]
 
     def load(self, device: Device, settings: Settings) -> _native.Model:
         overrides = settings.overrides
         source = self.source._replace(data_folder=self.source.data_folder or settings.external_data_dir)
         with _model_source.with_files(source, overrides.files) as source:
-            seed = _options.PROCESS.seed
-            loaded = source if seed is None else _model_source.seeded(source, seed)
             options = load_options(
                 device,
                 fallback=self.fallback and settings.fallback,
                 optimize=self.optimize and settings.optimize,
-                external_data_dir=loaded.data_folder,
+                external_data_dir=source.data_folder,
                 overrides=overrides,
+                seed=_options.PROCESS.seed,
                 **self.keywords,
             )
-            if not overrides.is_load_cancelled:
-                with logging_from(self.options.log_severity_level):
-                    model = device._handle.load(loaded.content, loaded.is_path, options)
-            if overrides.is_load_cancelled:
-                raise CancelledError("the load was cancelled by set_load_cancellation_flag")
+            with logging_from(self.options.log_severity_level):
+                model = device._handle.load(source.content, source.is_path, options)
             if settings.saved_model:
-                _model_source.save(source, overrides.initializers, *settings.saved_model)
+                from upflow import _saving  # Few programs need it, or the modules that it imports.
+
+                _saving.save(source, overrides, settings.saved_model, self.disabled_optimizers)
         return model
 
 
@@ -106,6 +104,7 @@ class InferenceSession:
         placements: Mapping[str, Device | str] | None = None,
         allow_precompiled: bool = False,
         custom_ops: Iterable[CustomOp] = (),
+        disabled_optimizers: Iterable[str] | None = None,
         **others: object,
     ) -> None:
         source = ModelSource.of(path_or_bytes)._replace(data_folder=os.fspath(external_data_dir or ""))
@@ -121,7 +120,9 @@ class InferenceSession:
         }
         options = SessionOptions() if sess_options is None else sess_options
         listed = _providers.listed(providers, provider_options)
-        self._load(_Request(source, options, listed, device, fallback, optimize, keywords))
+        self._load(
+            _Request(source, options, listed, device, fallback, optimize, keywords, list(disabled_optimizers or ()))
+        )
         # ONNX Runtime's private attributes, which libraries read.
         self._model_path = os.fsdecode(source.content) if source.is_path else None
         self._model_bytes = None if source.is_path else source.content
@@ -230,7 +231,7 @@ class InferenceSession:
         if run_options is None and self._keeps_memory and self._profile is None and type(input_feed) is dict:
             # In one native call, since each step in Python is a share of a small model's run.
             values = self._model.run_feed(
-                input_feed, self._native_inputs, self._native_outputs, wanted, _handles_signals()
+                input_feed, self._native_inputs, self._native_outputs, wanted, handles_signals()
             )
             if values is not None:
                 return values
@@ -259,7 +260,7 @@ class InferenceSession:
         feed = {name: value if value.has_value() else None for name, value in input_dict_ort_values.items()}
         handles = self._execute(self._arguments(feed, limits))
         self._after_run(limits)
-        return [self._as_ort_value(handles[index], is_on_host=True) for index in wanted]
+        return [self._as_ort_value(index, handles[index], is_on_host=True) for index in wanted]
 
     def run_with_ortvaluevector(
         self,
@@ -363,7 +364,7 @@ class InferenceSession:
         if not isinstance(run_options, RunOptions) and any(port.may_be_absent for port in self._inputs):
             warn(
                 "ONNX Runtime's RunOptions does not show its LoRA adapters, so any such have no effect; "
-                "feed their weights as inputs, and use upflow.RunOptions"
+                "use upflow.RunOptions and upflow.LoraAdapter"
             )
         return limits
 
@@ -378,7 +379,7 @@ class InferenceSession:
     def _execute(self, arguments: "_RunArguments") -> Handles:
         profile = self._profile
         if profile is None:
-            return self._model.run(arguments, _handles_signals())
+            return self._model.run(arguments, handles_signals())
         inputs, buffers, flags, timeout, terminate = arguments
         start_us = profile.now_us()
         run = self._model.start((inputs, buffers, flags | _PROFILE, timeout, terminate), -1, 0)
@@ -386,12 +387,26 @@ class InferenceSession:
         return run.outputs()
 
     def _run_on_device(self, inputs: Handles, buffers: Handles, limits: Limits) -> Handles:
-        handles = self._execute((inputs, buffers, _KEEP_ON_DEVICE, limits.timeout, limits.terminate))
+        handles = self._execute(
+            (self._adapted(inputs, limits), buffers, _KEEP_ON_DEVICE, limits.timeout, limits.terminate)
+        )
         self._after_run(limits)
         return handles
 
     def _arguments(self, feed: Feed, limits: Limits, flags: int = 0) -> "_RunArguments":
-        return self._input_handles(feed), [], flags, limits.timeout, limits.terminate
+        return self._adapted(self._input_handles(feed), limits), [], flags, limits.timeout, limits.terminate
+
+    def _adapted(self, inputs: Handles, limits: Limits) -> Handles:
+        """With the weights of the active adapters."""
+        for weights in limits.adapters:
+            for name in weights:
+                if name in self._input_indices and inputs[self._input_indices[name]] is not None:
+                    raise InvalidArgumentError(
+                        f'an active adapter has "{name}", but so has the feed or another adapter'
+                    )
+            inputs = inputs.copy()
+            self._wrap_inputs(weights, inputs)
+        return inputs
 
     def _input_handles(self, feed: Feed) -> Handles:
         if not hasattr(feed, "keys"):
@@ -426,16 +441,12 @@ class InferenceSession:
         value = Tensor(handle, self._device)
         return value.unpack() if value.is_sequence else value
 
-    def _as_ort_value(self, handle: _native.Tensor | None, is_on_host: bool) -> OrtValue:
-        if handle is None:
-            return OrtValue(None)
+    def _as_ort_value(self, index: int, handle: _native.Tensor | None, is_on_host: bool) -> OrtValue:
+        if handle is None or self._outputs[index].is_sparse:
+            return OrtValue(self._outputs[index].value(handle))
         value = Tensor(handle, self._device)
         is_to_move = is_on_host and value.device != "host" and not value.is_sequence
         return OrtValue(value.to(None) if is_to_move else value)
-
-
-def _handles_signals() -> bool:
-    return threading.get_ident() == threading.main_thread().ident
 
 
 def _listed(ports: list[Port]) -> str:

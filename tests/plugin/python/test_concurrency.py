@@ -2,12 +2,13 @@
 
 import asyncio
 import concurrent.futures
+import itertools
 import queue
 import threading
 
 import numpy as np
 import pytest
-from python_models import COUNT, FOREVER, LOOKUP
+from python_models import COUNT, FOREVER, LOOKUP, model
 
 import upflow
 
@@ -70,6 +71,62 @@ def test_run_async_calls_back_as_onnx_runtime_does():
     outputs, _, message = calls.get(timeout=PATIENCE)
     assert outputs == []
     assert "Gather" in message
+
+
+def test_a_callback_may_wait_for_other_futures(count):
+    answers = queue.Queue()
+
+    def later(n):
+        return count.submit(None, {"count": n, "x": 0})
+
+    async def awaited():
+        return await later(3)
+
+    def callback(*_):
+        [done] = concurrent.futures.wait([later(2)], PATIENCE).done
+        answers.put([later(1).result(PATIENCE), done.result(), asyncio.run(awaited()), threading.current_thread().name])
+
+    options = upflow.RunOptions()
+    count.run_async(None, FOREVER, callback, None, options)
+    options.terminate = True
+    assert answers.get(timeout=PATIENCE) == [[1], [2], [3], "upflow-callbacks"]
+
+
+def many_kernels() -> bytes:
+    """Each needs the compiler."""
+    chains = itertools.product(["Exp", "Sin", "Cos", "Tanh", "Erf", "Atan", "Sinh", "Log"], repeat=3)
+    nodes = " ".join(f"a{n} = {f}(x{n}) b{n} = {g}(a{n}) y{n} = {h}(b{n})" for n, (f, g, h) in enumerate(chains))
+    inputs = ", ".join(f"float[k] x{n}" for n in range(512))
+    return model(f"({inputs}) => ({', '.join(f'y{n}' for n in range(512))}) {{ {nodes} }}")
+
+
+@pytest.mark.parametrize(
+    ("stop", "error"),
+    [
+        ("os.kill(os.getpid(), signal.SIGINT)", "KeyboardInterrupt"),
+        ("options.set_load_cancellation_flag(True)", "upflow.CancelledError"),
+    ],
+)
+def test_a_load_stops_among_its_kernels(python, prelude, tmp_path, stop, error):
+    (tmp_path / "model.onnx").write_bytes(many_kernels())
+    script = f"""
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        runtime, options = upflow.Runtime(cache_dir={str(tmp_path / "cache")!r}), upflow.SessionOptions()
+        device = upflow.Device("cpu", runtime=runtime)
+
+        def stop_once_it_builds():
+            while runtime.describe_cache()["entries"] < 3:
+                time.sleep(0.005)
+            {stop}
+
+        threading.Thread(target=stop_once_it_builds, daemon=True).start()
+        try:
+            upflow.InferenceSession({str(tmp_path / "model.onnx")!r}, options, device=device)
+        except {error}:
+            print(runtime.describe_cache()["entries"] < 200)
+        print(upflow.InferenceSession(COUNT, device=device).run(None, dict(count=2, x=0))[0])
+    """
+    assert python(prelude, script) == "True\n2.0\n"
 
 
 def test_a_timeout_ends_a_run(count):

@@ -158,13 +158,35 @@ def test_a_bound_output_stays_on_the_device_only_if_asked():
     assert session.run(None, {"x": value, "y": value})[0].tolist() == [[2] * 3]
 
 
+@pytest.mark.parametrize("engine", [upflow, onnxruntime], ids=lambda engine: engine.__name__)
+def test_the_outputs_of_a_binding_follow_what_is_bound(engine):
+    session = engine.InferenceSession(model("(float[1] x) => (float[1] a, float[1] b) { a = Neg(x)  b = Abs(x) }"))
+    binding = session.io_binding()
+
+    def outputs():
+        return [value.numpy().item() if value.has_value() else None for value in binding.get_outputs()]
+
+    assert outputs() == []
+    binding.bind_cpu_input("x", np.float32([1]))
+    binding.bind_output("b")
+    binding.bind_output("a")
+    assert outputs() == [None, None]
+    session.run_with_iobinding(binding)
+    assert outputs() == [1, -1]
+    for number in (7, 8):
+        binding.bind_ortvalue_output("a", engine.OrtValue.ortvalue_from_numpy(np.float32([number])))
+        assert outputs() == [1, number]
+        session.run_with_iobinding(binding)
+        assert outputs() == [1, -1]
+    binding.bind_output("b")
+    assert outputs() == [None, -1]
+
+
 def test_a_mistaken_binding_says_what_is_wrong():
     session = upflow.InferenceSession(ADD, device="cpu")
     binding = session.io_binding()
     with pytest.raises(upflow.InvalidArgumentError, match="no output is bound"):
         session.run_with_iobinding(binding)
-    with pytest.raises(upflow.InvalidArgumentError, match="no outputs until"):
-        binding.get_outputs()
     with pytest.raises(upflow.InvalidArgumentError, match="address 0x0"):
         binding.bind_input("x", "cpu", 0, np.float32, [1, 3], 0)
     with pytest.raises(upflow.InvalidArgumentError, match="not in host memory"):

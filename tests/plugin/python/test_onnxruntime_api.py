@@ -4,6 +4,7 @@ import copy
 import json
 import logging
 import pickle
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -20,9 +21,9 @@ FEED = {"x": X, "y": X}
 CPU, CANN = "CPUExecutionProvider", "CANNExecutionProvider"
 STRINGS = model("(string[1] x) => (string[1] y) { y = StringConcat(x, x) }")
 EITHER = pytest.mark.parametrize("engine", [upflow, onnxruntime], ids=lambda engine: engine.__name__)
-# They serve sparse tensors, EPContext models and providers of other memory, which cannot be made.
+# They serve EPContext models and providers of other memory, which cannot be made.
 ABSENT = {
-    *("as_sparse_tensor", "ort_value_from_sparse_tensor", "create_sync_stream", "create_v2"),
+    *("create_sync_stream", "create_v2"),
     *("clear_ep_context_data_read_func", "set_ep_context_data_read_func"),
 }
 
@@ -39,7 +40,7 @@ def test_a_class_has_the_members_of_onnx_runtimes(name):
     )
 
 
-@pytest.mark.parametrize("path", ["LoraAdapter", "SparseTensor.sparse_coo_from_numpy", "ModelCompiler"])
+@pytest.mark.parametrize("path", ["ModelPackage.open", "ModelCompiler"])
 def test_what_upflow_lacks_is_refused_by_name(path):
     name, _, method = path.partition(".")
     with pytest.raises(upflow.UnsupportedError, match=name):
@@ -126,16 +127,32 @@ def test_a_session_can_be_pickled(kind):
         assert_array_equal(twin.run(None, feed), session.run(None, feed))
 
 
+def test_a_pickled_session_opens_its_devices_again(tmp_path):
+    runtime = upflow.Runtime(threads=1, cache_dir=tmp_path)
+    card = upflow.Device("ascend-emu", {"precision": "fp16"}, runtime=runtime)
+    source = model("(float[16, 16] x) => (y) { a = MatMul(x, x)  y = Neg(a) }")
+    session = upflow.InferenceSession(source, device=card, placements={"y": upflow.Device("cpu", runtime=runtime)})
+    twin, feed = pickle.loads(pickle.dumps(session)), {"x": np.random.default_rng(0).random((16, 16), np.float32)}
+    assert (twin.describe(), twin.device.runtime.describe_cache()["folder"]) == (session.describe(), str(tmp_path))
+    assert_array_equal(twin.run(None, feed), session.run(None, feed))
+    shared = upflow.InferenceSession(ADD).device
+    assert pickle.loads(pickle.dumps(shared)).runtime is shared.runtime
+
+
 def test_a_seed_repeats_the_numbers_of_nodes_that_have_none(monkeypatch):
     monkeypatch.setattr(upflow._options.PROCESS, "seed", None)
-    source = model("(float[8] x) => (a, b) { a = RandomUniformLike(x)  b = RandomUniformLike(x) }")
+    source = model("""(float[64] x, bool yes) => (a, b, c) <float half = {0.5}> {
+        a = RandomUniformLike(x)  b = RandomUniformLike(x)
+        c = If(yes) <then_branch = t () => (d) { d = Dropout(x, half, yes) }, else_branch = e () => (n) { n = Neg(x) }>
+    }""")
+    monkeypatch.setitem(sys.modules, "onnx", None)
 
     def draw(seed):
         upflow.set_seed(seed)
-        return [array.tolist() for array in upflow.InferenceSession(source).run(None, {"x": [0] * 8})]
+        return [array.tolist() for array in upflow.InferenceSession(source).run(None, {"x": [1] * 64, "yes": True})]
 
-    first = draw(1)
-    assert first == draw(1) != draw(2) and first[0] != first[1]
+    first = draw(0)
+    assert first == draw(0) and first[0] != first[1] and all(map(list.__ne__, first, draw(2)))
 
 
 def test_logs_follow_a_sessions_severity_and_reach_a_callback():

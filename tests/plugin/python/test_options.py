@@ -1,5 +1,6 @@
 """No option that could change a result or a limit is dropped in silence."""
 
+import sys
 import threading
 import warnings
 
@@ -59,7 +60,7 @@ def test_external_data_may_come_from_memory(tmp_path):
 
 
 @pytest.mark.parametrize("way", ["plain", "from external data", "to external data", "replaced"])
-def test_the_optimized_model_is_one_that_onnx_runtime_loads(tmp_path, way):
+def test_the_optimized_model_is_one_that_onnx_runtime_loads(tmp_path, monkeypatch, way):
     (tmp_path / "out").mkdir()
     onnx.save(product(), tmp_path / "model.onnx", save_as_external_data=way == "from external data")
     options = upflow.SessionOptions(optimized_model_filepath=str(tmp_path / "out/saved.onnx"))
@@ -67,11 +68,66 @@ def test_the_optimized_model_is_one_that_onnx_runtime_loads(tmp_path, way):
         options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "data")
     if way == "replaced":
         options.add_initializer("w", -W)
+    monkeypatch.setitem(sys.modules, "onnx", None)
     for _ in range(2):
         ours = upflow.InferenceSession(tmp_path / "model.onnx", options).run(None, {"x": X})
     theirs = onnxruntime.InferenceSession(options.optimized_model_filepath).run(None, {"x": X})
     assert_allclose(theirs, ours, atol=1e-3)
     assert [file.stat().st_size for file in tmp_path.glob("out/data")] == [W.nbytes] * (way == "to external data")
+
+
+def test_the_optimized_model_may_take_the_place_of_its_source(tmp_path):
+    """Its weights lie in a body and in a node, are narrower than a byte, and have no stated length."""
+    proto = onnx.load_from_string(
+        model("""(bool c) => (float[3] y) <float s = {2}> { y = If(c) <
+            then_branch = t () => (float[3] a) { a = DequantizeLinear(q, s) },
+            else_branch = e () => (float[3] b) { b = Constant<value = float[3] {0, 0, 0}>() }> }""")
+    )
+    yes, no = (attribute.g for attribute in proto.graph.node[0].attribute)
+    yes.initializer.append(onnx.helper.make_tensor("q", onnx.TensorProto.INT4, [3], b"\x21\x0f", raw=True))
+    no.node[0].attribute[0].t.CopyFrom(onnx.numpy_helper.from_array(np.float32([4, 5, 6])))
+    (tmp_path / "data").write_bytes(b"\x21\x0f.." + np.float32([4, 5, 6]).tobytes())
+    for offset, tensor in [(0, yes.initializer[0]), (4, no.node[0].attribute[0].t)]:
+        onnx.external_data_helper.set_external_data(tensor, "data", offset)
+        tensor.ClearField("raw_data")
+    path = tmp_path / "model.onnx"
+    path.write_bytes(proto.SerializeToString())
+    options = upflow.SessionOptions(optimized_model_filepath=path)
+    options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "data")
+    options.add_session_config_entry("session.optimized_model_external_initializers_min_size_in_bytes", "1")
+    upflow.InferenceSession(path, options)
+    assert (tmp_path / "data").read_bytes() == b"\x21\x0f"
+    for session in (upflow.InferenceSession(path), onnxruntime.InferenceSession(path)):
+        assert [session.run(None, {"c": np.array(c)})[0].tolist() for c in (True, False)] == [[2, 4, -2], [4, 5, 6]]
+
+
+def test_the_optimized_model_gets_no_file_from_outside_the_models_folder(tmp_path):
+    """The load does not read a branch that is never taken."""
+    proto = onnx.load_from_string(
+        model("""(float[1] x) => (y) <bool c = {1}> { y = If(c) <
+            then_branch = t () => (a) { a = Neg(x) }, else_branch = e () => (b) { b = Add(x, w) }> }""")
+    )
+    weight = proto.graph.node[0].attribute[1].g.initializer.add(name="w", data_type=1, dims=[1], data_location=1)
+    weight.external_data.add(key="location", value="link")
+    (tmp_path / "in").mkdir()
+    (tmp_path / "private").write_bytes(bytes(4))
+    (tmp_path / "in/link").symlink_to(tmp_path / "private")
+    (tmp_path / "in/model.onnx").write_bytes(proto.SerializeToString())
+    options = upflow.SessionOptions(optimized_model_filepath=tmp_path / "out.onnx")
+    with pytest.raises(upflow.InvalidModelError, match='"link" is no file in the folder'):
+        upflow.InferenceSession(tmp_path / "in/model.onnx", options)
+
+
+def test_the_optimized_model_may_be_an_ort_file_and_come_from_one(tmp_path):
+    source = product()
+    for name in ("first.ort", "copy.ort", "back.onnx"):
+        options = upflow.SessionOptions(optimized_model_filepath=tmp_path / name)
+        if name == "first.ort":
+            options.add_initializer("w", -W)
+        assert_allclose(upflow.InferenceSession(source, options).run(None, {"x": X})[0], -EXACT, atol=1e-3)
+        source = tmp_path / name
+        assert (source.read_bytes()[4:8] == b"ORTM") == name.endswith(".ort")
+        assert_allclose(onnxruntime.InferenceSession(source).run(None, {"x": X})[0], -EXACT, atol=1e-3)
 
 
 def test_an_initializer_is_replaced_in_a_body_and_as_a_default():
@@ -91,7 +147,7 @@ def test_an_initializer_is_replaced_in_a_body_and_as_a_default():
         ("add_free_dimension_override_by_name", ("batch", -1), "below 0"),
         ("add_external_initializers_from_files_in_memory", (["../w"], [b"1"], [1]), "outside the folder"),
         ("add_session_config_entry", ("session.layer_assignment_settings", "cpu(a)"), "layer_assignment_settings"),
-        ("__setattr__", ("optimized_model_filepath", "model.ort"), "not the format ORT"),
+        ("add_session_config_entry", ("session.save_model_format", "TFLite"), 'takes "ONNX" or "ORT"'),
         ("set_load_cancellation_flag", (True,), "cancelled"),
         ("set_provider_selection_policy_delegate", (print,), "delegate"),
         ("register_custom_ops_library", ("libops.so",), "execution provider"),

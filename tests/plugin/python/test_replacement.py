@@ -9,7 +9,7 @@ from pathlib import Path
 import onnxruntime
 import pytest
 from command_line import DIGITS, ROOT
-from python_models import ADD
+from python_models import ADD, model
 
 import upflow
 
@@ -51,7 +51,11 @@ assert importlib.util.find_spec("onnxruntime") and not importlib.util.find_spec(
 assert importlib.metadata.version("onnxruntime") == onnxruntime.__version__ == build_and_package_info.__version__
 assert onnxruntime.InferenceSession is InferenceSession is upflow.InferenceSession
 assert TypeHelper.get_io_numpy_type_map(InferenceSession({ADD!r}))["z"] is numpy.float32
-_pybind_state.quantize_matmul_4bits()
+try:
+    InferenceSession({ADD!r}, onnxruntime.SessionOptions(optimized_model_filepath="add.ort"))
+except upflow.UnsupportedError as error:
+    assert "pip install onnxruntime" in str(error)
+    _pybind_state.quantize_matmul_4bits()
 """
     assert launch("-S", "-c", script).stderr.endswith("ONNX Runtime's tools: pip install onnxruntime\n")
 
@@ -104,6 +108,33 @@ def test_onnx_runtimes_own_tools_run_on_upflow(python, tmp_path):
         assert abs(scales[0]) == 1
         """,
     )
+
+
+def test_onnx_runtimes_tools_get_its_rewrites(python, tmp_path):
+    source = model("(float[1] x) => (float[1] y) <float[1] k = {2}> { minus = Neg(k)  y = Add(x, minus) }")
+    (tmp_path / "model.onnx").write_bytes(source)
+    python(
+        REPLACE,
+        f"""
+        import logging, os, pathlib, onnx, onnxruntime
+        from onnxruntime.tools import convert_onnx_models_to_ort as converter
+        os.chdir({str(tmp_path)!r})
+        logging.disable(logging.INFO)
+        styles = [converter.OptimizationStyle.Fixed]
+        converter.convert_onnx_models_to_ort(pathlib.Path("model.onnx"), None, styles, save_optimized_onnx_model=True)
+        assert [node.op_type for node in onnx.load("model.optimized.onnx").graph.node] == ["Add"]
+        assert "ai.onnx;14;Add" in pathlib.Path("model.required_operators.config").read_text()
+        assert onnxruntime.InferenceSession("model.ort").run(None, dict(x=[5])) == [3]
+        """,
+        NO_NATIVE_CODE,
+    )
+
+
+def test_a_python_without_upflow_keeps_onnx_runtime():
+    """As one does that a launched program starts."""
+    environment = {**os.environ, "PYTHONPATH": upflow._replacement.STAND_IN}
+    done = launch("-c", "import onnxruntime.backend; print(onnxruntime.__file__)", env=environment, cwd="/")
+    assert done.stdout == f"{onnxruntime.__file__}\n" and "Upflow is not installed" in done.stderr
 
 
 def test_workers_of_multiprocessing_get_upflow_and_its_sessions(tmp_path):

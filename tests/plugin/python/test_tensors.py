@@ -183,6 +183,8 @@ def test_an_operator_is_done_with_an_array_when_it_returns():
         ("ConstantOfShape", {"value": np.array([7], np.int32)}, [[2]], np.array([7, 7], np.int32)),
         ("Clip", {}, [X, None, np.float32(2)], X.clip(None, 2)),
         ("ConcatFromSequence", {"axis": 0}, [[X, X]], np.concatenate([X, X])),
+        ("LeakyRelu", {"alpha": 2}, [-X], -2 * X),
+        ("Scaler", {"domain": "ai.onnx.ml", "offset": [1], "scale": [2]}, [X], (X - 1) * 2),
         ("Scaler", {"domain": "ai.onnx.ml", "offset": [1.0], "scale": [2.0]}, [X], (X - 1) * 2),
         ("StringNormalizer", {"stopwords": ["a"]}, [["a", "b"]], np.array(["b"], object)),
     ],

@@ -1,4 +1,4 @@
-"""The deployment's own logic, on a stand-in for Ray. on_ray/ has the tests that need the real one."""
+"""The helpers' own logic, on a stand-in for Ray. on_ray/ has the tests that need the real one."""
 
 import asyncio
 import importlib
@@ -6,8 +6,11 @@ import sys
 from importlib.machinery import ModuleSpec
 from unittest.mock import MagicMock, patch
 
+import numpy as np
 import pytest
 from python_models import model, zip_map
+
+import upflow
 
 # Each row depends on the others.
 SHARES = model("(float[n] x) => (float[n] y) { total = ReduceSum(x)  y = Div(x, total) }")
@@ -72,3 +75,28 @@ def test_requests_are_joined_if_asked_and_maps_are_split_again(serve):
 
 def test_json_has_maps_and_no_nan(serve):
     assert serve._as_json([{"cat": 1.0, "dog": float("nan")}]) == [{"cat": 1.0, "dog": None}]
+
+
+@pytest.fixture
+def data(serve):
+    return importlib.import_module("upflow.ray.data")
+
+
+def test_rows_of_several_shapes_keep_their_order(data):
+    source = model("(float[n, k] x) => (y, top) { y = Neg(x)  top = ArgMax<axis = 1, keepdims = 0>(x) }")
+    rows = np.fromiter(map(np.array, [[1, 2], [5, 4, 3], [7, 6], [8]]), object)
+    result = data.Predictor(source)({"id": np.arange(4), "x": rows})
+    assert [row.tolist() for row in result["y"]] == [[-1, -2], [-5, -4, -3], [-7, -6], [-8]]
+    assert (result["id"].tolist(), result["top"].tolist(), result["top"].dtype) == ([0, 1, 2, 3], [1, 0, 0, 0], "int64")
+
+
+@pytest.mark.parametrize("count", [1, 2, 5])
+def test_a_model_with_a_fixed_batch_takes_any_number_of_rows(data, count):
+    x = np.arange(3 * count).reshape(count, 3)
+    result = data.Predictor(model("(float[2, 3] x) => (y) { y = Neg(x) }"))({"x": x})
+    np.testing.assert_array_equal(result["y"], -x.astype(np.float32), strict=True)
+
+
+def test_an_output_without_rows_cannot_be_joined(data):
+    with pytest.raises(upflow.InvalidArgumentError, match='"y" has no row'):
+        data.Predictor(model("(float[2] x) => (y) { y = ReduceSum<keepdims = 0>(x) }"))({"x": np.arange(4)})
