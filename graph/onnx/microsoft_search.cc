@@ -68,7 +68,7 @@ struct Search {
 
   Places Fixed() {
     Places places = rules.Values();
-    places.insert(places.end(), {&choice.length_penalty, &max_length, &encoder_ids, &encoder_mask, &encoder_states});
+    places.insert(places.end(), {&choice.seed, &choice.length_penalty, &max_length, &encoder_ids, &encoder_mask, &encoder_states});
     for (Expr& cache : cross_caches) places.push_back(&cache);
     return places;
   }
@@ -159,6 +159,8 @@ class SearchWriter {
   }
 
   Search& search() { return search_; }
+  // [B, vocabulary], if an encoder has made the first step.
+  Expr first_logits() const { return first_logits_; }
 
   // An optional input of one element.
   Expr Number(size_t input, DType dtype) {
@@ -310,7 +312,8 @@ class SearchWriter {
       const Expr cache = ForEachBeam(outputs[index]);
       search_.caches.push_back(search_.has_fixed_caches ? Resized(b, cache, 2, search_.max_length) : cache);
     }
-    search_.Choose(b, ForEachBeam(b.Pick(outputs[0], 1, -1)));
+    first_logits_ = b.Pick(outputs[0], 1, -1);
+    search_.Choose(b, ForEachBeam(first_logits_));
   }
 
   BodyWriter& b_;
@@ -318,6 +321,7 @@ class SearchWriter {
   const Subgraphs& subgraphs_;
   Expr beams_;
   Expr items_;  // [R]: the item of each row.
+  Expr first_logits_;
   Search search_;
 };
 
@@ -343,6 +347,7 @@ void TranslateSampling(BodyWriter& b) {
   search.choice.kept_probability = b.read().Float("top_p", 0);
   search.choice.fewest_kept = std::max<int64_t>(b.read().Flag("custom") ? 1 : b.read().Int("min_tokens_to_keep", 1), 1);
   search.choice.dropped_score = b.read().Float("filter_value", -1e20F);
+  search.choice.seed = b.has_input(8) ? writer.Number(8, DType::kInt64) : b.Int(0);
   search.rules.temperature = b.Real(b.read().Float("temperature", 1));
   if (b.has_input(7))
     search.rules.presence_penalties =
@@ -352,7 +357,6 @@ void TranslateSampling(BodyWriter& b) {
 }
 
 WhisperTokens ReadWhisperTokens(ops::AttributeReader& read) {
-  read.Ignore({"no_speech_token_id"});  // Only output 4 needs it.
   return {.start = read.Int("decoder_start_token_id", -1),
           .translate = read.Int("translate_token_id", -1),
           .transcribe = read.Int("transcribe_token_id", -1),
@@ -388,6 +392,9 @@ void TranslateBeamSearch(BodyWriter& b) {
   b.Output(1, best(search.found.ended_scores, real));
   const Expr most_steps = b.Op("Sub", {search.max_length, search.rules.prompt_length});
   b.Output(2, b.Cast(Resized(b, search.found.history, 0, most_steps), real));
+  const int64_t silence = b.read().Int("no_speech_token_id", -1);
+  if (silence >= 0 && writer.first_logits())
+    b.Output(4, b.Cast(b.Pick(b.Op("Softmax", {Widened(b, writer.first_logits())}), 1, silence), real));
 }
 
 constexpr Translation kOps[] = {

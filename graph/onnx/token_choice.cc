@@ -16,14 +16,29 @@ using Exprs = std::vector<Expr>;
 Expr Picked(Builder& b, Expr rows, Expr columns) { return b.Op("GatherElements", {rows, columns}, {{"axis", 1}}); }
 Expr SideBySide(Builder& b, Expr left, Expr right) { return b.Op("Concat", {left, right}, {{"axis", 1}}); }
 
-Expr Sample(Builder& b, const TokenChoice& choice, Expr scores) {
+// [R, 1], in [0, 1): SplitMix64's hash of the seed, the step and the row. So a seed gives the same in each run.
+Expr Uniform(Builder& b, Expr seed, Expr tokens) {
+  const auto word = [&](uint64_t value) { return b.Cast(b.Int(static_cast<int64_t>(value)), DType::kUint64); };
+  const auto shifted = [&](Expr x, uint64_t bits) { return b.Op("BitShift", {x, word(bits)}, {{"direction", "RIGHT"}}); };
+  const auto mixed = [&](Expr x, uint64_t bits) { return b.Op("BitwiseXor", {x, shifted(x, bits)}); };
+  Expr x = word(0);
+  for (const Expr term : {seed, b.Extent(tokens, 1), AlongAxis(b, b.Positions(tokens, 0), 0, 2)}) {
+    x = b.Op("Add", {x, b.Op("Mul", {b.Cast(Plus(b, term, 1), DType::kUint64), word(0x9e3779b97f4a7c15)})});
+    x = b.Op("Mul", {mixed(x, 30), word(0xbf58476d1ce4e5b9)});
+    x = mixed(b.Op("Mul", {mixed(x, 27), word(0x94d049bb133111eb)}), 31);
+  }
+  return Times(b, b.Cast(b.Cast(shifted(x, 40), DType::kInt64), DType::kFloat32), 0x1p-24);
+}
+
+Expr Sample(Builder& b, const TokenChoice& choice, Expr scores, Expr tokens) {
   const Exprs sorted = b.OpWithOutputs("TopK", {scores, b.Extent(scores, 1)}, 2);
   const Expr before = b.Op("CumSum", {b.Op("Softmax", {sorted[0]}), b.Int(1)}, {{"exclusive", 1}});
   const Expr is_kept = b.Op("Or", {b.Op("Less", {before, b.Real(choice.kept_probability)}),
                                    b.Op("Less", {b.Positions(scores, 1), b.Int(choice.fewest_kept)})});
-  const Expr rank = b.Op("Multinomial", {b.Op("Where", {is_kept, sorted[0], b.Real(choice.dropped_score)})},
-                         {{"dtype", static_cast<int64_t>(DType::kInt64)}, {"seed", 0.0F}});
-  return Picked(b, sorted[1], rank);
+  const Expr kept = b.Op("Softmax", {b.Op("Where", {is_kept, sorted[0], b.Real(choice.dropped_score)})});
+  const Expr sums = b.Op("CumSum", {kept, b.Int(1)});
+  const Expr target = b.Op("Mul", {Uniform(b, choice.seed, tokens), Reduced(b, "ReduceMax", sums, {1})});
+  return Picked(b, sorted[1], CountSet(b, b.Op("Less", {sums, target}), 1));
 }
 
 Expr PerLength(Builder& b, const TokenChoice& choice, Expr sums, Expr tokens) {
@@ -82,7 +97,7 @@ Expr ExtendBeams(Builder& b, const TokenChoice& choice, Expr scores, Candidates&
 
 Expr TokenChoice::Extend(Builder& b, Expr scores, Candidates& found) const {
   if (method == Method::kBeams) return ExtendBeams(b, *this, scores, found);
-  const Expr next = method == Method::kSampling ? Sample(b, *this, scores) : b.Op("ArgMax", {scores}, {{"axis", 1}});
+  const Expr next = method == Method::kSampling ? Sample(b, *this, scores, found.tokens) : b.Op("ArgMax", {scores}, {{"axis", 1}});
   found.is_done = b.Op("Or", {found.is_done, b.Op("Equal", {next, b.Int(end_token)})});
   found.tokens = SideBySide(b, found.tokens, b.Op("Where", {found.is_done, b.Int(pad_token), next}));
   return {};

@@ -32,6 +32,7 @@ struct TokenChoice {
   float kept_probability = 0;
   int64_t fewest_kept = 0;
   float dropped_score = 0;
+  ops::Expr seed;
   // Beams.
   bool stops_early = false;  // Once K sequences have ended, even if better ones might follow.
   ops::Expr length_penalty;

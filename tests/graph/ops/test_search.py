@@ -185,6 +185,22 @@ def test_sampling_draws_from_the_likeliest_tokens_by_their_probabilities():
     assert (abs(error) <= 5 * np.sqrt(probabilities * (1 - probabilities) / count)).all()
 
 
+def test_only_an_equal_seed_samples_the_same_tokens():
+    model, feed = search("Sampling", GREEDY | {8: i32([0])}, GPT, top_p=0.95)
+    session = upflow.InferenceSession(model, fallback=False)
+    first, other, again = (session.run(None, feed | {"x8": i32([seed])})[0] for seed in (5, 6, 5))
+    assert (first == again).all() and (first != other).any()
+    assert_same(run(model, feed | {"x8": i32([5])}, "ascend-emu", fallback=True), [first])
+
+
+def test_the_probability_of_silence_is_that_of_its_token_after_the_prompt():
+    model, feed = whisper({6: f32([1])}, no_speech_token_id=9, outputs=5)
+    del model.graph.output[3]
+    found = run(model, feed, "cpu")[3]
+    first_scores = run_onnxruntime(*whisper({6: f32([1])}, outputs=3))[2][0]
+    assert_same([found], [np.exp(first_scores[:, 0, 9])])
+
+
 @pytest.mark.parametrize(
     ("case", "cause"),
     [
