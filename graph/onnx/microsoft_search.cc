@@ -68,7 +68,8 @@ struct Search {
 
   Places Fixed() {
     Places places = rules.Values();
-    places.insert(places.end(), {&choice.seed, &choice.length_penalty, &max_length, &encoder_ids, &encoder_mask, &encoder_states});
+    places.insert(places.end(),
+                  {&choice.seed, &choice.length_penalty, &max_length, &encoder_ids, &encoder_mask, &encoder_states});
     for (Expr& cache : cross_caches) places.push_back(&cache);
     return places;
   }

@@ -19,7 +19,9 @@ Expr SideBySide(Builder& b, Expr left, Expr right) { return b.Op("Concat", {left
 // [R, 1], in [0, 1): SplitMix64's hash of the seed, the step and the row. So a seed gives the same in each run.
 Expr Uniform(Builder& b, Expr seed, Expr tokens) {
   const auto word = [&](uint64_t value) { return b.Cast(b.Int(static_cast<int64_t>(value)), DType::kUint64); };
-  const auto shifted = [&](Expr x, uint64_t bits) { return b.Op("BitShift", {x, word(bits)}, {{"direction", "RIGHT"}}); };
+  const auto shifted = [&](Expr x, uint64_t bits) {
+    return b.Op("BitShift", {x, word(bits)}, {{"direction", "RIGHT"}});
+  };
   const auto mixed = [&](Expr x, uint64_t bits) { return b.Op("BitwiseXor", {x, shifted(x, bits)}); };
   Expr x = word(0);
   for (const Expr term : {seed, b.Extent(tokens, 1), AlongAxis(b, b.Positions(tokens, 0), 0, 2)}) {
@@ -97,7 +99,8 @@ Expr ExtendBeams(Builder& b, const TokenChoice& choice, Expr scores, Candidates&
 
 Expr TokenChoice::Extend(Builder& b, Expr scores, Candidates& found) const {
   if (method == Method::kBeams) return ExtendBeams(b, *this, scores, found);
-  const Expr next = method == Method::kSampling ? Sample(b, *this, scores, found.tokens) : b.Op("ArgMax", {scores}, {{"axis", 1}});
+  const Expr next =
+      method == Method::kSampling ? Sample(b, *this, scores, found.tokens) : b.Op("ArgMax", {scores}, {{"axis", 1}});
   found.is_done = b.Op("Or", {found.is_done, b.Op("Equal", {next, b.Int(end_token)})});
   found.tokens = SideBySide(b, found.tokens, b.Op("Where", {found.is_done, b.Int(pad_token), next}));
   return {};
