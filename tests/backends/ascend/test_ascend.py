@@ -22,7 +22,7 @@ def test_node_cases_pass_alone_or_with_a_fallback(upflow, path):
     lists = (ROOT / "tests/conformance" / name for name in ("differing_cases.txt", "random_cases.txt"))
     differing = [line for path in lists for line in path.read_text().splitlines()]
     assert [name for name, status in alone.items() if status == "wrong" and name not in differing] == []
-    assert list(alone.values()).count("pass") >= 1476
+    assert list(alone.values()).count("pass") >= 1480
 
     declined = [NODE_CASES / name for name, status in alone.items() if status != "pass"]
     failing = [NODE_CASES / name for name, status in statuses(upflow, declined, *flags).items() if status != "pass"]
