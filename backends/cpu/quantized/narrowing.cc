@@ -12,7 +12,7 @@ namespace {
 constexpr int64_t kWordPairs = 64;
 constexpr int kMostSumTerms = 4;
 constexpr int kRows = NarrowRows::kRows;
-static_assert(kRows == 3);
+static_assert(kRows == 3, "TakeFromSum() finds a row by two comparisons");
 
 // Of a sum's term, in bytes from its first.
 int PlaceOf(int term) { return term + (term & 2); }
@@ -41,7 +41,7 @@ int64_t Narrowing::MostRounds(int64_t rows) const {
 }
 
 NarrowRows Narrowing::Narrow(const StagedRows& a, int64_t rows, int32_t zero_point, uint8_t* scratch) const {
-  // Four of a lower one leave more of an unsigned sum's 255 than a signed sum has.
+  // An unsigned sum of four terms has 255 less four zero points to spare, and a signed one 127.
   constexpr int32_t kLeastShift = 32;
   NarrowRowsArguments arguments{.a = a,
                                 .narrow = {.shift = zero_point < kLeastShift ? 0 : zero_point,

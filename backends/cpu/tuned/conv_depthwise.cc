@@ -139,7 +139,7 @@ class DepthwisePlan final : public ConvPlan {
       const Band band = BandAt(index);
       const Interval channels = ChannelsOf(threads_own_panels_ ? task / all_bands : task % panels_);
       float* scratch = pool.Of(worker);
-      if (windows_ && pool.Replace(worker, index) != index) RoundInput(input, band, band.input_rows, scratch);
+      if (windows_ && pool.Replace(worker, index) != index) CopyInput(input, band, band.input_rows, scratch);
       if (windows_) Expand(input, stages[0], band, band.input_rows, channels, scratch, scratch + expanded_at_);
       const EpilogueArguments own = filtered.From(band.first_line * x_.output, channels.begin);
       float* strip_sums = method_.average != nullptr ? scratch + expanded_at_ + panel_floats_ : nullptr;
@@ -221,7 +221,7 @@ class DepthwisePlan final : public ConvPlan {
     return 0;
   }
 
-  // A thread's scratch holds what the products round, the expanded rows, and the filtered ones if its bands project
+  // A thread's scratch holds what the products copy, the expanded rows, and the filtered ones if its bands project
   // them, or the sums of their strips for a mean. After all scratch comes the whole of what is to be projected, or the
   // mean of each line, and then the padded input.
   void DivideWorkspace(int64_t rows) {
@@ -255,7 +255,7 @@ class DepthwisePlan final : public ConvPlan {
       float* scratch = pool.Of(worker);
       EpilogueArguments filtered = operands.epilogue;
       filtered.result = scratch + expanded_at_ + panels_ * panel_floats_;
-      if (windows_) RoundInput(input, band, fresh, scratch);
+      if (windows_) CopyInput(input, band, fresh, scratch);
       for (int64_t panel = 0; panel < panels_; ++panel) {
         const Interval channels = ChannelsOf(panel);
         float* expanded = scratch + expanded_at_ + panel * panel_floats_;
@@ -276,12 +276,12 @@ class DepthwisePlan final : public ConvPlan {
     return windows_->From(input, (band.image * y_.input + row) * x_.input);
   }
 
-  void RoundInput(const float* input, const Band& band, Interval rows, float* scratch) const {
+  void CopyInput(const float* input, const Band& band, Interval rows, float* scratch) const {
     method_.expand->Copy(WindowsFrom(input, band, rows.begin), {0, rows.size() * x_.input}, scratch);
   }
 
   void Expand(const float* input, const ConvOperands& operands, const Band& band, Interval rows, Interval channels,
-              const float* rounded, float* expanded) const {
+              const float* copy, float* expanded) const {
     MatrixArguments arguments = WindowsFrom(input, band, rows.begin);
     arguments.b = operands.weights + method_.expand->PanelOffset(method_.expansion_depth, channels.begin);
     arguments.columns = channels.size();
@@ -289,7 +289,7 @@ class DepthwisePlan final : public ConvPlan {
     arguments.epilogue.result = expanded;
     arguments.epilogue.result_stride = panel_width_;
     if (arguments.epilogue.bias != nullptr) arguments.epilogue.bias += channels.begin;
-    method_.expand->Run(arguments, {0, rows.size() * x_.input}, {0, channels.size()}, rounded);
+    method_.expand->Run(arguments, {0, rows.size() * x_.input}, {0, channels.size()}, copy);
   }
 
   // `epilogue` starts at the band's first pixel and the first of the channels.
@@ -360,8 +360,11 @@ bool IsDepthwise(const Convolution& conv, const Target& target) {
   constexpr int64_t kFarthest = 1 << 20;
   const ops::Window& window = conv.op.window;
   const int64_t group = conv.weight_dims[1];
-  // An expansion hands over a panel at a time.
-  const bool fits_panel = group <= std::max(target.float_lanes(), target.isa == Isa::kAvx2 ? 16 : 0);
+  // An expansion hands over a panel at a time, which must hold whole groups.
+  constexpr int64_t kWidestGroup = 16;
+  const int64_t panel_width = Product::VectorsFor(target, conv.output_channels()) * target.float_lanes();
+  const bool fits_panel =
+      group <= std::min<int64_t>(kWidestGroup, 2 * target.float_lanes()) && group > 0 && panel_width % group == 0;
   return conv.op.group > 1 && conv.output_channels() == conv.input_channels() && fits_panel &&
          std::has_single_bit<uint64_t>(group) && window.rank() <= 2 && window.kernel.back() * group <= kMostUnrolled &&
          window.strides.back() <= kFarthest && window.dilations.back() <= kFarthest;

@@ -79,7 +79,7 @@ std::unique_ptr<ConvMethod> TransposedMethod(Codegen& codegen, const Convolution
 int WinogradTile(const Convolution& conv, const Type& result, const Target& target);
 std::unique_ptr<ConvMethod> WinogradMethod(Codegen& codegen, const Convolution& conv, int tile);
 
-// Also if its groups have several channels, so long as they divide a vector.
+// Also if its groups have several channels, so long as those are few.
 bool IsDepthwise(const Convolution& conv, const Target& target);
 bool IsPointwise(const Convolution& conv);
 // The stages are a depthwise convolution, perhaps with an ungrouped one before it or a pointwise one after it. Only

@@ -14,6 +14,7 @@ namespace {
 // Longer sums are made in several passes, so that two panels of B and a block of A fit in L2 together.
 constexpr int64_t kLongestPass = 768;
 constexpr int64_t kLongestRun = 96;
+constexpr int64_t kLeastBalancedExtent = 96;  // Of B, either way: with less, copying A costs more than it saves.
 constexpr int64_t kGroupBalanceFloats = sizeof(GroupBalance) / sizeof(float);
 // Cores seldom run at one speed, and all wait for the last task, so tasks are short.
 constexpr int64_t kTasksPerThread = 16;
@@ -168,9 +169,8 @@ Product::Product(Codegen& codegen, MatrixCode code, Rows rows)
 }
 
 bool Product::Balances(const Target& target, const Weights& b) {
-  constexpr int64_t kLeastExtent = 96;
   return target.has_spare_adders && b.may_balance && b.element == Scalar::kF32 && b.rows != Rows::kOne &&
-         b.depth % kBalancedTerms == 0 && std::min(b.depth, b.columns) >= kLeastExtent;
+         b.depth % kBalancedTerms == 0 && std::min(b.depth, b.columns) >= kLeastBalancedExtent;
 }
 
 Product Product::ForWeights(Codegen& codegen, const Weights& weights) {
@@ -374,9 +374,15 @@ void Product::TileCopies(Tiling& tiling, int64_t wanted, int64_t depth, bool cop
   if (tiling.keeps_rows && PackedFloats(depth, tiling.columns) <= CachedFloats()) {
     parts = std::max(wanted, PiecesOf(tiling.rows * depth, CachedFloats() / 8));
   }
-  const int64_t owners = tiling.keeps_rows || parts > sharers ? sharers
-                         : rounds()                           ? 1
-                                                              : RowOwners(tiling.rows, sharers);
+  // Tile registers outrun the fetching of B, so in bfloat16 threads divide that wherever it is the larger.
+  int64_t owners = rounds() ? 1 : RowOwners(tiling.rows, sharers);
+  if (tiling.keeps_rows || parts > sharers) owners = sharers;
+  if (terms_ == Terms::kBalanced) {
+    // A thread's copy is of whole rows, and pays only if the thread takes enough columns.
+    parts = std::max(parts, PiecesOf(tiling.rows * depth, 4 * CachedFloats()));
+    while (owners < sharers && (sharers % owners != 0 || tiling.columns * owners < kLeastBalancedExtent * sharers))
+      ++owners;
+  }
   tiling.row_parts = std::min(tiles, RoundedUp(parts, owners));
   tiling.column_parts = std::min(PiecesOf(tiling.columns, width_), PiecesOf(wanted, tiling.row_parts));
   tiling.keeps_rows = true;

@@ -174,7 +174,7 @@ inline int GroupSize(const Target& target, ByteMatrixCode::Method method) {
 inline constexpr int kWinogradSums = (kWinogradPhases - 1) * kWinogradOutputs + kWinogradPhases;
 
 inline int MostMatrixVectors(const Target& target) { return target.vector_registers / 8; }
-inline int MatrixTileRows(const Target& target) { return target.has_tiles ? 32 : 6; }
+inline int MatrixTileRows(const Target& target) { return target.has_tiles ? 32 : 2 * NarrowRows::kRows; }
 
 // B is in strips, each a vector of columns wide: their int32 sums, and then [runs][run_groups][columns][GroupSize()]
 // signed bytes.

@@ -6,7 +6,7 @@
 //
 // The cross terms a0 a1 and b0 b1 are summed once for each row of A and each column of B. A core whose adders idle
 // beside its multiply-add units gains by crossing some of the pairs so: here each pair of terms is crossed for one of
-// a panel's two vectors, in turn.
+// a panel's two vectors. They take turns, so that neither's sums wait for two multiply-adds in every pair.
 //
 // Adding a to b keeps their digits only if they are of one size, so both are balanced first, by powers of two:
 //
@@ -36,15 +36,20 @@ inline constexpr int kBalancedTerms = 8;
 
 inline constexpr int32_t kFloatExponentBits = 0x7f800000;
 
-// In both, cross terms of NaN ask for plain sums.
+// Cross terms are about half the root of the depth. Far larger ones would swamp the result, and ask for plain sums.
+inline constexpr float kMostCrossTermsPerRoot = 4;
+
 struct alignas(64) GroupBalance {
   float scales[kBalancedRows];
   float cross_terms[kBalancedRows][kBalancedVectors];
+  int32_t plain_rows;  // A bit for each row that is summed plainly.
 };
 
 struct PanelBalance {
   float scales[kBalancedWidth];
   float cross_terms[kBalancedWidth];
+  int32_t is_plain;
+  int32_t padding[kBalancedWidth - 1];  // To whole cache lines.
 };
 
 // Copies rows in groups of kBalancedRows: a GroupBalance, and then the terms as [step][row][kBalancedTerms]. It takes

@@ -37,31 +37,37 @@ class GroupCopier {
       (Member(group, offsetof(GroupBalance, scales)) + row).Store(scale);
       factors[row] = Broadcast(Select(scale == 0, 0, 1 / scale), kLanes);
     }
-    const std::vector<Variable> crossed = Zeros(kF32);
+    const std::vector<Variable> crossed = Zeros();
     ForEachStep([&](int row, const Value& term, const Value& terms) {
       constexpr int kPartners[kLanes] = {1, 0, 3, 2, 5, 4, 7, 6};
       const Value balanced = terms * factors[row];
       crossed[row].Set(MulAdd(balanced, Shuffle(balanced, balanced, kPartners), crossed[row].Get()));
       (Member(group, sizeof(GroupBalance)) + term * kBalancedRows + row * kBalancedTerms).Store(balanced);
     });
+    Value plain_rows = b_.Constant({kI32}, 0);
     for (int row = 0; row < kBalancedRows; ++row) {
       const Value pairs = Slice(crossed[row].Get(), 0, 4) + Slice(crossed[row].Get(), 4, 4);
-      for (int i = 0; i < kBalancedVectors; ++i) {
-        (Member(group, offsetof(GroupBalance, cross_terms)) + (row * kBalancedVectors + i))
-            .Store(Select(IsNan(sizes[row]), NAN, Lane(pairs, 2 * i)));
-      }
+      for (int i = 0; i < kBalancedVectors; ++i)
+        (Member(group, offsetof(GroupBalance, cross_terms)) + (row * kBalancedVectors + i)).Store(Lane(pairs, 2 * i));
+      const Value is_plain = IsNan(sizes[row]) | (Reduce(Abs(pairs), Max) > Sqrt(TermCount()) * kMostCrossTermsPerRoot);
+      plain_rows = plain_rows | Cast(is_plain, kI32) << row;
     }
+    Member(group, offsetof(GroupBalance, plain_rows)).As(kI32).Store(plain_rows);
   }
 
  private:
+  Value TermCount() const {
+    return Cast(b_.Argument(offsetof(Arguments, depth)) * b_.Argument(offsetof(Arguments, taps)), kF32);
+  }
+
   static Value NearestPowerOfTwo(const Value& x) {
     return Bitcast(Bitcast(x * std::numbers::sqrt2, kI32) & kFloatExponentBits, kF32);
   }
 
-  std::vector<Variable> Zeros(Scalar scalar) const {
+  std::vector<Variable> Zeros() const {
     std::vector<Variable> zeros;
     std::generate_n(std::back_inserter(zeros), kBalancedRows,
-                    [&] { return b_.Declare(b_.Constant({scalar, kLanes}, 0)); });
+                    [&] { return b_.Declare(b_.Constant({kF32, kLanes}, 0)); });
     return zeros;
   }
 
@@ -80,20 +86,21 @@ class GroupCopier {
     });
   }
 
-  // The root mean square of each row. It is NaN if that cannot be told, and 0 only for a row of zeros.
+  // The root mean square of each row, which is 0 only for a row of zeros. It is NaN if it cannot be told, or if one
+  // term makes most of it, as in a one-hot row, whose plain sums are exact.
   std::vector<Value> Sizes() const {
-    const std::vector<Variable> squares = Zeros(kF32);
-    const std::vector<Variable> bits = Zeros(kI32);
+    const std::vector<Variable> squares = Zeros();
+    const std::vector<Variable> peaks = Zeros();
     ForEachStep([&](int row, const Value& /*term*/, const Value& terms) {
       squares[row].Set(MulAdd(terms, terms, squares[row].Get()));
-      bits[row].Set(bits[row].Get() | Bitcast(terms, kI32));
+      peaks[row].Set(Max(peaks[row].Get(), Abs(terms)));
     });
-    const Value count = Cast(b_.Argument(offsetof(Arguments, depth)) * b_.Argument(offsetof(Arguments, taps)), kF32);
     std::vector<Value> sizes(kBalancedRows);
     for (int row = 0; row < kBalancedRows; ++row) {
-      const Value mean = ReduceSum(squares[row].Get()) / count;
-      const Value is_zero = Reduce(bits[row].Get(), operator|) << 1 == 0;
-      sizes[row] = Select((mean < INFINITY) & ((mean > 0x1p-100) | is_zero), Sqrt(mean), NAN);
+      const Value sum = ReduceSum(squares[row].Get());
+      const Value peak = Reduce(peaks[row].Get(), Max);
+      const Value is_ordinary = (sum < INFINITY) & ((sum > 0x1p-80) | (peak == 0)) & (peak * peak <= sum * 0.9);
+      sizes[row] = Select(is_ordinary, Sqrt(sum / TermCount()), NAN);
     }
     return sizes;
   }
@@ -106,8 +113,8 @@ Pointer PanelBalanceOf(Builder& b, const Value& panel) {
   return b.PointerArgument(offsetof(Arguments, panel_balances), kU8) + panel * sizeof(PanelBalance);
 }
 
-// A tile is a group of rows, or a single row where the group has one that needs plain sums. So a row's method does not
-// depend on its neighbours, which the number of threads decides.
+// A tile is those neighbouring rows of a group that are summed in one way. So a row's method does not depend on its
+// group, which the number of threads decides.
 class BalancedWriter : PanelWalk {
  public:
   BalancedWriter(Builder& b, const MatrixCode& code) : PanelWalk(b, code) {}
@@ -119,13 +126,18 @@ class BalancedWriter : PanelWalk {
       row_in_group_ = first_row_ - group_index * kBalancedRows;
       group_ = b_.PointerArgument(offsetof(Arguments, group_balances), kF32) + start;
       terms_ = b_.PointerArgument(offsetof(Arguments, a), kF32) + start + row_in_group_ * kBalancedTerms;
-      Value any = CrossTermsOf(0).Load();
-      for (int row = 1; row < kBalancedRows; ++row) any = any + CrossTermsOf(row).Load();
-      return Select(IsNan(any), 1, Min(b_.end() - first_row_, kBalancedRows));
+      const Value plain_rows =
+          Cast(Member(group_, offsetof(GroupBalance, plain_rows)).As(kI32).Load(), kI64) >> row_in_group_;
+      rows_are_plain_ = (plain_rows & 1) != 0;
+      const Value others = Select(rows_are_plain_, ~plain_rows, plain_rows);
+      Value rows = Min(b_.end() - first_row_, kBalancedRows - row_in_group_);
+      for (int row = 1; row < kBalancedRows; ++row) rows = Select((others & 1 << row) != 0, Min(rows, row), rows);
+      return rows;
     };
     ForEachTile(height, [&](const Value& rows) {
       b_.If(
-          IsNan(CrossTermsOf(row_in_group_).Load() + ColumnCrossTerms().Load()),
+          rows_are_plain_ |
+              ((PanelBalanceOf(b_, panel_index_) + offsetof(PanelBalance, is_plain)).As(kI32).Load() != 0),
           [&] { SumAnyHeight(rows, kBalancedRows, /*crosses=*/false); },
           [&] { SumAnyHeight(rows, kBalancedRows, /*crosses=*/true); });
     });
@@ -193,6 +205,7 @@ class BalancedWriter : PanelWalk {
 
   Pointer group_;
   Value row_in_group_;
+  Value rows_are_plain_;
   Pointer terms_;
 };
 

@@ -55,6 +55,10 @@ SKEWS = {
     "outlying features": lambda a, b: (with_outliers(a, 3), b),
     "outlying weights": lambda a, b: (a, with_outliers(b.T, 3).T),
     "ignored sentinels": lambda a, b: (np.where(np.arange(len(b)) % 7, a, 1e30), (b.T * (np.arange(len(b)) % 7)).T),
+    "two loud neighbours": lambda a, b: (a * np.where(np.arange(len(b)) // 2 == 20, 300, 1), b),
+    "a resampler": lambda a, b: (a, np.sinc(np.arange(len(b))[:, None] - 0.5 - np.arange(COLUMNS))),
+    "a sentinel that a column ignores": lambda a, b: (a + 1e15 * np.eye(1, len(b)), b * (1 - np.eye(*b.shape))),
+    "dead channels": lambda a, b: (a * 1e9, b * np.where(np.arange(COLUMNS) % 9, 1, 1e-30)),
     "huge weights": lambda a, b: (a * 1e-30, b * 1e30),
     "a bank of filters": lambda a, b: (a * magnitudes(len(b)), np.triu(np.tril(b), -9)),
 }
@@ -83,7 +87,15 @@ def test_zeros_and_selections_stay_exact():
     product = multiplier(b)(a)
     assert not product[3].any() and not product[:, 5].any()
     picks = np.random.default_rng(0).integers(DEPTH, size=COLUMNS)
-    np.testing.assert_array_equal(multiplier(np.eye(DEPTH)[:, picks])(a), a[:, picks])
+    np.testing.assert_array_equal(multiplier(np.eye(DEPTH)[:, picks] / 2)(a), a[:, picks] / 2)
+    np.testing.assert_array_equal(multiplier(np.eye(DEPTH)[:, picks % 9] / 2)(a), a[:, picks % 9] / 2)
+    np.testing.assert_array_equal(multiplier(b)(np.eye(DEPTH)[picks]), b[picks])
+
+
+def test_whole_numbers_stay_exact():
+    random = np.random.default_rng(0)
+    a, b = random.integers(0, 9, (ROWS, DEPTH)), random.integers(0, 9000, (DEPTH, COLUMNS))
+    np.testing.assert_array_equal(multiplier(b)(a), a @ b)
 
 
 @pytest.mark.parametrize("odd", [np.nan, np.inf, -np.inf])
@@ -91,7 +103,7 @@ def test_zeros_and_selections_stay_exact():
 def test_a_row_that_is_not_finite_changes_no_other(odd, threads):
     a, b = operands(1544)
     clean = multiplier(b)(a)
-    spoilt = [0, 7, 8, ROWS - 1]
+    spoilt = [0, 7, 8, *range(10, 16), ROWS - 1]
     a[spoilt, 900] = odd
     product = multiplier(b, threads=threads)(a)
     np.testing.assert_array_equal(np.delete(product, spoilt, 0), np.delete(clean, spoilt, 0))
