@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <thread>
 #include <tuple>
 
 #include "scheduler/os/idle_timer.h"
@@ -33,6 +34,12 @@ bool Serves(size_t capacity, size_t size) { return capacity >= size && capacity 
 
 bool Any(const Arena& /*arena*/) { return true; }
 
+uint64_t BytesOf(const std::list<Arena>& arenas) {
+  uint64_t bytes = 0;
+  for (const Arena& arena : arenas) bytes += arena.capacity;
+  return bytes;
+}
+
 }  // namespace
 
 Allocator::Allocator(Source source, uint64_t limit)
@@ -52,13 +59,16 @@ bool Allocator::CouldEverHold(size_t size) const {
 // Arenas cost the most to lose, as their captures go with them.
 template <class Attempt>
 auto Allocator::WithArenasAsLastResort(const Attempt& attempt) {
-  const auto locked = [&] {
-    const std::scoped_lock lock(mutex_);
-    return attempt();
-  };
-  auto result = locked();
-  if (result.status().code() == ErrorCode::kOutOfMemory && FreeArenas(Any)) result = locked();
-  return result;
+  std::unique_lock lock(mutex_);
+  auto result = attempt();
+  if (result.status().code() != ErrorCode::kOutOfMemory || stats_.arena_bytes == BytesOf(lent_arenas_)) return result;
+  // An arena in neither list is being freed by another thread, such as the idle timer's.
+  do {
+    lock.unlock();
+    if (!FreeArenas(Any)) std::this_thread::sleep_for(std::chrono::microseconds(100));
+    lock.lock();
+  } while (stats_.arena_bytes != BytesOf(lent_arenas_) + BytesOf(idle_arenas_));
+  return attempt();
 }
 
 Result<Allocator::Block> Allocator::Allocate(size_t size, const ufb_stream* stream, Fit fit) {

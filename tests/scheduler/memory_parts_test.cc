@@ -65,6 +65,25 @@ constexpr double kPeriod = 0.01;
 
 void Sleep(double periods) { std::this_thread::sleep_for(std::chrono::duration<double>(periods * kPeriod)); }
 
+TEST(Allocator, WaitsForTheRoomOfAnArenaThatAnotherThreadIsFreeing) {
+  struct Slow : ArenaDependent {
+    void Drop() override {
+      has_begun.release();
+      Sleep(5);
+    }
+    std::binary_semaphore has_begun{0};
+  };
+  Allocator allocator(HostMemory(false), /*limit=*/kLarge);
+  const auto slow = std::make_shared<Slow>();
+  const Allocator::Loan arena = *allocator.Lend(kLarge, nullptr);
+  arena->dependents.push_back(slow);
+  allocator.TakeBack(arena);
+  const std::jthread trimmer([&] { allocator.Trim(); });
+  slow->has_begun.acquire();
+  ASSERT_OK_AND_ASSIGN(const Allocator::Loan next, allocator.Lend(kLarge, nullptr));
+  allocator.TakeBack(next);
+}
+
 TEST(IdleTimer, CallsOnceForEachSpellOfActivityAndAPeriodAfterIt) {
   std::counting_semaphore<> calls(0);
   double called_at = 0;
