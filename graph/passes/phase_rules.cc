@@ -1,11 +1,16 @@
 // PyTorch exports atan2(y, x) as Atan(y / x), plus or minus pi by `y > 0` where x is negative. At y = 0 that gives -pi,
 // where PyTorch gives pi. Vocoders meet this in every frame, as the first bin of an STFT has no imaginary part. Unless
 // the frames' length is a power of two, ONNX Runtime's rounding hides the fault; our exact zero would not.
+//
+// The rewrite gives what an imaginary part that was rounded upwards would. Only a silent frame's is 0 in every STFT,
+// and its slope is NaN either way. That holds for the two parts of one bin, so nothing else is matched.
 
 #include <bit>
 #include <cmath>
 #include <numbers>
 
+#include "graph/ops/movement/indexing.h"
+#include "graph/ops/movement/rearrange.h"
 #include "graph/passes/rules.h"
 
 namespace upflow::passes {
@@ -18,11 +23,22 @@ ValueId WithoutPi(const Rewriter& graph, ValueId value, std::string_view op) {
   return is_pi ? node->inputs[0] : kNoValue;
 }
 
-// 0 unless `part` is picked from an STFT whose frames have a known length.
-int64_t FrameLengthBehind(const Rewriter& graph, ValueId part) {
-  const Node* node = graph.Producer(part, "Gather");
-  if (node != nullptr) node = graph.Producer(node->inputs[0]);
-  if (node != nullptr && node->Is("Transpose")) node = graph.Producer(node->inputs[0]);
+constexpr int64_t kPartAxis = 3, kReal = 0, kImaginary = 1;
+
+// What `part` is picked from.
+ValueId SpectrumOf(const Rewriter& graph, ValueId part, int64_t index) {
+  const Node* gather = graph.Producer(part, "Gather");
+  if (gather == nullptr || graph.Scalar(gather->inputs[1]) != index) return kNoValue;
+  return ops::As<ops::Gather>(*gather).axis.In(kPartAxis + 1) == kPartAxis ? gather->inputs[0] : kNoValue;
+}
+
+// 0 unless `spectrum` is that of an STFT whose frames have a known length.
+int64_t FrameLengthBehind(const Rewriter& graph, ValueId spectrum) {
+  const Node* node = graph.Producer(spectrum);
+  if (node != nullptr && node->Is("Transpose")) {
+    const Extents order = ops::As<ops::Transpose>(*node).Permutation(kPartAxis + 1);
+    node = !order.empty() && order.back() == kPartAxis ? graph.Producer(node->inputs[0]) : nullptr;
+  }
   if (node == nullptr || !node->Is("STFT")) return 0;
   const ValueId window = node->input(2), length = node->input(3);
   if (window != kNoValue && graph.rank(window) == 1) {
@@ -41,7 +57,9 @@ ValueId TurnUpAtZero(Rewriter& graph, const Node& where) {
   const Node* atan = graph.Producer(angle, "Atan");
   const Node* slope = atan != nullptr ? graph.Producer(atan->inputs[0], "Div") : nullptr;
   if (slope == nullptr || slope->inputs[0] != y) return kNoValue;
-  const int64_t length = FrameLengthBehind(graph, y);
+  const ValueId spectrum = SpectrumOf(graph, y, kImaginary);
+  if (spectrum == kNoValue || spectrum != SpectrumOf(graph, slope->inputs[1], kReal)) return kNoValue;
+  const int64_t length = FrameLengthBehind(graph, spectrum);
   if (length <= 0 || std::has_single_bit(static_cast<uint64_t>(length))) return kNoValue;
   return graph.Emit("Where",
                     {graph.Emit("GreaterOrEqual", {y, is_above->inputs[1]}), where.inputs[1], where.inputs[2]});
