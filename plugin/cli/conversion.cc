@@ -13,10 +13,12 @@ namespace {
 void RefuseOverflow(const std::vector<double>& given, const uf::Tensor& converted, size_t parts_in_element) {
   const int32_t dtype = converted.Describe().dtype;
   const std::vector<double> stored = converted.Download<double>();
+  // No type rounds further: float8e8m0 has only powers of two, and float4 has steps of 0.5, and from 4 to 6.
+  const double divisor = dtype == UF_FLOAT8_E8M0 ? 3 : 5, least = 0.25;
   for (size_t i = 0; i < given.size(); ++i) {
     if (stored[i] == given[i] || (std::isnan(stored[i]) && std::isnan(given[i]))) continue;
-    // No type rounds further: neighbours are at most a factor of two apart, and float4's first step is 0.5.
-    if (std::abs(stored[i] - given[i]) <= std::max(std::abs(given[i]) / 3, 0.25) && std::isfinite(given[i])) continue;
+    const double rounding = std::max(std::abs(given[i]) / divisor, least);
+    if (std::isfinite(given[i]) && std::abs(stored[i] - given[i]) <= rounding) continue;
     Refuse("element {} is {}, which {} cannot hold", i / parts_in_element, given[i], uf_dtype_name(dtype));
   }
 }

@@ -30,8 +30,12 @@ bool ConvertElement(const Tensor& source, const Tensor& destination, int64_t ind
   } else {
     StoreInt(to, destination.mutable_data(), index, source.IntAt(index));
   }
-  return IsFloat(to) || (destination.DoubleAt(index) == source.DoubleAt(index) &&
-                         (IsFloat(source.dtype()) || destination.IntAt(index) == source.IntAt(index)));
+  if (IsFloat(to)) return true;
+  const double value = source.DoubleAt(index);
+  if (destination.DoubleAt(index) != value) return false;
+  // The largest 64-bit integers, as doubles, equal the first number beyond them.
+  if (IsFloat(source.dtype())) return value < (to == DType::kUint64 ? 0x1p64 : 0x1p63);
+  return destination.IntAt(index) == source.IntAt(index);
 }
 
 // Calls visit(byte in row-major order, byte in the storage) for each element of a view.
