@@ -94,7 +94,7 @@ class SparseTensor:
         if isinstance(view, SparseCsrView):
             starts = view.row_starts
             fits = len(shape) == 2 and view.columns.shape == (count,) and starts.shape == (shape[0] + 1,)
-            if not (fits and starts[0] == 0 and starts[-1] == count and (np.diff(starts) >= 0).all()):
+            if not (fits and starts[0] == 0 and starts[-1] == count and (starts[:-1] <= starts[1:]).all()):
                 raise InvalidArgumentError(f"the CSR indices do not describe {count} values in {list(shape)}")
             coordinates = (np.repeat(np.arange(shape[0]), np.diff(starts)), view.columns)
         elif view.coordinates.size == count:

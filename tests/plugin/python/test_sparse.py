@@ -72,3 +72,8 @@ def test_each_form_of_indices_means_the_same(form):
 def test_wrong_indices_are_refused(indices, message):
     with pytest.raises(upflow.InvalidArgumentError, match=message):
         sparse(upflow, *indices)
+
+
+def test_row_starts_whose_differences_overflow_are_refused():
+    with pytest.raises(upflow.InvalidArgumentError, match="CSR"):
+        upflow.SparseTensor.sparse_csr_from_numpy([3, 3], VALUES, [0, 1, 2], [0, 2**63 - 1, -2, 3], None)
