@@ -31,12 +31,13 @@ def _member(holder: dict[str, Any], key: str, *kinds: type, default: Any = None)
 
 
 def _read(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        raise NotFoundError(f"a model package needs the file {path}")
     try:
-        return _member({path.name: json.loads(path.read_bytes())}, path.name, dict)
-    except (FileNotFoundError, NotADirectoryError):
-        raise NotFoundError(f"a model package needs the file {path}") from None
-    except (json.JSONDecodeError, UnicodeDecodeError) as error:
+        contents = json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
         raise InvalidModelError(f"{path} is not JSON: {error}") from None
+    return _member({path.name: contents}, path.name, dict)
 
 
 class ModelPackageOptions:
@@ -61,7 +62,10 @@ class ModelPackageContext:
         self._components = {name: self._variants_in(_member(components, name, dict, str)) for name in components}
 
     def _path(self, folder: Path, reference: str, is_confined: bool = False) -> Path:
-        path = (folder / reference).resolve()
+        try:
+            path = (folder / reference).resolve()
+        except (ValueError, RuntimeError) as error:  # The latter for a loop of links.
+            raise InvalidModelError(f"the package's {reference!r} is no path: {error}") from None
         is_plain = not os.path.isabs(reference) and ".." not in Path(reference).parts
         if (is_confined and not is_plain) or (self._is_confined and not (is_plain and path.is_relative_to(self._root))):
             raise InvalidModelError(f'"{reference}" lies outside the package')
@@ -71,7 +75,8 @@ class ModelPackageContext:
         folder = self._root
         if isinstance(component, str):
             path = self._path(folder, component)
-            folder, component = (path, _read(path / "component.json")) if path.is_dir() else (path.parent, _read(path))
+            folder, path = (path, self._path(path, "component.json")) if path.is_dir() else (path.parent, path)
+            component = _read(path)
         variants = _member(component, "variants", dict)
         return {name: self._variant(name, _member(variants, name, dict), folder) for name in variants}
 
@@ -162,4 +167,8 @@ class ModelPackageComponentContext:
         if DATA_FOLDER in sess_options._entries:
             data_folder = None
         model = self._resolved(_member(settings, "model_file", str))
+        if model.endswith(".upflow"):
+            raise InvalidModelError(
+                f"{model}: a precompiled model is machine code; if you trust it, load it by its path"
+            )
         return InferenceSession(model, sess_options, providers, external_data_dir=data_folder)

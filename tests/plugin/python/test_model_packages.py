@@ -64,6 +64,9 @@ def test_a_card_runs_the_cpus_variant(package, monkeypatch):
     ("file", "contents", "message"),
     [
         ("manifest.json", "{", "not JSON"),
+        pytest.param("manifest.json", "[" * 100_000, "not JSON", id="deep"),
+        ("scaler/component.json", '{"variants": {"a\\u0000": {}}}', "no path"),
+        ("scaler/component.json", '{"variants": {"cpu": {"executor_info": {"ort": "."}}}}', "needs the file"),
         ("manifest.json", '{"schema_version": "2.0"}', "version 2.0"),
         ("manifest.json", '{"schema_version": "1.0", "components": []}', '"components" is missing, or is not a dict'),
         ("manifest.json", '{"schema_version": "1.0", "components": {"scaler": "../other"}}', "outside"),
@@ -76,4 +79,22 @@ def test_a_bad_package_is_refused(package, file, contents, message):
     (package / "scaler/cpu/link.onnx").symlink_to(package.parent / "elsewhere.onnx")
     (package / file).write_text(contents)
     with pytest.raises(upflow.Error, match=message):
+        selected(package).create_session()
+
+
+def test_a_components_file_cannot_lead_out_of_the_package(package):
+    link = package / "scaler/component.json"
+    link.symlink_to(link.rename(package.parent / "component.json"))
+    with pytest.raises(upflow.InvalidModelError, match="outside"):
+        selected(package)
+
+
+@pytest.mark.parametrize("name", ["code.upflow", "link.onnx"])
+def test_a_package_cannot_bring_machine_code(package, name):
+    folder = package / "scaler/cpu"
+    (folder / "model.onnx").write_bytes(model("(float[2] x) => (y) { y = Neg(x) }"))
+    upflow.compile(folder / "model.onnx", folder / "code.upflow", device="cpu")
+    (folder / "link.onnx").symlink_to("code.upflow")
+    (folder / "ort.json").write_text(json.dumps({"model_file": name}))
+    with pytest.raises(upflow.InvalidModelError, match="machine code"):
         selected(package).create_session()
