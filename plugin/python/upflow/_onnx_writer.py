@@ -37,6 +37,10 @@ def _mapped(path: Path) -> memoryview:
 
 def _replace(path: Path, parts: Parts) -> None:
     """By a rename, as the parts may lie in the old file."""
+    if path.exists() and not path.is_file():  # A pipe or a device, which a rename would destroy.
+        with path.open("wb") as file:
+            file.writelines(parts)
+        return
     draft = path.with_name(f".{path.name}.{os.urandom(8).hex()}")
     try:
         with draft.open("xb") as file:

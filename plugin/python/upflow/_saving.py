@@ -19,12 +19,12 @@ from upflow._replacement import real_folder, real_path
 
 _OPTION = "optimized_model_filepath"
 _WRITER = """
-import json, sys
+import json, os, sys
 job = json.load(sys.stdin)
 sys.path[:] = job["modules"]
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # The import starts it, before any call could stop it.
 import onnxruntime
 
-onnxruntime.disable_telemetry_events()
 options = onnxruntime.SessionOptions()
 options.optimized_model_filepath, options.intra_op_num_threads = job["target"], 1
 options.graph_optimization_level = onnxruntime.GraphOptimizationLevel(job["level"])
@@ -57,7 +57,8 @@ def _save_by_onnx_runtime(source: ModelSource, overrides: Overrides, saved: Save
         else:
             _onnx_writer.write(source, overrides.initializers, model)
         job = {
-            "modules": real_path(),
+            # The working folder comes last: the program may have entered it after its own imports.
+            "modules": sorted(real_path(), key=lambda entry: not Path(entry).is_absolute()),
             "model": str(model),
             "target": saved.path,
             "level": saved.level,

@@ -1,5 +1,6 @@
 """No option that could change a result or a limit is dropped in silence."""
 
+import os
 import sys
 import threading
 import warnings
@@ -128,6 +129,25 @@ def test_the_optimized_model_may_be_an_ort_file_and_come_from_one(tmp_path):
         source = tmp_path / name
         assert (source.read_bytes()[4:8] == b"ORTM") == name.endswith(".ort")
         assert_allclose(onnxruntime.InferenceSession(source).run(None, {"x": X})[0], -EXACT, atol=1e-3)
+
+
+def test_the_optimized_model_may_go_into_a_pipe(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with open(os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK), "rb") as pipe:
+        upflow.InferenceSession(ADD, upflow.SessionOptions(optimized_model_filepath=tmp_path / "pipe"))
+        assert pipe.read() == ADD
+
+
+def test_the_writer_of_an_ort_file_has_no_telemetry_and_no_module_of_the_working_folder(tmp_path, monkeypatch):
+    """A mock of ONNX Runtime says what it was imported with."""
+    for folder, telling in [("site", "os.environ.get('ORT_DISABLE_TELEMETRY')"), ("work", "'the working folder'")]:
+        (tmp_path / folder / "onnxruntime").mkdir(parents=True)
+        (tmp_path / folder / "onnxruntime/__init__.py").write_text(f"import os\nraise SystemExit(repr({telling}))")
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY", raising=False)
+    monkeypatch.setattr(sys, "path", ["", str(tmp_path / "site"), *sys.path])
+    monkeypatch.chdir(tmp_path / "work")
+    with pytest.raises(upflow.Error, match=r"could not write .*: '1'$"):
+        upflow.InferenceSession(ADD, upflow.SessionOptions(optimized_model_filepath="add.ort"))
 
 
 def test_an_initializer_is_replaced_in_a_body_and_as_a_default():
