@@ -47,7 +47,7 @@ Result<LLVMTargetMachineRef> NewMachine(Isa isa) {
 // Loop strength reduction gives each address in a loop its own counter. In a loop with many, that takes most of the
 // compile time and leaves the counters spilled; generators keep their inner addresses simple instead.
 void SetGlobalOptions() {
-  constexpr const char* kCommandLine[] = {"upflow-cpu-compiler", "-disable-lsr"};
+  constexpr const char* kCommandLine[] = {"upflow-cpu-compiler", "-disable-lsr", "-x86-experimental-pref-innermost-loop-alignment=6"};
   LLVMParseCommandLineOptions(std::size(kCommandLine), kCommandLine, "");
 }
 

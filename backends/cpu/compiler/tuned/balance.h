@@ -52,7 +52,7 @@ struct PanelBalance {
   int32_t padding[kBalancedWidth - 1];  // To whole cache lines.
 };
 
-// Copies rows in groups of kBalancedRows: a GroupBalance, and then the terms as [step][row][kBalancedTerms]. It takes
+// Copies rows in groups of up to kBalancedRows: a GroupBalance, and then the terms as [step][row][kBalancedTerms]. It takes
 // CopyRowsArguments, whose stride is that of the groups, as the product's `a_stride` is.
 struct BalanceRowsCode {
   static constexpr std::string_view kFamily = "balance-rows";

@@ -16,17 +16,25 @@ namespace {
 using enum Scalar;
 using Arguments = MatrixArguments;
 
+constexpr int kLineBytes = 64;
 constexpr int kLanes = kBalancedLanes;
 constexpr int kStepFloats = kBalancedRows * kBalancedTerms;  // Of a group.
 
 Pointer Member(const Pointer& object, size_t offset) { return (object.As(kU8) + offset).As(kF32); }
 
+// One or two rows take as long as three, waiting for their own sums, so the last two groups share such a rest.
+Value EndOfGroup(Builder& b, const Value& first_row) {
+  constexpr int kBusyRows = 3;
+  const Value left = b.end() - first_row;
+  return first_row + Select(left > kBalancedRows, Min(left - kBusyRows, kBalancedRows), left);
+}
+
 // The rows of a group go through both passes side by side, so that their sums do not wait for each other.
 class GroupCopier {
  public:
   // Rows past the last repeat it.
-  GroupCopier(Builder& b, const Value& first_row) : b_(b) {
-    for (int i = 0; i < kBalancedRows; ++i) starts_[i] = StartOfRow(b, Min(first_row + i, b.end() - 1));
+  GroupCopier(Builder& b, const Value& first_row, const Value& end) : b_(b) {
+    for (int i = 0; i < kBalancedRows; ++i) starts_[i] = StartOfRow(b, Min(first_row + i, end - 1));
   }
 
   void CopyTo(const Pointer& group) const {
@@ -121,16 +129,21 @@ class BalancedWriter : PanelWalk {
 
   void Write() {
     const auto height = [&] {
-      const Value group_index = Cast(Cast(first_row_, kU64) / kBalancedRows, kI64);
+      // All groups but the last two are full.
+      const Value last_group = Cast(Cast(b_.end() - 1, kU64) / kBalancedRows, kI64);
+      const Value last_start = Select(last_group == 0, 0, EndOfGroup(b_, (last_group - 1) * kBalancedRows));
+      const Value is_last = first_row_ >= last_start;
+      const Value group_index = Select(is_last, last_group, Cast(Cast(first_row_, kU64) / kBalancedRows, kI64));
+      const Value first_of_group = Select(is_last, last_start, group_index * kBalancedRows);
       const Value start = group_index * b_.Argument(offsetof(Arguments, a_stride));
-      row_in_group_ = first_row_ - group_index * kBalancedRows;
+      row_in_group_ = first_row_ - first_of_group;
       group_ = b_.PointerArgument(offsetof(Arguments, group_balances), kF32) + start;
       terms_ = b_.PointerArgument(offsetof(Arguments, a), kF32) + start + row_in_group_ * kBalancedTerms;
       const Value plain_rows =
           Cast(Member(group_, offsetof(GroupBalance, plain_rows)).As(kI32).Load(), kI64) >> row_in_group_;
       rows_are_plain_ = (plain_rows & 1) != 0;
       const Value others = Select(rows_are_plain_, ~plain_rows, plain_rows);
-      Value rows = Min(b_.end() - first_row_, kBalancedRows - row_in_group_);
+      Value rows = EndOfGroup(b_, first_of_group) - first_row_;
       for (int row = 1; row < kBalancedRows; ++row) rows = Select((others & 1 << row) != 0, Min(rows, row), rows);
       return rows;
     };
@@ -171,13 +184,18 @@ class BalancedWriter : PanelWalk {
     const Cursor a = b_.Declare(terms_);
     const Cursor b_rows = b_.Declare(panel_);
     AddInRuns(sums, b_.Argument(offsetof(Arguments, depth)), [&](const Value& terms) {
-      b_.For(0, terms, kBalancedTerms, [&](const Value& /*k*/) {
-        for (int k = 0; k < kBalancedTerms; k += 2)
-          AddPair(a.Get() + k, b_rows.Get() + k * width_, sums, crosses ? k / 2 % vectors_ : kNeither);
-        PrefetchNextPanel(rows < kBalancedRows ? 256 : 128, kBalancedTerms);
-        a.Advance(kStepFloats);
-        b_rows.Advance(kBalancedTerms * width_);
-      });
+      const auto add_steps = [&](int prefetched_lines) {
+        b_.For(0, terms, kBalancedTerms, [&](const Value& /*k*/) {
+          for (int k = 0; k < kBalancedTerms; k += 2)
+            AddPair(a.Get() + k, b_rows.Get() + k * width_, sums, crosses ? k / 2 % vectors_ : kNeither);
+          PrefetchNextPanel(prefetched_lines * kLineBytes, kBalancedTerms);
+          a.Advance(kStepFloats);
+          b_rows.Advance(kBalancedTerms * width_);
+        });
+      };
+      if (rows < kBalancedRows || !crosses) return add_steps(4);
+      b_.If(b_.Argument(offsetof(Arguments, prefetch_step)) * kBalancedTerms <= kLineBytes, [&] { add_steps(1); },
+            [&] { add_steps(2); });
     });
     for (int row = 0; row < rows; ++row)
       Unbalance(b_, group_, row_in_group_ + row, panel_index_, std::span(sums).subspan(row * vectors_, vectors_));
@@ -213,10 +231,14 @@ class BalancedWriter : PanelWalk {
 
 void Generate(Builder& b, const BalanceRowsCode& /*code*/) {
   const Cursor group = b.Declare(b.PointerArgument(offsetof(CopyRowsArguments, copy), kF32));
-  b.For(b.begin(), b.end(), kBalancedRows, [&](const Value& row) {
-    GroupCopier(b, row).CopyTo(group.Get());
-    group.Advance(b.Argument(offsetof(CopyRowsArguments, stride)));
-  });
+  const Variable row = b.Declare(b.begin());
+  b.While([&] { return row.Get() < b.end(); },
+          [&] {
+            const Value end = EndOfGroup(b, row.Get());
+            GroupCopier(b, row.Get(), end).CopyTo(group.Get());
+            group.Advance(b.Argument(offsetof(CopyRowsArguments, stride)));
+            row.Set(end);
+          });
 }
 
 void WriteBalancedProduct(Builder& b, const MatrixCode& code) { BalancedWriter(b, code).Write(); }
