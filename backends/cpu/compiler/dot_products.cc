@@ -71,7 +71,9 @@ Value AddProductInPlace(const Value& sum, const Value& a, const Value& b) {
                                           /*HasSideEffects=*/0, /*IsAlignStack=*/0, LLVMInlineAsmDialectATT,
                                           /*CanThrow=*/0);
   LLVMValueRef operands[] = {MulAdd(a, b, sum).handle(), a.handle(), b.handle()};
-  return {sum.builder(), sum.type(), LLVMBuildCall2(llvm.code, signature, nothing, operands, std::size(operands), "")};
+  LLVMValueRef call = LLVMBuildCall2(llvm.code, signature, nothing, operands, std::size(operands), "");
+  llvm.MarkAsPure(call);
+  return {sum.builder(), sum.type(), call};
 }
 
 Value MultiplyBytePairs(const Value& a, const Value& b) {

@@ -45,9 +45,11 @@ Result<LLVMTargetMachineRef> NewMachine(Isa isa) {
 }
 
 // Loop strength reduction gives each address in a loop its own counter. In a loop with many, that takes most of the
-// compile time and leaves the counters spilled; generators keep their inner addresses simple instead.
+// compile time and leaves the counters spilled; generators keep their inner addresses simple instead. An innermost loop
+// that starts a cache line takes the fewest entries of the decoded-instruction cache.
 void SetGlobalOptions() {
-  constexpr const char* kCommandLine[] = {"upflow-cpu-compiler", "-disable-lsr", "-x86-experimental-pref-innermost-loop-alignment=6"};
+  constexpr const char* kCommandLine[] = {"upflow-cpu-compiler", "-disable-lsr",
+                                          "-x86-experimental-pref-innermost-loop-alignment=6"};
   LLVMParseCommandLineOptions(std::size(kCommandLine), kCommandLine, "");
 }
 
@@ -127,6 +129,13 @@ LLVMValueRef LlvmModule::Intrinsic(std::string_view name, std::initializer_list<
   LLVMValueRef callee =
       LLVMGetIntrinsicDeclaration(module, LLVMLookupIntrinsicID(name.data(), name.size()), types.data(), types.size());
   return LLVMBuildCall2(code, LLVMGlobalGetValueType(callee), callee, values.data(), values.size(), "");
+}
+
+void LlvmModule::MarkAsPure(LLVMValueRef call) const {
+  for (const std::string_view name : {"memory", "nounwind", "willreturn"}) {
+    const unsigned kind = LLVMGetEnumAttributeKindForName(name.data(), name.size());
+    LLVMAddCallSiteAttribute(call, LLVMAttributeFunctionIndex, LLVMCreateEnumAttribute(context, kind, 0));
+  }
 }
 
 LLVMValueRef LlvmModule::Allocate(LLVMTypeRef type) const {

@@ -30,6 +30,7 @@ struct LlvmModule {
   LLVMValueRef Intrinsic(std::string_view name, std::initializer_list<LLVMTypeRef> overloads,
                          std::initializer_list<LLVMValueRef> operands) const;
   LLVMBasicBlockRef NewBlock() const { return LLVMAppendBasicBlockInContext(context, function, ""); }
+  void MarkAsPure(LLVMValueRef call) const;  // It touches no memory, and returns.
   // Reserves stack memory once for the whole function, wherever `code` stands.
   LLVMValueRef Allocate(LLVMTypeRef type) const;
 

@@ -52,8 +52,8 @@ struct PanelBalance {
   int32_t padding[kBalancedWidth - 1];  // To whole cache lines.
 };
 
-// Copies rows in groups of up to kBalancedRows: a GroupBalance, and then the terms as [step][row][kBalancedTerms]. It takes
-// CopyRowsArguments, whose stride is that of the groups, as the product's `a_stride` is.
+// Copies rows in groups of up to kBalancedRows: a GroupBalance, and then the terms as [step][row][kBalancedTerms]. It
+// takes CopyRowsArguments, whose stride is that of the groups, as the product's `a_stride` is.
 struct BalanceRowsCode {
   static constexpr std::string_view kFamily = "balance-rows";
   void Fields(auto& /*visit*/) {}

@@ -194,8 +194,9 @@ class BalancedWriter : PanelWalk {
         });
       };
       if (rows < kBalancedRows || !crosses) return add_steps(4);
-      b_.If(b_.Argument(offsetof(Arguments, prefetch_step)) * kBalancedTerms <= kLineBytes, [&] { add_steps(1); },
-            [&] { add_steps(2); });
+      b_.If(
+          b_.Argument(offsetof(Arguments, prefetch_step)) * kBalancedTerms <= kLineBytes, [&] { add_steps(1); },
+          [&] { add_steps(2); });
     });
     for (int row = 0; row < rows; ++row)
       Unbalance(b_, group_, row_in_group_ + row, panel_index_, std::span(sums).subspan(row * vectors_, vectors_));
