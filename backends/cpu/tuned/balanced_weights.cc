@@ -57,7 +57,8 @@ std::vector<float> TermSizes(std::span<const Row> rows, int64_t depth) {
       sizes[k] += std::reduce(sums.begin(), sums.end());
     }
   }
-  for (float& size : sizes) size /= rows.size() / depth * kWidth;
+  const int64_t columns = std::ssize(rows) / depth * kWidth;
+  for (float& size : sizes) size /= columns;
   return sizes;
 }
 
