@@ -1,5 +1,6 @@
 upflow_library(upflow_loader
   SOURCES
+    alignment.cc
     attribute_proto.cc
     body_types.cc
     body_writer.cc

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "graph/onnx/alignment.h"
 #include "graph/onnx/body_writer.h"
 #include "graph/onnx/subgraphs.h"
 #include "graph/onnx/token_choice.h"
@@ -53,6 +54,7 @@ struct Search {
   int64_t vocabulary = 0;       // If positive, later logits are padding.
   bool rereads_tokens = false;  // The decoder takes all of them at each step.
   bool has_fixed_caches = false;
+  int64_t scoring_layers = 0;  // Those whose scores of cross attention follow the decoder's caches.
   TokenRules rules;
   TokenChoice choice;
   Expr max_length;
@@ -65,18 +67,21 @@ struct Search {
   Expr positions, mask;  // Without an encoder: of those, and of all.
   Expr next_position;    // [R, 1]
   Exprs caches;
+  Alignment alignment;  // Optional.
+
+  int64_t cache_count() const { return decoder->output_size() - 1 - scoring_layers; }
 
   Places Fixed() {
     Places places = rules.Values();
-    places.insert(places.end(),
-                  {&choice.seed, &choice.length_penalty, &max_length, &encoder_ids, &encoder_mask, &encoder_states});
+    places.insert(places.end(), {&choice.seed, &choice.length_penalty, &max_length, &encoder_ids, &encoder_mask,
+                                 &encoder_states, &alignment.heads});
     for (Expr& cache : cross_caches) places.push_back(&cache);
     return places;
   }
 
   Places Carried() {
     Places places = found.Values();
-    places.insert(places.end(), {&new_tokens, &positions, &mask, &next_position});
+    places.insert(places.end(), {&new_tokens, &positions, &mask, &next_position, &alignment.scores});
     for (Expr& cache : caches) places.push_back(&cache);
     return places;
   }
@@ -111,11 +116,12 @@ struct Search {
       }
     }
     const Exprs outputs = subgraphs.Call(b, graph, inputs);
-    if (outputs.size() != caches.size() + 1) {
+    if (outputs.size() != caches.size() + 1 + scoring_layers) {
       return b.Fail(InvalidModel("graph \"{}\" has {} outputs, but must give logits and {} caches", graph.name(),
                                  outputs.size(), caches.size()));
     }
-    caches.assign(outputs.begin() + 1, outputs.end());
+    caches.assign(outputs.begin() + 1, outputs.end() - scoring_layers);
+    if (alignment.scores) alignment.Record(b, std::span(outputs).last(scoring_layers), found);
     Choose(b, b.Pick(outputs[0], 1, -1));
   }
 
@@ -141,7 +147,7 @@ struct Search {
 constexpr size_t kNone = 99;
 struct SearchInputs {
   size_t repetition_penalty, vocabulary_mask, prefix_mask, attention_mask;
-  size_t prompt = kNone, temperature = kNone;
+  size_t prompt = kNone, aligned_heads = kNone, forced_tokens = kNone, temperature = kNone;
 };
 
 class SearchWriter {
@@ -180,7 +186,10 @@ class SearchWriter {
     search_.has_fixed_caches = HasInput(*search_.decoder, "past_sequence_length");
     const int64_t start_token = b.read().Int("decoder_start_token_id", -1);
     if (encoder != nullptr) {
+      // A layer gives two caches and its scores.
+      if (b.read().Flag("decoder_output_cross_qk")) search_.scoring_layers = (search_.decoder->output_size() - 1) / 3;
       Encode(*encoder, static_cast<ModelType>(type), start_token);
+      StartAlignment();
     } else {
       StartDecoding();
     }
@@ -214,6 +223,7 @@ class SearchWriter {
     rules.repetition_penalty = Number(at_.repetition_penalty, DType::kFloat32);
     rules.is_allowed = b.Cast(b.OptionalInput(at_.vocabulary_mask), DType::kBool);
     rules.is_allowed_first = ForEachBeam(b.Cast(b.OptionalInput(at_.prefix_mask), DType::kBool));
+    rules.forced_tokens = ForEachBeam(b.Cast(b.OptionalInput(at_.forced_tokens), DType::kInt64));
     rules.temperature = Number(at_.temperature, DType::kFloat32);
   }
 
@@ -243,7 +253,7 @@ class SearchWriter {
   void ClearCaches() {
     BodyWriter& b = b_;
     for (const proto::ValueInfoProto& input : search_.decoder->input()) {
-      if (!IsCache(input) || std::ssize(search_.caches) + 1 == search_.decoder->output_size()) continue;
+      if (!IsCache(input) || std::ssize(search_.caches) == search_.cache_count()) continue;
       const auto& dims = input.type().tensor_type().shape().dim();
       const int64_t heads = dims[dims.size() - 3].dim_value();
       const int64_t size = dims[dims.size() - 1].dim_value();
@@ -302,7 +312,7 @@ class SearchWriter {
     search_.rereads_tokens = id_extents.size() == 2 && id_extents[1].dim_value() != 1;
 
     const Exprs outputs = subgraphs_.Call(b, encoder, inputs);
-    const size_t first_cross = makes_a_step ? search_.decoder->output_size() + 1 : 0;
+    const size_t first_cross = makes_a_step ? search_.cache_count() + 2 : 0;
     if (outputs.size() < first_cross)
       return b.Fail(InvalidModel("the encoder has {} outputs, but needs at least {}", outputs.size(), first_cross));
     for (size_t index = first_cross; index < outputs.size(); ++index)
@@ -315,6 +325,14 @@ class SearchWriter {
     }
     first_logits_ = b.Pick(outputs[0], 1, -1);
     search_.Choose(b, ForEachBeam(first_logits_));
+  }
+
+  // It covers the decoder's steps, and not the encoder's.
+  void StartAlignment() {
+    b_.IgnoreInputs({at_.aligned_heads});
+    if (search_.scoring_layers == 0 || search_.cross_caches.empty() || !b_.wants_output(3)) return;
+    search_.alignment.Start(b_, b_.OptionalInput(at_.aligned_heads), search_.scoring_layers, search_.cross_caches[0],
+                            search_.found);
   }
 
   BodyWriter& b_;
@@ -367,7 +385,6 @@ WhisperTokens ReadWhisperTokens(ops::AttributeReader& read) {
 }
 
 void TranslateBeamSearch(BodyWriter& b) {
-  b.RequireDefault("decoder_output_cross_qk", 0);
   if (!b.has_input(3)) return b.Fail(InvalidModel("num_beams is missing, but is required"));
   SearchWriter writer(b, Method::kBeams,
                       {.repetition_penalty = 6,
@@ -375,6 +392,8 @@ void TranslateBeamSearch(BodyWriter& b) {
                        .prefix_mask = 8,
                        .attention_mask = 9,
                        .prompt = 10,
+                       .aligned_heads = 12,
+                       .forced_tokens = 13,
                        .temperature = 14});
   Search& search = writer.search();
   search.choice.stops_early = b.read().Flag("early_stopping");
@@ -393,6 +412,7 @@ void TranslateBeamSearch(BodyWriter& b) {
   b.Output(1, best(search.found.ended_scores, real));
   const Expr most_steps = b.Op("Sub", {search.max_length, search.rules.prompt_length});
   b.Output(2, b.Cast(Resized(b, search.found.history, 0, most_steps), real));
+  if (search.alignment.scores) b.Output(3, search.alignment.Of(b, best(search.found.ended_sources, DType::kInt64)));
   const int64_t silence = b.read().Int("no_speech_token_id", -1);
   if (silence >= 0 && writer.first_logits())
     b.Output(4, b.Cast(b.Pick(b.Op("Softmax", {Widened(b, writer.first_logits())}), 1, silence), real));

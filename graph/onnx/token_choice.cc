@@ -51,13 +51,15 @@ Expr PerLength(Builder& b, const TokenChoice& choice, Expr sums, Expr tokens) {
 void End(Builder& b, const TokenChoice& choice, Expr rows, Expr sums, Expr ends, Candidates& found) {
   const Expr scores = b.Op("Where", {b.Op("And", {ends, b.Op("Not", {found.is_done})}),
                                      PerLength(b, choice, sums, found.tokens), b.Real(-HUGE_VAL)});
-  const Expr tokens = Resized(b, b.Op("Gather", {found.tokens, rows}), 2, b.Extent(found.ended_tokens, 2),
-                              static_cast<double>(choice.pad_token));
   const Exprs best = b.OpWithOutputs("TopK", {SideBySide(b, found.ended_scores, scores), b.Extent(found.sums, 1)}, 2);
   found.ended_scores = best[0];
-  found.ended_tokens =
-      b.Op("GatherND", {SideBySide(b, found.ended_tokens, tokens), b.Op("Unsqueeze", {best[1], b.Ints({2})})},
-           {{"batch_dims", 1}});
+  const auto keep_best = [&](Expr& ended, Expr live, int64_t padding) {
+    const Expr offered = Resized(b, b.Op("Gather", {live, rows}), 2, b.Extent(ended, 2), static_cast<double>(padding));
+    ended = b.Op("GatherND", {SideBySide(b, ended, offered), b.Op("Unsqueeze", {best[1], b.Ints({2})})},
+                 {{"batch_dims", 1}});
+  };
+  keep_best(found.ended_tokens, found.tokens, choice.pad_token);
+  if (found.sources) keep_best(found.ended_sources, found.sources, -1);
 }
 
 // Of the 2 K best continuations, at most K end a sequence. Those among the first K count, and K others go on.
@@ -92,6 +94,7 @@ Expr ExtendBeams(Builder& b, const TokenChoice& choice, Expr scores, Candidates&
   const Expr parents = b.Reshape(as_column(rows), {-1});
   found.sums = Picked(b, best[0], going_on);
   found.tokens = SideBySide(b, b.Op("Gather", {found.tokens, parents}), as_column(tokens));
+  if (found.sources) found.sources = b.Op("Gather", {found.sources, parents});
   return parents;
 }
 

@@ -14,12 +14,16 @@ struct Candidates {
   ops::Expr tokens;   // [R, length], with the prompt.
   ops::Expr is_done;  // [B, 1]
   // The rest are for beams.
-  ops::Expr sums;          // [B, K]: the logarithm of each row's probability.
-  ops::Expr ended_tokens;  // [B, K, max_length]: the best sequences that have ended, the best first.
-  ops::Expr ended_scores;  // [B, K], with -infinity where there is none yet.
-  ops::Expr history;       // Optional, [steps, B, K, vocabulary]: the sums that each token would have led to.
+  ops::Expr sums;           // [B, K]: the logarithm of each row's probability.
+  ops::Expr ended_tokens;   // [B, K, max_length]: the best sequences that have ended, the best first.
+  ops::Expr ended_scores;   // [B, K], with -infinity where there is none yet.
+  ops::Expr history;        // Optional, [steps, B, K, vocabulary]: the sums that each token would have led to.
+  ops::Expr sources;        // Optional, [R, steps]: in which row each of its steps was made.
+  ops::Expr ended_sources;  // [B, K, max_length], with -1 after the end.
 
-  std::vector<ops::Expr*> Values() { return {&tokens, &is_done, &sums, &ended_tokens, &ended_scores, &history}; }
+  std::vector<ops::Expr*> Values() {
+    return {&tokens, &is_done, &sums, &ended_tokens, &ended_scores, &history, &sources, &ended_sources};
+  }
 };
 
 struct TokenChoice {

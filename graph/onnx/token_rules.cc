@@ -61,11 +61,20 @@ Expr WithTimestampRules(Builder& b, const TokenRules& rules, Expr scores, Expr t
   return Ban(b, scores, both(b.Op("Greater", {of_timestamps, of_best_text}), no(is_timestamp)));
 }
 
+// A forced token is certain.
+Expr WithForcedToken(Builder& b, const TokenRules& rules, Expr scores, Expr length) {
+  const Expr count = b.Extent(rules.forced_tokens, 1);
+  const Expr step = b.Op("Min", {b.Op("Sub", {length, rules.prompt_length}), count});
+  const Expr forced = b.Op("Gather", {Resized(b, rules.forced_tokens, 1, Plus(b, count, 1), -1), step}, {{"axis", 1}});
+  const Expr is_forced = b.Op("Equal", {b.Positions(scores, 1), forced});
+  return b.Op("Where", {is_forced, b.Real(0), Ban(b, scores, Any(b, is_forced, 1))});
+}
+
 }  // namespace
 
 std::vector<Expr*> TokenRules::Values() {
-  return {&prompt_length, &repetition_penalty, &is_allowed,         &is_allowed_first,
-          &min_length,    &temperature,        &presence_penalties, &has_timestamps};
+  return {&prompt_length, &repetition_penalty, &is_allowed,     &is_allowed_first, &min_length,
+          &temperature,   &presence_penalties, &has_timestamps, &forced_tokens};
 }
 
 Expr TokenRules::Apply(Builder& b, Expr scores, Expr tokens) const {
@@ -87,8 +96,8 @@ Expr TokenRules::Apply(Builder& b, Expr scores, Expr tokens) const {
   if (temperature)
     scores = b.Op("Div", {scores, b.Op("Where", {b.Op("Greater", {temperature, b.Real(0)}), temperature, b.Real(1)})});
   if (presence_penalties) scores = b.Op("Sub", {scores, presence_penalties});
-  if (!has_timestamps) return scores;
-  return b.Op("Where", {has_timestamps, WithTimestampRules(b, *this, scores, tokens), scores});
+  if (has_timestamps) scores = b.Op("Where", {has_timestamps, WithTimestampRules(b, *this, scores, tokens), scores});
+  return forced_tokens ? WithForcedToken(b, *this, scores, length) : scores;
 }
 
 }  // namespace upflow::onnx

@@ -27,6 +27,7 @@ struct TokenRules {
   ops::Expr temperature;
   ops::Expr presence_penalties;  // [R, vocabulary]
   ops::Expr has_timestamps;
+  ops::Expr forced_tokens;  // [R, any]: those that follow the prompt. One outside the vocabulary forces nothing.
 
   std::vector<ops::Expr*> Values();
   // `scores` is [R, vocabulary], and `tokens` [R, length].

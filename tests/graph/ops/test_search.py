@@ -201,15 +201,60 @@ def test_the_probability_of_silence_is_that_of_its_token_after_the_prompt():
     assert_same([found], [np.exp(first_scores[:, 0, 9])])
 
 
+def test_extra_decoding_ids_follow_the_prompt_at_no_cost():
+    prompt, forced = i32([[4, 9], [4, 10]]), i32([[6, 20], [5, 11]])
+    as_prompt = run_onnxruntime(*whisper({10: np.hstack([prompt, forced])}))
+    assert_same(run(*whisper({10: prompt, 13: forced}), "cpu"), as_prompt)
+    unforced = run_onnxruntime(*whisper({10: prompt}))
+    mixed = run(*whisper({10: prompt, 13: i32([[6, 20], [-1, -1]])}), "cpu")
+    assert_same(mixed, [np.stack([first[0], second[1]]) for first, second in zip(as_prompt, unforced)])
+
+
+def aligning(more):
+    """ONNX Runtime gives cross_qk only on a GPU."""
+    text = decoder("whisper").replace("present_value_self_0)", "present_value_self_0, float[B, 2, 1, E] qk)")
+    text = text.replace(
+        "attended =",
+        """by_head = Constant<value_ints = [0, 2, 1, 4]>() query = Reshape(own, by_head)
+        keys = Transpose<perm = [0, 1, 3, 2]>(past_key_cross_0) qk = MatMul(query, keys) attended =""",
+    )
+    return whisper(more, WHISPER | {"decoder": text}, decoder_output_cross_qk=1, outputs=4)
+
+
+def cross_scores(tokens, features):
+    """[heads, frames], of the last token."""
+    x = WEIGHTS["words"][tokens].reshape(-1, 2, 4)
+    weights = np.exp(np.einsum("hd,thd->ht", x[-1], x) / 2)
+    own = np.einsum("ht,thd->hd", weights / weights.sum(1, keepdims=True), x)
+    return np.einsum("hd,fhd->hf", own, np.tanh(features).reshape(-1, 2, 4))
+
+
+@pytest.mark.parametrize("device", ["cpu", "reference", "ascend-emu"])
+@pytest.mark.parametrize(("more", "heads"), [({}, [0, 1]), ({12: i32([[0, 1]]), 2: i32([12])}, [1])])
+def test_cross_qk_has_the_scores_of_the_steps_that_led_to_each_sequence(device, more, heads):
+    more = {2: i32([5])} | more
+    sequences, *_, found = run(*aligning(more), device, fallback=device == "ascend-emu")
+    assert_same([sequences], run_onnxruntime(*whisper({2: more[2]}))[:1])
+    expected = np.zeros((2, 2, len(heads), found.shape[3], 5), np.float32)
+    for item, rank in np.ndindex(2, 2):
+        tokens = np.trim_zeros(sequences[item, rank] - PAD, "b") + PAD
+        # The encoder has made the first step, and no step reads the twelfth token.
+        for step, length in enumerate(range(2, min(len(tokens), 11) + 1)):
+            expected[item, rank, :, step] = cross_scores(tokens[:length], FEATURES[item])[heads]
+    assert expected.any()
+    assert_same([found], [expected])
+
+
 @pytest.mark.parametrize(
     ("case", "cause"),
     [
         (beams(PROMPTS, {}), "it needs a decoder"),
         (beams(PROMPTS, T5, model_type=1), "it needs decoder_start_token_id"),
         (beams(PROMPTS, {"decoder": gpt().replace("position_ids", "other")}), "not those that the operator gives it"),
-        (whisper(decoder_output_cross_qk=1), "decoder_output_cross_qk"),
+        (whisper(outputs=4), "y3"),
+        (aligning({12: i32([[0, 2]])}), "is 2"),
     ],
-    ids=range(4),
+    ids=range(5),
 )
 def test_a_search_that_cannot_run_is_refused(case, cause):
     with pytest.raises(upflow.Error, match=cause):
