@@ -65,6 +65,12 @@ std::span<const Family* const> AllFamilies() {
       &kRandomNumbers,
       &kUnique,
       &kUnpooling,
+      &kRegionMaxima,
+      &kElimination,
+      &kSpeech,
+      &kHash,
+      &kRegex,
+      &kReversal,
   };
   return kFamilies;
 }

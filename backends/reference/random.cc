@@ -75,17 +75,10 @@ Result<Run> Prepare(const Node& node, DType /*input*/) {
   };
 }
 
-// The first mask of a seed is NumPy's, as ONNX's own evaluator and test cases have it.
 void DropSome(uint64_t seed, double ratio, Doubles& values, Ints& mask) {
-  std::mt19937 engine(static_cast<uint32_t>(seed));
-  if (seed >> 32 != 0) {
-    std::seed_seq halves{static_cast<uint32_t>(seed), static_cast<uint32_t>(seed >> 32)};
-    engine.seed(halves);
-  }
+  ops::DropoutGenerator generator(seed);
   for (size_t i = 0; i < values.size(); ++i) {
-    const uint64_t high = engine() >> 5;
-    const uint64_t low = engine() >> 6;
-    mask[i] = std::ldexp(static_cast<double>(high << 26 | low), -53) >= ratio ? 1 : 0;
+    mask[i] = generator.Uniform() >= ratio ? 1 : 0;
     values[i] *= static_cast<double>(mask[i]) / (1 - ratio);
   }
 }

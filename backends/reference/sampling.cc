@@ -6,6 +6,7 @@
 #include "backends/reference/families.h"
 #include "backends/reference/numerics.h"
 #include "backends/reference/stop.h"
+#include "graph/ops/image/regions.h"
 #include "graph/ops/image/resize.h"
 
 namespace upflow::reference {
@@ -137,17 +138,6 @@ Status AffineGrid(const ops::AffineGrid& op, Call& call) {
   return Ok();
 }
 
-Status CheckRegion(int64_t region, double item, std::span<const double> corners, const Tensor& image) {
-  const Extents& dims = image.dims();
-  if (std::isnan(item) || item < 0 || item >= dims[0]) {
-    return OutOfRange("region {} is of image {}, but the batch has {}", region, item, dims[0]);
-  }
-  constexpr double kLimit = 0x1p40;  // Keeps counts of samples exact.
-  if (std::ranges::all_of(corners, [&](double x) { return std::abs(x) <= kLimit; })) return Ok();
-  return OutOfRange("region {} has the corners [{}], but they must be {} to {}", region, Joined(corners), -kLimit,
-                    kLimit);
-}
-
 // One bin along one axis of a region.
 struct Bin {
   int64_t samples;
@@ -190,7 +180,7 @@ Status RoiAlign(const ops::RoiAlign& op, Call& call) {
   for (int64_t region = 0; region < call.input(2).count(); ++region) {
     const int64_t item = call.input(2).IntAt(region);
     const std::span box(&corners[region * 4], 4);
-    UF_RETURN_IF_ERROR(CheckRegion(region, item, box, call.input(0)));
+    UF_RETURN_IF_ERROR(ops::CheckRegion(region, item, box, call.input(0).dims()[0]));
     const Scratch<Bin> row_bins = BinsOf(op, box[1], box[3], op.height, extents[0]);
     const Scratch<Bin> column_bins = BinsOf(op, box[0], box[2], op.width, extents[1]);
     // As ONNX defines it, the maximum is over the weighted pixels, not over the interpolated samples.
@@ -218,13 +208,6 @@ Status RoiAlign(const ops::RoiAlign& op, Call& call) {
   return Ok();
 }
 
-// The pixels, from the first up to the second, of one bin of a region that includes its `last` pixel.
-std::pair<int64_t, int64_t> BinPixels(double first, double last, int64_t bin, int64_t bins, int64_t extent) {
-  const float bin_size = static_cast<float>(std::max(last - first + 1, 1.0)) / bins;
-  const auto inside = [&](float x) { return static_cast<int64_t>(std::clamp<double>(first + x, 0, extent)); };
-  return {inside(std::floor(bin * bin_size)), inside(std::ceil((bin + 1) * bin_size))};
-}
-
 Status MaxRoiPool(const ops::MaxRoiPool& op, Call& call) {
   const Image image(call.input(0));
   const ExtentsView extents = Spatial(call.input(0));
@@ -233,14 +216,14 @@ Status MaxRoiPool(const ops::MaxRoiPool& op, Call& call) {
   for (int64_t region = 0; region < dims[0]; ++region) {
     const std::span box(&regions[region * 5 + 1], 4);
     for (double& x : box) x = std::round(static_cast<float>(x * op.spatial_scale));
-    UF_RETURN_IF_ERROR(CheckRegion(region, regions[region * 5], box, call.input(0)));
+    UF_RETURN_IF_ERROR(ops::CheckRegion(region, regions[region * 5], box, call.input(0).dims()[0]));
   }
   Doubles result;
   Extents at(4);
   do {
     const double* region = &regions[at[0] * 5];
-    const auto [top, bottom] = BinPixels(region[2], region[4], at[2], dims[2], extents[0]);
-    const auto [left, right] = BinPixels(region[1], region[3], at[3], dims[3], extents[1]);
+    const auto [top, bottom] = ops::BinPixels(region[2], region[4], at[2], dims[2], extents[0]);
+    const auto [left, right] = ops::BinPixels(region[1], region[3], at[3], dims[3], extents[1]);
     double highest = top < bottom && left < right ? -HUGE_VAL : 0;
     for (int64_t y = top; y < bottom; ++y) {
       CountWork(right - left);

@@ -9,6 +9,7 @@
 #include "backends/reference/families.h"
 #include "backends/reference/fourier.h"
 #include "graph/ops/axes.h"
+#include "graph/ops/signal/mel_bank.h"
 
 namespace upflow::reference {
 namespace {
@@ -78,35 +79,16 @@ Result<Run> PrepareStft(const Node& /*node*/, DType /*input*/) {
   return [cache = std::make_shared<FourierCache>()](Call& call) { return Stft(*cache, call); };
 }
 
-double MelFromHertz(double hertz) { return 2595 * std::log10(1 + hertz / 700); }
-double HertzFromMel(double mel) { return 700 * (std::pow(10, mel / 2595) - 1); }
-
-// One triangle for each band, with its corners on whole frequency bins.
 Status MelWeightMatrix(Call& call) {
   const int64_t bins = call.output(0).dims()[0];
   const int64_t bands = call.output(0).dims()[1];
-  const double rate = call.input(2).DoubleAt(0);
-  const double lowest = call.input(3).DoubleAt(0);
-  const double highest = call.input(4).DoubleAt(0);
-  if (std::isunordered(lowest, highest) || lowest < 0 || lowest > highest || highest > rate / 2) {
-    return OutOfRange("the edges are {} and {} Hz, but must ascend within 0 to {}, half the sample rate", lowest,
-                      highest, rate / 2);
-  }
-  const double step = (MelFromHertz(highest) - MelFromHertz(lowest)) / (bands + 2);
-  const auto corner = [&](int64_t index) {
-    return std::floor((call.input(1).DoubleAt(0) + 1) * HertzFromMel(MelFromHertz(lowest) + index * step) / rate);
-  };
+  const auto number = [&](size_t input) { return call.input(input).DoubleAt(0); };
+  const ops::MelBank bank{number(0), number(1), number(2), number(3), number(4)};
+  UF_RETURN_IF_ERROR(bank.Check());
   Doubles result(bins * bands);
   for (int64_t band = 0; band < bands; ++band) {
-    const double left = corner(band);
-    const double peak = corner(band + 1);
-    const double right = corner(band + 2);
-    for (int64_t bin = 0; bin < bins; ++bin) {
-      double& weight = result[bin * bands + band];
-      if (bin == peak) weight = 1;
-      if (bin > left && bin < peak) weight = (bin - left) / (peak - left);
-      if (bin > peak && bin < right) weight = (right - bin) / (right - peak);
-    }
+    const ops::MelBank::Triangle triangle = bank.Band(band);
+    for (int64_t bin = 0; bin < bins; ++bin) result[bin * bands + band] = triangle.At(bin);
   }
   call.StoreOutput(0, result);
   return Ok();

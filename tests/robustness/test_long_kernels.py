@@ -25,6 +25,11 @@ KERNELS = {
         "(float[1, 1, H, W] x) => (y) { y = LpPool<kernel_shape = [900, 900], p = 3>(x) }",
         lambda n: (ones(1, 1, 900 + n // 1000, 900 + n // 1000),),
     ),
+    "pooling with indices": (
+        "(float[1, 1, H, W] x) => (y) { m, y = MaxPool<kernel_shape = [900, 900]>(x) }",
+        lambda n: (ones(1, 1, 900 + n // 1000, 900 + n // 1000),),
+    ),
+    "determinant": ("(float[N, N] x) => (y) { y = Det(x) }", lambda n: (np.eye(1 + n // 400, dtype=np.float32),)),
     "attention": (
         """(float[1, 1, N, 2] q) => (y) {
             k = Transpose<perm = [0, 1, 3, 2]>(q)  s = MatMul(q, k)  p = Softmax(s)  y = MatMul(p, q)

@@ -106,11 +106,43 @@ class Multinomial final : public RandomKernel {
   }
 };
 
+// One that may be in training. Any other is a copy.
+class Dropout final : public NativeKernel {
+ public:
+  Dropout(const kit::KernelSpec& spec, const Codegen& codegen)
+      : NativeKernel(spec, codegen), seeds_(ops::As<ops::Dropout>(NodeOf(spec)).seed) {}
+
+  Status Run(const Call& call) const override {
+    const bool is_training = call.has_input(2) && call.IntAt(2, 0) != 0;
+    const double ratio = !is_training ? 0 : call.has_input(1) ? LoadDouble(call.dtype(1), call.Input(1), 0) : 0.5;
+    if (std::isnan(ratio) || ratio < 0 || ratio >= 1)
+      return InvalidArgument("ratio is {}, but must be at least 0 and below 1", ratio);
+    std::optional<ops::DropoutGenerator> generator;
+    if (ratio > 0) generator.emplace(seeds_.Next());
+    const double scale = 1 / (1 - ratio);
+    const DType dtype = call.dtype(0);
+    const std::byte* values = call.Input(0);
+    std::byte* result = call.Output(0);
+    auto* mask = call.Output<bool>(1);
+    for (int64_t at = 0, count = call.count(0); at < count; ++at) {
+      const bool stays = !generator || generator->Uniform() >= ratio;
+      if (result != nullptr) StoreDouble(dtype, result, at, LoadDouble(dtype, values, at) * (stays ? scale : 0));
+      if (mask != nullptr) mask[at] = stays;
+      if (at % kBatch == 0) UF_RETURN_IF_ERROR(kit::CheckStop());
+    }
+    return Ok();
+  }
+
+ private:
+  mutable ops::Seeds seeds_;
+};
+
 // The runtime loads a prebuilt kernel anew for each random node, which so gets a series of its own.
 Result<kit::Claim> Claim(const Planner& /*planner*/, NodeId id) { return kit::Claim{.nodes = {id}, .prebuilt = true}; }
 
 KernelResult Make(const kit::KernelSpec& spec, Codegen& codegen) {
   const std::string& op = NodeOf(spec).op;
+  if (op == "Dropout") return std::make_unique<Dropout>(spec, codegen);
   if (op == "Multinomial") return std::make_unique<Multinomial>(spec, codegen);
   if (op == "Bernoulli") return std::make_unique<Elementwise<Distribution::kBernoulli>>(spec, codegen);
   if (op.starts_with("RandomNormal")) return std::make_unique<Elementwise<Distribution::kNormal>>(spec, codegen);
@@ -121,7 +153,7 @@ KernelResult Make(const kit::KernelSpec& spec, Codegen& codegen) {
 
 const Family kRandomNumbers = {
     .name = "random_numbers",
-    .ops = "Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike",
+    .ops = "Bernoulli Dropout Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike",
     .claim = Claim,
     .make = Make};
 

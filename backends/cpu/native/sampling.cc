@@ -9,6 +9,7 @@
 #include "backends/cpu/compiler/native/sampling.h"
 #include "backends/cpu/native/families.h"
 #include "backends/cpu/native/kernel.h"
+#include "graph/ops/image/regions.h"
 
 namespace upflow::cpu {
 namespace {
@@ -186,7 +187,9 @@ class RoiAlign final : public NativeKernel {
   }
 
   Status Run(const Call& call) const override {
-    for (int64_t region = 0; region < call.count(2); ++region) UF_RETURN_IF_ERROR(Check(call, region));
+    for (int64_t region = 0; region < call.count(2); ++region) {
+      UF_RETURN_IF_ERROR(ops::CheckRegion(region, call.IntAt(2, region), CornersOf(call, region), call.dims(0)[0]));
+    }
     SharesOf(call).ForEach([&](Interval rows, uint32_t worker) {
       BinTap* taps = call.workspace<BinTap>() + worker * 2 * MostTaps(call);
       for (int64_t row = rows.begin; row < rows.end; ++row) PoolRow(call, row, taps, taps + MostTaps(call));
@@ -208,17 +211,6 @@ class RoiAlign final : public NativeKernel {
     std::transform(call.Input<float>(1) + 4 * region, call.Input<float>(1) + 4 * region + 4, corners.begin(),
                    [&](float x) { return x * op_.spatial_scale - (op_.half_pixel ? 0.5 : 0); });
     return corners;
-  }
-
-  Status Check(const Call& call, int64_t region) const {
-    if (const int64_t item = call.IntAt(2, region); item < 0 || item >= call.dims(0)[0]) {
-      return OutOfRange("region {} is of image {}, but the batch has {}", region, item, call.dims(0)[0]);
-    }
-    constexpr double kLimit = 0x1p40;  // Keeps counts of samples exact.
-    const std::array<double, 4> corners = CornersOf(call, region);
-    if (std::ranges::all_of(corners, [&](double x) { return std::abs(x) <= kLimit; })) return Ok();
-    return OutOfRange("region {} has the corners [{}], but they must be {} to {}", region, Joined(corners), -kLimit,
-                      kLimit);
   }
 
   void PoolRow(const Call& call, int64_t row, BinTap* row_taps, BinTap* column_taps) const {

@@ -23,10 +23,30 @@ struct Stretch {
   int64_t stride = 0;  // Of the input.
 };
 
+// One plane can take any time, so this asks whether the run is stopped after each millisecond or so of work.
+class StopPoll {
+ public:
+  void Count(int64_t work) {
+    constexpr int64_t kWorkPerPoll = 1 << 20;
+    work_ += work;
+    if (work_ < kWorkPerPoll) return;
+    work_ = 0;
+    is_stopped_ = is_stopped_ || kit::ShouldStop();
+  }
+  bool is_stopped() const { return is_stopped_; }
+
+ private:
+  int64_t work_ = 0;
+  bool is_stopped_ = false;
+};
+
 // Calls `visit` for all that is not padding. Each output meets its taps in row-major order.
-void ForEachStretch(Axes axes, const Stretch& outer, const auto& visit) {
+void ForEachStretch(Axes axes, const Stretch& outer, StopPoll& poll, const auto& visit) {
   const ops::WindowAxis& axis = axes.front();
-  for (int64_t tap = 0; tap < axis.kernel; ++tap) {
+  // The other taps lie in the padding for every output.
+  const int64_t first_tap = std::max<int64_t>(axis.pad_begin - (axis.output - 1) * axis.stride, 0) / axis.dilation;
+  const int64_t end_tap = std::min(PiecesOf(axis.input + axis.pad_begin, axis.dilation), axis.kernel);
+  for (int64_t tap = first_tap; tap < end_tap && !poll.is_stopped(); ++tap) {
     const int64_t shift = tap * axis.dilation - axis.pad_begin;
     const int64_t begin = PiecesOf(std::max<int64_t>(-shift, 0), axis.stride);
     const int64_t end = std::min(PiecesOf(std::max<int64_t>(axis.input - shift, 0), axis.stride), axis.output);
@@ -35,12 +55,13 @@ void ForEachStretch(Axes axes, const Stretch& outer, const auto& visit) {
                        .input = outer.input * axis.input + begin * axis.stride + shift,
                        .count = end - begin,
                        .stride = axis.stride};
+    poll.Count(1 + std::max<int64_t>(stretch.count, 0));
     if (axes.size() == 1) {
       visit(stretch);
       continue;
     }
     for (int64_t at = begin; at < end; ++at, ++stretch.output, stretch.input += axis.stride)
-      ForEachStretch(axes.subspan(1), stretch, visit);
+      ForEachStretch(axes.subspan(1), stretch, poll, visit);
   }
 }
 
@@ -60,13 +81,14 @@ class MaxPoolWithIndices final : public NativeKernel {
     if (outputs == 0) return Ok();
     const double nanoseconds = 2 * static_cast<double>(outputs) * static_cast<double>(CountOf(op_.window.kernel));
     Shares(host(), dims[0] * dims[1], nanoseconds).ForEach([&](Interval planes, uint32_t) {
+      StopPoll poll;
       for (int64_t plane = planes.begin; plane < planes.end; ++plane) {
         const float* image = call.Input<float>(0) + plane * inputs;
         float* maxima = call.Output<float>(0) + plane * outputs;
         int64_t* indices = call.Output<int64_t>(1) + plane * outputs;
         std::fill_n(maxima, outputs, -HUGE_VALF);
         std::fill_n(indices, outputs, -1);
-        ForEachStretch(axes, {}, [&](const Stretch& stretch) {
+        ForEachStretch(axes, {}, poll, [&](const Stretch& stretch) {
           for (int64_t step = 0, to = stretch.output; step < stretch.count; ++step, ++to) {
             const int64_t from = stretch.input + step * stretch.stride;
             const bool wins = indices[to] < 0 || (!(image[from] <= maxima[to]) && !std::isnan(maxima[to]));
@@ -134,12 +156,13 @@ class Col2Im final : public NativeKernel {
     const int64_t terms = CountOf(kernel) * blocks;
     Shares(host(), dims[0] * dims[1], 0.5 * static_cast<double>(pixels + terms))
         .ForEach([&](Interval planes, uint32_t) {
+          StopPoll poll;
           for (int64_t plane = planes.begin; plane < planes.end; ++plane) {
             float* image = call.Output<float>(0) + plane * pixels;
             const float* columns = call.Input<float>(0) + plane * terms;
             std::fill_n(image, pixels, 0);
             if (terms == 0) continue;
-            ForEachStretch(axes, {}, [&](const Stretch& stretch) {
+            ForEachStretch(axes, {}, poll, [&](const Stretch& stretch) {
               for (int64_t step = 0; step < stretch.count; ++step)
                 image[stretch.input + step * stretch.stride] += columns[stretch.tap * blocks + stretch.output + step];
             });

@@ -13,6 +13,7 @@ struct MurmurHash3 {
 
   static Result<MurmurHash3> Parse(AttributeReader& read);
   Result<Types> Infer(const InferContext& context) const;
+  uint32_t HashOf(DType dtype, const void* keys, int64_t index) const;
 };
 
 }  // namespace upflow::ops

@@ -48,4 +48,23 @@ class Generator {
   std::mt19937_64 engine_;
 };
 
+// A first launch draws what NumPy's RandomState does for its seed, as ONNX's test cases expect.
+class DropoutGenerator {
+ public:
+  explicit DropoutGenerator(uint64_t seed) : engine_(static_cast<uint32_t>(seed)) {
+    if (seed >> 32 == 0) return;
+    std::seed_seq halves{static_cast<uint32_t>(seed), static_cast<uint32_t>(seed >> 32)};
+    engine_.seed(halves);
+  }
+
+  double Uniform() {
+    const uint64_t high = engine_() >> 5;
+    const uint64_t low = engine_() >> 6;
+    return static_cast<double>(high << 26 | low) * 0x1p-53;
+  }
+
+ private:
+  std::mt19937 engine_;
+};
+
 }  // namespace upflow::ops

@@ -1,4 +1,4 @@
-"""Unique, and the operators that index or deform windows, on cpu without a fallback, against the reference."""
+"""The rarer native kernels, and DeformConv, on cpu without a fallback, against the reference."""
 
 import numpy as np
 import onnx
@@ -51,6 +51,24 @@ CASES = [
     ),
     ("y, at = MaxPool<kernel_shape = [2, 3, 2], strides = [2, 2, 3], ceil_mode = 1>(x)", {"x": few(1, 2, 5, 6, 7)}),
     ('y, at = MaxPool<kernel_shape = [4], strides = [3], auto_pad = "SAME_LOWER">(x)', {"x": few(9, 70, 200)}),
+    ("y, at = MaxPool<kernel_shape = [40, 3], strides = [7, 1], pads = [39, 0, 20, 0]>(x)", {"x": TIES}),
+    (
+        "y = MaxRoiPool<pooled_shape = [3, 2], spatial_scale = 0.7>(x, regions)",
+        {"x": TIES, "regions": np.hstack([random.integers(0, 2, (30, 1)), 9 * normal(30, 4)]).astype(np.float32)},
+    ),
+    ("y = Det(x)", {"x": few(300, 3, 3, dtype=np.float16) * np.float16([1, 0, 1])}),
+    ("y = Det(x)", {"x": few(2, 0, 0)}),
+    ("y = ReverseSequence(x, n)", {"x": few(4, 3, 5, dtype=np.int8), "n": np.int64([4, 0, 3])}),
+    (
+        "y = ReverseSequence<time_axis = 1, batch_axis = 0>(x, n)",
+        {"x": few(2, 5).astype(str).astype(object), "n": np.int64([2, 5])},
+    ),
+    ('y = RegexFullMatch<pattern = "-?1|-">(x)', {"x": few(300).astype(str).astype(object)}),
+    ("y = Det(x)", {"x": normal(40, 9, 9)}),
+    (
+        "y, mask = Dropout<seed = 3>(x, ratio, on)",
+        {"x": TIES, "ratio": np.array(0.3, np.float32), "on": np.array(True)},
+    ),
     (
         "y = MaxUnpool<kernel_shape = [2, 2], strides = [2, 2]>(x, at)",
         {"x": normal(2, 3, 4, 5), "at": random.integers(0, 480, (2, 3, 4, 5))},
@@ -95,3 +113,24 @@ def test_an_index_outside_the_result_is_refused(index):
     feed = {"x": normal(1, 1, 1), "at": np.int64([[[index]]])}
     with pytest.raises(upflow.OutOfRangeError, match="accepts 0 to 1"):
         session("y = MaxUnpool<kernel_shape = [2]>(x, at)", feed, "cpu").run(None, feed)
+
+
+def test_a_vast_window_costs_only_what_it_covers():
+    feed = {"x": few(9, 70, 4)}
+    pool = session('y, at = MaxPool<kernel_shape = [1000000000], auto_pad = "SAME_LOWER">(x)', feed, "cpu")
+    maxima, _ = pool.run(None, feed, upflow.RunOptions(timeout=60))
+    np.testing.assert_array_equal(maxima, feed["x"].max(axis=2, keepdims=True).repeat(4, axis=2))
+
+
+@pytest.mark.parametrize("region", [[2, 0, 0, 1, 1], [np.nan, 0, 0, 1, 1], [0, 0, 0, np.inf, 1]])
+def test_a_region_outside_the_batch_or_without_bounds_is_refused(region):
+    feed = {"x": TIES, "regions": np.float32([region])}
+    with pytest.raises(upflow.OutOfRangeError, match="region 0"):
+        session("y = MaxRoiPool<pooled_shape = [1, 1]>(x, regions)", feed, "cpu").run(None, feed)
+
+
+@pytest.mark.parametrize("length", [-1, 3])
+def test_a_bad_sequence_length_is_named(length):
+    feed = {"x": few(2, 1), "n": np.int64([length])}
+    with pytest.raises(upflow.OutOfRangeError, match=rf"sequence_lens\[0\] is {length}, but must be 0 to 2"):
+        session("y = ReverseSequence(x, n)", feed, "cpu").run(None, feed)

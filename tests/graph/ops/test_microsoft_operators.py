@@ -157,7 +157,7 @@ CASES = {
     "engram": op("EngramGate", *floats(2, 2, 3, 2, 4), floats(2, 3, 4), *floats(3, 2, 4), outputs="11"),
 }
 # Only the reference backend has these.
-ON_REFERENCE = {
+ON_HOST = {
     "inverse": op("Inverse", floats(2, 4, 4) + 2 * np.eye(4, dtype=np.float32)[::-1]),
     "hash of strings": op("MurmurHash3", strings(["", "a", "four", "seven 7", "größer"]), seed=3),
     "hash of numbers": op("MurmurHash3", integers(np.int64, 2, 3), positive=0),
@@ -177,10 +177,11 @@ def test_matches_onnx_runtime(name, device):
         assert_same(run(case.model(symbolic=True), case.inputs, device), expected)
 
 
-@pytest.mark.parametrize("name", ON_REFERENCE)
-def test_a_reference_kernel_matches_onnx_runtime(name):
-    case = ON_REFERENCE[name]
-    assert_same(run(case.model(), case.inputs, "cpu", fallback=True), run_onnxruntime(case.model(), case.inputs))
+@pytest.mark.parametrize("device", ["cpu", "reference"])
+@pytest.mark.parametrize("name", ON_HOST)
+def test_a_kernel_of_the_host_matches_onnx_runtime(name, device):
+    case = ON_HOST[name]
+    assert_same(run(case.model(), case.inputs, device), run_onnxruntime(case.model(), case.inputs))
 
 
 @pytest.mark.parametrize("offsets", [[0, 1, 5, 9], [0, 1, 5, 6], [0, 5, 1, 7], [-1, 1, 5, 7]])

@@ -176,40 +176,42 @@ def test_a_session_outlives_its_model_file(tmp_path):
     check(ours, source, {"x": floats(2, 512)})
 
 
-# Upflow does not have Inverse. `skip` goes around it, so that the nodes before and after it cannot be one part.
-AROUND = """g (float[2, 2] x) => (float[2, 2] y, float[2, 2] z) {
-    skip = Exp(x) inverse = com.microsoft.Inverse(skip) y = Add(skip, inverse) z = Abs(x) }"""
+# Upflow does not have MaxpoolWithMask. `skip` goes around it, so that the nodes before and after it cannot be one part.
+AROUND = """g (float[1, 2, 2] x) => (float[1, 2, 2] y, float[1, 2, 2] z) <int32[1, 1, 2] mask = {1, 1}> {
+    skip = Exp(x) pooled = com.microsoft.MaxpoolWithMask<kernel_shape = [2]>(skip, mask)
+    y = Add(skip, pooled) z = Abs(x) }"""
 
 
 def test_an_unknown_operator_is_left_to_onnx_runtime(split, capfd):
-    assert split(model(AROUND), {"x": np.eye(2, dtype=np.float32)}) == (2, {"Inverse"})
-    assert "Inverse is left to ONNX Runtime in 1 node(s)" in capfd.readouterr().err
+    assert split(model(AROUND), {"x": floats(1, 2, 2)}) == (2, {"MaxpoolWithMask"})
+    assert "MaxpoolWithMask is left to ONNX Runtime in 1 node(s)" in capfd.readouterr().err
 
 
 def test_without_its_fallback_onnx_runtime_refuses_that_model(capfd):
     with pytest.raises(Fail, match="fallback"):
         session(model(AROUND))
-    assert "com.microsoft.Inverse" in capfd.readouterr().err
+    assert "com.microsoft.MaxpoolWithMask" in capfd.readouterr().err
 
 
 def test_a_sequence_stays_on_one_side(split):
-    source = model("""g (float[2, 2] x) => (float[2, 2] y, float[1, 2] z) {
-        e = Exp(x) shared = SequenceConstruct(e, x) inverse = com.microsoft.Inverse(e)
-        longer = SequenceInsert(shared, inverse) last = SequenceAt(longer, minus) y = Neg(last)
+    source = model("""g (float[2, 2, 2] x) => (float[2, 2, 2] y, float[1, 2, 2] z) <int32[1, 1, 2] mask = {1, 1}> {
+        e = Exp(x) shared = SequenceConstruct(e, x) pooled = com.microsoft.MaxpoolWithMask<kernel_shape = [1]>(e, mask)
+        longer = SequenceInsert(shared, pooled) last = SequenceAt(longer, minus) y = Neg(last)
         inner = SplitToSequence(x) z = SequenceAt(inner, minus) }""", minus=np.array(-1))  # fmt: skip
-    _, theirs = split(source, {"x": np.eye(2, dtype=np.float32)})
-    assert theirs == {"Inverse", "SequenceConstruct", "SequenceInsert", "SequenceAt"}
+    _, theirs = split(source, {"x": floats(2, 2, 2)})
+    assert theirs == {"MaxpoolWithMask", "SequenceConstruct", "SequenceInsert", "SequenceAt"}
 
 
 def test_claim_says_which_fallbacks_are_taken(split):
-    """The emulated card leaves an integer MatMul to cpu, and only the reference backend has regular expressions."""
+    """The emulated card leaves an integer MatMul to cpu, and only the reference backend tokenizes by any pattern."""
     source = model("""g (float[2] x, int32[2, 2] q, string[1] s)
-        => (float[2] r, int32[2, 2] c, bool[1] t) {
-        r = Relu(x) c = MatMul(q, q) t = RegexFullMatch<pattern = "a."> (s) }""")
+        => (float[2] r, int32[2, 2] c, string[1, ?] t) {
+        r = Relu(x) c = MatMul(q, q)
+        t = com.microsoft.Tokenizer<mark = 0, mincharnum = 1, pad_value = "", tokenexp = "a+b"> (s) }""")
     feeds = {"x": floats(2), "q": np.full((2, 2), 3, np.int32), "s": np.array(["ab"], object)}
     assert split(source, feeds, device="ascend-emu", claim="all") == (1, set())
-    assert split(source, feeds, device="ascend-emu") == (1, {"RegexFullMatch"})
-    assert split(source, feeds, device="ascend-emu", claim="device") == (1, {"RegexFullMatch", "MatMul"})
+    assert split(source, feeds, device="ascend-emu") == (1, {"Tokenizer"})
+    assert split(source, feeds, device="ascend-emu", claim="device") == (1, {"Tokenizer", "MatMul"})
 
 
 CONTROL_FLOW = model(

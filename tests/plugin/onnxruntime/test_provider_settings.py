@@ -49,8 +49,9 @@ def test_bodies_may_name_different_weights_alike():
 
 
 def test_stale_shapes_of_values_that_pass_between_the_runtimes_are_not_believed():
-    source = model("""g (float[n, 4, 4] x) => (float[n, 4, 4] y) <float[1, 4, 4] t, float[1, 4, 4] inverse> {
-        t = Tanh(x) inverse = com.microsoft.Inverse(t) y = MatMul(inverse, x) }""")
+    source = model("""g (float[n, 4, 4] x) => (float[n, 4, 4] y)
+        <float[1, 4, 4] t, float[1, 4, 4] pooled, int32[1, 1, 4] mask = {1, 1, 1, 1}> {
+        t = Tanh(x) pooled = com.microsoft.MaxpoolWithMask<kernel_shape = [1]>(t, mask) y = MatMul(pooled, x) }""")
     feeds = ({"x": np.eye(4, dtype=np.float32) + floats(n, 4, 4) / 20} for n in (1, 3))
     check(session(source, alone=False), source, *feeds)
 
