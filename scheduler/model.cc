@@ -1,10 +1,13 @@
 #include "scheduler/model.h"
 
+#include <filesystem>
+
 #include "graph/base/cancellation.h"
 #include "graph/base/lent_threads.h"
 #include "graph/onnx/loader.h"
 #include "graph/passes/extra_outputs.h"
 #include "graph/passes/named_extents.h"
+#include "graph/passes/shape_trial.h"
 #include "graph/passes/simplify.h"
 #include "scheduler/device/custom_op.h"
 #include "scheduler/device/runtime.h"
@@ -63,6 +66,18 @@ Result<Graph> ReadGraph(ModelFiles& files, const std::optional<PrecompiledModel>
   return LoadOnnx(in_memory, options);
 }
 
+Result<Graph> LoadGraph(const ModelSource& source, ModelFiles& files,
+                        const std::optional<PrecompiledModel>& precompiled, Runtime& runtime) {
+  ImportOptions import = source.import;
+  if (precompiled) UF_RETURN_IF_ERROR(precompiled->AddChanges(import));
+  import.warn = [&](const std::string& message) { runtime.log().Write(LogLevel::kWarning, message); };
+  for (const DeviceKind& kind : runtime.backends().kinds()) AddOperatorsOf(kind, runtime, import);
+  UF_ASSIGN_OR_RETURN(Graph graph, ReadGraph(files, precompiled, import, runtime.threads()));
+  UF_RETURN_IF_ERROR(AddOutputs(graph, source.extra_outputs));
+  if (source.all_outputs) AddAllResultsAsOutputs(graph);
+  return graph;
+}
+
 Result<std::unique_ptr<const Plan>> SimplifyAndCompile(Graph graph, const CompileOptions& options,
                                                        Decisions& decisions) {
   Runtime& runtime = options.device->runtime();
@@ -84,24 +99,81 @@ size_t WeightBytesOf(const Graph& graph) {
 }
 
 // Where extents with one name are broadcast against each other, the plan takes them as equal. A run in which one of
-// them is 1 needs another plan, and for that the graph must be kept, which is done if its weights are small.
+// them is 1 needs another plan, and for that the graph is kept if its weights are small, and else read again.
 bool IsWorthKeeping(const Graph& loaded) {
   constexpr size_t kMostWeightBytes = size_t{1} << 20;
   return SharesInputSymbols(loaded) && WeightBytesOf(loaded) < kMostWeightBytes;
 }
 
-Executable::Maker GeneralMakerFor(std::optional<Graph> kept, CompileOptions options) {
-  if (!kept) return nullptr;
+Result<std::unique_ptr<Executable>> CompileGeneral(Graph separated, const CompileOptions& options) {
+  Decisions decisions;
+  UF_ASSIGN_OR_RETURN(std::unique_ptr<const Plan> plan, SimplifyAndCompile(std::move(separated), options, decisions));
+  const OpCompiler compiler(options);
+  return Executable::Of(std::move(plan), &compiler);
+}
+
+std::vector<FileStamp> StampsOf(ModelFiles& files) {
+  std::vector<FileStamp> stamps = {files.model().stamp()};
+  for (const auto& [location, file] : files.externals()) stamps.push_back(file->stamp());
+  return stamps;
+}
+
+// Makes the general plan from the model's files. That is a second copy of the weights, so inputs that are simply wrong
+// must not cause it, nor more than one reading.
+class Rereader {
+ public:
+  Rereader(ModelSource source, ModelFiles& files, CompileOptions options)
+      : source_(std::move(source)), stamps_(StampsOf(files)), options_(std::move(options)) {
+    std::error_code ignored;  // An empty path stays empty.
+    for (std::string* path : {&source_.path, &source_.external_data_dir})
+      *path = std::filesystem::absolute(*path, ignored);
+  }
+
+  Result<std::unique_ptr<Executable>> operator()(std::span<const Buffer* const> inputs) {
+    std::vector<std::optional<Extents>> shapes(inputs.size());
+    for (size_t index = 0; index < inputs.size(); ++index) {
+      const Buffer* input = inputs[index];
+      if (input != nullptr && input->present()) shapes[index].emplace(input->dims.begin(), input->dims.end());
+    }
+    if (trial_) UF_RETURN_IF_ERROR(trial_->Check(shapes));
+    Result<Graph> graph = Read();
+    if (!graph.ok()) return InvalidArgument("and it cannot be read again for a more general plan: {}", graph.status());
+    SeparateInputSymbols(*graph);
+    UF_RETURN_IF_ERROR(trial_.emplace(*graph).Check(shapes));
+    return CompileGeneral(*std::move(graph), options_);
+  }
+
+ private:
+  Result<Graph> Read() const {
+    const Status changed = InvalidModel("its files have changed");
+    UF_ASSIGN_OR_RETURN(ModelFiles files, OpenFiles(source_));
+    if (files.model().stamp() != stamps_.front()) return changed;
+    UF_ASSIGN_OR_RETURN(const auto precompiled, PrecompiledModel::Open(source_, files.model()));
+    Result<Graph> graph = LoadGraph(source_, files, precompiled, options_.device->runtime());
+    if (graph.ok() && StampsOf(files) != stamps_) return changed;
+    return graph;
+  }
+
+  ModelSource source_;
+  std::vector<FileStamp> stamps_;
+  CompileOptions options_;
+  std::optional<ShapeTrial> trial_;
+};
+
+Executable::Maker GeneralMakerFor(std::optional<Graph> kept, const ModelSource& source, ModelFiles& files,
+                                  CompileOptions options) {
   options.on_progress = nullptr;
   options.bundle = nullptr;
-  return [loaded = *std::move(kept), options]() -> Result<std::unique_ptr<Executable>> {
-    Graph graph = loaded;
-    SeparateInputSymbols(graph);
-    Decisions decisions;
-    UF_ASSIGN_OR_RETURN(std::unique_ptr<const Plan> plan, SimplifyAndCompile(std::move(graph), options, decisions));
-    const OpCompiler compiler(options);
-    return Executable::Of(std::move(plan), &compiler);
-  };
+  if (kept) {
+    return [loaded = *std::move(kept), options](std::span<const Buffer* const> /*inputs*/) {
+      Graph graph = loaded;
+      SeparateInputSymbols(graph);
+      return CompileGeneral(std::move(graph), options);
+    };
+  }
+  // Bytes and replaced weights are only lent to the load.
+  if (source.path.empty() || !source.import.initializers.empty()) return nullptr;
+  return Rereader(source, files, std::move(options));
 }
 
 struct Compiled {
@@ -124,14 +196,8 @@ Result<Compiled> Compile(const ModelSource& source, ModelFiles& files,
   if (options.may_fuse) {
     UF_ASSIGN_OR_RETURN(oracle, runtime.OpenOracle());
   }
-  ImportOptions import = source.import;
-  if (precompiled) UF_RETURN_IF_ERROR(precompiled->AddChanges(import));
-  import.warn = [&](const std::string& message) { runtime.log().Write(LogLevel::kWarning, message); };
-  for (const DeviceKind& kind : runtime.backends().kinds()) AddOperatorsOf(kind, runtime, import);
   Compiled compiled;
-  UF_ASSIGN_OR_RETURN(Graph graph, ReadGraph(files, precompiled, import, runtime.threads()));
-  UF_RETURN_IF_ERROR(AddOutputs(graph, source.extra_outputs));
-  if (source.all_outputs) AddAllResultsAsOutputs(graph);
+  UF_ASSIGN_OR_RETURN(Graph graph, LoadGraph(source, files, precompiled, runtime));
   if (IsWorthKeeping(graph)) compiled.kept = graph;
   SeparateUnrelatedInputSymbols(graph);
   UF_ASSIGN_OR_RETURN(compiled.plan, SimplifyAndCompile(std::move(graph), options, compiled.decisions));
@@ -151,13 +217,14 @@ Result<LoadedModel> RestoreOrCompile(const ModelSource& source, ModelFiles& file
   const OpCompiler compiler(options);
   LoadedModel model;
   if (std::optional<PlanCache::Hit> hit = cache.Load()) {
-    UF_ASSIGN_OR_RETURN(model.executable, Executable::Of(std::move(hit->plan), &compiler,
-                                                         GeneralMakerFor(std::move(hit->kept), options)));
+    UF_ASSIGN_OR_RETURN(
+        model.executable,
+        Executable::Of(std::move(hit->plan), &compiler, GeneralMakerFor(std::move(hit->kept), source, files, options)));
     return model;
   }
   UF_ASSIGN_OR_RETURN(Compiled compiled, Compile(source, files, precompiled, options));
-  UF_ASSIGN_OR_RETURN(model.executable,
-                      Executable::Of(std::move(compiled.plan), &compiler, GeneralMakerFor(compiled.kept, options)));
+  UF_ASSIGN_OR_RETURN(model.executable, Executable::Of(std::move(compiled.plan), &compiler,
+                                                       GeneralMakerFor(compiled.kept, source, files, options)));
   model.cache_write = cache.Save(compiled.decisions, std::move(compiled.kept));
   return model;
 }
@@ -179,13 +246,14 @@ void AddOperatorsOf(const DeviceKind& kind, const Runtime& runtime, ImportOption
 Result<std::shared_ptr<const Executable>> LoadModel(const ModelSource& source, CompileOptions options) {
   const LentThreads lent(LoopOn(options.device->runtime().threads()));
   UF_ASSIGN_OR_RETURN(ModelFiles files, OpenFiles(source));
-  options.evaluate = EvaluatorFor(options);
   UF_ASSIGN_OR_RETURN(const auto precompiled, PrecompiledModel::Open(source, files.model()));
   if (precompiled) {
     UF_ASSIGN_OR_RETURN(const std::shared_ptr<Device> chosen, precompiled->ChooseDevice(options.device));
     ReplaceDevice(options, chosen);
+    UF_RETURN_IF_ERROR(precompiled->AddChoices(options));
     UF_ASSIGN_OR_RETURN(options.bundle, precompiled->ReadKernels());
   }
+  options.evaluate = EvaluatorFor(options);
   Result<LoadedModel> loaded = RestoreOrCompile(source, files, precompiled, options);
   if (precompiled && loaded.status().code() == ErrorCode::kBuildFailure) {
     return loaded.status().In("{}", kKernelsAreMissing);
@@ -217,7 +285,7 @@ Status PrecompileModel(const ModelSource& source, CompileOptions options, const 
   UF_ASSIGN_OR_RETURN(const OnnxFiles stored, precompiled ? precompiled->ReadFiles() : OnnxFiles::Read(files));
   ImportOptions changes = source.import;
   if (precompiled) UF_RETURN_IF_ERROR(precompiled->AddChanges(changes));
-  return PrecompiledModel::Write(path, stored, changes, *options.device, *options.bundle);
+  return PrecompiledModel::Write(path, stored, changes, options);
 }
 
 }  // namespace upflow

@@ -27,6 +27,7 @@ upflow_library(upflow_passes
     raise_quantized_groups.cc
     raise_residual_norms.cc
     rewriter.cc
+    shape_trial.cc
     simplify.cc
     symbols.cc
     view_rules.cc

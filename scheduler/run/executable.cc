@@ -86,7 +86,7 @@ Status Executable::Run(std::span<const Buffer* const> inputs, const RunOptions& 
       options.nested || Turn::is_taken() ? RunOnce(inputs, options, outputs) : RunInTurn(inputs, options, outputs);
   if (status.ok()) return CheckMappedFiles();  // One may have changed under the run.
   if (!make_general_ || !IsAboutSharedExtents(status, *plan_, inputs)) return status;
-  UF_ASSIGN_OR_RETURN(const Executable* general, General().In("{}", status));
+  UF_ASSIGN_OR_RETURN(const Executable* general, General(inputs).In("{}", status));
   Status second = general->Run(inputs, options, outputs);
   if (second.code() != ErrorCode::kInvalidArgument) return second;
   return second.message() == status.message() ? second : second.In("{}", status);
@@ -135,10 +135,10 @@ Status Executable::CheckMappedFiles() const {
   return Ok();
 }
 
-Result<const Executable*> Executable::General() const {
+Result<const Executable*> Executable::General(std::span<const Buffer* const> inputs) const {
   const std::scoped_lock lock(general_mutex_);
   if (general_ == nullptr) {
-    UF_ASSIGN_OR_RETURN(general_, make_general_());
+    UF_ASSIGN_OR_RETURN(general_, make_general_(inputs));
   }
   return general_.get();
 }

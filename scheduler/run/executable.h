@@ -20,13 +20,13 @@ class MappedFile;
 // A plan with a pool of executions, so that any number of threads can run it at once.
 class Executable final : public StructuralOp {
  public:
-  using Maker = std::function<Result<std::unique_ptr<Executable>>()>;
+  using Maker = std::function<Result<std::unique_ptr<Executable>>(std::span<const Buffer* const> inputs)>;
 
   // `compiler` may be null if no kernel is deferred.
   static Result<std::unique_ptr<Executable>> Compile(Graph graph, const CompileOptions& options,
                                                      const Compiler* compiler = nullptr);
   // `make_general` is optional. Its executable takes the inputs whose extents differ where the plan takes them as
-  // equal.
+  // equal. It is given the first such inputs, by one thread at a time, and may refuse them.
   static Result<std::unique_ptr<Executable>> Of(std::shared_ptr<const Plan> plan, const Compiler* compiler,
                                                 Maker make_general = nullptr);
   Executable(std::shared_ptr<const Plan> plan, Maker make_general);
@@ -46,7 +46,7 @@ class Executable final : public StructuralOp {
   Status RunInTurn(std::span<const Buffer* const> inputs, const RunOptions& options, std::span<Buffer> outputs) const;
   Status RunOnce(std::span<const Buffer* const> inputs, const RunOptions& options, std::span<Buffer> outputs) const;
   Status CheckMappedFiles() const;
-  Result<const Executable*> General() const;
+  Result<const Executable*> General(std::span<const Buffer* const> inputs) const;
 
   const std::shared_ptr<const Plan> plan_;
   Callees callees_;

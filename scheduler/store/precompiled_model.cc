@@ -20,6 +20,9 @@ constexpr char kNamedExtentPrefix[] = "extent/name/";
 constexpr char kDenotedExtentPrefix[] = "extent/denotation/";
 constexpr char kInitializerPrefix[] = "initializer/";
 constexpr char kFunctionPrefix[] = "function/";
+constexpr char kFlagPrefix[] = "flag/";
+constexpr char kNoOptimize[] = "no-optimize";
+constexpr char kPlacementPrefix[] = "placement/";
 
 using Choices = std::map<std::string, std::string>;
 
@@ -67,6 +70,22 @@ Result<std::shared_ptr<Device>> OpenWith(const Device& device, const Choices& ch
   return device.runtime().OpenDevice(device.name(), options);
 }
 
+// Its name, and then those options that its kernels depend on, as far as they were named.
+std::string PlaceOf(const Device& device) {
+  std::string place = device.name();
+  const TargetParts target(TargetOf(device));
+  for (const auto& [key, value] : NamedOptionsOf(device)) {
+    if (target.options.contains(key)) place += fmt::format(" {}={}", key, value);
+  }
+  return place;
+}
+
+Result<std::shared_ptr<Device>> OpenPlace(Runtime& runtime, std::string_view place) {
+  const TargetParts parts(place);
+  if (parts.hardware.size() != 1) return InvalidModel("the precompiled model is damaged in its placements");
+  return runtime.OpenDevice(parts.hardware[0], BackendOptions(parts.options.begin(), parts.options.end()));
+}
+
 Status AddExtents(const Sections& sections, const std::string& prefix, std::map<std::string, int64_t>& extents) {
   Owners owners;
   UF_ASSIGN_OR_RETURN(const SectionMap stored, sections.ReadAllUnder(prefix, owners));
@@ -111,7 +130,8 @@ Result<std::optional<PrecompiledModel>> PrecompiledModel::Open(const ModelSource
 }
 
 Status PrecompiledModel::Write(const std::string& path, const OnnxFiles& files, const ImportOptions& changes,
-                               const Device& device, const KernelBundle& kernels) {
+                               const CompileOptions& options) {
+  const Device& device = *options.device;
   SectionMap sections{{kModel, files.model}};
   std::deque<std::string> made;
   const auto add = [&](const std::string& name, std::string bytes) {
@@ -123,7 +143,7 @@ Status PrecompiledModel::Write(const std::string& path, const OnnxFiles& files, 
     add(std::string(kHostPrefix) + kTarget, named.mapped());
   }
   for (const auto& [location, bytes] : files.external) sections[kExternalPrefix + location] = bytes;
-  for (const auto& [key, artifact] : kernels.artifacts()) sections[kKernelPrefix + key] = artifact;
+  for (const auto& [key, artifact] : options.bundle->artifacts()) sections[kKernelPrefix + key] = artifact;
 
   for (const auto& [axis, extent] : changes.extents_by_name) add(kNamedExtentPrefix + axis, std::to_string(extent));
   for (const auto& [axis, extent] : changes.extents_by_denotation) {
@@ -135,6 +155,11 @@ Status PrecompiledModel::Write(const std::string& path, const OnnxFiles& files, 
   }
   for (const auto& [name, bytes] : changes.functions) {
     sections[kFunctionPrefix + name.first + "/" + name.second] = bytes;
+  }
+  if (!options.may_fuse) add(std::string(kFlagPrefix) + kNoOptimize, "");
+  for (size_t index = 0; index < options.rules.size(); ++index) {
+    const auto& [prefix, place] = options.rules[index];
+    add(fmt::format("{}{:08}/{}", kPlacementPrefix, index, prefix), place == options.device ? "" : PlaceOf(*place));
   }
   const bool changes_results = !changes.initializers.empty() || !changes.functions.empty();
   return WriteSections(path, sections, changes_results ? kNewestFormat : kFirstFormat);
@@ -193,6 +218,25 @@ Result<std::shared_ptr<Device>> PrecompiledModel::ChooseDevice(const std::shared
       "it was compiled for {}, but the device is {}; open a device like that one, or pass this file to `upflow "
       "compile` for this one",
       target, TargetOf(*given));
+}
+
+Status PrecompiledModel::AddChoices(CompileOptions& options) const {
+  Owners owners;
+  UF_ASSIGN_OR_RETURN(const SectionMap flags, sections_.ReadAllUnder(kFlagPrefix, owners));
+  if (flags.contains(kNoOptimize)) options.may_fuse = false;
+  if (!options.rules.empty()) return Ok();
+  UF_ASSIGN_OR_RETURN(const SectionMap placements, sections_.ReadAllUnder(kPlacementPrefix, owners));
+  std::map<std::string_view, std::shared_ptr<Device>> devices = {{"", options.device}};
+  for (const auto& [name, place] : placements) {
+    const std::string prefix = name.substr(name.find('/') + 1);
+    if (!devices.contains(place)) {
+      UF_ASSIGN_OR_RETURN(devices[place],
+                          OpenPlace(options.device->runtime(), place)
+                              .In("it places \"{}\" on {}, unless the load has placements", prefix, place));
+    }
+    options.rules.push_back({prefix, devices[place]});
+  }
+  return Ok();
 }
 
 Result<std::shared_ptr<KernelBundle>> PrecompiledModel::ReadKernels() const {

@@ -7,6 +7,7 @@
 #include "graph/onnx/model_files.h"
 #include "scheduler/build/kernel_bundle.h"
 #include "scheduler/device/device.h"
+#include "scheduler/plan/compile_options.h"
 #include "scheduler/store/model_source.h"
 #include "scheduler/store/sections.h"
 
@@ -34,7 +35,7 @@ class PrecompiledModel {
   // Nothing if `file`, which is that of `source`, is something else. It must outlive the result.
   static Result<std::optional<PrecompiledModel>> Open(const ModelSource& source, InputFile& file);
   static Status Write(const std::string& path, const OnnxFiles& files, const ImportOptions& changes,
-                      const Device& device, const KernelBundle& kernels);
+                      const CompileOptions& options);
 
   Result<OnnxFiles> ReadFiles() const;
   // Adds the changes that the model was compiled with, except where `changes` has its own.
@@ -42,6 +43,8 @@ class PrecompiledModel {
   // The device to load it on: `given`, with the file's choice for the options that it leaves open. Any other difference
   // between the targets is refused.
   Result<std::shared_ptr<Device>> ChooseDevice(const std::shared_ptr<Device>& given) const;
+  // Turns off the passes if they were off, and adds the placements unless `options` has its own.
+  Status AddChoices(CompileOptions& options) const;
   Result<std::shared_ptr<KernelBundle>> ReadKernels() const;
 
  private:

@@ -143,6 +143,22 @@ def test_other_options_rebuild_kernels_and_say_so(upflow, digits):
     assert "`upflow compile`" in upflow.refusal("run", digits, *SAMPLE, *NO_COMPILER, "--no-optimize")
 
 
+@pytest.mark.parametrize(
+    "flags",
+    [("--no-optimize",), ("--place", "gemm=cpu", "--place", "=reference"), ("--place", "gemm=ascend-emu:310P3")],
+)
+def test_a_load_need_not_repeat_flags(upflow, tmp_path, flags):
+    path = tmp_path / "m.upflow"
+    upflow("compile", MODEL, "-o", path, "--device", "cpu", *flags)
+
+    def kernels(source, *more):
+        graphs = upflow.json("inspect", source, *more)["kernel_graphs"]
+        return [(graph["device"], kernel["ops"]) for graph in graphs for kernel in graph["kernels"]]
+
+    assert kernels(path, *NO_COMPILER) == kernels(MODEL, "--device", "cpu", *flags) != kernels(MODEL, "--device", "cpu")
+    assert {device for device, _ in kernels(path, *NO_COMPILER, "--place", "=reference")} == {"reference"}
+
+
 def test_a_newer_format_is_refused(upflow, digits, tmp_path):
     contents = digits.read_bytes()
     (tmp_path / "m.upflow").write_bytes(contents[:8] + struct.pack("<I", 3) + contents[12:])
