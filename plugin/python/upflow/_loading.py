@@ -2,10 +2,13 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from upflow import _hub
 from upflow._custom_ops import CustomOp
+from upflow._errors import InvalidModelError
+from upflow._model_source import ModelSource
 from upflow._options import Overrides
 from upflow._runtime import Device, StrPath, as_device, handles_signals
 from upflow._tensor import handle_of
@@ -15,6 +18,20 @@ if TYPE_CHECKING:
 
 # From upflow.h.
 _NO_FALLBACK, _NO_OPTIMIZE, _ALL_OUTPUTS, _ALLOW_PRECOMPILED = 1, 2, 4, 8
+
+
+def used_by(source: ModelSource, overrides: Overrides) -> Overrides:
+    """Without the initializers that are meant for other models."""
+    if not overrides.optional_names:
+        return overrides
+    from upflow import _onnx_writer  # Few programs need it, or the modules that it imports.
+
+    try:
+        unused = overrides.optional_names - _onnx_writer.initializer_names(source)
+    except (InvalidModelError, OSError, RecursionError):  # It has another format, or a fault that the load will name.
+        return overrides
+    used = {name: value for name, value in overrides.initializers.items() if name not in unused}
+    return replace(overrides, initializers=used)
 
 
 def load_options(

@@ -68,6 +68,19 @@ def _text(found: list[Field], number: int) -> str:
     return os.fsdecode(bytes(_last(found, number)))
 
 
+def initializer_names(source: ModelSource) -> set[str]:
+    """Those of bodies too."""
+    names = set()
+
+    def note(tensor: memoryview, is_initializer: bool) -> Parts:
+        if is_initializer:
+            names.add(_text(list(fields(tensor)), _NAME))
+        return []
+
+    _edited(_mapped(Path(os.fsdecode(source.content))) if source.is_path else memoryview(source.content), "model", note)
+    return names
+
+
 def _byte_size(tensor: list[Field]) -> int:
     count = math.prod(extent for field in tensor if field.number == _DIMS for extent in varints(field.payload))
     dtype = _dtypes.to_numpy(next(varints(_last(tensor, _ELEMENT)), 0))

@@ -95,6 +95,7 @@ PROCESS = _ProcessOptions()
 @dataclass
 class Overrides:
     initializers: dict[str, Any] = field(default_factory=dict)
+    optional_names: set[str] = field(default_factory=set)  # Of the initializers that a model need not have.
     extents_by_name: dict[str, int] = field(default_factory=dict)
     extents_by_denotation: dict[str, int] = field(default_factory=dict)
     files: dict[str, bytes] = field(default_factory=dict)
@@ -141,17 +142,24 @@ class SessionOptions:
         return self._entries[key]
 
     def add_initializer(self, name: str, value: Any) -> None:
-        """Replaces a weight by an array, a Tensor or an OrtValue, which is read when a session is made."""
+        """Replaces a weight by an array, a Tensor or an OrtValue, which is read when a session is made.
+
+        A model need not have it, so that several can share these options.
+        """
+        self._replace_initializer(name, value)
+        self._overrides.optional_names.add(name)
+
+    def _replace_initializer(self, name: str, value: Any) -> None:
         if name in self._overrides.initializers:
             raise InvalidArgumentError(f'the initializer "{name}" has been added already')
         self._overrides.initializers[name] = value
 
     def add_external_initializers(self, names: Sequence[str], values: Sequence[Any]) -> None:
-        """As add_initializer(). The files that the model names for these weights need not exist."""
+        """As add_initializer(), but the model must have these weights. The files that it names need not exist."""
         if len(names) != len(values):
             raise InvalidArgumentError(f"there are {len(names)} names, but {len(values)} values")
         for name, value in zip(names, values):
-            self.add_initializer(name, value)
+            self._replace_initializer(name, value)
 
     def add_free_dimension_override_by_name(self, name: str, extent: int) -> None:
         self._overrides.extents_by_name[name] = operator.index(extent)

@@ -10,6 +10,7 @@ from upflow import _native, _options
 from upflow._adapters import AdapterFormat, LoraAdapter
 from upflow._errors import InvalidArgumentError, UnsupportedError
 from upflow._io_binding import IOBinding
+from upflow._model_compiler import ModelCompiler, OrtCompileApiFlags
 from upflow._options import (
     ExecutionMode,
     ExecutionOrder,
@@ -144,9 +145,9 @@ def _refused(reason: str, *names: str) -> list[type]:
 
 
 [OrtSyncStream] = _refused("a run is complete when it returns", "OrtSyncStream")
-ModelCompiler, OrtEpContextData, OrtEpContextDataBuffer, OrtExternalInitializerInfo = _refused(
+OrtEpContextData, OrtEpContextDataBuffer, OrtExternalInitializerInfo = _refused(
     "upflow.compile() writes a precompiled model",
-    *("ModelCompiler", "OrtEpContextData", "OrtEpContextDataBuffer", "OrtExternalInitializerInfo"),
+    *("OrtEpContextData", "OrtEpContextDataBuffer", "OrtExternalInitializerInfo"),
 )
 [ModelPackage] = _refused("write a package with ONNX Runtime; ModelPackageContext reads one", "ModelPackage")
 
@@ -154,12 +155,6 @@ ModelCompiler, OrtEpContextData, OrtEpContextDataBuffer, OrtExternalInitializerI
 class ModelPackageWriteMode(enum.IntEnum):
     PRESERVE = 0
     DENSE = 1
-
-
-class OrtCompileApiFlags(enum.IntFlag):
-    NONE = 0
-    ERROR_IF_NO_NODES_COMPILED = 1
-    ERROR_IF_OUTPUT_FILE_EXISTS = 2
 
 
 __all__ = [

@@ -14,7 +14,7 @@ from upflow import _arrays, _futures, _model_source, _native, _options, _ort_dev
 from upflow._custom_ops import CustomOp
 from upflow._errors import InvalidArgumentError, warn
 from upflow._io_binding import IOBinding
-from upflow._loading import load_options
+from upflow._loading import load_options, used_by
 from upflow._model_source import ModelSource
 from upflow._options import SessionOptions, Settings
 from upflow._ort_devices import OrtDevice, OrtEpAssignedNode, OrtEpAssignedSubgraph, OrtEpDevice, OrtMemoryInfo
@@ -60,7 +60,7 @@ class _Request:
     disabled_optimizers: list[str]
 
     def load(self, device: Device, settings: Settings) -> _native.Model:
-        overrides = settings.overrides
+        overrides = used_by(self.source, settings.overrides)
         source = self.source._replace(data_folder=self.source.data_folder or settings.external_data_dir)
         with _model_source.with_files(source, overrides.files) as source:
             options = load_options(

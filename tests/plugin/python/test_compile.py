@@ -3,6 +3,8 @@
 import platform
 
 import numpy as np
+import onnx
+import onnxruntime
 import pytest
 from numpy.testing import assert_array_equal
 from python_models import model
@@ -65,3 +67,36 @@ def test_the_session_has_the_device_that_the_file_chose(paths):
     for device in (given, session.device):
         assert_array_equal(session.run(None, {"x": upflow.tensor(X, device=device)})[0], X * [1, 2, 3])
     assert upflow.InferenceSession(source, device=given).device is given
+
+
+@pytest.mark.parametrize("engine", [upflow, onnxruntime], ids=lambda engine: engine.__name__)
+def test_a_model_compiler_writes_onnx_that_both_runtimes_load(engine, paths):
+    source, _ = paths
+    proto = onnx.load(source)
+    proto.graph.initializer[0].CopyFrom(onnx.numpy_helper.from_array(np.float32([1, 2, 3]), "w"))  # As raw data.
+    onnx.save(proto, source)
+    compiler = engine.ModelCompiler(engine.SessionOptions(), source)
+    compiler.compile_to_file(None if engine is upflow else source.with_name("model_ctx.onnx"))  # Its default fails.
+    pieces = []
+    compiler.compile_to_stream(pieces.append)
+    outside = source.with_name("outside.onnx")
+    engine.ModelCompiler(engine.SessionOptions(), source.read_bytes(), False, "weights", 4).compile_to_file(outside)
+    assert source.with_name("weights").stat().st_size >= 12
+    for written in (source.with_name("model_ctx.onnx"), compiler.compile_to_bytes(), b"".join(pieces), outside):
+        for reader in (upflow, onnxruntime):
+            assert_array_equal(reader.InferenceSession(written).run(None, {"x": X})[0], X * [1, 2, 3])
+    for flag in ("ERROR_IF_OUTPUT_FILE_EXISTS", "ERROR_IF_NO_NODES_COMPILED"):
+        strict = engine.ModelCompiler(engine.SessionOptions(), source, flags=getattr(engine.OrtCompileApiFlags, flag))
+        with pytest.raises(Exception, match=r"exists|compile"):
+            strict.compile_to_file(outside if "EXISTS" in flag else source.with_name("new.onnx"))
+
+
+@pytest.mark.parametrize("as_bytes", [False, True])
+def test_a_model_compiler_puts_the_kernels_into_a_precompiled_file(paths, as_bytes):
+    source, path = paths
+    options = upflow.SessionOptions()
+    options.add_initializer("w", 5 * X[0])
+    upflow.ModelCompiler(options, source.read_bytes() if as_bytes else source, flags=1).compile_to_file(path)
+    session = upflow.InferenceSession(path, device=upflow.Device("cpu", runtime=upflow.Runtime(cache_dir="")))
+    assert session.build_stats().kernels_built == 0
+    assert_array_equal(session.run(None, {"x": X})[0], 5 * X)

@@ -40,7 +40,7 @@ def test_a_class_has_the_members_of_onnx_runtimes(name):
     )
 
 
-@pytest.mark.parametrize("path", ["ModelPackage.open", "ModelCompiler"])
+@pytest.mark.parametrize("path", ["ModelPackage.open", "OrtEpContextData"])
 def test_what_upflow_lacks_is_refused_by_name(path):
     name, _, method = path.partition(".")
     with pytest.raises(upflow.UnsupportedError, match=name):

@@ -42,6 +42,17 @@ def test_an_added_initializer_is_used_whatever_the_cache_holds(wrap):
         assert_allclose(upflow.InferenceSession(product(), options).run(None, {"x": X})[0], factor * EXACT, atol=1e-3)
 
 
+@pytest.mark.parametrize("engine", [upflow, onnxruntime], ids=lambda engine: engine.__name__)
+def test_models_share_options_with_initializers_that_only_some_have(engine, tmp_path):
+    options, value = engine.SessionOptions(), engine.OrtValue.ortvalue_from_numpy(-W)
+    for name in ("w", "of_another_model"):
+        options.add_initializer(name, value)
+    onnx.save(product(), tmp_path / "model.onnx")
+    assert_allclose(engine.InferenceSession(tmp_path / "model.onnx", options).run(None, {"x": X})[0], -EXACT, atol=1e-3)
+    negation = model("(float[2, 512] x) => (float[2, 512] y) { y = Neg(x) }")
+    assert_array_equal(engine.InferenceSession(negation, options).run(None, {"x": X})[0], -X)
+
+
 def test_external_initializers_need_no_file_and_are_read_once(tmp_path):
     onnx.save(product(), tmp_path / "model.onnx", save_as_external_data=True, location="weights")
     (tmp_path / "weights").unlink()
@@ -161,7 +172,7 @@ def test_an_initializer_is_replaced_in_a_body_and_as_a_default():
 @pytest.mark.parametrize(
     ("method", "arguments", "message"),
     [
-        ("add_initializer", ("v", W), 'no dense initializer "v"'),
+        ("add_external_initializers", (["v"], [W]), 'no dense initializer "v"'),
         ("add_initializer", ("w", W[:1]), r"float32\[512, 1024\], but its replacement is float32\[1, 1024\]"),
         ("add_initializer", ("w", W.astype(np.float16)), "its replacement is float16"),
         ("add_free_dimension_override_by_name", ("batch", -1), "below 0"),
