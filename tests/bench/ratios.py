@@ -163,6 +163,9 @@ def weights(scratch: Path) -> bool:
 
 
 def against_peers(suite: str, scratch: Path) -> bool:
+    if suite == "bf16" and "avx512_bf16" not in Path("/proc/cpuinfo").read_text():
+        print("bf16: not measured, since this processor has no instructions for it")
+        return True
     return peers.report(suite, upflow, ROUNDS)
 
 
