@@ -1,5 +1,6 @@
 """Whatever happens to a model's files or to the cache, a run gives right results or an error."""
 
+import glob
 import os
 import resource
 import shutil
@@ -308,15 +309,18 @@ def read_if_there(path):
 
 def test_kill_9_during_a_build_leaves_no_compiler_and_a_cache_that_works(upflow, tmp_path):
     arguments = ["test", DIGITS, "--device", "cpu", "--no-fallback", "--cache-dir", tmp_path]
-    host = subprocess.Popen([upflow.path, *arguments], stdout=subprocess.DEVNULL)
 
-    def compilers_at_work():
-        assert host.poll() is None
-        lists = Path(f"/proc/{host.pid}/task").glob("*/children")
-        return files_in(tmp_path) and [child for path in lists for child in read_if_there(path).split()]
+    def kill_while_building():
+        """Gives its compilers, or none if the build ended before this process had its turn to look."""
+        upflow("cache", "--clear", "--cache-dir", tmp_path)
+        with subprocess.Popen([upflow.path, *arguments], stdout=subprocess.DEVNULL) as host:
+            compilers = []
+            while not compilers and host.poll() is None:
+                lists = glob.glob(f"/proc/{host.pid}/task/*/children") if files_in(tmp_path) else []
+                compilers = [child for path in lists for child in read_if_there(path).split()]
+            host.kill()
+        return compilers
 
-    compilers = wait_for(compilers_at_work)
-    host.kill()
-    host.wait()
+    compilers = wait_for(kill_while_building)
     wait_for(lambda: not any(read_if_there(f"/proc/{compiler}/cmdline") for compiler in compilers))
     upflow(*arguments)
