@@ -98,7 +98,8 @@ def optimum(folder: Path) -> Results:
     prompt = torch.tensor([[3, 1, 4, 1, 5], [9, 2, 6, 5, 3]])
     feed = {"input_ids": prompt, "attention_mask": torch.ones_like(prompt)}
     results = {"tokens": model.generate(**feed, max_new_tokens=8).numpy(), "logits": model(**feed).logits.numpy()}
-    ORTQuantizer.from_pretrained(model).quantize(AutoQuantizationConfig.arm64(is_static=False), "int8")
+    # With signed weights, ONNX Runtime's sums saturate on a processor without VNNI.
+    ORTQuantizer.from_pretrained(model).quantize(AutoQuantizationConfig.avx2(is_static=False), "int8")
     small = ORTModelForCausalLM.from_pretrained("int8", use_io_binding=False)
     return results | {"quantised tokens": small.generate(**feed, max_new_tokens=2).numpy()}
 

@@ -129,7 +129,7 @@ def test_shared_memory_serves_and_too_little_of_it_fails_alone(server):
         infer_into(8)
         assert shared_memory.get_contents_as_numpy(region, np.float32, [2], offset=32).tolist() == [13, 11]
     finally:
-        server.client.unregister_system_shared_memory()
+        # The region stays registered: the server refuses to let go of it until a moment after the response.
         shared_memory.destroy_shared_memory_region(region)
 
 
