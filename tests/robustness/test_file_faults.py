@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from c_abi import Model, Refused, call, create, model_of, open_device, struct
-from command_line import DIGITS
+from command_line import DIGITS, PLAINEST_TARGET
 from lookup_model import LAST, write_lookup_model, write_table
 from processes import PATIENCE_SECONDS, in_process, mount_privately
 
@@ -309,6 +309,7 @@ def read_if_there(path):
 
 def test_kill_9_during_a_build_leaves_no_compiler_and_a_cache_that_works(upflow, tmp_path):
     arguments = ["test", DIGITS, "--device", "cpu", "--no-fallback", "--cache-dir", tmp_path]
+    arguments += ["--option", f"target={PLAINEST_TARGET}"]  # The others have all of these kernels in stock.
 
     def kill_while_building():
         """Gives its compilers, or none if the build ended before this process had its turn to look."""
